@@ -1,0 +1,1 @@
+"""Manifests that ship with studyctl."""

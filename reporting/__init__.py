@@ -1,0 +1,1 @@
+"""Turns result folders into a summary."""

@@ -1,0 +1,1 @@
+"""Turns profiles into result folders."""

@@ -1,0 +1,1 @@
+"""Schedules work items and stores what they produce."""

@@ -1,0 +1,50 @@
+"""A compact form of observations, which lets the first network layer skip needless work."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Features(NamedTuple):
+    """One observation: a dense block, then a mostly empty block given as a few slots.
+
+    Slots add up, so an unused one has value 0 and any valid index.
+    """
+
+    dense: jax.Array  # float32[dense_size]
+    index: jax.Array  # int32[slots], each below sparse_size
+    value: jax.Array  # float32[slots]
+    id: jax.Array | None = None  # int32 below Layout.distinct; equal ids mean equal observations
+
+    @classmethod
+    def plain(cls, vector: jax.Array) -> "Features":
+        """Observations with no structure, along the last axis of `vector`."""
+        empty = vector[..., :0]
+        return cls(vector, empty.astype(jnp.int32), empty)
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which feature each entry of the observation vector shows.
+
+    Features count through the dense block and on through the sparse one. Entries that always hold
+    the same value share a feature, and an entry that is always zero has -1.
+    """
+
+    source: np.ndarray
+    dense_size: int
+    sparse_size: int = 0
+    distinct: int | None = None  # a bound on Features.id, if the game gives one
+
+    @classmethod
+    def plain(cls, size: int) -> "Layout":
+        return cls(np.arange(size), size)
+
+    def expand(self, features: Features) -> jax.Array:
+        """The observation vector that one set of features stands for."""
+        # The extra last entry stays zero; it is the one that source -1 reads.
+        sparse = jnp.zeros(self.sparse_size + 1).at[features.index].add(features.value)
+        return jnp.concatenate([features.dense, sparse])[self.source]

@@ -1,0 +1,49 @@
+"""The protocol of a pure-JAX game."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .features import Features, Layout
+
+
+class Step(NamedTuple):
+    state: Any
+    labels: jax.Array  # bool, one per proposition
+    terminated: jax.Array  # bool, for all agents at once
+
+
+class Game(ABC):
+    """Pure functions of one episode's state. The caller counts steps, truncates and resets."""
+
+    agents: tuple[str, ...]
+    num_actions: tuple[int, ...]  # per agent
+    propositions: tuple[str, ...]
+    horizon: int
+    layout: Layout | None = None  # set it to return Features from `observe`
+
+    @abstractmethod
+    def reset(self, key: jax.Array) -> Any:
+        """A first state: any pytree of arrays."""
+
+    def draw(self, key: jax.Array) -> Any:
+        """One step's randomness. Drawing it here lets a whole rollout's be drawn at once."""
+        return key
+
+    @abstractmethod
+    def step(self, state: Any, actions: jax.Array, chance: Any) -> Step:
+        """Play one action per agent; `chance` is what `draw` returned."""
+
+    @abstractmethod
+    def observe(self, state: Any, agent: int) -> jax.Array | Features:
+        """What an agent sees, without its monitor: a float32 vector, or Features of `layout`."""
+
+    def action_mask(self, state: Any, agent: int) -> jax.Array | None:
+        """Which actions the agent may take, or None if it always may take all."""
+        return None
+
+    def render(self, state: Any) -> np.ndarray | None:
+        """An RGB picture, uint8[height, width, 3], or None if the game has none."""
+        return None

@@ -1,0 +1,11 @@
+"""One module per kind of study, each with `run(profile, workspace)`, which returns raw outcomes."""
+
+from importlib import import_module
+from types import ModuleType
+
+KINDS = {"temporal": ".temporal"}
+
+
+def load_kind(name: str) -> ModuleType:
+    """Import a kind's module, and with it JAX or torch."""
+    return import_module(KINDS[name], __name__)

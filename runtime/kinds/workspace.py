@@ -1,0 +1,41 @@
+"""What a kind of study may ask of the worker that runs it."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+
+class Workspace(Protocol):
+    """One profile's folder. Every write is atomic."""
+
+    @property
+    def base(self) -> Path:
+        """The folder in which the user's modules and input files are found."""
+        ...
+
+    def describe(self, facts: dict[str, Any]) -> None:
+        """Add to metadata.json."""
+        ...
+
+    def write_json(self, name: str, record: dict[str, Any]) -> None: ...
+
+    def write_arrays(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        """Write a compressed .npz file."""
+        ...
+
+    def progress(self, steps: int, facts: dict[str, Any]) -> None:
+        """Append a line to progress.jsonl."""
+        ...
+
+    def checkpoint_due(self) -> bool:
+        """Whether it is time for a periodic checkpoint."""
+        ...
+
+    def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
+        """Store builtins only. The format version and the fingerprint are added."""
+        ...
+
+    def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
+        """This profile's checkpoint, or None if it has none."""
+        ...

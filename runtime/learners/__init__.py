@@ -1,0 +1,1 @@
+"""Rollouts, returns and the PPO update that every learner shares."""

@@ -1,0 +1,1 @@
+"""Manifests, their rules, and the plans and records that follow from them."""
