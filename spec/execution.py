@@ -1,0 +1,133 @@
+"""Where and how a study runs. No setting here changes a result, so none is fingerprinted."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from .settings import Model
+
+_UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([dhms])"
+
+# sbatch options that a setting covers, by the name of that setting.
+_SETTING_OPTIONS = {
+    "account": "account",
+    "cpus-per-task": "cores",
+    "gpus": "gpus",
+    "mem": "memory_mib",
+    "mem-per-cpu": "memory_mib",
+    "mem-per-gpu": "memory_mib",
+    "partition": "partition",
+    "qos": "qos",
+    "time": "walltime",
+}
+# sbatch options on which submitting, finding and running a job exactly once depend.
+_RELIED_ON = (
+    *("array", "chdir", "clusters", "error", "export", "export-file", "get-user-env", "help"),
+    *("hint", "input", "job-name", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
+    *("open-mode", "output", "parsable", "quiet", "requeue", "test-only", "threads-per-core"),
+    *("uid", "usage", "version", "wait", "wrap"),
+)
+
+
+def seconds(duration: str) -> float:
+    """The length of a duration such as `90s`, `15m` or `1d12h`."""
+    return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_PART, duration))
+
+
+def _check_duration(text: str) -> str:
+    if not re.fullmatch(f"(?:{_PART}){{1,4}}", text):
+        raise ValueError(f"{text!r} is not a duration; write it with units, as in 30s, 15m or 48h")
+    return text
+
+
+def _check_positive(duration: str) -> str:
+    if seconds(duration) == 0:
+        raise ValueError("this duration must be longer than zero")
+    return duration
+
+
+def _check_line(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError(f"{text!r} must be one line of printable text")
+    return text
+
+
+def _check_option(option: str) -> str:
+    match = re.fullmatch(r"--([a-z][a-z0-9-]*)(=.*)?", option)
+    if not match:
+        raise ValueError(f"write {option!r} in sbatch's long form, --name or --name=value")
+    # sbatch accepts any unambiguous prefix of an option's name.
+    for name, setting in _SETTING_OPTIONS.items():
+        if name.startswith(match[1]):
+            raise ValueError(f"--{name} has a setting of its own; use `{setting}`")
+    for name in _RELIED_ON:
+        if name.startswith(match[1]):
+            raise ValueError(f"studyctl relies on sbatch's --{name}; remove this option")
+    return option
+
+
+Duration = Annotated[str, AfterValidator(_check_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_check_positive)]
+Line = Annotated[str, AfterValidator(_check_line)]
+
+
+class Slurm(Model):
+    """Limits and resources on a Slurm cluster."""
+
+    cores: int = Field(default=1, ge=1, description="Physical cores, and threads, of a job.")
+    memory_mib: int = Field(default=8000, ge=1, description="Memory of a job, in MiB.")
+    gpus: int = Field(default=0, ge=0, description="GPUs of a job. With none, JAX uses the CPU.")
+    walltime: PositiveDuration = Field(
+        default="48h", description="Time limit of a job, rounded up to whole minutes."
+    )
+    max_active: int = Field(
+        default=4, ge=1, description="Most jobs of this study that may be running or pending."
+    )
+    max_user_jobs: int = Field(
+        default=185, ge=1, description="Submit nothing while you have this many jobs in all."
+    )
+    poll: PositiveDuration = Field(default="15m", description="Time between checks of the queue.")
+    grace: Duration = Field(
+        default="90s",
+        description="How long an ended job's files may take to appear on a shared file system.",
+    )
+    profiles_per_job: int = Field(
+        default=1, ge=1, description="Profiles that one job runs, one after another."
+    )
+    partition: Line | None = Field(default=None, description="sbatch's --partition.")
+    account: Line | None = Field(default=None, description="sbatch's --account.")
+    qos: Line | None = Field(default=None, description="sbatch's --qos.")
+    options: tuple[Annotated[Line, AfterValidator(_check_option)], ...] = Field(
+        default=(), description="Further sbatch options, each as --name or --name=value."
+    )
+    python: Line | None = Field(
+        default=None,
+        description="The jobs' interpreter, relative to the manifest. By default the running one.",
+    )
+    launcher: Literal["uv", "python"] = Field(
+        default="uv", description="Start workers through `uv run`, or with the interpreter itself."
+    )
+
+    def polling_seconds(self, pilots: int, profiles: int) -> float:
+        """The least time that a study takes, however fast its profiles are."""
+        per_pass = self.profiles_per_job * min(self.max_active, self.max_user_jobs)
+        passes = math.ceil(pilots / per_pass) + math.ceil(profiles / per_pass)
+        return passes * seconds(self.poll)
+
+
+class Execution(Model):
+    """The executor and its limits."""
+
+    executor: Literal["local", "slurm"] | None = Field(
+        default=None, description="Where profiles run; local by default. --executor overrides it."
+    )
+    jobs: int | None = Field(
+        default=None, ge=1, description="Local workers; one per core by default."
+    )
+    checkpoint_every: Duration = Field(
+        default="1m", description="Time between the checkpoints from which training resumes."
+    )
+    slurm: Slurm | None = Field(default=None, description="Settings of the Slurm executor.")

@@ -1,0 +1,112 @@
+"""The name of every file in a study's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+STUDY_FILE = "study.json"
+METADATA_FILE = "metadata.json"
+CHECKPOINT_FILE = "checkpoint.pkl"
+RESULT_FILE = "result.json"
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptPaths:
+    """What one attempt at a work item leaves behind, whether or not it succeeds."""
+
+    root: Path
+
+    @property
+    def claim(self) -> Path:
+        return self.root / "claim.json"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "worker.log"
+
+    @property
+    def failure(self) -> Path:
+        return self.root / "failure.json"
+
+
+@dataclass(frozen=True, slots=True)
+class ItemPaths:
+    """The folder of a work item: a pilot, a profile or a shared stage."""
+
+    root: Path
+
+    @property
+    def metadata(self) -> Path:
+        return self.root / METADATA_FILE
+
+    @property
+    def progress(self) -> Path:
+        return self.root / "progress.jsonl"
+
+    @property
+    def result(self) -> Path:
+        return self.root / RESULT_FILE
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "worker.lock"
+
+    def checkpoint(self, *, final: bool) -> Path:
+        return self.root / (CHECKPOINT_FILE if final else "resume.pkl")
+
+    def attempt(self, token: str) -> AttemptPaths:
+        return AttemptPaths(self.root / "attempts" / token)
+
+
+@dataclass(frozen=True, slots=True)
+class JobPaths:
+    """The files of one batch of work items that is handed to a scheduler."""
+
+    root: Path
+
+    @property
+    def order(self) -> Path:
+        return self.root / "order.json"
+
+    @property
+    def script(self) -> Path:
+        return self.root / "job.sh"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "job.log"
+
+
+@dataclass(frozen=True, slots=True)
+class StudyPaths:
+    root: Path
+
+    @property
+    def study(self) -> Path:
+        return self.root / STUDY_FILE
+
+    @property
+    def ledger(self) -> Path:
+        return self.root / "ledger.jsonl"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "controller.lock"
+
+    @property
+    def holder(self) -> Path:
+        return self.root / "controller.json"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.root / "controller.stop"
+
+    def item(self, item_id: str) -> ItemPaths:
+        """An item's id is its path: `pilot/...`, `full/...` or `shared/...`."""
+        return ItemPaths(self.root / item_id)
+
+    def job(self, token: str) -> JobPaths:
+        return JobPaths(self.root / "jobs" / token)
+
+    def archive(self, amendment: int) -> "StudyPaths":
+        """Where the items that an amendment superseded are kept, in the same layout."""
+        return StudyPaths(self.root / "archive" / str(amendment))
