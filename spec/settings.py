@@ -1,55 +1,100 @@
 """The settings that a worker acts on, with every default and override resolved."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Discount = Annotated[float, Field(gt=0, le=1)]
+Comparator = Literal[">=", ">", "<=", "<"]
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
 class Training(Model):
-    num_envs: int = 8
-    rollout_steps: int = 32
-    epochs: int = 4
-    minibatches: int = 4
-    lr: float = 3e-4
-    anneal_lr: bool = False
-    gamma: float = 1.0
-    gae_lambda: float = 0.95
-    clip: float = 0.2
-    value_weight: float = 0.5
-    entropy_weight: float = 0.01
-    max_grad_norm: float = 0.5
-    hidden: tuple[int, ...] = (64, 64)
-    monitor_encoding: Literal["one_hot", "index"] = "one_hot"
+    """Rollouts, networks and optimiser."""
+
+    num_envs: int = Field(default=8, ge=1, le=65_536, description="Environments stepped together.")
+    rollout_steps: int = Field(
+        default=32, ge=1, le=1_000_000, description="Steps per environment between updates."
+    )
+    epochs: int = Field(default=4, ge=1, le=1000, description="Passes over each rollout.")
+    minibatches: int = Field(
+        default=4, ge=1, description="Minibatches per pass. Must divide num_envs × rollout_steps."
+    )
+    lr: float = Field(default=3e-4, gt=0, description="Adam's learning rate.")
+    anneal_lr: bool = Field(default=False, description="Lower the rate linearly over the budget.")
+    gamma: Discount = Field(
+        default=1.0, description="Discount. At 1 the return is the satisfaction probability."
+    )
+    gae_lambda: Probability = Field(default=0.95, description="Lambda of GAE and V-trace.")
+    clip: float = Field(default=0.2, gt=0, description="PPO's clip range for the policy ratio.")
+    value_weight: float = Field(default=0.5, ge=0, description="Weight of the critic's loss.")
+    entropy_weight: float = Field(default=0.01, ge=0, description="Weight of the entropy bonus.")
+    max_grad_norm: float = Field(
+        default=0.5, gt=0, description="Limit on an agent's joint actor and critic gradient norm."
+    )
+    hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field(
+        default=(64, 64),
+        min_length=1,
+        max_length=16,
+        description="Widths of the tanh layers of actor and critic.",
+    )
+    monitor_encoding: Literal["one_hot", "index"] = Field(
+        default="one_hot",
+        description="How an agent sees its monitor's state. index is one raw number.",
+    )
 
 
 class Ippo(Model):
-    value_clip: float | None = None  # None: the same range as `training.clip`
+    """Independent PPO."""
+
+    value_clip: Annotated[float, Field(gt=0)] | None = Field(
+        default=None, description="Clip range for the value. By default that of training.clip."
+    )
 
 
 class Pr2Ippo(Model):
-    temperature: float = 1.0  # of the softmax that models the others' response
+    """PPO with a joint-action critic and a model of the others' response."""
+
+    temperature: float = Field(
+        default=1.0, gt=0, description="Of the softmax that models the others' response."
+    )
 
 
 class Cer(Model):
-    enabled: bool = False
-    update_mode: Literal["uncorrected", "critic_only", "corrected"] = "uncorrected"
-    ratio_cap: float = 1.0
-    trace_cap: float = 1.0
+    """Counterfactual experience replay."""
+
+    enabled: bool = Field(default=False, description="Replay rollouts from every monitor state.")
+    update_mode: Literal["uncorrected", "critic_only", "corrected"] = Field(
+        default="uncorrected",
+        description="Synthetic samples reach the actor as they are, not at all, or weighted.",
+    )
+    ratio_cap: float = Field(default=1.0, gt=0, description="Cap on the importance weight.")
+    trace_cap: float = Field(default=1.0, gt=0, description="Cap on the ratio in V-trace's trace.")
 
 
 class Shaping(Model):
-    enabled: bool = False
-    discount: float = 0.9
+    """Potential-based reward shaping from the agent's own monitor."""
+
+    enabled: bool = Field(default=False, description="Shape the training reward.")
+    discount: Discount = Field(
+        default=0.9, description="The potential is -discount^(d-1) at distance d from acceptance."
+    )
 
 
 class Objective(Model):
-    formula: str
-    threshold: float = 0.5
-    comparator: Literal[">=", ">", "<=", "<"] = ">="
+    """What one agent wants, and how often it must get it."""
+
+    formula: str = Field(description="An LTLf formula.", examples=["F goal"])
+    threshold: Probability = Field(
+        default=0.5, description="The satisfaction probability to certify."
+    )
+    comparator: Comparator = Field(
+        default=">=", description="How the probability must compare with the threshold."
+    )
 
 
 class TemporalSettings(Model):
