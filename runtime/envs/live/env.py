@@ -1,0 +1,175 @@
+"""A PettingZoo parallel environment, held to the rules that the learners rely on."""
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ....spec.errors import InputError
+from .spaces import AgentSpaces, Sight
+
+_CAP_ATTRIBUTES = ("max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
+_CAP_TRIALS = 3
+
+
+class Transition(NamedTuple):
+    """What a labeller is given after each step. All but `env` are keyed by agent."""
+
+    env: Any
+    actions: Mapping[str, Any]
+    observations: Mapping[str, Any]
+    rewards: Mapping[str, float]
+    infos: Mapping[str, Any]
+
+
+class LiveStep(NamedTuple):
+    actions: dict[str, Any]
+    sights: list[Sight]
+    labels: set[str]
+    terminated: bool
+    truncated: bool
+
+
+Labeller = Callable[[Transition], Any]
+
+
+class LiveEnv:
+    def __init__(
+        self, env: ParallelEnv, labeller: Labeller | None, max_episode_steps: int, cap: int | None
+    ) -> None:
+        """`cap` truncates episodes; running past `max_episode_steps` is an error."""
+        self.env, self.labeller = env, labeller
+        self.max_episode_steps, self.cap = max_episode_steps, cap
+        self.ids = list(env.possible_agents)
+        self.spaces = [
+            AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
+            for agent in self.ids
+        ]
+        ends = np.cumsum([0, *(len(space.sizes) for space in self.spaces)])
+        self.choices = list(map(slice, ends[:-1], ends[1:]))
+        self.sights: list[Sight] = []
+        self.masked: list[bool] = []
+        self.length = 0
+
+    def reset(self, seed: int) -> list[Sight]:
+        observations, infos = self.env.reset(seed=seed)
+        if absent := [agent for agent in self.ids if agent not in observations]:
+            raise InputError(
+                f"{_listed(absent)} did not take part from the reset on. "
+                "All of possible_agents must start and finish together."
+            )
+        self.length = 0
+        return self._see(observations, infos, final=False)
+
+    def step(self, choices: np.ndarray) -> LiveStep:
+        """Play all agents' choices, which lie side by side."""
+        actions = {
+            agent: space.env_action(choices[part])
+            for agent, space, part in zip(self.ids, self.spaces, self.choices, strict=True)
+        }
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        self.length += 1
+        # An agent may also leave with no flag, as when the environment hits a cap of its own.
+        finished = [
+            agent
+            for agent in self.ids
+            if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
+        ]
+        if 0 < len(finished) < len(self.ids):
+            raise InputError(
+                f"{_listed(finished)} finished at step {self.length} while the other agents went "
+                "on. All agents must finish together."
+            )
+        done = bool(finished) or self.length == self.cap
+        if not done and self.length >= self.max_episode_steps:
+            raise InputError(
+                f"An episode had not ended after {self.length:,} steps, and objectives are judged "
+                "at its end. Truncate episodes in the environment, or raise max_episode_steps."
+            )
+        terminated = any(terminations.values())
+        labels = self.labels(Transition(self.env, actions, observations, rewards, infos))
+        sights = self._see(observations, infos, final=done)
+        return LiveStep(actions, sights, labels, terminated, done and not terminated)
+
+    def labels(self, transition: Transition) -> set[str]:
+        """The step's one label set: the labeller's, or the union of the agents' infos."""
+        if self.labeller:
+            return _names(self.labeller(transition), "The labeller's result")
+        given = (transition.infos.get(agent, {}).get("labels", ()) for agent in self.ids)
+        return {name for labels in given for name in _names(labels, 'infos[agent]["labels"]')}
+
+    def random_episode(self, seed: int, limit: int | None = None) -> Iterable[LiveStep]:
+        """Uniform play among the allowed actions, for at most `limit` steps."""
+        random, sights = np.random.default_rng(seed), self.reset(seed)
+        while self.length != limit:
+            choices = []
+            for space, sight in zip(self.spaces, sights, strict=True):
+                scores = random.random(sum(space.sizes)) + (0 if sight.mask is None else sight.mask)
+                choices += [part.argmax() for part in np.split(scores, space.mask_starts[1:])]
+            step = self.step(np.array(choices))
+            yield step
+            if step.terminated or step.truncated:
+                return
+            sights = step.sights
+
+    def hidden_cap(self) -> int | None:
+        """An episode cap that the environment declares, but leaves to its caller to enforce."""
+        owners = (self.env, self.env.unwrapped)
+        declared = (getattr(owner, name, None) for owner in owners for name in _CAP_ATTRIBUTES)
+        cap = next((int(n) for n in declared if isinstance(n, Integral) and int(n) > 0), None)
+        if cap is None or cap + 2 > self.max_episode_steps:
+            return None
+        for seed in range(_CAP_TRIALS):
+            # Some environments count from 0, and so end by themselves one step past their cap.
+            *_, last = self.random_episode(seed, cap + 1)
+            if not (last.terminated or last.truncated):
+                return cap
+            if self.length >= cap:
+                break
+        return None
+
+    def render(self) -> np.ndarray | None:
+        picture = self.env.render()
+        return picture.copy() if isinstance(picture, np.ndarray) else None
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Sight]:
+        sights = []
+        for index, (agent, space) in enumerate(zip(self.ids, self.spaces, strict=True)):
+            if agent in observations:
+                sights.append(space.sight(observations[agent], infos.get(agent, {}), final=final))
+            elif final:
+                sights.append(self.sights[index])
+            else:
+                raise InputError(f"{agent} got no observation at step {self.length}.")
+        if not final:
+            masked = [sight.mask is not None for sight in sights]
+            self.masked = self.masked or masked
+            if masked != self.masked:
+                raise InputError(
+                    "An action mask is given at some steps and not at others. "
+                    "Give it after every reset and every step."
+                )
+        self.sights = sights
+        return sights
+
+
+def _names(labels: Any, source: str) -> set[str]:
+    if isinstance(labels, Mapping):
+        labels = [name for name, holds in labels.items() if holds]
+    if isinstance(labels, Iterable) and not isinstance(labels, str):
+        names = list(labels)
+        if all(isinstance(name, str) for name in names):
+            return set(names)
+    raise InputError(
+        f"{source} must be a collection of the propositions that hold, or a mapping from "
+        f"propositions to truth values, not {labels!r:.200}."
+    )
+
+
+def _listed(agents: Iterable[Any]) -> str:
+    return ", ".join(map(str, agents))

@@ -1,0 +1,74 @@
+"""A pure-JAX game played by a team, with its monitors and its step count."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.features import Features
+from ..envs.game import Game
+from .keys import Purpose, derive
+from .network import Mlp
+from .team import Team, Trace, View, act, action_noise
+
+
+class World(NamedTuple):
+    """One episode in progress."""
+
+    state: Any
+    monitors: tuple[jax.Array, ...]
+    length: jax.Array
+
+
+class Arena:
+    """A game, with the team's monitors, for one episode. Callers vmap it."""
+
+    def __init__(self, game: Game, team: Team) -> None:
+        self.game, self.team = game, team
+
+    def begin(self, key: jax.Array) -> World:
+        zero = jnp.int32(0)
+        return World(self.game.reset(key), (zero,) * len(self.team), zero)
+
+    def observe(self, state: Any, agent: int) -> Features:
+        seen = self.game.observe(state, agent)
+        return seen if isinstance(seen, Features) else Features.plain(seen.astype(jnp.float32))
+
+    def views(self, world: World) -> tuple[View, ...]:
+        return tuple(
+            View(self.observe(world.state, i), monitor, self.game.action_mask(world.state, i))
+            for i, monitor in enumerate(world.monitors)
+        )
+
+    def play(
+        self, world: World, actors: Sequence[Mlp], noise: Any, chance: Any
+    ) -> tuple[World, Trace, jax.Array]:
+        """One step, without a reset. Also returns the labels."""
+        views = self.views(world)
+        logits, actions = act(self.team, actors, views, noise)
+        step = self.game.step(world.state, jnp.concatenate(actions), chance)
+        bits = [agent.monitor.bits(self.game.propositions) for agent in self.team]
+        letters = tuple((step.labels * values).sum() for values in bits)
+        monitors = tuple(
+            a.monitor.step(world.monitors[a.index], letters[a.index]) for a in self.team
+        )
+        length = world.length + 1
+        finals = tuple(
+            self.observe(step.state, a.index) if a.bootstrap_truncation else None for a in self.team
+        )
+        ended = jnp.asarray(step.terminated, bool), length >= self.game.horizon
+        trace = Trace(views, logits, actions, letters, *ended, length, finals)
+        return World(step.state, monitors, length), trace, step.labels
+
+    def begin_evaluation(self, root: Any, episode: jax.Array) -> World:
+        return self.begin(derive(root, Purpose.EVALUATION_ENV, episode, 0))
+
+    def play_evaluation(
+        self, world: World, actors: Sequence[Mlp], root: Any, episode: jax.Array
+    ) -> tuple[World, Trace, jax.Array]:
+        """The randomness depends on the episode and the step alone, so all arms share it."""
+        step = world.length + 1
+        noise = action_noise(self.team, derive(root, Purpose.EVALUATION_ACTIONS, episode, step), ())
+        chance = self.game.draw(derive(root, Purpose.EVALUATION_ENV, episode, step))
+        return self.play(world, actors, noise, chance)

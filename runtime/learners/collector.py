@@ -1,0 +1,73 @@
+"""What training, evaluation and replay ask of an environment, compiled or live."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from .network import Mlp
+from .team import Schedule, Team, TrainState, UpdateLog
+
+CHUNK_STEPS = 16_384  # between chances to report progress and to checkpoint
+
+
+class Evaluation(NamedTuple):
+    success: np.ndarray  # [episode, agent]
+    seen: np.ndarray  # per agent, the union of its letters
+
+
+class Frame(NamedTuple):
+    """A replayed episode after one of its steps. The first frame shows the reset."""
+
+    actions: dict[str, Any]
+    labels: list[str]
+    monitors: list[int]
+    picture: np.ndarray | None
+
+
+class Collector(Protocol):
+    team: Team
+    chunk: int  # the most updates that `advance` takes at once
+    facts: dict[str, Any]  # about the environment, for metadata
+
+    def start(self, seed: int) -> Any:
+        """The `world` of a fresh TrainState."""
+        ...
+
+    def advance(
+        self, state: TrainState, schedule: Schedule, count: int
+    ) -> tuple[TrainState, UpdateLog]:
+        """Run `count` updates. The logs come stacked, in host memory; `state` is used up."""
+        ...
+
+    def evaluate(self, actors: Sequence[Mlp], seed: int, episodes: int) -> Evaluation: ...
+
+    def replay(
+        self, actors: Sequence[Mlp], seed: int, episode: int, *, render: bool
+    ) -> Iterator[Frame]:
+        """One of the evaluation's episodes, to its end."""
+        ...
+
+
+class Program:
+    """A function of fixed shapes, compiled at first use, with that time kept apart."""
+
+    compile_seconds = 0.0  # of all programs in this process
+
+    def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
+        self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
+        self.compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self.compiled is None:
+            started = time.perf_counter()
+            self.compiled = self.function.lower(*arguments).compile()
+            Program.compile_seconds += time.perf_counter() - started
+        return self.compiled(*arguments)
+
+
+def working_clock() -> float:
+    """Seconds on a clock that stands still during compilation."""
+    return time.perf_counter() - Program.compile_seconds

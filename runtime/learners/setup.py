@@ -1,0 +1,14 @@
+"""Process-wide JAX settings for workers."""
+
+import os
+from pathlib import Path
+
+import jax
+
+
+def configure_jax() -> None:
+    """Keep compiled programs between runs, unless the user has chosen a cache of their own."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "studyctl" / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,26 @@
+"""PPO's clipped surrogate (Schulman et al., 2017) and the masked statistics around it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+
+def shares(mask: jax.Array) -> jax.Array:
+    """Weights that turn a sum over the last axis into the mean of the masked samples."""
+    return mask / jnp.maximum(mask.sum(-1, keepdims=True), 1)
+
+
+def normalise(advantage: jax.Array, mask: jax.Array) -> jax.Array:
+    """Standardise along the last axis. Masked-out samples give 0, whatever they hold."""
+    share = shares(mask)
+    mean = (share * jnp.where(mask, advantage, 0)).sum(-1, keepdims=True)
+    centred = jnp.where(mask, advantage - mean, 0)
+    return centred / jnp.sqrt((share * centred**2).sum(-1, keepdims=True) + 1e-8)
+
+
+def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
+    """min(w A, clip(w) A), clipped before the exponential so that no discarded ratio overflows."""
+    floor = math.log1p(-clip) if clip < 1 else -math.inf
+    gain, loss = jnp.minimum(log_ratio, math.log1p(clip)), jnp.maximum(log_ratio, floor)
+    return jnp.exp(jnp.where(advantage >= 0, gain, loss)) * advantage
