@@ -1,0 +1,57 @@
+"""`studyctl validate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..spec import InputError, Study, load_study
+from ..spec.findings import printable
+from .common import find_manifest
+
+
+def validate(
+    manifests: Annotated[
+        list[Path] | None, typer.Argument(help="By default the one in the working directory.")
+    ] = None,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Also load and step the environments. Runs your code.")
+    ] = False,
+) -> None:
+    """Check manifests, and show all their errors."""
+    results = [_is_valid(argument, deep=deep) for argument in manifests or [None]]
+    if not all(results):
+        raise typer.Exit(2)
+
+
+def _is_valid(argument: Path | None, *, deep: bool) -> bool:
+    try:
+        path = find_manifest(argument)
+        study = load_study(path)
+    except InputError as error:
+        typer.echo(str(error), err=True)
+        return False
+    errors, warnings = _step_environments(study) if deep else ([], [])
+    file = printable(str(path))
+    for warning in (*study.warnings, *warnings):
+        typer.echo(f"{file}: warning: {warning}", err=True)
+    for error in errors:
+        typer.echo(f"{file}: {error}", err=True)
+    if not errors:
+        count = sum(study.families.values())
+        typer.echo(f"{file}: valid, {count:,} profile{'s' * (count != 1)}")
+    return not errors
+
+
+def _step_environments(study: Study) -> tuple[list[str], list[str]]:
+    from ..runtime.kinds import load_kind
+
+    check = load_kind(study.kind).check
+    errors, warnings = [], []
+    # The arms of a task share its environment.
+    for task, settings in {arm.task: arm.settings for arm in study.arms}.items():
+        try:
+            warnings += [f"tasks.{task}: {text}" for text in check(settings, study.base)]
+        except InputError as error:
+            errors.append(f"tasks.{task}: {error}")
+    return errors, warnings

@@ -1,0 +1,106 @@
+"""Collects all that is wrong with a manifest, so that it can be shown at once."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple, NoReturn
+
+from .errors import InputError
+
+MAX_ERRORS = 100
+
+KeyPath = tuple[str | int, ...]
+
+
+class Position(NamedTuple):
+    line: int  # both from 1
+    column: int
+
+
+class Problem(NamedTuple):
+    position: Position
+    path: KeyPath
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        place = f"{dotted(self.path)}: " if self.path else ""
+        return f"{place}{self.cause}. {self.fix}"
+
+
+class ManifestError(InputError):
+    """The message has one line per problem: `file:line:column: key.path: cause. Fix.`"""
+
+    def __init__(self, file: str, problems: list[Problem]) -> None:
+        super().__init__(file, problems)
+        self.file = file
+        self.problems = sorted(problems, key=lambda problem: problem.position)
+
+    def __str__(self) -> str:
+        lines = [
+            printable(f"{self.file}:{problem.position.line}:{problem.position.column}: {problem}")
+            for problem in self.problems
+        ]
+        if len(lines) >= MAX_ERRORS:
+            lines.append(f"Stopped after {MAX_ERRORS} errors.")
+        return "\n".join(lines)
+
+
+class Findings:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.positions: dict[KeyPath, Position] = {(): Position(1, 1)}
+        self.errors: dict[tuple[Position, str], Problem] = {}  # an anchor's fault counts once
+        self.warnings: list[str] = []
+        self.replaced: set[KeyPath] = set()  # invalid values, for which the rules see a stand-in
+
+    def error(
+        self,
+        path: KeyPath,
+        cause: str,
+        fix: str,
+        *,
+        at: Position | None = None,
+        premises: Iterable[str] = (),
+    ) -> None:
+        """Record an error, unless it may only follow from an invalid value or `premises` key."""
+        if self.doubts(premises) or not self.replaced.isdisjoint(_prefixes(path)):
+            return
+        at = at or next(self.positions[part] for part in _prefixes(path) if part in self.positions)
+        self.errors.setdefault((at, cause), Problem(at, path, cause, fix))
+        if len(self.errors) >= MAX_ERRORS:
+            self.stop()
+
+    def warn(self, path: KeyPath, text: str) -> None:
+        self.warnings.append(printable(f"{dotted(path)}: {text}"))
+
+    def doubts(self, keys: Iterable[str]) -> bool:
+        """Whether a key of one of these names had an invalid value."""
+        return any(path[-1] == key for key in keys for path in self.replaced)
+
+    def stop(self) -> NoReturn:
+        raise ManifestError(self.file, list(self.errors.values())) from None
+
+
+def dotted(path: KeyPath) -> str:
+    parts = (
+        f".{part}" if re.fullmatch(r"[\w-]{1,64}", part) else f"[{quoted(part)}]"
+        for part in map(str, path)
+    )
+    shown = (
+        f"[{key}]" if isinstance(key, int) else part for key, part in zip(path, parts, strict=True)
+    )
+    return "".join(shown).removeprefix(".")
+
+
+def quoted(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 70 else f"{text[:66]}..."
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _prefixes(path: KeyPath) -> list[KeyPath]:
+    return [path[:length] for length in range(len(path), -1, -1)]

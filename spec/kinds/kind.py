@@ -1,0 +1,35 @@
+"""What planning and validation ask of a kind of study."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..activity import Gates, Setting, Values
+from ..findings import Findings, KeyPath
+from ..manifest import Manifest
+from ..settings import Comparator
+
+
+class Threshold(NamedTuple):
+    agent: str
+    comparator: Comparator
+    value: float
+    path: KeyPath
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The functions take this kind's manifest or this kind's settings, as their names say."""
+
+    manifest: type[Manifest]
+    learners: Sequence[str]  # the first is the default
+    gates: Gates
+    matched_keys: Sequence[str]  # a variant changes these only if they are under `varies`
+    check_tasks: Callable[[Any, Findings], None]
+    base_settings: Callable[[Any, str, str], Iterable[Setting]]  # of a task and a learner
+    check_arm: Callable[[Any, Mapping[str, KeyPath], Findings], None]  # with each key's origin
+    build_settings: Callable[[Any, str, Values], Any]  # of a task, from an arm's values
+    restore_settings: Callable[[dict[str, Any], str], Any]  # from a record and a learner's name
+    round_budget: Callable[[Any, int], int]
+    thresholds: Callable[[Any, str], Sequence[Threshold]]  # of a task
+    rough_seconds: Callable[[Any, int], float]  # of a profile with these settings and steps

@@ -1,0 +1,155 @@
+"""The part of a manifest that every kind of study shares."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag
+
+from .bounds import Bound
+from .execution import Execution
+from .settings import Model
+
+MAX_EPISODES = 1_000_000
+
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Budget = Annotated[int, Field(ge=1, le=2_000_000_000)]
+Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
+Names = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class SeedRange(Model):
+    """Consecutive seeds."""
+
+    start: int = Field(default=0, ge=0, le=2_000_000_000, description="The first seed.")
+    count: int = Field(ge=1, le=100_000_000, description="How many seeds.", examples=[10])
+
+
+Seeds = Annotated[
+    Annotated[tuple[Seed, ...], Field(min_length=1), Tag("list")]
+    | Annotated[SeedRange, Tag("range")],
+    Discriminator(lambda seeds: "range" if isinstance(seeds, dict | SeedRange) else "list"),
+]
+
+
+def seed_values(seeds: tuple[int, ...] | SeedRange | None) -> Sequence[int]:
+    if isinstance(seeds, SeedRange):
+        return range(seeds.start, seeds.start + seeds.count)
+    return seeds or ()
+
+
+class Selector(Model):
+    """An arm of a task. A variant's name alone is short for {variant: NAME}."""
+
+    variant: str | None = Field(default=None, description="By default the other arm's variant.")
+    learner: str | None = Field(default=None, description="By default the other arm's learner.")
+
+
+ArmName = Annotated[
+    Selector,
+    BeforeValidator(
+        lambda arm: {"variant": arm} if isinstance(arm, str) else arm,
+        json_schema_input_type=str | Selector,
+    ),
+]
+
+
+class Comparison(Model):
+    """A comparison beyond those with the control."""
+
+    arm: ArmName = Field(description="The arms to compare.", examples=["cer"])
+    against: ArmName = Field(description="What each is compared with.", examples=["no_cer"])
+    task: str | None = Field(default=None, description="By default every task that has both.")
+
+
+class Case(Model):
+    """A task with a learner."""
+
+    task: str = Field(description="A name under tasks.", examples=["stag_hunt"])
+    learner: str | None = Field(default=None, description="By default the block's learners.")
+
+
+class Block(Model):
+    """Cases crossed with variants and seeds."""
+
+    name: str = Field(description="For pilot.block and --only block=NAME.", examples=["main"])
+    cases: Annotated[tuple[Case, ...], Field(min_length=1)] | None = Field(
+        default=None, description="Pairs of task and learner. By default tasks × learners."
+    )
+    tasks: Names | None = Field(default=None, description="In place of cases. By default all.")
+    learners: Names | None = Field(default=None, description="By default the manifest's.")
+    variants: Names | None = Field(default=None, description="By default all.")
+    seeds: Seeds | None = Field(default=None, description="By default the manifest's.")
+
+
+class Pilot(Model):
+    """A short run of each arm of a block. All must run through before any full profile starts."""
+
+    block: str | None = Field(default=None, description="By default the first.")
+    budget: Budget = Field(default=4096, description="Training steps.")
+    episodes: Episodes = Field(default=16, description="Evaluation episodes.")
+    seed: Seed = Field(default=999_999, description="Must be none of the study's seeds.")
+
+
+class Evaluation(Model):
+    """The evaluation of the frozen policies."""
+
+    episodes: Episodes = Field(default=1000, description="Episodes per profile.")
+
+
+class Families(Model):
+    """The groups of profiles and contrasts within which error is controlled."""
+
+    by: Literal["task", "study"] = Field(
+        default="task", description="One family per task, or a single one named study."
+    )
+    delta: float = Field(default=0.05, ge=1e-12, lt=1, description="Error rate of a family.")
+    bound: Bound = Field(default="clopper_pearson", description="The interval behind verdicts.")
+    metric: Literal["min_satisfaction", "sum_satisfaction", "curve_area"] = Field(
+        default="min_satisfaction", description="What arms are compared on."
+    )
+    correction: Literal["bonferroni", "holm"] = Field(
+        default="bonferroni", description="Correction over a family's contrasts."
+    )
+    sizes: dict[str, int] | None = Field(
+        default=None, description="Profiles per family. If given, must equal the plan's counts."
+    )
+
+    def name_for(self, task: str) -> str:
+        return task if self.by == "task" else "study"
+
+
+class Manifest(Model):
+    """A kind's model narrows the fields that are untyped here."""
+
+    version: Literal[1] = Field(default=1, description="Version of this grammar.")
+    kind: Any = None
+    name: str | None = Field(default=None, description="By default the file's name.")
+    output: str | None = Field(
+        default=None,
+        description="Results folder, relative to the working directory. By default exports/NAME.",
+    )
+    seeds: Seeds | None = Field(
+        default=None,
+        description="Training seeds. Required unless every block has its own.",
+        examples=[[0, 1, 2]],
+    )
+    tasks: dict[str, Any]
+    learners: Any = None
+    variants: dict[str, Any] = {}
+    varies: tuple[str, ...] = Field(
+        default=(), description="The training and learner keys that variants may change."
+    )
+    control: ArmName | None = Field(
+        default=None, description="What each arm is compared with, on the same task and seeds."
+    )
+    contrasts: tuple[Comparison, ...] = Field(
+        default=(), max_length=100, description="Further comparisons."
+    )
+    blocks: Annotated[tuple[Block, ...], Field(min_length=1)] = Field(
+        default=(Block.model_construct(name="main"),),
+        description="What to run, in order. By default tasks × learners × variants.",
+    )
+    pilot: Pilot | None = Field(default=None, description="By default there is none.")
+    evaluation: Evaluation = Field(default_factory=Evaluation.model_construct)
+    families: Families = Field(default_factory=Families.model_construct)
+    execution: Execution = Field(default_factory=Execution.model_construct)

@@ -1,0 +1,161 @@
+"""Turns a document into a model: types each scalar as its key wants, and explains what fails."""
+
+import json
+import math
+import re
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from .document import Node
+from .errors import closest, listing
+from .findings import Findings, KeyPath, Position, quoted
+from .shapes import Shape, field_at
+
+M = TypeVar("M", bound=BaseModel)
+
+NULLS = ("", "~", "null", "Null", "NULL")
+BOOLEANS = {"true": True, "false": False}
+INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}(?<!_)")
+DECIMAL = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,9})?")
+WANTED = {
+    "bool": "true or false",
+    "dict": "a mapping",
+    "finite": "a finite number",
+    "float": "a number",
+    "int": "a whole number",
+    "model": "a mapping",
+    "string": "text",
+    "tuple": "a list",
+}
+
+
+def read_model(root: Node, model: type[M], findings: Findings) -> M:
+    """Invalid values are reported and then replaced, so that the rules can still check the rest."""
+    data = _Typist(findings).convert(root, Shape(model), ())
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        paths = [_report(error, model, findings) for error in failure.errors(include_url=False)]
+    for path in sorted({_nearest_field(model, path) for path in paths}, key=len, reverse=True):
+        _replace(data, path, model, findings)
+    try:
+        return model.model_validate(data)
+    except ValidationError:
+        findings.stop()
+
+
+class _Typist:
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.shapes: dict[int, Shape] = {}
+
+    def shape(self, annotation: Any) -> Shape:
+        if id(annotation) not in self.shapes:
+            self.shapes[id(annotation)] = Shape(annotation or Any)
+        return self.shapes[id(annotation)]
+
+    def convert(self, node: Node, shape: Shape, path: KeyPath, key: Position | None = None) -> Any:
+        content = node.content
+        is_written_value = isinstance(content, str) and content != ""
+        self.findings.positions[path] = node.position if is_written_value else key or node.position
+        if isinstance(content, str):
+            return _scalar(content, shape) if node.plain else content
+        if isinstance(content, list):
+            items = self.shape(shape.items)
+            return [self.convert(item, items, (*path, index)) for index, item in enumerate(content)]
+        fields = shape.model.model_fields if shape.model else None
+        converted = {}
+        for name, (position, child) in content.items():
+            if fields is not None and name not in fields:
+                match = closest(name, fields)
+                fix = f"Did you mean '{match}'?" if match else f"The keys are: {', '.join(fields)}."
+                self.findings.error((*path, name), "unknown key", fix, at=position)
+                if match is None or match in content:
+                    continue
+                name = match  # read as meant, so that one typo gives one error
+            wanted = self.shape(fields[name].annotation if fields else shape.values)
+            converted[name] = self.convert(child, wanted, (*path, name), position)
+        return converted
+
+
+def _scalar(text: str, shape: Shape) -> Any:
+    """Anything that does not fit stays text, for the model to accept or refuse."""
+    if text in NULLS:
+        if shape.is_free or type(None) in shape.scalars:
+            return None
+        if shape.is_mapping:
+            return {}
+        return text or None
+    if text.lower() in BOOLEANS and (shape.is_free or bool in shape.scalars):
+        return BOOLEANS[text.lower()]
+    if shape.is_free or shape.scalars & {int, float}:
+        if INTEGER.fullmatch(text):
+            return int(text.replace("_", ""))
+        if DECIMAL.fullmatch(text) and math.isfinite(float(text)):
+            return float(text)
+    return text
+
+
+def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> KeyPath:
+    path: KeyPath = ()
+    for key in error["loc"]:
+        if (*path, key) in findings.positions:  # the others name members of unions
+            path = (*path, key)
+    if error["type"] == "missing":
+        path = (*path, error["loc"][-1])
+    field = field_at(model, path)
+    example = f"{path[-1]}: {json.dumps(field.examples[0])}" if field and field.examples else ""
+    fix = f"Write it as in `{example}`." if example else "Correct it."
+    if field and not field.is_required() and isinstance(field.default, int | float | str):
+        fix = f"Correct it, or remove it for the default, {json.dumps(field.default)}."
+    found = _describe(error["input"])
+    match error["type"]:
+        case "missing":
+            cause = f"the key '{path[-1]}' is missing"
+            fix = f"Add it, as in `{example}`." if example else "Add it."
+        case "too_short":
+            cause, fix = "too few entries", f"Give at least {error.get('ctx', {})['min_length']}."
+        case "too_long":
+            cause, fix = "too many entries", f"Give at most {error.get('ctx', {})['max_length']}."
+        case "literal_error" if field:
+            choices = [str(choice) for choice in Shape(field.annotation).choices]
+            cause = f"must be one of {listing(choices)}, not {found}"
+            if match := closest(str(error["input"]), choices):
+                fix = f"Did you mean '{match}'?"
+        case "value_error":
+            cause, _, advice = error["msg"].removeprefix("Value error, ").rpartition("; ")
+            cause, fix = (cause, f"{advice[0].upper()}{advice[1:]}.") if cause else (advice, fix)
+        case kind:
+            wanted = WANTED.get(kind.split("_")[0]) or error["msg"].removeprefix("Input should be ")
+            cause = f"must be {wanted}, not {found}"
+    if error["type"] != "too_short" or not error["input"]:  # else its entries have their errors
+        findings.error(path, cause, fix)
+    return path
+
+
+def _describe(value: object) -> str:
+    names = {dict: "a mapping", list: "a list", type(None): "empty"}
+    return names.get(type(value)) or quoted(value)
+
+
+def _nearest_field(model: type[BaseModel], path: KeyPath) -> KeyPath:
+    while path and field_at(model, path) is None:
+        path = path[:-1]
+    return path
+
+
+def _replace(data: Any, path: KeyPath, model: type[BaseModel], findings: Findings) -> None:
+    """Put a field's default, or else its example, in place of its value."""
+    field = field_at(model, path)
+    if field is None:
+        return
+    parent = data
+    for key in path[:-1]:
+        parent = parent[key]
+    if not field.is_required():
+        parent.pop(path[-1], None)
+    elif field.examples:
+        parent[path[-1]] = field.examples[0]
+    findings.replaced.add(path)

@@ -1,0 +1,65 @@
+"""What a model's annotations want at each key."""
+
+from collections.abc import Iterator
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from .findings import KeyPath
+
+
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """The members of a union, without their metadata."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        yield from alternatives(arguments[0])
+    elif origin in (Union, UnionType):
+        for argument in arguments:
+            yield from alternatives(argument)
+    else:
+        yield annotation
+
+
+class Shape:
+    """An annotation, taken apart. One that wants nothing in particular takes any JSON."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.model: type[BaseModel] | None = None
+        self.values: Any = None  # the annotation of a dictionary's values
+        self.items: Any = None  # and of a list's items
+        self.scalars: set[type] = set()
+        self.choices: list[Any] = []
+        for option in alternatives(annotation):
+            origin, arguments = get_origin(option), get_args(option)
+            if origin is Literal:
+                self.choices += arguments
+                self.scalars.update(map(type, arguments))
+            elif origin is dict:
+                self.values = arguments[1]
+            elif origin in (tuple, list):
+                self.items = arguments[0]
+            elif option in (str, int, float, bool, type(None)):
+                self.scalars.add(option)
+            elif isinstance(option, type) and issubclass(option, BaseModel):
+                self.model = option
+
+    @property
+    def is_mapping(self) -> bool:
+        return self.model is not None or self.values is not None
+
+    @property
+    def is_free(self) -> bool:
+        return not (self.scalars or self.is_mapping or self.items)
+
+
+def field_at(model: type[BaseModel], path: KeyPath) -> FieldInfo | None:
+    """The field at a key path, or None where the path ends in a list or dictionary."""
+    annotation: Any = model
+    field = None
+    for key in path:
+        shape = Shape(annotation)
+        field = shape.model.model_fields.get(str(key)) if shape.model else None
+        annotation = field.annotation if field else shape.items or shape.values
+    return field

@@ -1,0 +1,133 @@
+"""A validated study: its plan, and the record that stands for it in the output folder."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from .kinds import KINDS
+from .manifest import Manifest
+from .profile import Profile
+from .settings import TemporalSettings
+
+FORMAT_VERSION = 1
+
+
+class ArmId(NamedTuple):
+    learner: str
+    variant: str
+
+
+@dataclass(frozen=True, slots=True)
+class Arm:
+    """The profiles of a block that differ in their seed alone."""
+
+    stage: Literal["pilot", "full"]
+    block: str
+    task: str
+    learner: str
+    variant: str
+    seeds: tuple[int, ...]
+    steps: int
+    settings: TemporalSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Contrast:
+    """A planned comparison of two arms of a task, paired by seed."""
+
+    family: str
+    task: str
+    arm: ArmId
+    against: ArmId
+    seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    kind: str
+    output: Path  # as written, so relative to the working directory
+    base: Path  # the manifest's folder
+    manifest: Manifest
+    arms: tuple[Arm, ...]  # the pilots', then the blocks' in order
+    contrasts: tuple[Contrast, ...]
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def profiles(self) -> tuple[Profile, ...]:
+        return self._profiles("full")
+
+    @cached_property
+    def pilots(self) -> tuple[Profile, ...]:
+        return self._profiles("pilot")
+
+    @cached_property
+    def families(self) -> dict[str, int]:
+        """The number of planned profiles in each family."""
+        sizes: Counter[str] = Counter()
+        for arm in self.arms:
+            if arm.stage == "full":
+                sizes[self.family_of(arm)] += len(arm.seeds)
+        return dict(sizes)
+
+    def family_of(self, profile: Profile | Arm) -> str:
+        return self.manifest.families.name_for(profile.task)
+
+    def to_record(self) -> dict[str, Any]:
+        """Defaults that decide a result or a verdict are written out."""
+        manifest = self.manifest.model_dump(mode="json", exclude_unset=True)
+        pinned = {"version", "kind", "evaluation", "families"}
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "kind": self.kind,
+            "output": str(self.output),
+            "base": str(self.base),
+            "manifest": manifest | self.manifest.model_dump(mode="json", include=pinned),
+            "arms": [
+                _fields(arm) | {"settings": arm.settings.model_dump(mode="json")}
+                for arm in self.arms
+            ],
+            "contrasts": [_fields(contrast) for contrast in self.contrasts],
+            "warnings": list(self.warnings),
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Study":
+        """Needs neither the manifest nor the user's modules, and applies no rules."""
+        kind = KINDS[record["kind"]]
+
+        def arm(seeds: list[int], settings: dict[str, Any], **rest: Any) -> Arm:
+            restored = kind.restore_settings(settings, rest["learner"])
+            return Arm(seeds=tuple(seeds), settings=restored, **rest)
+
+        def contrast(arm: list[str], against: list[str], seeds: list[int], **rest: Any) -> Contrast:
+            return Contrast(arm=ArmId(*arm), against=ArmId(*against), seeds=tuple(seeds), **rest)
+
+        return cls(
+            name=record["name"],
+            kind=record["kind"],
+            output=Path(record["output"]),
+            base=Path(record["base"]),
+            manifest=kind.manifest.model_validate(record["manifest"]),
+            arms=tuple(arm(**fields) for fields in record["arms"]),
+            contrasts=tuple(contrast(**fields) for fields in record.get("contrasts", ())),
+            warnings=tuple(record.get("warnings", ())),
+        )
+
+    def _profiles(self, stage: Literal["pilot", "full"]) -> tuple[Profile, ...]:
+        return tuple(
+            Profile(
+                self.kind, stage, a.block, a.task, a.learner, a.variant, seed, a.steps, a.settings
+            )
+            for a in self.arms
+            if a.stage == stage
+            for seed in a.seeds
+        )
+
+
+def _fields(item: Arm | Contrast) -> dict[str, Any]:
+    values = {name: getattr(item, name) for name in item.__slots__}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
