@@ -1,0 +1,108 @@
+"""Everything that the report says, worked out once from a study's folder."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..spec.manifest import Families
+from ..spec.paths import StudyPaths
+from ..spec.profile import Profile
+from ..spec.records import DamagedFileError, StudyFolder
+from ..spec.study import ArmId
+from .comparisons import Comparison, compare
+from .kinds import KINDS, Kind
+from .results import ArmResults, Result, TaskResults
+
+
+@dataclass(frozen=True)
+class Analysis:
+    folder: StudyFolder
+    kind: Kind
+    results: list[Result]  # in the plan's order
+    pilots: list[Result]
+    tasks: dict[str, TaskResults]
+    counts: dict[str, int]
+    comparisons: list[Comparison]
+
+    @property
+    def families(self) -> Families:
+        return self.folder.study.manifest.families
+
+    @property
+    def metric_name(self) -> str:
+        return self.kind.metrics[self.families.metric]
+
+    @cached_property
+    def started_tasks(self) -> list[TaskResults]:
+        return [task for task in self.tasks.values() if task.started_arms]
+
+    @cached_property
+    def comparisons_of(self) -> dict[str, list[Comparison]]:
+        by_task: dict[str, list[Comparison]] = {name: [] for name in self.tasks}
+        for comparison in self.comparisons:
+            by_task[comparison.contrast.task].append(comparison)
+        return by_task
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        return [warning for task in self.started_tasks for warning in self.kind.warnings(task)]
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return self.kind.caveats(list(self.tasks.values()))
+
+
+def analyse(folder: StudyFolder) -> Analysis:
+    study, sizes = folder.study, folder.family_sizes
+    kind = KINDS[study.kind]
+    results = [
+        _judge(folder, kind, profile, sizes[study.family_of(profile)]) for profile in study.profiles
+    ]
+    by_task: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        by_task[result.profile.task].append(result)
+    tasks = {}
+    for name, members in by_task.items():
+        family = study.family_of(members[0].profile)
+        tasks[name] = TaskResults(name, family, sizes[family], _arms(members))
+
+    statuses = Counter(result.state.status for result in results)
+    counts = {
+        "planned": len(results),
+        "completed": statuses["completed"],
+        "failed": statuses["failed"],
+        "pending": statuses["pending"] + statuses["running"],
+    }
+    comparisons = compare(
+        study.contrasts,
+        tasks,
+        study.manifest.families,
+        family_contrasts=Counter(contrast.family for contrast in study.contrasts),
+        is_exploratory=folder.is_exploratory,
+        partial=counts["pending"] > 0,
+    )
+    pilots = [Result(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
+    return Analysis(folder, kind, results, pilots, tasks, counts, comparisons)
+
+
+def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) -> Result:
+    state = folder.states[profile.id]
+    if state.outcome is None:
+        return Result(profile, state, None)
+    try:
+        judgement = kind.judge(profile, state.outcome, folder.study.manifest.families, family_size)
+    except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        path = StudyPaths(folder.path).item(profile.id).result
+        raise DamagedFileError(f"{path} does not hold this profile's outcome: {error!r}.") from None
+    return Result(profile, state, judgement)
+
+
+def _arms(results: list[Result]) -> dict[ArmId, ArmResults]:
+    one_learner = len({result.profile.learner for result in results}) == 1
+    arms: dict[ArmId, ArmResults] = {}
+    for result in results:
+        arm = ArmId(result.profile.learner, result.profile.variant)
+        if arm not in arms:
+            arms[arm] = ArmResults(arm, arm.variant if one_learner else "/".join(arm))
+        arms[arm].by_seed[result.profile.seed] = result
+    return arms

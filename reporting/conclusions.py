@@ -1,0 +1,141 @@
+"""What can be concluded, in plain sentences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ..spec.phrases import counted
+from .analysis import Analysis
+from .comparisons import Comparison
+from .results import TaskResults
+from .statistics import VERDICTS
+from .text import joined
+
+MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
+
+
+def conclude(analysis: Analysis) -> list[str]:
+    claims = [_claim(c, analysis.metric_name) for c in analysis.comparisons if c.ranking]
+    return [
+        *_progress(analysis),
+        *_first(claims, "claim"),
+        *_unclaimed(analysis),
+        *_first([_certification(task) for task in analysis.started_tasks], "task"),
+        *_first(analysis.warnings, "warning"),
+        *_history(analysis),
+    ]
+
+
+def _first(sentences: list[str], noun: str) -> list[str]:
+    if len(sentences) <= MAX_SENTENCES:
+        return sentences
+    rest = counted(len(sentences) - MAX_SENTENCES, f"more {noun}")
+    return [*sentences[:MAX_SENTENCES], f"The full report has {rest}."]
+
+
+def _progress(analysis: Analysis) -> Iterator[str]:
+    planned, completed, failed, pending = (
+        analysis.counts[key] for key in ("planned", "completed", "failed", "pending")
+    )
+    counts = f"{completed} of {counted(planned, 'planned profile')} completed"
+    if pending:
+        yield (
+            f"Partial summary: {counts}, {failed} failed and {pending} pending. It names no winner."
+        )
+    else:
+        yield f"{counts} and {failed} failed." if failed else f"{counts}."
+    if pilots := [pilot.name for pilot in analysis.pilots if pilot.state.status == "failed"]:
+        yield f"The pilot failed for {joined(pilots)}."
+
+
+def _claim(comparison: Comparison, metric: str) -> str:
+    assert comparison.ranking and comparison.mean and comparison.p_value
+    winner, loser = comparison.ranking
+    sign = 1 if comparison.finding == "better" else -1
+    wins = sum(sign * difference > 0 for difference in comparison.differences.values())
+    evidence = (
+        f"its {metric} is higher by {abs(comparison.mean):.3g} on average, and on {wins} of "
+        f"{counted(len(comparison.differences), 'seed')} "
+        f"(corrected p {'=' if comparison.p_value.exact else '≤'} {comparison.adjusted_p:.2g})."
+    )
+    task = comparison.contrast.task
+    if comparison.exploratory:
+        return (
+            f"Exploratory, to be confirmed on fresh seeds: on {task}, {winner.label} appears "
+            f"better than {loser.label}; {evidence}"
+        )
+    return f"On {task}, {winner.label} is better than {loser.label}: {evidence}"
+
+
+def _unclaimed(analysis: Analysis) -> Iterator[str]:
+    if not analysis.comparisons:
+        yield "The study plans no comparison between arms."
+    by_finding: dict[str, list[Comparison]] = defaultdict(list)
+    for comparison in analysis.comparisons:
+        by_finding[comparison.finding].append(comparison)
+
+    def which(comparisons: list[Comparison]) -> str:
+        tasks = joined(comparison.contrast.task for comparison in comparisons)
+        if len(comparisons) == len(analysis.comparisons) > 1:
+            return f"any of the {len(comparisons)} comparisons"
+        if len(comparisons) <= 2:
+            return joined(
+                f"{c.arm.label} against {c.against.label} on {c.contrast.task}" for c in comparisons
+            )
+        return f"{len(comparisons)} comparisons on {tasks}"
+
+    if unclear := by_finding["no_claim"]:
+        yield (
+            f"No difference in {analysis.metric_name} is shown for {which(unclear)}. "
+            "That does not show that the arms are equal."
+        )
+    if few := by_finding["too_few_seeds"]:
+        most = max(len(comparison.contrast.seeds) for comparison in few)
+        yield (
+            f"No winner can be named for {which(few)}, whatever the results: with "
+            f"{counted(most, 'seed')} the exact test cannot go below p = {2.0 ** (1 - most):.3g}. "
+            f"A claim would need {_seeds_needed(few)}."
+        )
+    if failed := by_finding["failed_seed"]:
+        yield f"No winner is named for {which(failed)}, because a seed failed."
+    if undefined := by_finding["undefined"]:
+        yield (
+            f"No winner is named for {which(undefined)}, because the {analysis.metric_name} "
+            "is undefined on a seed."
+        )
+
+
+def _seeds_needed(comparisons: list[Comparison]) -> str:
+    tasks: dict[int, list[str]] = defaultdict(list)
+    for comparison in comparisons:
+        tasks[comparison.seeds_needed].append(comparison.contrast.task)
+    if len(tasks) == 1:
+        return f"at least {comparisons[0].seeds_needed} seeds"
+    return "at least " + "; ".join(f"{n} seeds on {joined(tasks[n])}" for n in sorted(tasks))
+
+
+def _certification(task: TaskResults) -> str:
+    verdicts = Counter(judgement.verdict["corrected"] for _, _, judgement in task.completed())
+    tally = joined(f"{verdicts[name]} {name}" for name in VERDICTS if verdicts[name])
+    sentence = f"Corrected verdicts on {task.name}: {tally}."
+    always = [
+        arm.label
+        for arm in task.arms.values()
+        if arm.verdicts("corrected")["certified"] == len(arm.by_seed)
+    ]
+    if 0 < len(always) < len(task.arms):
+        sentence += f" Certified on every seed: {joined(always)}."
+    return sentence
+
+
+def _history(analysis: Analysis) -> Iterator[str]:
+    retried = sum(
+        any(attempt.status == "failed" for attempt in result.state.earlier_attempts)
+        for result in analysis.results
+    )
+    if retried:
+        yield f"An earlier attempt failed for {counted(retried, 'profile')}."
+    if amendments := analysis.folder.amendments:
+        sentence = f"The study has {counted(len(amendments), 'amendment')}"
+        if exploratory := sum(comparison.exploratory for comparison in analysis.comparisons):
+            sentence += f", leaving {counted(exploratory, 'comparison')} exploratory"
+        yield f"{sentence}."

@@ -1,0 +1,114 @@
+"""The record that is written as summary.json."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from .analysis import Analysis
+from .comparisons import Comparison
+from .results import ArmResults, Result, TaskResults
+from .statistics import VERDICTS
+
+
+def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> dict[str, Any]:
+    folder = analysis.folder
+    return {
+        "name": folder.study.name,
+        "kind": folder.study.kind,
+        "complete": analysis.counts["completed"] == analysis.counts["planned"],
+        "counts": analysis.counts,
+        "conclusions": conclusions,
+        "warnings": analysis.warnings,
+        "caveats": analysis.caveats,
+        "statistics": analysis.families.model_dump(exclude={"sizes"}),
+        "families": folder.family_sizes,
+        "amendments": [amendment.sentence for amendment in folder.amendments],
+        "plots": plots,
+        "arms": [
+            _arm(analysis, task, arm)
+            for task in analysis.tasks.values()
+            for arm in task.arms.values()
+        ],
+        "comparisons": [_comparison(c, analysis.families.metric) for c in analysis.comparisons],
+        "profiles": [_profile(analysis, result) for result in analysis.results],
+        "pilots": [_progress(pilot, folder.path) for pilot in analysis.pilots],
+    }
+
+
+def log_name(log: Path | None, folder: Path) -> str | None:
+    """A log's path within the study's folder, which may be moved."""
+    return log.relative_to(folder).as_posix() if log else None
+
+
+def _progress(result: Result, folder: Path) -> dict[str, Any]:
+    profile, state = result.profile, result.state
+    return {
+        "task": profile.task,
+        "learner": profile.learner,
+        "variant": profile.variant,
+        "seed": profile.seed,
+        "block": profile.block,
+        "steps": profile.steps,
+        "status": "pending" if state.status == "running" else state.status,
+        "reason": state.reason,
+        "log": log_name(state.log, folder),
+        "earlier_attempts": [
+            {"status": each.status, "reason": each.reason, "log": log_name(each.log, folder)}
+            for each in state.earlier_attempts
+        ],
+    }
+
+
+def _profile(analysis: Analysis, result: Result) -> dict[str, Any]:
+    task, judgement = analysis.tasks[result.profile.task], result.judgement
+    outcome = result.state.outcome or {}
+    metrics = judgement.metrics if judgement else dict.fromkeys(analysis.kind.metrics)
+    return {
+        **_progress(result, analysis.folder.path),
+        "family": task.family,
+        "family_size": task.family_size,
+        **{key: outcome.get(key) for key in ("train_seconds", "eval_seconds", "compile_seconds")},
+        "verdict": judgement.verdict if judgement else {"nominal": None, "corrected": None},
+        "metrics": {name: None if v is None else float(v) for name, v in metrics.items()},
+        **(judgement.fields if judgement else analysis.kind.unjudged),
+    }
+
+
+def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, Any]:
+    def spread(values: list[float]) -> dict[str, float] | None:
+        return {"mean": fmean(values), "min": min(values), "max": max(values)} if values else None
+
+    verdicts = {level: arm.verdicts(level) for level in ("nominal", "corrected")}
+    return {
+        "task": task.name,
+        **arm.id._asdict(),
+        "planned": len(arm.by_seed),
+        "completed": len(arm.outcomes),
+        "verdicts": {
+            level: {name: tally[name] for name in VERDICTS} for level, tally in verdicts.items()
+        },
+        "metrics": {name: spread(arm.values(name)) for name in analysis.kind.metrics},
+    }
+
+
+def _comparison(comparison: Comparison, metric: str) -> dict[str, Any]:
+    contrast, p_value, ranking = comparison.contrast, comparison.p_value, comparison.ranking
+    return {
+        "family": contrast.family,
+        "task": contrast.task,
+        "arm": contrast.arm._asdict(),
+        "against": contrast.against._asdict(),
+        "metric": metric,
+        "seeds": contrast.seeds,
+        "differences": {str(seed): float(d) for seed, d in comparison.differences.items()},
+        "mean_difference": comparison.mean,
+        "t_interval": comparison.t_interval,
+        "p_value": p_value.value if p_value else None,
+        "p_value_exact": p_value.exact if p_value else None,
+        "corrected_p_value": comparison.adjusted_p,
+        "family_contrasts": comparison.family_contrasts,
+        "seeds_needed": comparison.seeds_needed,
+        "finding": comparison.finding,
+        "winner": ranking[0].id._asdict() if ranking else None,
+        "exploratory": comparison.exploratory,
+    }
