@@ -95,7 +95,7 @@ class Slurm(Model):
         description="How long an ended job's files may take to appear on a shared file system.",
     )
     profiles_per_job: int = Field(
-        default=1, ge=1, description="Profiles that one job runs, one after another."
+        default=1, ge=1, le=1000, description="Profiles that one job runs, one after another."
     )
     partition: Line | None = Field(default=None, description="sbatch's --partition.")
     account: Line | None = Field(default=None, description="sbatch's --account.")

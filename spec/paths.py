@@ -64,10 +64,6 @@ class JobPaths:
     root: Path
 
     @property
-    def order(self) -> Path:
-        return self.root / "order.json"
-
-    @property
     def script(self) -> Path:
         return self.root / "job.sh"
 

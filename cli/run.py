@@ -1,0 +1,90 @@
+"""`studyctl run`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .common import find_manifest
+from .status import failures, overview
+
+_EXIT_INTERRUPTED = 130
+
+
+class ExecutorName(StrEnum):
+    local = "local"
+    slurm = "slurm"
+
+
+def run(
+    manifest: Annotated[Path | None, typer.Argument(help="The study's manifest.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Use this folder, not the manifest's.")
+    ] = None,
+    executor: Annotated[ExecutorName | None, typer.Option(help="Where profiles run.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Local workers; one per core by default.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Run only this stage, block, task, learner, variant or seed. May be repeated.",
+        ),
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Make one pass and exit.")] = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Try failed profiles again.")
+    ] = False,
+    supersede: Annotated[
+        bool,
+        typer.Option("--supersede", help="Archive and rerun profiles whose fingerprint changed."),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would be submitted, and write nothing.")
+    ] = False,
+) -> None:
+    """Run a study's pilots and profiles, then write its summary. Run it again to resume."""
+    from ..runtime.control.commands import Run, RunOptions
+    from ..spec import load_study
+    from ..spec.phrases import printable_lines
+    from ..spec.records import read_folder
+
+    study = load_study(find_manifest(manifest))
+    for warning in study.warnings:
+        print(printable_lines(warning), file=sys.stderr)
+    choice = executor.value if executor else None
+    options = RunOptions(output, choice, jobs, only or (), once, retry_failed, supersede)
+    prepared = Run(study, options)
+    if dry_run:
+        print("\n".join(prepared.preview()) or "Nothing is waiting to run.")
+        return
+
+    try:
+        undisturbed = prepared.start()
+        folder = read_folder(prepared.paths.root)
+        print(printable_lines("\n".join((*overview(folder), *failures(folder)))), flush=True)
+        if undisturbed:
+            _report(folder.path)
+    except OSError as error:
+        print(
+            printable_lines(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr
+        )
+        raise typer.Exit(1) from None
+    if not undisturbed:
+        print("Stopped. `studyctl run` resumes the study.")
+        if any(state.job for state in folder.states.values()):
+            print("Jobs already submitted go on, unless `studyctl cancel` stops them.")
+        raise typer.Exit(_EXIT_INTERRUPTED)
+    if any(state.status == "failed" for state in folder.states.values()):
+        raise typer.Exit(1)
+
+
+def _report(folder: Path) -> None:
+    from ..reporting import write_report
+    from ..spec.phrases import printable_lines
+
+    report = write_report(folder)
+    print(printable_lines("\n".join(("", *report.conclusions, "", f"Report: {report.markdown}"))))

@@ -1,0 +1,115 @@
+"""`studyctl status`."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .common import find_folder
+
+if TYPE_CHECKING:
+    from ..spec.profile import Profile
+    from ..spec.records import StudyFolder
+
+_STATUSES = ("completed", "failed", "running", "pending")
+_MOST_LISTED = 20
+
+
+def status(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every profile, as JSON.")] = False,
+) -> None:
+    """Show a study's progress, and why any profile failed."""
+    from ..spec.phrases import printable_lines
+    from ..spec.records import read_folder
+
+    stored = read_folder(find_folder(folder))
+    if as_json:
+        print(json.dumps(_record(stored), default=str))
+    else:
+        lines = (*overview(stored), *_activity(stored), *failures(stored))
+        print(printable_lines("\n".join(lines)))
+
+
+def overview(folder: "StudyFolder") -> Iterator[str]:
+    study = folder.study
+    yield f"{study.name}: {_progress(folder, study.profiles)}"
+    blocks = defaultdict(list)
+    for profile in (*study.pilots, *study.profiles):
+        blocks["pilots" if profile.stage == "pilot" else f"block {profile.block}"].append(profile)
+    if len(blocks) > 1:
+        for name, profiles in blocks.items():
+            yield f"  {name}: {_progress(folder, profiles)}"
+
+
+def failures(folder: "StudyFolder") -> Iterator[str]:
+    failed = [(item, state) for item, state in folder.states.items() if state.status == "failed"]
+    for item, state in failed[:_MOST_LISTED]:
+        yield f"Failed: {item}"
+        yield f"  why: {state.reason}"
+        yield f"  log: {state.log or 'none was written'}"
+    if len(failed) > _MOST_LISTED:
+        yield f"{len(failed) - _MOST_LISTED} more failed; `studyctl status --json` lists them all."
+    if any(folder.states[pilot.id].status == "failed" for pilot in folder.study.pilots):
+        yield "No profile starts until every pilot has passed."
+    if failed:
+        yield "`studyctl run --retry-failed` tries them again, and keeps these attempts."
+
+
+def _activity(folder: "StudyFolder") -> Iterator[str]:
+    held = [
+        f"{'Running' if state.status == 'running' else 'Submitted'}: {item} (job {state.job})"
+        for item, state in folder.states.items()
+        if state.job
+    ]
+    yield from held[:_MOST_LISTED]
+    if len(held) > _MOST_LISTED:
+        yield f"{len(held) - _MOST_LISTED} more are running or submitted."
+    if folder.controller:
+        yield f"Controller: {folder.controller}"
+    elif any(state.status in ("pending", "running") for state in folder.states.values()):
+        yield "No controller is running; `studyctl run` resumes the study."
+    yield from (f"Amendment: {amendment.sentence}" for amendment in folder.amendments)
+
+
+def _counts(folder: "StudyFolder", profiles: "Iterable[Profile]") -> dict[str, int]:
+    found = Counter(folder.states[profile.id].status for profile in profiles)
+    return {"planned": found.total(), **{name: found[name] for name in _STATUSES}}
+
+
+def _progress(folder: "StudyFolder", profiles: "Iterable[Profile]") -> str:
+    counts = _counts(folder, profiles)
+    others = "".join(f", {counts[name]} {name}" for name in _STATUSES[1:] if counts[name])
+    return f"{counts['completed']} of {counts['planned']} completed{others}"
+
+
+def _record(folder: "StudyFolder") -> dict[str, Any]:
+    from ..spec.records import FORMAT_VERSION
+
+    def entry(profile: "Profile") -> dict[str, Any]:
+        state = folder.states[profile.id]
+        identity = ("id", "task", "learner", "variant", "seed", "block")
+        return {
+            **{key: getattr(profile, key) for key in identity},
+            **{key: getattr(state, key) for key in ("status", "reason", "log", "job")},
+            "earlier_attempts": [asdict(attempt) for attempt in state.earlier_attempts],
+        }
+
+    study = folder.study
+    counts = _counts(folder, study.profiles)
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": study.name,
+        "complete": counts["completed"] == counts["planned"],
+        "counts": counts,
+        "controller": folder.controller,
+        "amendments": [amendment.sentence for amendment in folder.amendments],
+        "pilots": [entry(pilot) for pilot in study.pilots],
+        "profiles": [entry(profile) for profile in study.profiles],
+    }

@@ -1,0 +1,106 @@
+"""The loop that settles batches and submits new ones, whatever the executor and the kind."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ...spec.errors import InputError
+from ...spec.paths import StudyPaths
+from ...spec.records import read_state
+from .display import Display
+from .executor import Executor, Job, Order, RejectedError
+from .items import WorkItem
+from .ledger import Ledger
+from .schedule import Schedule
+from .settle import Settled, Settler
+
+_TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
+
+
+def order_for(
+    paths: StudyPaths, token: str, items: Sequence[WorkItem], checkpoint_seconds: float
+) -> Order:
+    digests = {item.id: item.fingerprint.digests for item in items}
+    return Order(str(paths.root), token, digests, checkpoint_seconds)
+
+
+class Controller:
+    def __init__(
+        self,
+        paths: StudyPaths,
+        ledger: Ledger,
+        executor: Executor,
+        display: Display,
+        items: Sequence[WorkItem],
+        checkpoint_seconds: float,
+    ) -> None:
+        self._paths, self._ledger, self._executor, self._display = paths, ledger, executor, display
+        self._checkpoint_seconds = checkpoint_seconds
+        self._items = {item.id: item for item in items}
+        self._settler = Settler(paths, ledger, executor)
+        status = {item: read_state(paths, ledger.state, item).status for item in self._items}
+        in_flight = {item for batch in ledger.state.live.values() for item in batch.items}
+        status |= dict.fromkeys(in_flight & status.keys(), "running")
+        waiting, completed, failed = (
+            {item for item in status if status[item] == wanted}
+            for wanted in ("pending", "completed", "failed")
+        )
+        self._schedule = Schedule(items, waiting, completed)
+        display.begin(items, completed, failed)
+
+    def run(self, *, once: bool, should_stop: Callable[[], bool]) -> None:
+        """Make passes until nothing is left that can run."""
+        try:
+            while not should_stop():
+                self._make_pass(should_stop)
+                if once or not (self._settler.live() or self._schedule.has_ready()):
+                    return
+                self._wait(should_stop)
+        except BaseException:
+            with suppress(OSError):  # the first error is the one to show
+                self._abandon()
+            raise
+        self._abandon()
+
+    def _make_pass(self, should_stop: Callable[[], bool]) -> None:
+        self._take_in(self._settler.settle())
+        if self._settler.fatal:
+            raise InputError(f"Stopped, because {self._settler.fatal}")
+        while self._schedule.has_ready() and not should_stop():
+            slot = self._executor.free_slot()
+            if slot is None:
+                break
+            self._submit(self._schedule.take(slot))
+
+    def _submit(self, items: list[WorkItem]) -> None:
+        batch = self._ledger.intend(self._executor.name, [item.id for item in items])
+        order = order_for(self._paths, batch.token, items, self._checkpoint_seconds)
+        try:
+            job = self._executor.submit(order, items[-1].group)
+        except RejectedError as error:
+            self._settler.give_up(batch, Job(ending=str(error), blameless=True))
+            raise
+        if job is not None:
+            self._ledger.record("submitted", token=batch.token, job=job)
+
+    def _wait(self, should_stop: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + self._executor.poll_seconds
+        while (left := deadline - time.monotonic()) > 0 and not should_stop():
+            self._display.refresh(item for batch in self._settler.live() for item in batch.items)
+            if self._executor.wait(min(left, _TICK_SECONDS)):
+                return
+
+    def _abandon(self) -> None:
+        if not self._executor.outlives_controller:
+            self._take_in(self._settler.cancel())
+
+    def _take_in(self, settled: list[Settled]) -> None:
+        for entry in settled:
+            item = self._items.get(entry.item)
+            if item is None:  # started by an earlier run, with another --only
+                continue
+            if entry.status == "completed":
+                self._schedule.complete(item)
+            elif entry.status != "failed":
+                self._schedule.put_back(item)
+            self._display.settled(entry)

@@ -1,0 +1,103 @@
+"""Progress bars on a terminal, and plain lines elsewhere."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+from rich.table import Column
+
+from ...spec.paths import StudyPaths
+from ...spec.phrases import printable_lines
+from .executor import last_line
+from .items import WorkItem
+from .settle import Settled
+
+_MOST_BARS = 16
+_REFRESH_SECONDS = 0.4
+
+
+class Display:
+    def __init__(self, paths: StudyPaths) -> None:
+        self._paths = paths
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[left]}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            disable=not self._console.is_interactive,
+        )
+        self._overall = self._bars.add_task("", left="")
+        self._running: dict[str, TaskID] = {}
+        self._steps: dict[str, int] = {}
+        self._finished = self._steps_to_do = self._steps_done = 0
+        self._began = self._refreshed = time.monotonic()
+
+    def say(self, text: str) -> None:
+        self._console.print(printable_lines(text))
+
+    def begin(self, items: Sequence[WorkItem], completed: set[str], failed: set[str]) -> None:
+        self._steps = {item.id: item.steps for item in items}
+        finished = completed | failed
+        self._finished = len(finished)
+        self._steps_to_do = sum(item.steps for item in items if item.id not in finished)
+        self._began = time.monotonic()
+        if finished:
+            left = len(items) - len(finished)
+            self.say(f"Resuming: {len(completed)} completed, {len(failed)} failed, {left} to run.")
+        self._bars.start()
+
+    def settled(self, entry: Settled) -> None:
+        if entry.status == "unstarted":
+            return
+        if entry.status != "interrupted":
+            self._finished += 1
+            self._steps_done += self._steps[entry.item]
+        line = f"[{self._finished}/{len(self._steps)}] {entry}"
+        if entry.reason or entry.notes:
+            self.say(line)
+        elif self._bars.disable:
+            left = self._time_left(self._steps_done)
+            self.say(f"{line} ({left})" if left else line)
+
+    def refresh(self, in_flight: Iterable[str]) -> None:
+        if self._bars.disable or time.monotonic() < self._refreshed + _REFRESH_SECONDS:
+            return
+        self._refreshed = time.monotonic()
+        shown = [item for item in in_flight if item in self._steps][:_MOST_BARS]
+        for item in self._running.keys() - set(shown):
+            self._bars.remove_task(self._running.pop(item))
+        steps = self._steps_done
+        for item in shown:
+            if item not in self._running:
+                self._running[item] = self._bars.add_task(item, total=self._steps[item], left="")
+            with suppress(ValueError):  # no line yet, or half of one
+                reached = json.loads(last_line(self._paths.item(item).progress))["steps"]
+                self._bars.update(self._running[item], completed=reached)
+                steps += reached
+        self._bars.update(
+            self._overall,
+            description=f"{self._finished} of {len(self._steps)} finished",
+            completed=steps,
+            total=self._steps_to_do,
+            left=self._time_left(steps),
+            refresh=True,
+        )
+
+    def close(self) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def _time_left(self, steps: int) -> str:
+        """At this run's pace so far, in steps."""
+        if not 0 < steps < self._steps_to_do:
+            return ""
+        left = (time.monotonic() - self._began) * (self._steps_to_do - steps) / steps
+        return f"about {timedelta(seconds=round(left))} left"

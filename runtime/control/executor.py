@@ -1,0 +1,91 @@
+"""What the controller asks of a place where work runs."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ...spec.errors import InputError
+from ...spec.ledger import Batch
+from .schedule import Slot
+
+# -P keeps the working directory, with the user's files, from shadowing installed modules.
+WORKER_ARGUMENTS = ("-P", "-m", f"{__package__}.worker")
+
+# Exit statuses by which a worker says that the fault is not its item's.
+EXIT_DISK_FULL = os.EX_IOERR
+EXIT_WRONG_CODE = os.EX_CONFIG
+
+
+class RejectedError(InputError):
+    """The executor said in so many words that it did not take a job."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A worker's instructions, as one line on its standard input."""
+
+    folder: str
+    token: str
+    items: dict[str, dict[str, str]]  # the digests that each item must have
+    checkpoint_seconds: float
+    commit: str | None = None
+
+    def to_line(self) -> str:
+        return json.dumps(asdict(self)) + "\n"
+
+
+@dataclass(frozen=True)
+class Job:
+    """An executor's account of a batch."""
+
+    id: str | None = None
+    ending: str | None = None  # why it is over; None while it is alive
+    blameless: bool = False  # its unfinished items were interrupted, and did not fail
+    fatal: bool = False  # the next job would end in the same way
+
+
+class Executor(Protocol):
+    name: str
+    poll_seconds: float  # the longest wait between two passes
+    grace_seconds: float  # how long an ended job's files may take to appear
+    outlives_controller: bool  # whether an interrupted controller leaves its jobs running
+
+    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+        """Jobs by token. A batch that is left out is in an unknown state."""
+        ...
+
+    def free_slot(self) -> Slot | None:
+        """Room for another batch, going by the last poll and the submissions since."""
+        ...
+
+    def submit(self, order: Order, group: str) -> str | None:
+        """The job's id, or None if it is unknown whether the job was taken."""
+        ...
+
+    def wait(self, seconds: float) -> bool:
+        """Wait for at most this long, and say whether a job is known to have ended."""
+        ...
+
+    def cancel(self, batches: Sequence[Batch]) -> None: ...
+
+    def close(self) -> None:
+        """Let go of the jobs, without stopping them."""
+        ...
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
+    return {f"{library}_NUM_THREADS": str(threads) for library in libraries}
+
+
+def last_line(path: Path) -> str:
+    """The last line of a file that holds any text, however long the file is."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,77 @@
+"""Work items: all that the controller and the executors know of a study."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...spec.errors import InputError
+from ...spec.fingerprints import Fingerprint, Fingerprinter
+from ...spec.phrases import listed
+from ...spec.profile import Profile
+from ...spec.study import Study
+
+FILTER_KEYS = ("stage", "block", "task", "learner", "variant", "seed")
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What an item needs of a local machine. On a cluster, the manifest says what to ask for."""
+
+    memory_mib: int = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class WorkItem:
+    id: str  # also its folder: under pilot/, full/ or, for a stage that arms share, shared/
+    stage: str
+    block: str  # the blocks of a stage start in order
+    group: str  # items of a group share compiled programs, so they keep to one worker
+    steps: int
+    fingerprint: Fingerprint
+    prerequisites: frozenset[str] = frozenset()
+    resources: Resources = Resources()
+
+
+def work_items(study: Study) -> list[WorkItem]:
+    """Pilots, then the profiles, each of which waits for every pilot."""
+    fingerprint = Fingerprinter(study.base)
+    gate = frozenset(pilot.id for pilot in study.pilots)
+    return [
+        WorkItem(
+            id=profile.id,
+            stage=profile.stage,
+            block=profile.block,
+            group=f"{profile.task}/{profile.learner}/{profile.variant}",
+            steps=profile.steps,
+            fingerprint=fingerprint(profile),
+            prerequisites=gate if profile.stage == "full" else frozenset(),
+        )
+        for profile in (*study.pilots, *study.profiles)
+    ]
+
+
+def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[WorkItem]:
+    """The items that match every key's values, with their prerequisites."""
+    profiles: Sequence[Profile] = (*study.pilots, *study.profiles)
+    wanted = defaultdict(set)
+    for condition in only:
+        key, _, values = condition.partition("=")
+        if key not in FILTER_KEYS or not values:
+            keys = ", ".join(FILTER_KEYS)
+            raise InputError(f"--only takes KEY=VALUE with a key among {keys}, not {condition!r}.")
+        planned = dict.fromkeys(str(getattr(profile, key)) for profile in profiles)
+        for value in values.split(","):
+            if value not in planned:
+                raise InputError(f"--only: no {key} is {value!r}. The plan has {listed(planned)}.")
+            wanted[key].add(value)
+    chosen = {
+        profile.id
+        for profile in profiles
+        if all(str(getattr(profile, key)) in values for key, values in wanted.items())
+    }
+    if not chosen:
+        raise InputError(f"No profile matches all of --only {' '.join(only)}.")
+    for item in reversed(items):  # prerequisites come before what needs them
+        if item.id in chosen:
+            chosen |= item.prerequisites
+    return [item for item in items if item.id in chosen]

@@ -1,0 +1,173 @@
+"""Long-lived worker processes on this machine, one to a core."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import wait as wait_for_any
+from pathlib import Path
+
+from ...spec.ledger import Batch
+from ...spec.paths import StudyPaths
+from ...spec.records import is_locked, read_if_whole
+from .claims import revoke
+from .executor import (
+    EXIT_DISK_FULL,
+    EXIT_WRONG_CODE,
+    WORKER_ARGUMENTS,
+    Job,
+    Order,
+    last_line,
+    thread_variables,
+)
+from .items import Resources
+from .schedule import Slot
+
+
+def _allowed_cores() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def default_jobs(needs: Resources) -> int:
+    """One worker per core, as far as the memory goes."""
+    memory_mib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+    return max(1, min(len(_allowed_cores()), memory_mib // needs.memory_mib))
+
+
+@dataclass
+class _Worker:
+    process: subprocess.Popen[bytes]
+    channel: socket.socket  # orders go out; a byte comes back as each is done
+    log: Path
+    token: str | None = None
+    group: str | None = None
+
+
+class LocalExecutor:
+    name = "local"
+    poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
+    grace_seconds = 0.0
+    outlives_controller = False
+
+    def __init__(self, paths: StudyPaths, jobs: int) -> None:
+        self._paths, self._jobs = paths, jobs
+        self._workers: dict[int, _Worker] = {}  # by seat, which decides the core
+        self._adopted = 0
+
+    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+        jobs = {}
+        for seat, worker in list(self._workers.items()):
+            token, job = worker.token, self._check(worker)
+            if token:
+                jobs[token] = job
+            if worker.process.returncode is not None:
+                self._workers.pop(seat).channel.close()
+        adopted = {b.token: self._check_adopted(b) for b in batches if b.token not in jobs}
+        self._adopted = sum(job.ending is None for job in adopted.values())
+        return jobs | adopted
+
+    def free_slot(self) -> Slot | None:
+        seat = self._free_seat()
+        if seat is None:
+            return None
+        groups = {number: worker.group for number, worker in self._workers.items()}
+        return Slot(group=groups.pop(seat, None), taken=frozenset(groups.values()))
+
+    def submit(self, order: Order, group: str) -> str:
+        seat = self._free_seat()
+        assert seat is not None
+        if seat not in self._workers:
+            self._workers[seat] = self._spawn(seat, self._paths.job(order.token).log)
+        worker = self._workers[seat]
+        worker.token, worker.group = order.token, group
+        with suppress(ConnectionError):  # it has just died, as the next poll will find
+            worker.channel.sendall(order.to_line().encode())
+        return str(worker.process.pid)
+
+    def wait(self, seconds: float) -> bool:
+        return bool(wait_for_any([worker.channel for worker in self._workers.values()], seconds))
+
+    def cancel(self, batches: Sequence[Batch]) -> None:
+        # Every file is written atomically, so there is nothing to wait for.
+        pids = {worker.process.pid for worker in self._workers.values()}
+        for batch in batches:
+            for item in batch.items:
+                files = self._paths.item(item)
+                claim = read_if_whole(files.attempt(batch.token).claim)
+                if claim and claim["host"] == socket.gethostname() and is_locked(files.lock):
+                    pids.add(claim["pid"])
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.channel.close()  # a busy worker finishes its item, then exits
+            if worker.token is None:
+                worker.process.kill()
+                worker.process.wait()
+
+    def _free_seat(self) -> int | None:
+        busy = {seat for seat, worker in self._workers.items() if worker.token}
+        if len(busy) + self._adopted >= self._jobs:
+            return None
+        idle = self._workers.keys() - busy
+        return min(idle or set(range(len(busy) + 1)) - busy)
+
+    def _spawn(self, seat: int, log: Path) -> _Worker:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        ours, theirs = socket.socketpair()
+        with theirs, log.open("ab") as errors:
+            process = subprocess.Popen(
+                [sys.executable, *WORKER_ARGUMENTS],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=errors,
+                env={"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(1)},
+                start_new_session=True,  # Ctrl-C is for the controller to act on
+            )
+        if sys.platform == "linux":
+            # The offset spreads studies that run side by side over the cores.
+            cores = _allowed_cores()
+            os.sched_setaffinity(process.pid, {cores[(os.getpid() + seat) % len(cores)]})
+        ours.setblocking(False)
+        return _Worker(process, ours, log)
+
+    def _check(self, worker: _Worker) -> Job:
+        pid = str(worker.process.pid)
+        try:
+            reply = worker.channel.recv(64)
+        except BlockingIOError:
+            reply = None if worker.process.poll() is None else b""
+        except ConnectionError:
+            reply = b""
+        if reply is None:
+            return Job(pid)
+        worker.token = None
+        if reply:
+            return Job(pid, "its worker finished without a result")
+        status = worker.process.wait()
+        if status == EXIT_DISK_FULL:
+            ending = "the disk is full. Free some space, then run again to resume."
+        elif status == EXIT_WRONG_CODE:
+            ending = last_line(worker.log)
+        elif status < 0:
+            ending = f"its worker was stopped by signal {-status} ({signal.strsignal(-status)})"
+        else:
+            ending = f"its worker exited with status {status}. {last_line(worker.log)}".strip()
+        fatal = status in (EXIT_DISK_FULL, EXIT_WRONG_CODE)
+        return Job(pid, ending, blameless=fatal, fatal=fatal)
+
+    def _check_adopted(self, batch: Batch) -> Job:
+        """A worker whose controller is gone holds its item's lock for as long as it works on it."""
+        for item in batch.items:
+            files = self._paths.item(item)
+            if not revoke(files.attempt(batch.token)) and is_locked(files.lock):
+                return Job(batch.job)
+        return Job(batch.job, "its controller and its worker were both stopped", blameless=True)

@@ -1,0 +1,66 @@
+"""The order in which waiting items start."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .items import WorkItem
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """Room for one batch."""
+
+    size: int = 1
+    group: str | None = None  # what its worker ran last
+    taken: frozenset[str | None] = frozenset()  # what the other workers ran last
+
+
+class Schedule:
+    """Blocks in order; within a block, as few workers to a group as keep all of them busy."""
+
+    def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
+        self._completed = set(completed)
+        self._blocks: dict[tuple[str, str], OrderedDict[str, deque[WorkItem]]] = {}
+        for item in items:
+            groups = self._blocks.setdefault((item.stage, item.block), OrderedDict())
+            if item.id in waiting:
+                groups.setdefault(item.group, deque()).append(item)
+
+    def complete(self, item: WorkItem) -> None:
+        self._completed.add(item.id)
+
+    def put_back(self, item: WorkItem) -> None:
+        groups = self._blocks[item.stage, item.block]
+        groups.setdefault(item.group, deque()).appendleft(item)
+        groups.move_to_end(item.group, last=False)
+
+    def has_ready(self) -> bool:
+        return self._next(Slot()) is not None
+
+    def take(self, slot: Slot) -> list[WorkItem]:
+        batch = []
+        while len(batch) < slot.size and (item := self._next(slot)):
+            groups = self._blocks[item.stage, item.block]
+            groups[item.group].remove(item)
+            if not groups[item.group]:
+                del groups[item.group]
+            batch.append(item)
+        return batch
+
+    def _next(self, slot: Slot) -> WorkItem | None:
+        for groups in self._blocks.values():
+            if slot.group in groups and (item := self._ready(groups[slot.group])):
+                return item
+            shared = []
+            for name, queue in groups.items():
+                if item := self._ready(queue):
+                    if name not in slot.taken:
+                        return item
+                    shared.append(item)
+            if shared:
+                return max(shared, key=lambda item: item.steps * len(groups[item.group]))
+        return None
+
+    def _ready(self, queue: deque[WorkItem]) -> WorkItem | None:
+        return next((item for item in queue if item.prerequisites <= self._completed), None)

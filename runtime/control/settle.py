@@ -1,0 +1,107 @@
+"""Deciding what became of the batches in flight. Files decide; a job's state only explains."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...spec.ledger import AttemptStatus, Batch
+from ...spec.paths import StudyPaths
+from ...spec.records import read_if_whole, read_result
+from .claims import revoke
+from .executor import Executor, Job
+from .ledger import Ledger
+
+_CANCEL_SECONDS = 60  # Slurm kills a job 30 s after asking it to stop
+
+
+@dataclass(frozen=True)
+class Settled:
+    item: str
+    status: AttemptStatus
+    reason: str | None = None
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        line = f"{self.status} {self.item}" + (f": {self.reason}" if self.reason else "")
+        return "\n  ".join((line, *self.notes))
+
+
+class Settler:
+    def __init__(self, paths: StudyPaths, ledger: Ledger, executor: Executor) -> None:
+        self._paths, self._ledger, self._executor = paths, ledger, executor
+        self.fatal: str | None = None  # why no further job should start
+
+    def live(self) -> list[Batch]:
+        return self._ledger.live(self._executor.name)
+
+    def settle(self) -> list[Settled]:
+        """Ask the executor once, and close every batch whose fate is now certain."""
+        batches = self.live()
+        jobs = self._executor.poll(batches)
+        settled = []
+        for batch in batches:
+            job = jobs.get(batch.token)
+            if job and job.id and not batch.job:
+                self._ledger.record("submitted", token=batch.token, job=job.id)
+            if job and job.fatal:
+                self.fatal = job.ending
+            recorded = [self._recorded(batch, item) for item in batch.items]
+            if all(recorded):
+                settled += self._close(batch, [entry for entry in recorded if entry])
+            elif job and self._is_over(batch, job):
+                settled += self.give_up(batch, job)
+        return settled
+
+    def cancel(self) -> list[Settled]:
+        """Stop the jobs in flight. What they had not finished is pending again."""
+        batches = self.live()
+        for batch in batches:
+            self._ledger.record("cancelled", token=batch.token)
+        self._executor.cancel(batches)
+        deadline, pause = time.monotonic() + _CANCEL_SECONDS, 0.1
+        settled = self.settle()
+        while self.live() and time.monotonic() < deadline:
+            self._executor.wait(pause := min(2 * pause, 10))
+            settled += self.settle()
+        return settled
+
+    def give_up(self, batch: Batch, job: Job) -> list[Settled]:
+        """Close a batch whose job is gone, first making sure that none of it can still start."""
+        attempts = {item: self._paths.item(item).attempt(batch.token) for item in batch.items}
+        started = {item for item, attempt in attempts.items() if not revoke(attempt)}
+        blameless = job.blameless or batch.cancelled
+        reason = "it was stopped on request" if batch.cancelled else batch.reason or job.ending
+
+        def unfinished(item: str) -> Settled:
+            if item in started:
+                return Settled(item, "interrupted" if blameless else "failed", reason)
+            # A job that was taken but started nothing would fare no better a second time.
+            if batch.job and not started and not blameless:
+                return Settled(item, "failed", reason)
+            return Settled(item, "unstarted")
+
+        return self._close(batch, [self._recorded(batch, i) or unfinished(i) for i in batch.items])
+
+    def _is_over(self, batch: Batch, job: Job) -> bool:
+        if job.ending is None:
+            if batch.ended is not None:
+                self._ledger.record("reappeared", token=batch.token)
+            return False
+        if batch.cancelled or not self._executor.grace_seconds:
+            return True
+        if batch.ended is None:
+            self._ledger.record("ended", token=batch.token, reason=job.ending)
+            return False
+        return time.time() - batch.ended >= self._executor.grace_seconds
+
+    def _recorded(self, batch: Batch, item: str) -> Settled | None:
+        if result := read_result(self._paths, item):
+            return Settled(item, "completed", notes=result.get("notes", ()))
+        if failure := read_if_whole(self._paths.item(item).attempt(batch.token).failure):
+            return Settled(item, "failed", failure["reason"], failure["notes"])
+        return None
+
+    def _close(self, batch: Batch, settled: list[Settled]) -> list[Settled]:
+        items = {entry.item: (entry.status, entry.reason) for entry in settled}
+        self._ledger.record("settled", token=batch.token, items=items)
+        return settled

@@ -1,0 +1,175 @@
+"""How a study's design has changed since it first ran, and what that does to its claims."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from .fingerprints import describe_changes, flatten, unfingerprinted
+from .phrases import counted, listed
+from .profile import Profile
+from .study import Contrast, Study
+
+Kind = Literal["added", "removed", "settings", "families", "contrasts", "superseded"]
+
+_IDENTITY = ("block", "task", "learner", "variant", "seed")
+_COMPARISON_RULES = ("by", "delta", "metric", "correction")
+
+
+@dataclass(frozen=True)
+class Amendment:
+    kind: Kind
+    sentence: str
+    after_results: bool
+    profiles: Sequence[str] = ()  # the ids of those it touched
+
+
+@dataclass(frozen=True)
+class History:
+    amendments: tuple[Amendment, ...] = ()
+    retired: tuple[dict[str, Any], ...] = ()  # profiles that were planned once, but are no longer
+    exploratory: frozenset[str] = frozenset()
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self) | {"exploratory": sorted(self.exploratory)}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "History":
+        amendments = tuple(Amendment(**entry) for entry in record["amendments"])
+        return cls(amendments, tuple(record["retired"]), frozenset(record["exploratory"]))
+
+    def family_sizes(self, study: Study) -> dict[str, int]:
+        sizes = Counter(study.families)
+        sizes.update(study.family_of(profile) for profile in self._retired_profiles(study))
+        return dict(sizes)
+
+    def is_exploratory(self, contrast: Contrast) -> bool:
+        return _name(contrast) in self.exploratory
+
+    def superseding(
+        self, study: Study, items: Sequence[str], changes: Iterable[str], *, after_results: bool
+    ) -> "History":
+        """The history once these items of `study` are archived, to be run again."""
+        pilots = sum(item.startswith("pilot/") for item in items)
+        counts = ((len(items) - pilots, "profile"), (pilots, "pilot"))
+        what = " and ".join(counted(count, noun) for count, noun in counts if count)
+        action = f"Superseded {what} for a change of {listed(changes)}"
+        amendment = _amendment("superseded", action, after_results, items)
+        chosen = set(items)
+        touched = _contrasts_over(study, (p for p in study.profiles if p.id in chosen))
+        return self._adding([amendment], touched if after_results else set())
+
+    def amending(self, old: Study, new: Study, *, after_results: bool) -> "History":
+        """The history once `new` has replaced `old`."""
+        before, after = ({p.id: p for p in study.profiles} for study in (old, new))
+        added = [profile for name, profile in after.items() if name not in before]
+        removed = [profile for name, profile in before.items() if name not in after]
+        kept = [(before[name], profile) for name, profile in after.items() if name in before]
+        changes: list[tuple[Kind, str, Sequence[Profile]]] = []
+        if added:
+            changes.append(("added", f"Added {_described(added)}", added))
+        if removed:
+            changes.append(("removed", f"Removed {_described(removed)}", removed))
+
+        retrained = []
+        for phrases, profiles in _changed_settings(kept).items():
+            action = f"Changed {listed(phrases)} for {_described(profiles)}"
+            changes.append(("settings", action, profiles))
+            if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
+                retrained += profiles
+        moved = [now for was, now in kept if old.family_of(was) != new.family_of(now)]
+        rules = describe_changes(_family_rules(old), _family_rules(new))
+        if rules or moved:
+            what = listed(f"families.{rule}" for rule in rules) or "the members of families"
+            changes.append(("families", f"Changed {what}", moved))
+        for action in _changed_contrasts(old, new):
+            changes.append(("contrasts", action, ()))
+
+        touched = _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+        if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
+            touched = {_name(contrast) for contrast in new.contrasts}
+        amendments = [
+            _amendment(kind, action, after_results, [profile.id for profile in profiles])
+            for kind, action, profiles in changes
+        ]
+        gone = [*(p for p in self._retired_profiles(old) if p.id not in after), *removed]
+        retired = tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone)
+        return replace(
+            self._adding(amendments, touched if after_results else set()), retired=retired
+        )
+
+    def _adding(self, amendments: list[Amendment], exploratory: set[str]) -> "History":
+        return History(
+            (*self.amendments, *amendments), self.retired, self.exploratory | exploratory
+        )
+
+    def _retired_profiles(self, study: Study) -> Iterator[Profile]:
+        """Only their identity is kept, which is all that decides a family."""
+        return (replace(study.profiles[0], **identity) for identity in self.retired)
+
+
+def _amendment(kind: Kind, action: str, after_results: bool, ids: Sequence[str]) -> Amendment:
+    when = "after results existed" if after_results else "before any result existed"
+    return Amendment(kind, f"{action}, {when}.", after_results, list(ids))
+
+
+def _described(profiles: Sequence[Profile]) -> str:
+    arms = listed(f"{p.task}/{p.learner}/{p.variant}" for p in profiles)
+    seeds = sorted({profile.seed for profile in profiles})
+    noun = "seed" if len(seeds) == 1 else "seeds"
+    return f"{counted(len(profiles), 'profile')} ({arms}; {noun} {listed(map(str, seeds))})"
+
+
+def _changed_settings(pairs: list[tuple[Profile, Profile]]) -> dict[tuple[str, ...], list[Profile]]:
+    def values(profile: Profile) -> dict[str, Any]:
+        return flatten(profile.settings.model_dump(mode="json")) | {"steps": profile.steps}
+
+    by_arm: dict[tuple[str, ...], tuple[str, ...]] = {}
+    changed = defaultdict(list)
+    for was, now in pairs:
+        arm = (was.block, now.block, now.task, now.learner, now.variant)
+        if arm not in by_arm:
+            by_arm[arm] = tuple(describe_changes(values(was), values(now)))
+        if by_arm[arm]:
+            changed[by_arm[arm]].append(now)
+    return changed
+
+
+def _judging_keys(profile: Profile) -> tuple[str, ...]:
+    return tuple(f"{key} " for key in unfingerprinted(profile))
+
+
+def _family_rules(study: Study) -> dict[str, Any]:
+    return study.manifest.families.model_dump(mode="json", exclude={"sizes"})
+
+
+def _name(contrast: Contrast) -> str:
+    return f"{contrast.task}/{'/'.join(contrast.arm)} against {'/'.join(contrast.against)}"
+
+
+def _contrasts_over(study: Study, profiles: Iterable[Profile]) -> set[str]:
+    arms = {(profile.task, profile.learner, profile.variant) for profile in profiles}
+    return {
+        _name(contrast)
+        for contrast in study.contrasts
+        if {(contrast.task, *contrast.arm), (contrast.task, *contrast.against)} & arms
+    }
+
+
+def _changed_contrasts(old: Study, new: Study) -> Iterator[str]:
+    before, after = ({_name(contrast) for contrast in study.contrasts} for study in (old, new))
+    for verb, names in (("Added", after - before), ("Removed", before - after)):
+        if names:
+            yield f"{verb} {counted(len(names), 'comparison')} ({listed(sorted(names))})"
+
+
+def _redrawn_contrasts(old: Study, new: Study) -> set[str]:
+    """Those that are new, have other seeds, or face a milder correction as one was dropped."""
+    seeds = {_name(contrast): set(contrast.seeds) for contrast in old.contrasts}
+    remaining = {_name(contrast) for contrast in new.contrasts}
+    thinned = {contrast.family for contrast in old.contrasts if _name(contrast) not in remaining}
+    return {
+        _name(contrast)
+        for contrast in new.contrasts
+        if seeds.get(_name(contrast)) != set(contrast.seeds) or contrast.family in thinned
+    }

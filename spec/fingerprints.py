@@ -1,0 +1,140 @@
+"""The three digests of a profile (training, evaluation, source) and the values behind them."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .profile import Profile
+from .sources import own_files, source_digest, user_files
+
+PARTS = ("training", "evaluation", "source")
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """What a kind's settings are for. Those not named here decide training."""
+
+    evaluation: set[str]
+    neither: dict[str, Any]  # in the form of pydantic's `exclude`
+    code: tuple[str, ...]  # settings that may hold `module:name`
+
+
+_ROLES = {
+    "temporal": _Roles(
+        evaluation={"episodes"},
+        neither={
+            "objectives": {"__all__": {"threshold", "comparator"}},
+            "exclusive": True,
+            "paper_gamma": True,
+            "diagnostics_interval": True,
+        },
+        code=("env", "labeller"),
+    )
+}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """A phrase for each key on which two flat mappings differ."""
+
+    def shown(values: dict[str, Any], key: str) -> str:
+        return json.dumps(values[key], ensure_ascii=False) if key in values else "unset"
+
+    pairs = ((key, shown(old, key), shown(new, key)) for key in old | new)
+    return [f"{key} from {before} to {after}" for key, before, after in pairs if before != after]
+
+
+def unfingerprinted(profile: Profile) -> dict[str, Any]:
+    """The settings that only judge or describe a result, such as thresholds."""
+    neither = _ROLES[profile.kind].neither
+    return flatten(profile.settings.model_dump(mode="json", include=neither))
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Digests leave out defaults, so a key that a later release adds does not change them."""
+
+    values: dict[str, dict[str, Any]]
+    chosen: dict[str, dict[str, Any]]  # the values that are not defaults
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {part: digest(self.chosen[part]) for part in PARTS}
+
+    def to_record(self) -> dict[str, Any]:
+        return {"digests": self.digests, "values": self.values}
+
+    def changes_from(self, digests: dict[str, str], values: dict[str, Any]) -> list[str]:
+        """What has changed since a stored fingerprint; nothing if the two are compatible."""
+        changes = []
+        for part, current in self.digests.items():
+            if digests.get(part) == current:
+                continue
+            old, new = values.get(part, {}), self.values[part]
+            if part == "source":
+                named = [name for name in old | new if old.get(name) != new.get(name)]
+                named = [f"source file {name}" for name in named]
+            else:
+                known = {key: new[key] for key in new if key in old or key in self.chosen[part]}
+                named = describe_changes(old, known)
+            changes += named if old and named else [f"the {part} digest"]
+        return changes
+
+
+class Fingerprinter:
+    """Fingerprints of a study's profiles. Each source file and each arm is read once."""
+
+    def __init__(self, base: Path) -> None:
+        self._base = base
+        self._arms: dict[tuple[str, ...], Fingerprint] = {}
+        self._sources: dict[tuple[str, ...], dict[str, str]] = {}
+        self.files: dict[Path, str] = {}  # the digest of each source file read so far
+
+    def __call__(self, profile: Profile) -> Fingerprint:
+        key = (profile.stage, profile.block, profile.task, profile.learner, profile.variant)
+        if key not in self._arms:
+            self._arms[key] = self._of_arm(profile)
+        arm = self._arms[key]
+        own = {"learner_name": profile.learner, "seed": profile.seed, "steps": profile.steps}
+        return Fingerprint(
+            arm.values | {"training": arm.values["training"] | own},
+            arm.chosen | {"training": arm.chosen["training"] | own},
+        )
+
+    def _of_arm(self, profile: Profile) -> Fingerprint:
+        roles, settings = _ROLES[profile.kind], profile.settings
+        references = (getattr(settings, name) or "" for name in roles.code)
+        source = self._source(tuple(text.partition(":")[0] for text in references if ":" in text))
+
+        def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
+            training = settings.model_dump(
+                mode="json", exclude=roles.neither, exclude_defaults=exclude_defaults
+            )
+            evaluation = {key: training.pop(key) for key in roles.evaluation if key in training}
+            return {"training": flatten(training), "evaluation": evaluation, "source": source}
+
+        return Fingerprint(values=parts(False), chosen=parts(True))
+
+    def _source(self, modules: tuple[str, ...]) -> dict[str, str]:
+        if modules not in self._sources:
+            files = own_files() | user_files(modules, self._base)
+            for path in set(files.values()) - self.files.keys():
+                self.files[path] = source_digest(path)
+            self._sources[modules] = {name: self.files[path] for name, path in files.items()}
+        return self._sources[modules]

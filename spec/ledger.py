@@ -1,0 +1,94 @@
+"""The state that a study's ledger describes.
+
+The ledger is a journal: one JSON event a line, only ever appended to. An event counts once its
+newline is on disk, so a crash in mid-write leaves the state as it was before that event.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# `unstarted`: the batch ended before the item's turn, so it does not count as an attempt.
+AttemptStatus = Literal["live", "completed", "failed", "interrupted", "unstarted"]
+
+
+@dataclass(slots=True)
+class Batch:
+    """Work items handed to one worker. The token names their attempt and never recurs."""
+
+    token: str
+    executor: str
+    items: tuple[str, ...]
+    created: float
+    job: str | None = None  # the executor's id, once it has confirmed the submission
+    cancelled: bool = False
+    ended: float | None = None  # when the job was first seen to be over
+    reason: str | None = None  # the executor's account of that end
+
+
+@dataclass(slots=True)
+class Try:
+    """One batch's attempt at one item."""
+
+    token: str
+    status: AttemptStatus = "live"
+    reason: str | None = None
+    closed: bool = False  # retried or superseded: it no longer decides the item's status
+    archive: int | None = None  # the amendment under which its files were archived
+
+
+@dataclass(slots=True)
+class LedgerState:
+    batches: int = 0
+    live: dict[str, Batch] = field(default_factory=dict)
+    tries: dict[str, list[Try]] = field(default_factory=dict)
+
+    def replay(self, journal: bytes) -> None:
+        whole_lines = journal.split(b"\n")[:-1]
+        for event in json.loads(b"[" + b",".join(whole_lines) + b"]"):
+            self.apply(event)
+
+    def current(self, item: str) -> Try | None:
+        tries = self.tries.get(item)
+        return tries[-1] if tries and not tries[-1].closed else None
+
+    def apply(self, event: dict[str, Any]) -> None:
+        match event["event"]:
+            case "intent":
+                token, items = event["token"], tuple(event["items"])
+                self.batches += 1
+                self.live[token] = Batch(token, event["executor"], items, event["time"])
+                for item in items:
+                    self.tries.setdefault(item, []).append(Try(token))
+            case "submitted":
+                self.live[event["token"]].job = event["job"]
+            case "cancelled":
+                self.live[event["token"]].cancelled = True
+            case "ended":
+                batch = self.live[event["token"]]
+                batch.ended, batch.reason = event["time"], event["reason"]
+            case "reappeared":
+                batch = self.live[event["token"]]
+                batch.ended = batch.reason = None
+            case "settled":
+                del self.live[event["token"]]
+                for item, (status, reason) in event["items"].items():
+                    self._settle(item, status, reason)
+            case "reopened":
+                for item in event["items"]:
+                    self.tries[item][-1].closed = True
+            case "superseded":
+                for item in event["items"]:
+                    self._supersede(item, event["amendment"])
+
+    def _settle(self, item: str, status: AttemptStatus, reason: str | None) -> None:
+        tries = self.tries[item]
+        if status == "unstarted":
+            tries.pop()
+        else:
+            tries[-1].status, tries[-1].reason = status, reason
+
+    def _supersede(self, item: str, amendment: int) -> None:
+        for attempt in self.tries.get(item, ()):
+            attempt.closed = True
+            attempt.archive = attempt.archive or amendment

@@ -1,0 +1,19 @@
+"""Counts, lists and users' text within a sentence."""
+
+from collections.abc import Iterable
+
+from .findings import printable
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(phrases: Iterable[str], most: int = 6) -> str:
+    distinct = list(dict.fromkeys(phrases))
+    rest = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + rest
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
