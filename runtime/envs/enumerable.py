@@ -21,7 +21,10 @@ class Successors(NamedTuple):
 
 
 class EnumerableGame(Game):
-    """A game whose state is one integer below `num_states`, and which starts in `start`."""
+    """A game whose state is one integer below `num_states`, and which starts in `start`.
+
+    Some of those integers may be out of any episode's reach; observations of them mean nothing.
+    """
 
     num_states: int
     start: int

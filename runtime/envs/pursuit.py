@@ -12,8 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import canvas
+from .chance import below
 from .enumerable import EnumerableGame, Successors
 from .features import Features, Layout
+from .fields import numbered
 from .game import Step
 
 _MAP = np.array(
@@ -68,6 +71,14 @@ def _conclude(before: Any, after: Any) -> tuple[Any, Any]:
     return after | (before & sticky), before[..., 0] | before[..., 1]
 
 
+def _combine(operation: np.ufunc, parts: np.ndarray) -> np.ndarray:
+    """From parts[..., agent, move] to one value [..., joint move]."""
+    joint, *others = np.moveaxis(parts, -2, 0)
+    for part in others:
+        joint = operation(joint[..., None], part[..., None, :]).reshape(*part.shape[:-1], -1)
+    return joint
+
+
 class Pursuit(EnumerableGame):
     propositions = ("collision_ever", "goal_reached", "guard_intruder_collision")
     horizon = 100
@@ -77,10 +88,9 @@ class Pursuit(EnumerableGame):
         self.num_actions = (len(_MOVES),) * num_agents
         self.num_states = len(CELLS) ** num_agents
         self._places = len(CELLS) ** np.arange(num_agents)[::-1]
-        self.start = self.state_at([np.argwhere(_MAP == str(i))[0] for i in range(num_agents)])
+        self.start = self.state_at([np.argwhere(str(i) == _MAP)[0] for i in range(num_agents)])
         self._events = self._list_events()
-        self._first_feature = len(CELLS) * np.arange(num_agents)
-        self.layout = self._lay_out()
+        self.layout, self._slots = self._lay_out()
 
     def cells(self, state: Any) -> Any:
         """The agents' cell numbers, along a new last axis."""
@@ -92,7 +102,7 @@ class Pursuit(EnumerableGame):
         return int(self._places @ cells)
 
     def draw(self, key: jax.Array) -> jax.Array:
-        return (jax.random.bits(key, (len(self.agents),)) % _TICKETS).astype(jnp.int32)
+        return below(jax.random.bits(key, (len(self.agents),)), _TICKETS)
 
     def step(self, state: jax.Array, actions: jax.Array, chance: jax.Array) -> Step:
         cells = jnp.asarray(_LOTTERY)[self.cells(state), actions, chance].astype(jnp.int32)
@@ -101,17 +111,25 @@ class Pursuit(EnumerableGame):
         return Step(after, *_conclude(events[state], events[after]))
 
     def successors(self, state: ArrayLike, actions: ArrayLike) -> Successors:
-        state, count = np.asarray(state), len(self.agents)
+        state = np.asarray(state)
         cells, actions = np.broadcast_arrays(self.cells(state), actions)
-        moves = np.indices(self.num_actions).reshape(count, -1).T
-        after = DESTINATION[cells[..., None, :], moves] @ self._places
-        probability = PROBABILITY[cells[..., None, :], actions[..., None, :], moves].prod(axis=-1)
+        after = _combine(np.add, DESTINATION[cells] * self._places[:, None])
+        probability = _combine(np.multiply, PROBABILITY[cells, actions])
         labels, terminated = _conclude(self._events[state[..., None]], self._events[after])
         return Successors(after, probability, labels, np.broadcast_to(terminated, after.shape))
 
     def observe(self, state: jax.Array, agent: int) -> Features:
-        index = self.cells(state) + self._first_feature
+        index = jnp.asarray(self._slots)[np.arange(len(self.agents)), self.cells(state)]
         return Features(jnp.ones(1), index, jnp.ones(len(self.agents)), state)
+
+    def render(self, state: jax.Array) -> np.ndarray:
+        picture = canvas.Canvas(*_MAP.shape, tile=28)
+        picture.fill(WALLS, canvas.WALL)
+        picture.fill(GOAL, "#dbe8c8")
+        for agent, cell in enumerate(np.flatnonzero(~WALLS)[self.cells(np.asarray(state))]):
+            # Later agents are smaller, so that all show in a collision.
+            picture.disc(cell, canvas.PLAYERS[agent], size=0.9 - 0.2 * agent)
+        return picture.pixels()
 
     def _list_events(self) -> np.ndarray:
         """For every state: any collision, an intruder in the goal, the guard on an intruder."""
@@ -121,12 +139,17 @@ class Pursuit(EnumerableGame):
         goal = GOAL[~WALLS][intruders].any(axis=1)
         return np.stack([collision, goal, (guard == intruders).any(axis=1)], axis=1)
 
-    def _lay_out(self) -> Layout:
-        """Walls and goal show the one dense feature, a constant 1; each agent fills one slot."""
+    def _lay_out(self) -> tuple[Layout, np.ndarray]:
+        """The layout, and each agent's slot index by cell. Walls and goal show a constant 1."""
+        intruder_range = ~GOAL[~WALLS]
+        for _ in ("the step into the goal", "the extra step"):
+            intruder_range[DESTINATION[intruder_range]] = True
+        visited = np.array([np.ones(len(CELLS), bool)] + [intruder_range] * (len(self.agents) - 1))
+        slots = numbered(visited.ravel()).reshape(visited.shape)
         source = np.full((*_MAP.shape, 2 + len(self.agents)), -1)
         source[WALLS, 0] = source[GOAL, 1] = 0
-        source[~WALLS, 2:] = 1 + np.arange(len(CELLS))[:, None] + self._first_feature
-        return Layout(source.ravel(), 1, len(CELLS) * len(self.agents), self.num_states)
+        source[~WALLS, 2:] = np.where(visited, 1 + slots, -1).T
+        return Layout(source.ravel(), 1, int(visited.sum()), self.num_states), slots.clip(0)
 
 
 def pursuit_2() -> Pursuit:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import canvas
 from .enumerable import EnumerableGame, Successors
 from .features import Features, Layout
 from .game import Step
@@ -44,3 +45,15 @@ class StagHunt(EnumerableGame):
 
     def observe(self, state: jax.Array, agent: int) -> Features:
         return Features.plain(jnp.asarray(_OBSERVATIONS)[state])._replace(id=state)
+
+    def render(self, state: jax.Array) -> np.ndarray:
+        """A row per agent, with a disc under its last choice."""
+        picture = canvas.Canvas(3, 3, tile=80)
+        picture.write(1, "Hare")
+        picture.write(2, "Stag")
+        for agent, chosen in enumerate(_OBSERVATIONS[int(state), :4].reshape(2, 2)):
+            row = 3 * (agent + 1)
+            picture.write(row, self.agents[agent])
+            picture.fill([row + 1, row + 2], "#e0dcd0", size=0.9)
+            picture.disc(row + 1 + np.flatnonzero(chosen), canvas.PLAYERS[agent])
+        return picture.pixels()

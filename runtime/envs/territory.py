@@ -15,11 +15,11 @@ from .grid import CLAIM, NOWHERE, WAIT, Grid, look_up, turn
 from .zap import Zapper, once_per_cell
 
 GRID = Grid(21, 21, wraps=True)
-_ON_EDGE = np.isin([GRID.x % 7, GRID.y % 7], [0, 6])
-WALLS = _ON_EDGE.all(axis=0)
-RESOURCES = np.flatnonzero(_ON_EDGE.sum(axis=0) == 1)
+_EDGES = np.isin([GRID.x % 7, GRID.y % 7], [0, 6]).sum(axis=0)  # of its room that a cell lies on
+WALLS = _EDGES == 2
+RESOURCES = np.flatnonzero(_EDGES == 1)
 SPAWNS = np.flatnonzero((GRID.x % 7 == 3) & (GRID.y % 7 == 3))
-_RESOURCE_AT = numbered(_ON_EDGE.sum(axis=0) == 1)
+_RESOURCE_AT = numbered(_EDGES == 1)
 
 # The claim beam follows the first ray, and the brush covers that ray's first cell.
 _RAYS = [[(0, 1), (0, 2)], [(-1, 1)], [(1, 1)], [(-1, 0)], [(1, 0)]]

@@ -1,0 +1,137 @@
+"""Any pure-JAX game as a PettingZoo parallel environment."""
+
+from functools import cache
+from itertools import compress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import EzPickle, seeding
+from pettingzoo import ParallelEnv
+
+from . import make_game
+from .features import Features
+from .game import Game
+
+
+class _Engine:
+    """A game's reset and step, each compiled together with what the agents then see."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
+
+    def _reset(self, seed: jax.Array) -> tuple[Any, Any]:
+        state = self.game.reset(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        return state, self._views(state)
+
+    def _step(self, state: Any, actions: jax.Array, seed: jax.Array) -> tuple[Any, Any]:
+        chance = self.game.draw(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        state, labels, terminated = self.game.step(state, actions, chance)
+        return state, (self._views(state), labels, terminated)
+
+    def _views(self, state: Any) -> list[tuple[jax.Array, jax.Array | None]]:
+        agents = range(len(self.game.agents))
+        return [(self._vector(state, i), self.game.action_mask(state, i)) for i in agents]
+
+    def _vector(self, state: Any, agent: int) -> jax.Array:
+        seen = self.game.observe(state, agent)
+        if not isinstance(seen, Features):
+            return jnp.asarray(seen, jnp.float32)
+        if self.game.layout is None:
+            raise ValueError("A game whose `observe` returns Features must set `layout`.")
+        return self.game.layout.expand(seen)
+
+
+@cache
+def _built_in(name: str) -> _Engine:
+    return _Engine(make_game(name))
+
+
+class GameEnv(ParallelEnv, EzPickle):
+    """Rewards are 0; each agent's info holds `labels`, the set of true propositions."""
+
+    def __init__(self, game: str | Game, render_mode: str | None = None) -> None:
+        EzPickle.__init__(self, game, render_mode)
+        if render_mode not in (None, "rgb_array"):
+            raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        if isinstance(game, str):
+            self._engine, name, bounds = _built_in(game), game, (0, 1)
+        elif isinstance(game, Game):
+            self._engine, name, bounds = _Engine(game), type(game).__name__, (-np.inf, np.inf)
+        else:
+            raise TypeError(f"Expected a built-in game's name or a Game object, not {game!r}.")
+        self.game = self._engine.game
+        self.metadata = {"name": name, "render_modes": ["rgb_array"], "render_fps": 8}
+        self.render_mode = render_mode
+        self.possible_agents, self.agents = list(self.game.agents), []
+        self._random, self._state, self._steps = seeding.np_random()[0], None, 0
+        _, views = self._engine.reset.eval_shape(self._next_seed())
+        self.observation_spaces = {
+            agent: spaces.Box(*bounds, vector.shape, np.float32)
+            for agent, (vector, _) in zip(self.game.agents, views, strict=True)
+        }
+        self.action_spaces = {
+            agent: spaces.Discrete(count)
+            for agent, count in zip(self.game.agents, self.game.num_actions, strict=True)
+        }
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        if seed is not None:
+            self._random, _ = seeding.np_random(int(seed))
+        self.agents, self._steps = list(self.possible_agents), 0
+        self._state, views = self._engine.reset(self._next_seed())
+        return self._deal(views, labels=())
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        joint = self._joint_action(actions)
+        self._state, (views, labels, terminated) = self._engine.step(
+            self._state, joint, self._next_seed()
+        )
+        self._steps += 1
+        terminated, truncated = bool(terminated), self._steps >= self.game.horizon
+        if terminated or truncated:
+            self.agents = []
+        observations, infos = self._deal(views, np.asarray(labels))
+        rewards, terminations, truncations = (
+            dict.fromkeys(self.possible_agents, value) for value in (0.0, terminated, truncated)
+        )
+        return observations, rewards, terminations, truncations, infos
+
+    def render(self) -> np.ndarray | None:
+        if self.render_mode is None:
+            return None
+        if self._state is None:
+            raise RuntimeError("Call reset() before render().")
+        return self.game.render(self._state)
+
+    def _next_seed(self) -> np.ndarray:
+        return self._random.integers(2**32, size=2, dtype=np.uint32)
+
+    def _joint_action(self, actions: dict[str, Any]) -> np.ndarray:
+        """Checked here because JAX would clamp an action that is out of range."""
+        if not self.agents:
+            raise RuntimeError("No episode is running. Call reset() before step().")
+        for agent, space in self.action_spaces.items():
+            if agent not in actions:
+                raise ValueError(f"There is no action for {agent}.")
+            if not space.contains(np.asarray(actions[agent])):
+                raise ValueError(f"The action {actions[agent]!r} of {agent} is not in {space}.")
+        return np.array([actions[agent] for agent in self.agents], np.int32)
+
+    def _deal(self, views: Any, labels: Any) -> tuple[dict, dict]:
+        observations, infos = {}, {}
+        for agent, (vector, mask) in zip(self.possible_agents, views, strict=True):
+            observations[agent] = np.array(vector)
+            infos[agent] = {"labels": set(compress(self.game.propositions, labels))}
+            if mask is not None:
+                infos[agent]["action_mask"] = np.array(mask, np.int8)
+        return observations, infos
