@@ -15,7 +15,7 @@ def init(
     kind: Annotated[str, typer.Argument(help="The kind of study.")] = DEFAULT_KIND,
     path: Annotated[Path, typer.Argument(help="The manifest to write.")] = Path("study.yaml"),
 ) -> None:
-    """Write a starter manifest, and beside it the schema for editors."""
+    """Write a starter manifest and its schema for editors."""
     from importlib.resources import files
 
     from .. import manifests

@@ -16,7 +16,7 @@ def plan(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="List every profile, as JSON.")] = False,
 ) -> None:
-    """Show the profiles, budgets and families, and what the design can certify."""
+    """Show the profiles, and what the design can certify."""
     from ..spec.plan import plan_record, plan_text
 
     study = load_study(find_manifest(manifest))

@@ -87,7 +87,6 @@ class Activity:
         return values
 
     def report(self, *, all_arms_seen: bool) -> None:
-        premises = {c.key.rpartition(".")[2] for gate in self.gates.values() for c in gate}
         idle = {path: unmet for path, unmet in self.idle.items() if path not in self.acted}
         for path, unmet in idle.items():
             if unmet is None:
@@ -97,6 +96,7 @@ class Activity:
                 fix = f"Remove it, or use it {unmet.text}."
             # An arm that is missing from the plan might have had another learner.
             if all_arms_seen or (unmet and unmet.key != "learner"):
+                premises = unmet.key.split(".") if unmet else ()
                 self.findings.error(path, cause, fix, premises=premises)
         reported = {path[1] for path in idle if path[0] == "variants"}
         if not any(path[0] == "variants" for path in self.findings.replaced):

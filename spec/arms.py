@@ -74,7 +74,7 @@ def _check_varies(
                 change.path,
                 f"this variant changes {change.key}, so its arms would not match the others",
                 f"If that is the point, list it: `varies: [{change.key}]`.",
-                premises=("varies", *change.key.split(".")),
+                premises=["varies"],
             )
 
 

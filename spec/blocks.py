@@ -74,7 +74,8 @@ def _check_size(manifest: Manifest, learners: int, findings: Findings) -> None:
     for count, limit, noun in ((profiles, MAX_PROFILES, "profiles"), (arms, MAX_ARMS, "arms")):
         if count > limit:
             cause = f"the plan has {count:,} {noun}, and the limit is {limit:,}"
-            findings.error((), cause, "Use fewer seeds or variants, or split the study.")
+            path = ("seeds",) if manifest.seeds and noun == "profiles" else ("blocks",)
+            findings.error(path, cause, "Use fewer seeds or variants, or split the study.")
             findings.stop()
 
 

@@ -9,7 +9,7 @@ from .kinds import Kind
 from .manifest import Comparison, Manifest, Selector
 from .study import Arm, ArmId, Contrast
 
-SeedsByArm = dict[tuple[str, ArmId], list[int]]
+SeedsByArm = dict[tuple[str, ArmId], dict[int, None]]  # ordered sets
 Pair = tuple[str, ArmId, ArmId]  # task, arm, against
 
 
@@ -23,7 +23,7 @@ def plan_contrasts(
     for arm in arms:
         if arm.stage == "full":
             key = (arm.task, ArmId(arm.learner, arm.variant))
-            seeds.setdefault(key, []).extend(arm.seeds)
+            seeds.setdefault(key, {}).update(dict.fromkeys(arm.seeds))
             steps[key] = arm.steps
     pairs = _with_control(manifest, seeds, findings)
     for index, comparison in enumerate(manifest.contrasts):
@@ -73,11 +73,13 @@ def _with_control(
         control = _select(manifest.control, arm)
         if control == arm:
             continue
-        pairs[task, arm, control] = shared = _shared_seeds(seeds, (task, arm, control))
+        shared = _shared_seeds(seeds, (task, arm, control))
         if missing := sorted(set(seeds[task, arm]).difference(shared)):
             cause = f"missing control: no block runs {task}/{_name(control)}"
             cause += f" on seeds {listing(missing)}"
             findings.error(("control",), cause, "Add it to the block of the arms that need it.")
+        else:
+            pairs[task, arm, control] = shared
     return pairs
 
 
@@ -115,7 +117,7 @@ def _select(selector: Selector, other: ArmId) -> ArmId:
 
 def _shared_seeds(seeds: SeedsByArm, pair: Pair) -> tuple[int, ...]:
     task, arm, against = pair
-    available = set(seeds.get((task, against), ()))
+    available = seeds.get((task, against), {})
     return tuple(seed for seed in seeds[task, arm] if seed in available)
 
 

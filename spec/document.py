@@ -45,6 +45,8 @@ def read_document(path: Path, findings: Findings) -> Node:
         if error.context and error.context_mark:
             context += f" on line {error.context_mark.line + 1}"
         fix = "Indent with spaces, close every bracket, and quote text that holds : or #."
+        if "nesting depth" in str(error.problem):  # the scanner reads ahead of our own check
+            fix = f"Keep to {MAX_DEPTH} levels."
         at = _position(error.problem_mark)
         _refuse(findings, at, f"invalid YAML: {error.problem}{context}", fix)
     except ReaderError as error:

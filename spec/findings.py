@@ -63,7 +63,7 @@ class Findings:
         premises: Iterable[str] = (),
     ) -> None:
         """Record an error, unless it may only follow from an invalid value or `premises` key."""
-        if self.doubts(premises) or not self.replaced.isdisjoint(_prefixes(path)):
+        if self.doubts(premises, path) or not self.replaced.isdisjoint(_prefixes(path)):
             return
         at = at or next(self.positions[part] for part in _prefixes(path) if part in self.positions)
         self.errors.setdefault((at, cause), Problem(at, path, cause, fix))
@@ -73,9 +73,13 @@ class Findings:
     def warn(self, path: KeyPath, text: str) -> None:
         self.warnings.append(printable(f"{dotted(path)}: {text}"))
 
-    def doubts(self, keys: Iterable[str]) -> bool:
-        """Whether a key of one of these names had an invalid value."""
-        return any(path[-1] == key for key in keys for path in self.replaced)
+    def doubts(self, keys: Iterable[str], near: KeyPath = ()) -> bool:
+        """Whether a key of these names was invalid, other than in a sibling of `near`'s entry."""
+        return any(
+            path[-1] == key and (path[:1] != near[:1] or path[:2] == near[:2])
+            for key in keys
+            for path in self.replaced
+        )
 
     def stop(self) -> NoReturn:
         raise ManifestError(self.file, list(self.errors.values())) from None

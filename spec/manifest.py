@@ -135,7 +135,7 @@ class Manifest(Model):
     )
     tasks: dict[str, Any]
     learners: Any = None
-    variants: dict[str, Any] = {}
+    variants: dict[str, Any] = Field(default={})
     varies: tuple[str, ...] = Field(
         default=(), description="The training and learner keys that variants may change."
     )
@@ -146,7 +146,7 @@ class Manifest(Model):
         default=(), max_length=100, description="Further comparisons."
     )
     blocks: Annotated[tuple[Block, ...], Field(min_length=1)] = Field(
-        default=(Block.model_construct(name="main"),),
+        default_factory=lambda: (Block.model_construct(name="main"),),
         description="What to run, in order. By default tasks × learners × variants.",
     )
     pilot: Pilot | None = Field(default=None, description="By default there is none.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
+from .errors import listing
 from .execution import Slurm, seconds
 from .findings import printable
 from .kinds import KINDS
@@ -71,13 +72,12 @@ def notes(study: Study) -> list[str]:
 
 
 def _seeds_note(study: Study) -> str | None:
-    families = claims(study)
-    short = [family for family in families if family.seeds < family.seeds_needed]
+    short = [family for family in claims(study) if family.seeds < family.seeds_needed]
     if not short:
         return None
     return (
-        f"In {len(short)} of {_count(len(families), 'family', 'families')} there are too few seeds "
-        "to call an arm better, whatever the results. Differences will be shown as description. "
+        f"Too few seeds to call an arm better, whatever the results, in: "
+        f"{listing(family.family for family in short)}. Differences will be description only. "
         f"With {max(family.seeds_needed for family in short)} seeds, an arm that wins on every "
         "seed would pass."
     )
@@ -147,8 +147,8 @@ def _seeds(seeds: Sequence[int]) -> str:
     return ", ".join(map(str, seeds)) if len(seeds) <= 5 else _count(len(seeds), "seed")
 
 
-def _count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
 
 
 def _duration(length: float) -> str:

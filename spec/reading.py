@@ -100,20 +100,21 @@ def _scalar(text: str, shape: Shape) -> Any:
 
 def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> KeyPath:
     path: KeyPath = ()
-    for key in error["loc"]:
-        if (*path, key) in findings.positions:  # the others name members of unions
-            path = (*path, key)
+    for part in error["loc"]:
+        if (*path, part) in findings.positions:  # the others name members of unions
+            path = (*path, part)
     if error["type"] == "missing":
         path = (*path, error["loc"][-1])
     field = field_at(model, path)
-    example = f"{path[-1]}: {json.dumps(field.examples[0])}" if field and field.examples else ""
+    key = path[-1] if path else ""
+    example = f"{key}: {json.dumps(field.examples[0])}" if field and field.examples else ""
     fix = f"Write it as in `{example}`." if example else "Correct it."
     if field and not field.is_required() and isinstance(field.default, int | float | str):
         fix = f"Correct it, or remove it for the default, {json.dumps(field.default)}."
     found = _describe(error["input"])
     match error["type"]:
         case "missing":
-            cause = f"the key '{path[-1]}' is missing"
+            cause = f"the key '{key}' is missing"
             fix = f"Add it, as in `{example}`." if example else "Add it."
         case "too_short":
             cause, fix = "too few entries", f"Give at least {error.get('ctx', {})['min_length']}."
@@ -121,7 +122,7 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
             cause, fix = "too many entries", f"Give at most {error.get('ctx', {})['max_length']}."
         case "literal_error" if field:
             choices = [str(choice) for choice in Shape(field.annotation).choices]
-            cause = f"must be one of {listing(choices)}, not {found}"
+            cause = f"must be {'one of ' * (len(choices) > 1)}{listing(choices)}, not {found}"
             if match := closest(str(error["input"]), choices):
                 fix = f"Did you mean '{match}'?"
         case "value_error":

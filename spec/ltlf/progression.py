@@ -71,7 +71,7 @@ class _Progression:
         return any(not clause & self.strong for clause in state)
 
     def of_state(self, state: State) -> Moves:
-        for clause in state - self.clause_moves.keys():
+        for clause in sorted(state.difference(self.clause_moves)):
             parts = [self.of_formula(*self.obligations[bit][:2]) for bit in _bits(clause)]
             self.clause_moves[clause] = self.join(parts, conjunction=True)
         return self.join([self.clause_moves[clause] for clause in sorted(state)], conjunction=False)

@@ -1,0 +1,95 @@
+"""Files that follow from the models. Run this script to write them again."""
+
+import json
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+from studyctl.spec.kinds import KINDS
+from studyctl.spec.manifest import SeedRange, Selector
+from studyctl.spec.schema import schema_name, schema_text
+from studyctl.spec.shapes import Shape
+
+ROOT = Path(__file__).parents[2]
+WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
+SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+
+
+def generated_files():
+    files = {ROOT / "schemas" / schema_name(kind): schema_text(kind) for kind in KINDS}
+    page = ROOT / "docs" / "manifest.md"
+    text = page.read_text("utf-8")
+    for name, body in (("keys", key_tables()), ("conditions", condition_table())):
+        start, end = f"<!-- generated: {name} -->\n", "<!-- end -->"
+        text, count = re.subn(f"(?s){start}.*?{end}", lambda _: start + body + end, text)  # noqa: B023
+        assert count == 1
+    return files | {page: text}
+
+
+def key_tables():
+    places = {}
+    collect(KINDS["temporal"].manifest, "", places)
+    tables = []
+    for model, paths in places.items():
+        rows = [row for name, field in model.model_fields.items() if (row := key_row(name, field))]
+        if rows:
+            title = ", ".join(f"`{path}`" for path in paths if path) or "Top level"
+            header = "| Key | Value | Default | Meaning |\n|---|---|---|---|\n"
+            tables.append(f"### {title}\n\n{model.__doc__}\n\n{header}{''.join(rows)}")
+    return "\n".join(tables)
+
+
+def collect(model, path, places):
+    places.setdefault(model, []).append(path)
+    for name, field in model.model_fields.items():
+        shape, place = Shape(field.annotation), f"{path}.{name}".lstrip(".")
+        if shape.values:
+            shape, place = Shape(shape.values), f"{place}.NAME"
+        elif shape.items and not shape.model:
+            shape, place = Shape(shape.items), f"{place}[]"
+        if shape.model:
+            collect(shape.model, place, places)
+
+
+def key_row(name, field):
+    shape = Shape(field.annotation)
+    if shape.model and not field.description:
+        return None  # it has a table of its own
+    default = field.default
+    if field.is_required():
+        shown = "required"
+    elif field.default_factory or default in (None, (), {}) or isinstance(default, BaseModel):
+        shown = ""
+    else:
+        shown = f"`{default if isinstance(default, str) else json.dumps(default)}`"
+    limits = [
+        f"{sign} {getattr(item, key):,}"
+        for item in field.metadata
+        for key, sign in SIGNS.items()
+        if hasattr(item, key)
+    ]
+    value = " ".join(filter(None, [describe(shape), ", ".join(limits)]))
+    return f"| `{name}` | {value} | {shown} | {field.description} |\n"
+
+
+def describe(shape):
+    if shape.choices:
+        return ", ".join(f"`{choice}`" for choice in shape.choices)
+    if shape.model in (SeedRange, Selector):
+        return f"{'list' if shape.items else 'text'} or mapping"
+    if shape.is_mapping or shape.items:
+        return "mapping" if shape.is_mapping else "list"
+    return " or ".join(word for scalar, word in WORDS.items() if scalar in shape.scalars)
+
+
+def condition_table():
+    rows = (
+        f"| `{key}` | {', '.join(condition.text for condition in gate)} |\n"
+        for key, gate in KINDS["temporal"].gates.items()
+    )
+    return "| Setting | Acts only |\n|---|---|\n" + "".join(rows)
+
+
+if __name__ == "__main__":
+    for path, text in generated_files().items():
+        path.write_text(text, "utf-8")
