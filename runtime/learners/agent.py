@@ -1,6 +1,7 @@
 """What is fixed about one agent, and what training changes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -8,23 +9,22 @@ import numpy as np
 
 from ...spec.settings import Cer, Training
 from ..envs.features import Features, Layout
-from . import network
+from . import network, weights
 from .distributions import Categoricals
 from .keys import Purpose, host_generator
 from .learner import Learner
 from .monitor import Monitor
-from .network import DenseWeights, Mlp
-from .optimiser import ADAM
+from .network import Networks, Packed
+from .optimiser import Moments
+from .weights import DenseWeights
 
-Weights = dict[str, DenseWeights]  # "actor" and "critic"
+NETWORKS = ("actor", "critic")
 
 
 class AgentState(NamedTuple):
-    params: dict[str, Mlp]
-    moments: Any  # Adam's
-    potential: (
-        jax.Array
-    )  # per monitor state; data, so that shaped arms need no program of their own
+    params: Packed
+    moments: Moments
+    potential: Any  # per monitor state; as data, so that shaped arms need no program of their own
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,42 +40,44 @@ class Agent:
     frozen: bool = False
     bootstrap_truncation: bool = False
 
-    def outputs(self, mlp: Mlp, observation: Features, monitor: jax.Array) -> jax.Array:
-        return network.apply(mlp, observation, self.monitor.encode(monitor))
+    @cached_property
+    def shapes(self) -> Networks:
+        networks = weights.fold(self.initial_weights(0), self.layout)
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), networks)
+
+    @cached_property
+    def multiplicity(self) -> Networks:
+        return weights.multiplicity(self.shapes, self.layout)
+
+    def networks(self, params: Packed) -> Networks:
+        return network.unpack(params, self.shapes)
 
     def logits(
-        self, actor: Mlp, observation: Features, monitor: jax.Array, mask: jax.Array | None
+        self, actor: Networks, observation: Features, monitor: jax.Array, mask: jax.Array | None
     ) -> jax.Array:
-        return self.actions.restrict(self.outputs(actor, observation, monitor), mask)
+        (logits,) = network.apply(actor, observation, self.monitor.encode(monitor))
+        return self.actions.restrict(logits, mask)
 
-    def initial_weights(self, seed: int) -> Weights:
+    def initial_weights(self, seed: int) -> list[DenseWeights]:
         """These depend on the seed and the sizes alone, so the arms of a seed share them."""
         trunk = (len(self.layout.source) + self.monitor.width, *self.training.hidden)
-        heads = {"actor": (self.actions.width, 0.01), "critic": (self.learner.critic_size, 1.0)}
-        return {
-            name: network.initial_weights(
+        heads = [(self.actions.width, 0.01), (self.learner.critic_size, 1.0)]
+        return [
+            weights.orthogonal(
                 host_generator(seed, Purpose.WEIGHTS, self.index, number), (*trunk, size), gain
             )
-            for number, (name, (size, gain)) in enumerate(heads.items())
-        }
+            for number, (size, gain) in enumerate(heads)
+        ]
 
     def initial_state(self, seed: int, potential: np.ndarray) -> AgentState:
-        weights = self.initial_weights(seed)
-        params = {name: network.fold(dense, self.layout) for name, dense in weights.items()}
-        moments = jax.tree.map(
-            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(ADAM.init, params)
-        )
-        return jax.device_put(AgentState(params, moments, potential))  # pyright: ignore[reportArgumentType]
+        params = network.pack(weights.fold(self.initial_weights(seed), self.layout), np.concatenate)
+        mu, nu = (jax.tree.map(np.zeros_like, params) for _ in range(2))
+        return jax.device_put(AgentState(params, Moments(np.int32(0), mu, nu), potential))
 
     def export(self, state: AgentState, seed: int) -> dict[str, Any]:
         """The weights and Adam's state as plain dense training would hold them."""
-        params, moments, _ = jax.device_get(state)
-        initial = self.initial_weights(seed)
-        return {
-            "params": {k: network.unfold(params[k], initial[k], self.layout) for k in params},
-            "opt_state": {
-                "count": moments.count,
-                "mu": {k: network.spread(moments.mu[k], self.layout) for k in params},
-                "nu": {k: network.spread(moments.nu[k], self.layout) for k in params},
-            },
-        }
+        params, (count, *moments), _ = jax.device_get(state)
+        trained = weights.unfold(self.networks(params), self.initial_weights(seed), self.layout)
+        spread = [weights.spread(self.networks(moment), self.layout) for moment in moments]
+        named, mu, nu = (dict(zip(NETWORKS, each, strict=True)) for each in (trained, *spread))
+        return {"params": named, "opt_state": {"count": count, "mu": mu, "nu": nu}}

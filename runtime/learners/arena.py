@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from ..envs.features import Features
 from ..envs.game import Game
 from .keys import Purpose, derive
-from .network import Mlp
+from .network import Networks
 from .team import Team, Trace, View, act, action_noise
 
 
@@ -42,7 +42,7 @@ class Arena:
         )
 
     def play(
-        self, world: World, actors: Sequence[Mlp], noise: Any, chance: Any
+        self, world: World, actors: Sequence[Networks], noise: Any, chance: Any
     ) -> tuple[World, Trace, jax.Array]:
         """One step, without a reset. Also returns the labels."""
         views = self.views(world)
@@ -65,7 +65,7 @@ class Arena:
         return self.begin(derive(root, Purpose.EVALUATION_ENV, episode, 0))
 
     def play_evaluation(
-        self, world: World, actors: Sequence[Mlp], root: Any, episode: jax.Array
+        self, world: World, actors: Sequence[Networks], root: Any, episode: jax.Array
     ) -> tuple[World, Trace, jax.Array]:
         """The randomness depends on the episode and the step alone, so all arms share it."""
         step = world.length + 1

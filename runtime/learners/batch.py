@@ -91,8 +91,8 @@ def _look(
         later, monitor = rollout.final_observation, jnp.concatenate([monitor[:-1], successor])
     observations = jax.tree.map(lambda *parts: jnp.concatenate(parts), rollout.observation, later)
     inputs, number = catalogue(agent, observations)
-    rows = number[:, None] * inputs.states + monitor
-    outputs = inputs.outputs_of_many(agent, state.params, rows)
+    rows = number[:, None] * agent.monitor.num_states + monitor
+    outputs = Outputs(*inputs.outputs_of_many(agent.networks(state.params), rows))
     if rollout.mask is not None and rollout.last_mask is not None:
         mask = jnp.concatenate([rollout.mask, rollout.last_mask[None]])[:, None]
 

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 
-from . import network
-from .network import Mlp
+from .network import Networks
 from .team import Team, TrainState
+from .weights import fold
 
 
 def require_finite(tree: Any, what: str) -> None:
@@ -58,6 +58,6 @@ def restore_weights(train_states: Mapping[str, bytes]) -> dict[str, Any]:
     return weights
 
 
-def restore_actors(team: Team, train_states: Mapping[str, bytes]) -> Sequence[Mlp]:
+def restore_actors(team: Team, train_states: Mapping[str, bytes]) -> Sequence[Networks]:
     weights = restore_weights(train_states)
-    return jax.device_put([network.fold(weights[a.name]["actor"], a.layout) for a in team])
+    return jax.device_put([fold([weights[a.name]["actor"]], a.layout) for a in team])

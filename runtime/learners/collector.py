@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from .network import Mlp
+from .network import Networks
 from .team import Schedule, Team, TrainState, UpdateLog
 
 CHUNK_STEPS = 16_384  # between chances to report progress and to checkpoint
@@ -42,10 +42,10 @@ class Collector(Protocol):
         """Run `count` updates. The logs come stacked, in host memory; `state` is used up."""
         ...
 
-    def evaluate(self, actors: Sequence[Mlp], seed: int, episodes: int) -> Evaluation: ...
+    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation: ...
 
     def replay(
-        self, actors: Sequence[Mlp], seed: int, episode: int, *, render: bool
+        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool
     ) -> Iterator[Frame]:
         """One of the evaluation's episodes, to its end."""
         ...

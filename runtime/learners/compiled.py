@@ -14,8 +14,8 @@ from .arena import Arena, World
 from .collector import CHUNK_STEPS, Evaluation, Frame, Program
 from .keys import Purpose, derive, root_key
 from .monitor import lookup
-from .network import Mlp
-from .team import Schedule, Team, Trace, TrainState, UpdateLog, View, action_noise, learn
+from .network import Networks
+from .team import Schedule, Team, Trace, TrainState, UpdateLog, View, action_noise, actors_of, learn
 
 _EVALUATION_BATCH = 50
 
@@ -25,7 +25,7 @@ def collect(
 ) -> tuple[World, Trace, tuple[View, ...]]:
     training = arena.team[0].training
     shape = (training.rollout_steps, training.num_envs)
-    actors = [agent.params["actor"] for agent in state.agents]
+    actors = actors_of(arena.team, state)
     keys = jax.random.split(derive(root, Purpose.TRAINING_ENV, state.update), (2, *shape))
     noise = action_noise(arena.team, derive(root, Purpose.TRAINING_ACTIONS, state.update), shape)
     chance = jax.vmap(jax.vmap(arena.game.draw))(keys[0])
@@ -49,7 +49,7 @@ def _choose(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
 
 
 def _evaluate(
-    arena: Arena, actors: Sequence[Mlp], root: jax.Array, episode: jax.Array
+    arena: Arena, actors: Sequence[Networks], root: jax.Array, episode: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Play until the episode ends or no monitor can change any more."""
     monitors = [agent.monitor for agent in arena.team]
@@ -84,7 +84,7 @@ class CompiledCollector:
         state, logs = self._iterate(state, schedule, count)
         return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
 
-    def evaluate(self, actors: Sequence[Mlp], seed: int, episodes: int) -> Evaluation:
+    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
         batches = [
             self._evaluate(actors, root_key(seed), np.arange(first, first + _EVALUATION_BATCH))
             for first in range(0, episodes, _EVALUATION_BATCH)
@@ -93,7 +93,7 @@ class CompiledCollector:
         return Evaluation(success, np.bitwise_or.reduce(seen))
 
     def replay(
-        self, actors: Sequence[Mlp], seed: int, episode: int, *, render: bool
+        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool
     ) -> Iterator[Frame]:
         game, root, play = self.arena.game, root_key(seed), jax.jit(self.arena.play_evaluation)
 

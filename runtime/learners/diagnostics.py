@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import network
 from .agent import Agent
 from .batch import Samples, capped
 from .inputs import Inputs
 from .monitor import lookup
-from .network import Mlp
+from .network import Networks, Packed
 from .optimiser import inner_product
 from .surrogate import normalise, shares
 
@@ -40,7 +41,7 @@ def ratio_statistics(samples: Samples, cap: float) -> dict[str, jax.Array]:
 
 
 def gradient_probes(
-    agent: Agent, params: dict[str, Mlp], inputs: Inputs, samples: Samples, due: jax.Array
+    agent: Agent, params: Packed, inputs: Inputs, samples: Samples, due: jax.Array
 ) -> dict[str, jax.Array]:
     """Norms and cosines of the surrogate's gradient from factual, synthetic and actual data.
 
@@ -48,18 +49,18 @@ def gradient_probes(
     flagged invalid, where either gradient vanishes or no probe is due.
     """
 
-    def log_prob(actor: Mlp) -> jax.Array:
-        logits = inputs.outputs_of_many(agent, params | {"actor": actor}, samples.row).logits
+    def log_prob(networks: Networks) -> jax.Array:
+        (logits,) = inputs.outputs_of_many(networks, samples.row)
         logits = agent.actions.restrict(logits, samples.action_mask)
         return agent.actions.log_prob(logits, samples.action)
 
     def gram_matrix() -> jax.Array:
         masks = jnp.stack([samples.factual, samples.valid & ~samples.factual, samples.actor])
         # At the snapshot every PPO ratio is 1, so the surrogate is a weighted log-likelihood.
-        weights = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
-        _, pull_back = jax.vjp(log_prob, params["actor"])
-        (gradients,) = jax.lax.map(pull_back, weights)
-        count = network.multiplicity(params["actor"], agent.layout)
+        coefficients = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
+        _, pull_back = jax.vjp(log_prob, agent.networks(params).actor())
+        gradients = jax.lax.map(lambda w: network.pack(*pull_back(w), jnp.concatenate), coefficients)
+        count = network.pack(agent.multiplicity.actor(), np.concatenate)
         pairs = jnp.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
         return jax.lax.map(
             lambda pair: inner_product(

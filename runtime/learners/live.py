@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import count as count_up
 from typing import Any
 
@@ -13,8 +14,8 @@ from ..envs.features import Features
 from ..envs.live import LiveEnv, LiveStep, Sight
 from .collector import CHUNK_STEPS, Evaluation, Frame, Program
 from .keys import Purpose, derive, host_generator, root_key
-from .network import Mlp
-from .team import Schedule, Team, Trace, TrainState, UpdateLog, View, act, action_noise, learn
+from .network import Networks
+from .team import Schedule, Team, Trace, TrainState, UpdateLog, View, act, action_noise, actors_of, learn
 
 _NOISE_BLOCK = 64  # evaluation steps whose action noise is drawn at once
 
@@ -67,6 +68,7 @@ class LiveCollector:
         self.episodes: list[Episode] = []
         self._act, self._act_alone = Program(self._actions), Program(self._actions)
         self._noise, self._block_noise = Program(self._rollout_noise), Program(self._episode_noise)
+        self._actors = Program(partial(actors_of, team))
         self._learn = Program(self._update, donate=True)
 
     def start(self, seed: int) -> None:
@@ -83,7 +85,7 @@ class LiveCollector:
             logs.append(log)
         return state, jax.tree.map(lambda *leaves: np.stack(leaves), *logs)
 
-    def evaluate(self, actors: Sequence[Mlp], seed: int, episodes: int) -> Evaluation:
+    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
         monitors = [agent.monitor for agent in self.team]
         absorbing = [monitor.absorbing for monitor in monitors]
         success, seen = np.zeros((episodes, len(monitors)), bool), np.zeros(len(monitors), int)
@@ -99,7 +101,7 @@ class LiveCollector:
         return Evaluation(success, seen)
 
     def replay(
-        self, actors: Sequence[Mlp], seed: int, episode: int, *, render: bool
+        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool
     ) -> Iterator[Frame]:
         with closing(self.make_env(render=render)) as env:
             playing = self._begin_evaluation(env, seed, episode)
@@ -117,7 +119,7 @@ class LiveCollector:
         seeds = host_generator(self.seed, Purpose.TRAINING_ENV, int(state.update))
         while len(self.episodes) < self.training.num_envs:
             self.episodes.append(Episode(self.team, self.make_env(), seeds))
-        actors = [agent.params["actor"] for agent in state.agents]
+        actors = self._actors(state)
         noise = self._noise(schedule.root, state.update)
         looks, actions, results, finals = [], [], [], []
         for t in range(self.training.rollout_steps):
@@ -155,7 +157,7 @@ class LiveCollector:
         trace = Trace(
             views=seen,
             logits=tuple(
-                agent.logits(learned.params["actor"], *view)
+                agent.logits(agent.networks(learned.params).actor(), *view)
                 for agent, learned, view in zip(self.team, state.agents, seen, strict=True)
             ),
             actions=tuple(jnp.split(actions, cuts, -1)),
@@ -168,7 +170,7 @@ class LiveCollector:
         return learn(self.team, state, trace, views(*last), schedule)
 
     def _actions(
-        self, actors: Sequence[Mlp], sights: Any, monitors: Any, noise: Any, t: jax.Array
+        self, actors: Sequence[Networks], sights: Any, monitors: Any, noise: Any, t: jax.Array
     ) -> jax.Array:
         """All agents' choices side by side: one transfer back to Python per step."""
         _, actions = act(self.team, actors, views(sights, monitors), [each[t] for each in noise])
@@ -186,7 +188,7 @@ class LiveCollector:
         return Episode(self.team, env, host_generator(seed, Purpose.EVALUATION_ENV, number))
 
     def _play_evaluation(
-        self, episode: Episode, actors: Sequence[Mlp], seed: int, number: int
+        self, episode: Episode, actors: Sequence[Networks], seed: int, number: int
     ) -> Iterator[tuple[LiveStep, list[int]]]:
         for block in count_up():
             noise = self._block_noise(root_key(seed), number, block)

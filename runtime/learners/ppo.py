@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import network
 from .agent import Agent, AgentState
 from .batch import Samples, prepare
 from .diagnostics import gradient_probes, ratio_statistics
-from .inputs import DistinctRows, Inputs, distinct_rows, has_ids
 from .learner import Outputs
 from .monitor import lookup
-from .network import Mlp
+from .network import Networks, Packed
 from .optimiser import descend
 from .rollout import Rollout
 from .surrogate import clipped_surrogate, normalise, shares
+from .workload import Forward, Rows, plan
 
 LOSSES = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")
 _MAX_PACKED_SHUFFLE = 4096
@@ -45,15 +46,14 @@ def update(
     inputs, samples = prepare(agent, state, rollout)
     order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
     shuffled = lookup(samples, order)
-    rows, capacities = _rows_to_evaluate(agent, inputs, shuffled)
-    count = {name: network.multiplicity(mlp, agent.layout) for name, mlp in state.params.items()}
+    rows, forwards = plan(agent, inputs, shuffled.row, shuffled.valid)
+    copies = network.pack(agent.multiplicity, np.concatenate)
+    gradients = [partial(_gradient, agent, forward) for forward in forwards]
 
-    def step(carry: Any, data: tuple[Minibatch, Any]) -> tuple[Any, jax.Array]:
+    def step(carry: Any, data: tuple[Minibatch, Rows]) -> tuple[Any, jax.Array]:
         (params, moments), (minibatch, rows) = carry, data
-        sizes = [partial(_gradient, agent, inputs, capacity) for capacity in capacities]
-        smallest = (rows.count > jnp.array(capacities)).sum()
-        gradient, losses = jax.lax.switch(smallest, sizes, params, minibatch, rows)
-        return descend(params, moments, gradient, count, lr, training.max_grad_norm), losses
+        gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
+        return descend(params, moments, gradient, copies, lr, training.max_grad_norm), losses
 
     data = (_minibatches(shuffled), rows)
     (params, moments), losses = jax.lax.scan(step, (state.params, state.moments), data)
@@ -87,35 +87,14 @@ def _minibatches(samples: Samples) -> Minibatch:
     )
 
 
-def _rows_to_evaluate(
-    agent: Agent, inputs: Inputs, samples: Samples
-) -> tuple[DistinctRows, list[int]]:
-    """Each minibatch's network inputs, and the batch sizes for which the networks are compiled."""
-    steps, size = samples.row.shape
-    if inputs.count <= size:
-        every = jnp.broadcast_to(jnp.arange(inputs.count), (steps, inputs.count))
-        return DistinctRows(every, samples.row, jnp.full(steps, inputs.count)), [inputs.count]
-    if not agent.cer.enabled and not has_ids(agent):
-        return DistinctRows(samples.row, None, jnp.full(steps, size)), [size]
-    rows = jax.vmap(distinct_rows, (0, 0, None))(samples.row, samples.valid, inputs.count)
-    import os
-
-    return rows, [int(size * float(x)) for x in os.environ.get("CAPS", "0.75,1").split(",")]
-
-
 def _gradient(
-    agent: Agent,
-    inputs: Inputs,
-    capacity: int,
-    params: dict[str, Mlp],
-    minibatch: Minibatch,
-    rows: DistinctRows,
-) -> tuple[dict[str, Mlp], jax.Array]:
-    def objective(params: dict[str, Mlp]) -> tuple[jax.Array, jax.Array]:
-        outputs = inputs.outputs(agent, params, rows.rows[:capacity])
-        return loss(agent, outputs if rows.slot is None else lookup(outputs, rows.slot), minibatch)
+    agent: Agent, forward: Forward, params: Packed, minibatch: Minibatch, rows: Rows
+) -> tuple[Packed, jax.Array]:
+    def objective(networks: Networks) -> tuple[jax.Array, jax.Array]:
+        return loss(agent, Outputs(*forward(networks, rows)), minibatch)
 
-    return jax.grad(objective, has_aux=True)(params)
+    gradient, losses = jax.grad(objective, has_aux=True)(agent.networks(params))
+    return network.pack(gradient, jnp.concatenate), losses
 
 
 def loss(agent: Agent, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, jax.Array]:

@@ -39,3 +39,18 @@ def lambda_vtrace(
     steps = (rho * td_error, decay * trace)
     _, later = jax.lax.scan(back, jnp.zeros_like(td_error[0]), steps, reverse=True)
     return td_error + decay * later, steps[0] + steps[1] * later
+
+
+def episode_totals(
+    partial: jax.Array, values: jax.Array, done: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Undiscounted sums that carry over between rollouts.
+
+    Returns what is left unfinished, and at each step the total of the episode that ends there, or 0.
+    """
+
+    def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        total += step[0]
+        return jnp.where(step[1], 0, total), jnp.where(step[1], total, 0)
+
+    return jax.lax.scan(add, partial, (values, done))

@@ -15,7 +15,7 @@ from .distributions import Categoricals
 from .ippo import IppoLearner
 from .keys import Purpose, derive
 from .monitor import Monitor
-from .network import Mlp
+from .network import Networks
 from .pr2 import Pr2Learner
 from .rollout import Rollout
 
@@ -87,13 +87,17 @@ def assemble(
     return tuple(team)
 
 
+def actors_of(team: Team, state: TrainState) -> list[Networks]:
+    return [agent.networks(state.agents[agent.index].params).actor() for agent in team]
+
+
 def action_noise(team: Team, key: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, ...]:
     keys = jax.random.split(key, len(team))
     return tuple(agent.actions.noise(keys[agent.index], shape) for agent in team)
 
 
 def act(
-    team: Team, actors: Sequence[Mlp], views: Sequence[View], noise: Sequence[jax.Array]
+    team: Team, actors: Sequence[Networks], views: Sequence[View], noise: Sequence[jax.Array]
 ) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, ...]]:
     """Every agent's logits and sampled action."""
     logits = tuple(a.logits(actors[a.index], *views[a.index]) for a in team)
