@@ -123,7 +123,9 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
         case "literal_error" if field:
             choices = [str(choice) for choice in Shape(field.annotation).choices]
             cause = f"must be {'one of ' * (len(choices) > 1)}{listing(choices)}, not {found}"
-            if match := closest(str(error["input"]), choices):
+            if error["input"] in choices:
+                fix = "Remove the quotes."
+            elif match := closest(str(error["input"]), choices):
                 fix = f"Did you mean '{match}'?"
         case "value_error":
             cause, _, advice = error["msg"].removeprefix("Value error, ").rpartition("; ")

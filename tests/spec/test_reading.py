@@ -78,6 +78,7 @@ def test_errors_of_every_stage_come_at_once_with_their_places(tmp_path):
     ("changes", "path", "words"),
     [
         ({"version": 2}, "version", "must be 1, not 2"),
+        ({"version": "1"}, "version", "Remove the quotes"),
         ({"kind": "temporl"}, "kind", "Did you mean 'temporal'?"),
         ({"zzz": 1}, "zzz", "The keys are: version, kind"),
         ({"task.budget": DROP}, "task.budget", "Add it, as in `budget: 20000`"),
