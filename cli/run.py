@@ -78,6 +78,8 @@ def run(
         if any(state.job for state in folder.states.values()):
             print("Jobs already submitted go on, unless `studyctl cancel` stops them.")
         raise typer.Exit(_EXIT_INTERRUPTED)
+    if once and any(state.status in ("pending", "running") for state in folder.states.values()):
+        print("That was one pass. Its jobs go on; run again to collect them and start more.")
     if any(state.status == "failed" for state in folder.states.values()):
         raise typer.Exit(1)
 

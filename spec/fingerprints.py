@@ -43,7 +43,7 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
     flat = {}
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and (value or not prefix):  # a nested {} is a value
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = value

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ...spec.errors import InputError
 from ...spec.paths import StudyPaths
 from ...spec.records import read_state
 from .display import Display
@@ -65,7 +64,7 @@ class Controller:
     def _make_pass(self, should_stop: Callable[[], bool]) -> None:
         self._take_in(self._settler.settle())
         if self._settler.fatal:
-            raise InputError(f"Stopped, because {self._settler.fatal}")
+            raise self._settler.fatal
         while self._schedule.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:

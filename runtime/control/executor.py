@@ -44,7 +44,7 @@ class Job:
     id: str | None = None
     ending: str | None = None  # why it is over; None while it is alive
     blameless: bool = False  # its unfinished items were interrupted, and did not fail
-    fatal: bool = False  # the next job would end in the same way
+    fatal: Exception | None = None  # to stop with, as the next job would end in the same way
 
 
 class Executor(Protocol):
@@ -78,7 +78,8 @@ class Executor(Protocol):
 
 def thread_variables(threads: int) -> dict[str, str]:
     libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
-    return {f"{library}_NUM_THREADS": str(threads) for library in libraries}
+    names = (*(f"{library}_NUM_THREADS" for library in libraries), "PJRT_NPROC")  # XLA's pool
+    return dict.fromkeys(names, str(threads))
 
 
 def last_line(path: Path) -> str:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait as wait_for_any
 from pathlib import Path
 
+from ...spec.errors import InputError
 from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
 from ...spec.records import is_locked, read_if_whole
@@ -154,15 +155,16 @@ class LocalExecutor:
             return Job(pid, "its worker finished without a result")
         status = worker.process.wait()
         if status == EXIT_DISK_FULL:
-            ending = "the disk is full. Free some space, then run again to resume."
-        elif status == EXIT_WRONG_CODE:
-            ending = last_line(worker.log)
-        elif status < 0:
-            ending = f"its worker was stopped by signal {-status} ({signal.strsignal(-status)})"
-        else:
-            ending = f"its worker exited with status {status}. {last_line(worker.log)}".strip()
-        fatal = status in (EXIT_DISK_FULL, EXIT_WRONG_CODE)
-        return Job(pid, ending, blameless=fatal, fatal=fatal)
+            ending = "the disk is full"
+            return Job(pid, ending, blameless=True, fatal=OSError(ending))
+        last_words = last_line(worker.log)
+        if status == EXIT_WRONG_CODE:
+            fatal = InputError(f"Stopped, because {last_words}")
+            return Job(pid, last_words, blameless=True, fatal=fatal)
+        if status < 0:
+            name = signal.strsignal(-status)
+            return Job(pid, f"its worker was stopped by signal {-status} ({name})")
+        return Job(pid, f"its worker exited with status {status}. {last_words}".strip())
 
     def _check_adopted(self, batch: Batch) -> Job:
         """A worker whose controller is gone holds its item's lock for as long as it works on it."""

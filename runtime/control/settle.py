@@ -29,7 +29,7 @@ class Settled:
 class Settler:
     def __init__(self, paths: StudyPaths, ledger: Ledger, executor: Executor) -> None:
         self._paths, self._ledger, self._executor = paths, ledger, executor
-        self.fatal: str | None = None  # why no further job should start
+        self.fatal: Exception | None = None  # why no further job should start
 
     def live(self) -> list[Batch]:
         return self._ledger.live(self._executor.name)
@@ -44,7 +44,7 @@ class Settler:
             if job and job.id and not batch.job:
                 self._ledger.record("submitted", token=batch.token, job=job.id)
             if job and job.fatal:
-                self.fatal = job.ending
+                self.fatal = job.fatal
             recorded = [self._recorded(batch, item) for item in batch.items]
             if all(recorded):
                 settled += self._close(batch, [entry for entry in recorded if entry])

@@ -1,0 +1,163 @@
+"""Studies on a real Slurm."""
+
+import json
+import shutil
+import signal
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.cluster import jobs_of, use_slurm
+from support.control import PILOT_SEED, Project, full, unavailable, wait_until
+
+pytestmark = pytest.mark.usefixtures("overrunning")
+
+
+@pytest.fixture(scope="module")
+def overrunning(tmp_path_factory, toy_site, cluster):
+    """Slurm looks at time limits every 30 s, so this job overruns while the other tests run."""
+    with closing(Project(tmp_path_factory.mktemp("overrun"), toy_site)) as project:
+        use_slurm(project, cluster, profiles_per_job=2)
+        project.fault(1, "hold")
+        project.cli("run", "--once")
+        project.wait_for_hold()
+        cluster.call("scontrol", "update", f"JobId={jobs_of(project)[0]}", "EndTime=now+2")
+        yield project
+
+
+def calls(project, client):
+    return (project.toy / "calls").read_text().split().count(client)
+
+
+def test_a_study_runs_through_uv_from_an_awkward_folder(tmp_path, toy_site, cluster):
+    if not shutil.which("uv") and not Path(sys.executable).with_name("uv").exists():
+        unavailable("needs uv")
+    project = Project(tmp_path, toy_site, name="""it's a "$HOME" `id` 100%j""")
+    changes = {"seeds": [1, 2, 3], "pilot": {"seed": PILOT_SEED}}
+    options = ["--comment=a b|$(c) %j"]
+    use_slurm(project, cluster, changes=changes, launcher="uv", profiles_per_job=2, options=options)
+    stray = {"SBATCH_ARRAY_INX": "1-3", "SQUEUE_STATES": "F", "SQUEUE_PARTITION": "other"}
+    project.env |= stray | {"JAX_PLATFORMS": "cuda", "UV_CACHE_DIR": str(tmp_path / "uv")}
+    index = (project.root / ".git/index").read_bytes()
+    project.cli("run")
+
+    project.assert_each_step_ran_once()
+    assert [len(event["items"]) for event in project.ledger("intent")] == [1, 2, 1]
+    assert (project.root / ".git/index").read_bytes() == index
+    assert project.git("status", "--porcelain") == ""
+    assert len(list(project.out.glob("jobs/*/job.log"))) == 3
+    for start in project.diary("start"):
+        assert (start["JAX_PLATFORMS"], start["OMP_NUM_THREADS"]) == ("cpu", "1") and start["UV"]
+    metadata = json.loads((project.out / full(3) / "metadata.json").read_text())
+    assert metadata["commit"] == project.git("rev-parse", "HEAD")
+    job = cluster.call("scontrol", "show", "job", jobs_of(project)[0])
+    for fact in ("TimeLimit=2-00:00:00", "mem=8000M", "Requeue=0", "CPUs/Task=1", options[0][10:]):
+        assert fact in job
+
+
+def test_limits_hold_with_one_query_a_pass_and_cancel_spares_other_jobs(project, cluster):
+    other = cluster.submit_other_job()
+    seeds = {"seeds": {"count": 1000}}
+    use_slurm(project, cluster, changes=seeds, options=["--hold"], max_user_jobs=1)
+    assert "max_user_jobs" in project.cli("run", "--once")
+    assert jobs_of(project) == []
+
+    use_slurm(project, cluster, changes=seeds, options=["--hold"])
+    project.cli("run", "--once")
+    assert (len(jobs_of(project)), calls(project, "squeue")) == (4, 2)
+    controller = project.start("run")
+    wait_until(lambda: calls(project, "squeue") >= 5)
+    assert f"Submitted: {full(0)} (job {jobs_of(project)[0]})" in project.cli("status")
+    controller.send_signal(signal.SIGINT)
+    assert "is pending: JobHeldUser" in project.finish(controller, 130)
+    assert {other, *jobs_of(project)} <= set(cluster.alive()) and calls(project, "sbatch") == 4
+    assert "slurm jobs in flight" in project.cli("run", "--executor", "local", status=2)
+
+    project.cli("cancel")
+    assert {cluster.job_state(job) for job in jobs_of(project)} == {"CANCELLED"}
+    assert cluster.job_state(other) == "PENDING"
+    assert set(project.statuses()) == {"pending"}
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_controller_killed_around_sbatch_runs_each_profile_once(project, cluster, moment):
+    use_slurm(project, cluster)
+    (project.toy / f"{moment}_sbatch").write_text("kill -9 $PPID; exit")
+    project.cli("run", status=-9)
+    assert len(project.ledger("intent")) == 1 and jobs_of(project) == []
+    project.cli("run")
+    project.assert_each_step_ran_once()
+    assert len(project.starts()) == len(jobs_of(project)) == 2
+    assert len(project.ledger("intent")) == (3 if moment == "before" else 2)
+
+
+def test_a_job_that_turns_up_late_or_twice_does_nothing(project, cluster):
+    use_slurm(project, cluster, changes={"seeds": [1]}, options=["--hold"])
+    (project.toy / "before_sbatch").write_text("kill -9 $PPID; exit")
+    project.cli("run", status=-9)
+    project.cli("run", "--once")
+    revoked, current = sorted(project.out.glob("jobs/*/job.sh"))
+    exported = f"--export=ALL,PYTHONPATH={project.site},TOY_DIR={project.toy}"
+    cluster.call("sbatch", "--wait", exported, revoked)
+    assert project.starts() == []
+    project.fault(1, "raise")
+    cluster.call("scontrol", "release", jobs_of(project)[0])
+    project.cli("run", status=1)
+    cluster.call("sbatch", "--wait", exported, current)
+    assert project.starts() == [full(1)]
+
+
+def test_a_job_cancelled_by_hand_fails_until_it_is_retried(project, cluster):
+    use_slurm(project, cluster, changes={"seeds": [1]})
+    project.fault(1, "hold")
+    controller = project.start("run")
+    project.wait_for_hold()
+    assert project.statuses() == ["running"]
+    cluster.call("scancel", jobs_of(project)[0])
+    assert "ended as CANCELLED" in project.finish(controller, 1)
+    project.fault(1, None)
+    project.cli("run", "--retry-failed")
+    project.assert_each_step_ran_once()
+    assert "CANCELLED" in project.state(full(1)).earlier_attempts[0].reason
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("commit", "the commit changed from"),
+        ("edit", "tracked files were edited"),
+        ("package", "the source fingerprint changed"),
+    ],
+)
+def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
+    package = project.own_package()
+    use_slurm(project, cluster, options=["--hold"], max_active=1)
+    controller = project.start("run", *(["--only", "seed=1"] if change == "package" else []))
+    (job,) = wait_until(lambda: jobs_of(project))
+    if change == "commit":
+        project.commit()
+    else:
+        edited = package / "runtime/late.py" if change == "package" else project.root / "study.yaml"
+        edited.write_text(edited.read_text() + "EXTRA: 1\n")
+    cluster.call("scontrol", "release", job)
+    project.finish(controller, 1 if change == "package" else 2)
+    assert project.starts() == [] and jobs_of(project) == [job]
+    state = project.state(full(1))
+    assert state.status == "failed" and reason in state.reason and reason in state.log.read_text()
+
+
+def test_a_rejected_job_stops_the_run_and_fails_nothing(project, cluster):
+    use_slurm(project, cluster, partition="nowhere")
+    assert "Invalid partition" in project.cli("run", status=2)
+    assert project.statuses() == ["pending", "pending"] and calls(project, "sbatch") == 1
+
+
+def test_a_job_that_runs_out_of_time_fails_only_the_profile_it_had_started(overrunning, cluster):
+    project = overrunning
+    wait_until(lambda: cluster.job_state(jobs_of(project)[0]) == "TIMEOUT")
+    assert "ended as TIMEOUT" in project.cli("run", status=1)
+    assert project.statuses() == ["failed", "completed"]
+    project.fault(1, None)
+    project.cli("run", "--retry-failed")
+    project.assert_each_step_ran_once()

@@ -1,0 +1,73 @@
+"""Stands in for the temporal kind in a copy of the package, so that faults are cheap to stage.
+
+Its result depends on every step, so a resume from the wrong place shows. The folder in TOY_DIR
+holds its orders (one file per seed, naming a fault) and its diary.
+"""
+
+import json
+import os
+import time
+from importlib import import_module
+from pathlib import Path
+
+STEPS = 4
+
+
+def expected(seed):
+    value = seed
+    for step in range(STEPS):
+        value = advance(value, step)
+    return value
+
+
+def advance(value, step):
+    return (value * 31 + step) % 1009
+
+
+def note(event, profile, **facts):
+    line = {"event": event, "id": profile.id, "pid": os.getpid(), "time": time.time(), **facts}
+    with (Path(os.environ["TOY_DIR"]) / "diary").open("a") as diary:
+        diary.write(json.dumps(line) + "\n")
+
+
+def misbehave(profile, workspace):
+    order = Path(os.environ["TOY_DIR"]) / f"seed_{profile.seed}"
+    fault = order.read_text() if order.exists() else None
+    if fault == "raise":
+        raise ValueError("[bold]toy[/bold] \x1b[2J trouble")
+    if fault == "exit":
+        raise SystemExit(0)
+    if fault == "nan":
+        workspace.write_json("metrics.json", {"loss": float("nan")})
+    if fault == "object":
+        workspace.save_checkpoint({"value": Path()}, final=True)
+    if fault == "big":
+        workspace.save_checkpoint({"step": 2, "value": 0, "pad": bytes(2**24)}, final=False)
+    if fault in ("hold", "hold, then import"):
+        note("held", profile)
+        deadline = time.monotonic() + 120
+        while order.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+    if fault == "hold, then import":
+        import_module("..late", __package__)
+
+
+def run(profile, workspace):
+    wanted = ("JAX_PLATFORMS", "OMP_NUM_THREADS", "UV", "SLURM_JOB_ID")
+    variables = {name: os.environ.get(name) for name in wanted}
+    note("start", profile, cores=sorted(os.sched_getaffinity(0)), **variables)
+    print("the kind's own output")
+    state = workspace.load_checkpoint(final=True)
+    if state is None:
+        state = workspace.load_checkpoint(final=False) or {"step": 0, "value": profile.seed}
+        for step in range(state["step"], STEPS):
+            if step == STEPS // 2:
+                misbehave(profile, workspace)
+            time.sleep(float(os.environ.get("TOY_PAUSE", 0)))
+            state = {"step": step + 1, "value": advance(state["value"], step)}
+            note("step", profile, step=step)
+            workspace.progress(profile.steps * (step + 1) // STEPS, {})
+            if workspace.checkpoint_due():
+                workspace.save_checkpoint(state, final=False)
+        workspace.save_checkpoint(state, final=True)
+    return {"value": state["value"]}
