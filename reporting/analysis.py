@@ -61,10 +61,11 @@ def analyse(folder: StudyFolder) -> Analysis:
     by_task: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_task[result.profile.task].append(result)
+    variants = tuple(dict.fromkeys(profile.variant for profile in study.profiles))
     tasks = {}
     for name, members in by_task.items():
         family = study.family_of(members[0].profile)
-        tasks[name] = TaskResults(name, family, sizes[family], _arms(members))
+        tasks[name] = TaskResults(name, family, sizes[family], _arms(members), variants)
 
     statuses = Counter(result.state.status for result in results)
     counts = {

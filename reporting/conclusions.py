@@ -15,11 +15,12 @@ MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 
 def conclude(analysis: Analysis) -> list[str]:
     claims = [_claim(c, analysis.metric_name) for c in analysis.comparisons if c.ranking]
+    partial = analysis.counts["pending"] > 0
     return [
         *_progress(analysis),
         *_first(claims, "claim"),
         *_unclaimed(analysis),
-        *_first([_certification(task) for task in analysis.started_tasks], "task"),
+        *_first([_certification(task, partial) for task in analysis.started_tasks], "task"),
         *_first(analysis.warnings, "warning"),
         *_history(analysis),
     ]
@@ -91,8 +92,8 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
     if few := by_finding["too_few_seeds"]:
         most = max(len(comparison.contrast.seeds) for comparison in few)
         yield (
-            f"No winner can be named for {which(few)}, whatever the results: with "
-            f"{counted(most, 'seed')} the exact test cannot go below p = {2.0 ** (1 - most):.3g}. "
+            f"No winner can be named for {which(few)}: with {counted(most, 'seed')}, the exact "
+            f"test cannot go below p = {2.0 ** (1 - most):.3g} before correction. "
             f"A claim would need {_seeds_needed(few)}."
         )
     if failed := by_finding["failed_seed"]:
@@ -110,10 +111,10 @@ def _seeds_needed(comparisons: list[Comparison]) -> str:
         tasks[comparison.seeds_needed].append(comparison.contrast.task)
     if len(tasks) == 1:
         return f"at least {comparisons[0].seeds_needed} seeds"
-    return "at least " + "; ".join(f"{n} seeds on {joined(tasks[n])}" for n in sorted(tasks))
+    return "at least " + ", and ".join(f"{n} seeds on {joined(tasks[n])}" for n in sorted(tasks))
 
 
-def _certification(task: TaskResults) -> str:
+def _certification(task: TaskResults, partial: bool) -> str:
     verdicts = Counter(judgement.verdict["corrected"] for _, _, judgement in task.completed())
     tally = joined(f"{verdicts[name]} {name}" for name in VERDICTS if verdicts[name])
     sentence = f"Corrected verdicts on {task.name}: {tally}."
@@ -122,7 +123,7 @@ def _certification(task: TaskResults) -> str:
         for arm in task.arms.values()
         if arm.verdicts("corrected")["certified"] == len(arm.by_seed)
     ]
-    if 0 < len(always) < len(task.arms):
+    if 0 < len(always) < len(task.arms) and not partial:
         sentence += f" Certified on every seed: {joined(always)}."
     return sentence
 

@@ -73,7 +73,10 @@ def _task(analysis: Analysis, task: TaskResults) -> Iterator[str]:
     yield from analysis.kind.overview(task)
     if comparisons := analysis.comparisons_of[task.name]:
         planned = counted(comparisons[0].family_contrasts, "comparison")
-        yield f"Paired differences in {analysis.metric_name}, corrected for {planned}:"
+        yield (
+            f"Paired differences in {analysis.metric_name}. With {planned} in the family, "
+            f"a claim takes at least {comparisons[0].seeds_needed} seeds."
+        )
         yield table([_comparison_row(comparison) for comparison in comparisons])
         yield from _seed_differences(comparisons)
     yield from analysis.kind.details(task)
@@ -140,7 +143,8 @@ def _method(analysis: Analysis) -> Iterator[str]:
         yield (
             "Arms are compared seed by seed. Only the exact sign-flip test, with "
             f"{families.correction.capitalize()}'s correction, names a winner. The corrected t "
-            "interval is description only: it misleads when an arm sometimes collapses."
+            "interval is description only: it misleads when an arm sometimes collapses. No test "
+            "can rule out a collapse that is too rare for these seeds to show."
         )
     if any(c.p_value and not c.p_value.exact for c in analysis.comparisons):
         yield "A p-value marked ≤ is a proven upper bound on the exact one, so it is conservative."

@@ -11,6 +11,8 @@ from .markdown import MAX_PLOTTED_TASKS, render
 from .plots import PLOTS_FOLDER, Plot, difference_plots
 from .summary import summarise
 
+MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly than it writes it
+
 
 @dataclass(frozen=True)
 class Report:
@@ -28,7 +30,10 @@ def write_report(folder: Path | str) -> Report:
     plots = {plot.file: plot for section in sections.values() for plot in section}
     try:
         stale = _drawn_before(report.json) - {root / file for file in plots}
-        write_json(report.json, summarise(analysis, report.conclusions, list(plots)))
+        summary = summarise(analysis, report.conclusions, list(plots))
+        write_json(
+            report.json, summary, indent=2 if len(analysis.results) <= MAX_INDENTED else None
+        )
         # In this order the Markdown never links to a plot that is not there.
         for file, plot in plots.items():
             write_bytes(root / file, plot.png())

@@ -64,6 +64,7 @@ class TaskResults:
     family: str
     family_size: int
     arms: dict[ArmId, ArmResults]
+    study_variants: tuple[str, ...]  # so that a variant keeps its colour from task to task
 
     @property
     def started_arms(self) -> list[ArmResults]:

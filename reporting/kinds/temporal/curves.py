@@ -16,6 +16,7 @@ from ...results import ArmResults, TaskResults
 
 AREA_UNITS = 10_000  # the area is defined to four decimals, which keeps its test exact
 MAX_AGENTS = 4
+MAX_SEED_LINES = 10
 
 
 def satisfaction(curve: dict[str, Any], agent: str, steps: np.ndarray) -> np.ndarray:
@@ -41,18 +42,20 @@ def plots(task: TaskResults) -> list[Plot]:
     if not arms:
         return []
     agents = list(_curves(arms[0])[0]["successes"])
-    variants = list(dict.fromkeys(arm.variant for arm in task.arms))
-    caption = (
-        f"{task.name}: raw, unshaped satisfaction during training. Lines are means over seeds, "
-        "and bands span the lowest to the highest seed."
-    )
+    variants = task.study_variants
+    if len(variants) > len(COLOURS):
+        variants = tuple(dict.fromkeys(arm.variant for arm in task.arms))
+    banded = max(len(arm.by_seed) for arm in arms) > MAX_SEED_LINES
+    caption = f"{task.name}: raw, unshaped satisfaction during training. "
+    caption += "Bold lines are means over seeds; "
+    caption += "bands span the lowest to the highest seed." if banded else "thin lines are seeds."
     if len(agents) > MAX_AGENTS:
         caption += f" The first {MAX_AGENTS} of {len(agents)} agents are drawn."
     if len(variants) > len(COLOURS):
         caption += f" The first {len(COLOURS)} of {len(variants)} variants are drawn."
-    colours = dict(zip(variants, COLOURS, strict=False))
+    colours: dict[str, str] = dict(zip(variants, COLOURS, strict=False))
     drawn = [arm for arm in arms if arm.id.variant in colours]
-    draw = partial(_draw, task.name, drawn, agents[:MAX_AGENTS], colours)
+    draw = partial(_draw, task.name, drawn, agents[:MAX_AGENTS], colours, banded)
     return [Plot(f"curves-{task.name}", caption, draw)] if drawn else []
 
 
@@ -65,38 +68,41 @@ def _draw(
     arms: Sequence[ArmResults],
     agents: Sequence[str],
     colours: dict[str, str],
+    banded: bool,
     figure: Figure,
 ) -> None:
     learners = list(dict.fromkeys(arm.id.learner for arm in arms))
     figure.set_size_inches(max(8, 2.6 * len(agents)), 0.9 + 2.3 * len(learners))
     grid = figure.subplots(len(learners), len(agents), sharex=True, sharey=True, squeeze=False)
-    handles = {}
+    handles, rules = {}, []
     for row, learner in zip(grid, learners, strict=True):
         for axes, agent in zip(row, agents, strict=True):
             for arm in arms:
                 if arm.id.learner == learner:
                     variant = arm.id.variant
-                    handles[variant] = _draw_arm(axes, arm, agent, colours[variant])
+                    handles[variant] = _draw_arm(axes, arm, agent, colours[variant], banded)
             threshold = arms[0].settings.objectives[agent].threshold
-            rule = axes.axhline(threshold, color="black", linestyle=":", linewidth=0.9)
-            handles["(threshold)"] = rule
+            rules.append(axes.axhline(threshold, color="black", linestyle=":", linewidth=0.9))
             axes.set(title=short(f"{learner}: {agent}"), ylim=(-0.03, 1.03))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+            axes.locator_params(axis="x", nbins=5)
             axes.grid(axis="y")
         row[0].set_ylabel("satisfaction")
     for axes in grid[-1]:
         axes.set_xlabel("environment steps")
     figure.suptitle(short(task))
-    rule = handles.pop("(threshold)")
     labels = [*map(short, handles), "threshold"]
     columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 7)))
-    figure.legend([*handles.values(), rule], labels, loc="outside lower center", ncols=columns)
+    figure.legend([*handles.values(), rules[0]], labels, loc="outside lower center", ncols=columns)
 
 
-def _draw_arm(axes: Axes, arm: ArmResults, agent: str, colour: str) -> Line2D:
+def _draw_arm(axes: Axes, arm: ArmResults, agent: str, colour: str, banded: bool) -> Line2D:
     curves = _curves(arm)
     steps = np.asarray(curves[0]["steps"])
     rates = np.array([satisfaction(curve, agent, steps) for curve in curves])
-    axes.fill_between(steps, rates.min(axis=0), rates.max(axis=0), color=colour, alpha=0.12, lw=0)
+    if banded:
+        axes.fill_between(steps, rates.min(axis=0), rates.max(axis=0), fc=colour, alpha=0.12)
+    else:  # a mean alone would hide a seed that collapsed
+        axes.plot(steps, rates.T, color=colour, linewidth=0.6, alpha=0.3, zorder=1.9)
     marker = "o" if len(steps) == 1 else ""
-    return axes.plot(steps, rates.mean(axis=0), color=colour, linewidth=1.5, marker=marker)[0]
+    return axes.plot(steps, rates.mean(axis=0), color=colour, linewidth=1.8, marker=marker)[0]

@@ -50,7 +50,6 @@ def _flat_potentials(task: TaskResults) -> Iterator[str]:
     flat = [
         (arm.label, agent)
         for arm, _, judgement in task.completed()
-        if arm.settings.shaping.enabled
         for agent in judgement.fields["flat_potential"]
     ]
     if flat:

@@ -98,7 +98,7 @@ def _arm_row(arm: ArmResults) -> dict[str, str]:
     margins = [judgement.fields["joint_margin"]["corrected"] for judgement in judgements]
     certified = [arm.verdicts(level)["certified"] for level in ("nominal", "corrected")]
     seconds = [
-        _mean((outcome[key] for outcome in arm.outcomes), ".1f")
+        _mean((outcome[key] for outcome in arm.outcomes), ".2f")
         for key in ("train_seconds", "eval_seconds")
     ]
     return {
@@ -131,7 +131,7 @@ def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> dict[str, 
         )
     if judgement.fields["exclusive"]:
         row["Exclusive broken"] = str(_broken(judgement))
-    seconds = f"{outcome['train_seconds']:.1f}, {outcome['eval_seconds']:.1f}"
+    seconds = f"{outcome['train_seconds']:.2f}, {outcome['eval_seconds']:.2f}"
     return row | {"Seconds: train, eval": seconds}
 
 

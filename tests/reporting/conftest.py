@@ -1,0 +1,8 @@
+import pytest
+from studyctl.reporting.plots import Plot
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    """Drawing takes most of a small report's time."""
+    monkeypatch.setattr(Plot, "png", lambda plot: plot.name.encode())
