@@ -1,8 +1,8 @@
 """The settings of the learners that keep an episode's expected cost under a limit."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from .settings import Ippo, Model, Probability
 
@@ -20,6 +20,12 @@ class Lagrangian(Ippo):
     )
     initial_multiplier: float = Field(default=0.0, ge=0, description="The first price of cost.")
     max_multiplier: float = Field(default=1e6, gt=0, description="The highest price of cost.")
+
+    @model_validator(mode="after")
+    def _starts_within_bounds(self) -> Self:
+        if self.initial_multiplier > self.max_multiplier:
+            raise ValueError("initial_multiplier must not exceed max_multiplier")
+        return self
 
 
 class Cpo(Model):
