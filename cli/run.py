@@ -49,12 +49,12 @@ def run(
     """Run a study's pilots and profiles, then write its summary. Run it again to resume."""
     from ..runtime.control.commands import Run, RunOptions
     from ..spec import load_study
-    from ..spec.phrases import printable_lines
+    from ..spec.phrases import printable
     from ..spec.records import read_folder
 
     study = load_study(find_manifest(manifest))
     for warning in study.warnings:
-        print(printable_lines(warning), file=sys.stderr)
+        print(printable(warning), file=sys.stderr)
     choice = executor.value if executor else None
     options = RunOptions(output, choice, jobs, only or (), once, retry_failed, supersede)
     prepared = Run(study, options)
@@ -65,13 +65,11 @@ def run(
     try:
         undisturbed = prepared.start()
         folder = read_folder(prepared.paths.root)
-        print(printable_lines("\n".join((*overview(folder), *failures(folder)))), flush=True)
+        print(printable("\n".join((*overview(folder), *failures(folder)))), flush=True)
         if undisturbed:
             _report(folder.path)
     except OSError as error:
-        print(
-            printable_lines(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr
-        )
+        print(printable(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr)
         raise typer.Exit(1) from None
     if not undisturbed:
         print("Stopped. `studyctl run` resumes the study.")
@@ -86,7 +84,7 @@ def run(
 
 def _report(folder: Path) -> None:
     from ..reporting import write_report
-    from ..spec.phrases import printable_lines
+    from ..spec.phrases import printable
 
     report = write_report(folder)
-    print(printable_lines("\n".join(("", *report.conclusions, "", f"Report: {report.markdown}"))))
+    print(printable("\n".join(("", *report.conclusions, "", f"Report: {report.markdown}"))))

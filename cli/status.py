@@ -26,7 +26,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print every profile, as JSON.")] = False,
 ) -> None:
     """Show a study's progress, and why any profile failed."""
-    from ..spec.phrases import printable_lines
+    from ..spec.phrases import printable
     from ..spec.records import read_folder
 
     stored = read_folder(find_folder(folder))
@@ -34,7 +34,7 @@ def status(
         print(json.dumps(_record(stored), default=str))
     else:
         lines = (*overview(stored), *_activity(stored), *failures(stored))
-        print(printable_lines("\n".join(lines)))
+        print(printable("\n".join(lines)))
 
 
 def overview(folder: "StudyFolder") -> Iterator[str]:

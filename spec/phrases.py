@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from .findings import printable
+from . import findings
 
 
 def counted(count: int, noun: str) -> str:
@@ -15,5 +15,6 @@ def listed(phrases: Iterable[str], most: int = 6) -> str:
     return ", ".join(distinct[:most]) + rest
 
 
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+def printable(text: str) -> str:
+    """Escape what a terminal would act on, but keep the line breaks."""
+    return "\n".join(map(findings.printable, text.split("\n")))

@@ -15,7 +15,7 @@ from ...spec import records
 from ...spec.errors import InputError
 from ...spec.fingerprints import Fingerprint
 from ...spec.paths import StudyPaths
-from ...spec.phrases import printable_lines
+from ...spec.phrases import printable
 from ...spec.profile import Profile
 from .executor import Order
 from .ledger import append_line, drop_torn_line
@@ -138,8 +138,8 @@ class Artifacts:
         name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         failure = {
             "id": self._profile.id,
-            "reason": printable_lines(f"{name}{error}"[:2000]),
-            "traceback": printable_lines("".join(traceback.format_exception(error))),
+            "reason": printable(f"{name}{error}"[:2000]),
+            "traceback": printable("".join(traceback.format_exception(error))),
             "notes": self._notes,
         }
         records.write_json(self._attempt.failure, failure)

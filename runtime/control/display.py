@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Column
 
 from ...spec.paths import StudyPaths
-from ...spec.phrases import printable_lines
+from ...spec.phrases import printable
 from .executor import last_line
 from .items import WorkItem
 from .settle import Settled
@@ -41,7 +41,7 @@ class Display:
         self._began = self._refreshed = time.monotonic()
 
     def say(self, text: str) -> None:
-        self._console.print(printable_lines(text))
+        self._console.print(printable(text))
 
     def begin(self, items: Sequence[WorkItem], completed: set[str], failed: set[str]) -> None:
         self._steps = {item.id: item.steps for item in items}

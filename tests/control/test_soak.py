@@ -20,6 +20,11 @@ def workers(project):
     return sorted(filter(is_alive, pids))
 
 
+def wait_for_work(project, controller):
+    done = len(project.diary("step"))
+    wait_until(lambda: len(project.diary("step")) > done or controller.poll() is not None)
+
+
 @pytest.mark.soak
 def test_no_profile_is_lost_or_doubled(project):
     rng = random.Random(20261012)
@@ -32,7 +37,9 @@ def test_no_profile_is_lost_or_doubled(project):
             if controller:
                 assert "Traceback" not in controller.communicate()[0] or controller.returncode < 0
             controller = project.start(*command)
-        time.sleep(rng.uniform(0, 1.5))
+        if rng.random() < 0.75:  # or else most kills would fall on processes that are starting
+            wait_for_work(project, controller)
+        time.sleep(rng.uniform(0, 0.6))
         target = rng.choice(("controller", "worker", "everything", "ctrl-c"))
         victims = {
             "worker": workers(project)[:1],
