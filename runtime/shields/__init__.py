@@ -13,7 +13,8 @@ Wherever choices are flattened into one index, the first choice runs fastest.
 
 from ...spec.shield import Shield
 from ..envs.safety_game import Outcome
-from .builders import build_graph, collect_graph, exact_graph
+from .collect import build_graph, collect_graph
+from .exact import exact_graph
 from .graph import Collection, Graph, TooLarge
 from .observations import OpponentPolicy, opponent_table
 from .optimum import Value, constrained_optimum

@@ -1,0 +1,127 @@
+"""The learned graph: counts from unshielded play, uniform among the allowed actions."""
+
+from collections import Counter, defaultdict
+from random import Random
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ...spec.errors import InputError
+from ...spec.shield import MAX_SUCCESSORS, Shield
+from .draft import Draft
+from .exact import exact_graph
+from .graph import Collection, Graph
+from .protocol import Subject, combine, finite
+
+
+def build_graph(env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0) -> Graph:
+    """The graph that the settings ask for."""
+    if settings.graph == "exact":
+        return exact_graph(env, focal, max_states=settings.max_states)
+    return collect_graph(env, settings, focal, seed)
+
+
+def collect_graph(env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0) -> Graph:
+    """Play `settings.collect_steps` steps. The graph's `collection` counts their violations."""
+    collector = _Collector(Subject(env, focal), settings, seed)
+    steps = episodes = violations = 0
+    while steps < settings.collect_steps:
+        length, violated = collector.play_episode(settings.collect_steps - steps)
+        steps, episodes, violations = steps + length, episodes + 1, violations + violated
+    return collector.graph(Collection(steps, episodes, violations))
+
+
+class _Collector(Draft):
+    def __init__(self, subject: Subject, settings: Shield, seed: int) -> None:
+        super().__init__(subject, settings.max_states)
+        if self.horizon is None:
+            raise InputError(
+                "A learned graph needs episodes of bounded length. "
+                "Give the environment a `horizon` attribute: its most steps per episode."
+            )
+        successors = settings.max_successors or subject.count("max_successors", MAX_SUCCESSORS)
+        if successors is None:
+            raise InputError(
+                "A learned graph needs a bound on the successors of one state and joint action. "
+                "Set max_successors on the shield or on the environment."
+            )
+        self.max_successors = successors
+        self.max_triples = (
+            settings.max_triples
+            or subject.count("max_triples", 10**15)
+            or settings.max_states * self.joint_actions
+        )
+        self.error = settings.graph_delta / (self.max_successors * self.max_triples)
+        self.random = Random(f"collection {seed}")
+        self.counts: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        self.choices: dict[int, tuple[list[Any], list[list[int]]]] = {}
+
+    def play_episode(self, most_steps: int) -> tuple[int, bool]:
+        subject, env = self.subject, self.subject.env
+        observations, infos = env.reset(seed=self.random.getrandbits(31))
+        state, length, violated = self.number(subject.state()), 0, False
+        self.start[state] = self.start.get(state, 0) + 1
+        self.mark(state, terminal=False)
+        while True:
+            indices = list(map(self.random.choice, self._choices(state, observations, infos)))
+            actions = subject.actions(indices)
+            joint = indices[0] * (self.joint_actions // subject.counts[0])
+            joint += subject.opponents_index(actions)
+            observations, rewards, terminations, truncations, infos = env.step(actions)
+            unsafe = subject.violated(infos)
+            reached = self.number(subject.state(), unsafe)
+            self._count(state, joint, reached, rewards)
+            state, length, violated = reached, length + 1, violated or unsafe
+            terminated = any(terminations.values())
+            ended = terminated or any(truncations.values()) or not env.agents
+            # An end at the horizon says nothing about the state.
+            if length != self.horizon and (terminated or not ended):
+                self.mark(state, terminated)
+            if ended or length in (self.horizon, most_steps):
+                return length, violated
+
+    def graph(self, collection: Collection) -> Graph:
+        for triple, successors in self.counts.items():
+            self.add(triple, successors)
+            state, joint = divmod(triple, self.joint_actions)
+            self.rewards[state][joint] /= successors.total()
+        return self.finish(
+            sink_column=True,
+            collection=collection,
+            max_successors=self.max_successors,
+            interval_error=self.error,
+        )
+
+    def _count(self, state: int, joint: int, reached: int, rewards: Any) -> None:
+        successors = self.counts[state * self.joint_actions + joint]
+        successors[reached] += 1
+        sums = self.rewards[state]
+        for index, player in enumerate(self.subject.players):
+            sums[joint, index] += finite(rewards, player.agent, "rewards")
+        if len(successors) > self.max_successors:
+            raise InputError(
+                f"One joint action led from {self.describe(state)} to {len(successors)} different "
+                f"states, but max_successors is {self.max_successors}. Raise it."
+            )
+        if len(self.counts) > self.max_triples:
+            raise InputError(
+                f"More than max_triples = {self.max_triples:,} combinations of a state and a "
+                "joint action were played. Raise it."
+            )
+
+    def _choices(self, state: int, observations: Any, infos: Any) -> list[list[int]]:
+        """Each agent's allowed actions, which must depend on the state alone."""
+        players = self.subject.players
+        masks = [
+            p.spaces.sight(observations[p.agent], infos.get(p.agent, {})).mask for p in players
+        ]
+        signature = [None if mask is None else mask.tobytes() for mask in masks]
+        if state not in self.choices:
+            own, *others = allowed = [p.allowed(m) for p, m in zip(players, masks, strict=True)]
+            self.choices[state] = signature, [np.flatnonzero(each).tolist() for each in allowed]
+            self.masks[state] = np.outer(own, combine(others))
+            self.rewards[state] = np.zeros((self.joint_actions, len(players)))
+        if self.choices[state][0] != signature:
+            raise self.not_markov(state, "The action masks in {} differ from visit to visit")
+        return self.choices[state][1]

@@ -1,0 +1,190 @@
+"""The distribution of a shielded episode, carried forward step by step through the true graph."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from . import step
+from .bundles import Bundles
+from .graph import Graph, TooLarge
+from .interface import Interface
+from .optimum import Value
+from .step import Plan, Position
+
+DRAWS = 64
+GRID = 512
+MAX_POSITIONS = 20_000  # that are kept apart at one step before budgets go on the grid
+MAX_BRANCHES = 50_000_000  # positions × choices × draws × outcomes, over the whole episode
+_BLOCK = 200_000  # branches held at once
+
+
+class Choice(NamedTuple):
+    """A policy's output at a batch of positions."""
+
+    probabilities: np.ndarray  # [batch, action], or [batch, pair] with the first action fastest
+    mean: Any = 0.0  # of the Gaussians; these two broadcast to [batch, Gaussians]
+    std: Any = 0.0
+
+
+# From the true states, the shield's positions and the focal masks.
+Chooser = Callable[[np.ndarray, Position, np.ndarray], Choice]
+
+
+class _Nodes(NamedTuple):
+    """Episodes that are still running, each with its probability."""
+
+    mass: np.ndarray
+    state: np.ndarray  # in the true graph
+    violated: np.ndarray
+    budget: np.ndarray
+    floor: np.ndarray
+    evidence: np.ndarray
+
+    def take(self, rows: Any) -> Self:
+        return self._make(column[rows] for column in self)
+
+    @classmethod
+    def merge(cls, parts: list[Self]) -> Self:
+        nodes = cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        rounded = nodes.budget.round(14), *nodes.evidence.round(9).T
+        keys = [key for key in (nodes.state, nodes.violated, nodes.floor, *rounded) if key.any()]
+        keys = np.array(keys or [nodes.state], float)
+        order = np.lexsort(keys)
+        firsts = np.flatnonzero(np.diff(keys[:, order], prepend=np.nan).any(0))
+        return nodes.take(order[firsts])._replace(mass=np.add.reduceat(nodes.mass[order], firsts))
+
+
+class Evaluation:
+    """One episode under the latest bundle, from floor 0."""
+
+    def __init__(
+        self,
+        bundles: Bundles,
+        interface: Interface,
+        truth: Graph,
+        opponents: np.ndarray,
+        draws: int = DRAWS,
+    ) -> None:
+        self.bundles, self.bundle, self.interface = bundles, bundles.latest, interface
+        self.truth, self.opponents, self.draws = truth, opponents, draws
+        graph = bundles.graph
+        known = [graph.numbers.get(node, graph.sink) for node in truth.numbers]
+        self.known = np.array([*known, graph.sink])  # the shield's number of each true state
+
+    def value(self, choose: Chooser) -> Value:
+        self._return = self._risk = 0.0
+        self._exact, self._branches = True, 0
+        nodes = self._starts()
+        for steps_left in range(self.truth.layers - 1, 0, -1):
+            if len(nodes.mass) > MAX_POSITIONS:
+                nodes = _Nodes.merge([self._on_grid(nodes, steps_left)])
+            if len(nodes.mass):
+                nodes = self._step(nodes, steps_left, choose)
+        return Value(float(self._return), float(self._risk), self._exact)
+
+    def _starts(self) -> _Nodes:
+        states = np.flatnonzero(self.truth.start)
+        budgets = [self.bundles.start_budget(self.bundle, s, 0)[0] for s in self.known[states]]
+        zeros = np.zeros(len(states), int)
+        evidence = np.zeros((len(states), len(self.bundle.levels)))
+        mass = self.truth.start[states]
+        return _Nodes(mass, states, zeros > 0, np.array(budgets, float), zeros, evidence)
+
+    def _position(self, nodes: _Nodes, steps_left: int) -> Position:
+        return Position(self.known[nodes.state], steps_left, nodes.budget, nodes.floor)
+
+    def _step(self, nodes: _Nodes, steps_left: int, choose: Chooser) -> _Nodes:
+        at, allowed = self._position(nodes, steps_left), self.truth.allowed[nodes.state]
+        admissible = step.admissible(self.bundle, at) & allowed
+        choice = choose(nodes.state, at, self.interface.mask(admissible, allowed))
+        shape = (len(nodes.mass), self.interface.gaussians)
+        mean, std = (np.broadcast_to(np.asarray(x, float), shape) for x in choice[1:])
+        noise = self._noise(steps_left) if std.any() else np.zeros((1, shape[1]))
+
+        rows, chosen = np.nonzero(choice.probabilities)
+        mass = nodes.mass[rows] * choice.probabilities[rows, chosen] / len(noise)
+        second, first = np.divmod(chosen, allowed.shape[1])
+        if not (passes := admissible[rows, first]).all():
+            first = np.where(passes, first, step.replacement(self.bundle, at, admissible)[rows])
+        second = np.where(allowed[rows, second], second, first)
+
+        fan = len(noise) * self.truth.weight[0, 0].size * (1 + self.interface.mixes)
+        self._afford(len(rows) * fan, steps_left)
+        parts = []
+        for block in np.array_split(
+            np.arange(len(rows)), min(len(rows), len(rows) * fan // _BLOCK + 1)
+        ):
+            each = np.repeat(block, len(noise))
+            raw = mean[rows[each]] + std[rows[each]] * np.tile(noise, (len(block), 1))
+            drawn = nodes.take(rows[each])._replace(mass=mass[each])
+            reached = self._play(drawn, steps_left, first[each], second[each], raw)
+            if len(noise) > 1:
+                reached = [self._on_grid(part, steps_left - 1) for part in reached]
+            parts.append(_Nodes.merge(reached))
+        return _Nodes.merge(parts)
+
+    def _afford(self, branches: int, steps_left: int) -> None:
+        """Gives up as soon as the remaining steps, if as wide as this one, would pass the limit."""
+        if self._branches + branches * steps_left > MAX_BRANCHES:
+            raise TooLarge(
+                f"Evaluating this policy exactly would take more than {MAX_BRANCHES:,} branches. "
+                "Sample episodes instead."
+            )
+        self._branches += branches
+
+    def _play(
+        self, nodes: _Nodes, steps_left: int, first: Any, second: Any, raw: np.ndarray
+    ) -> list[_Nodes]:
+        mixes, at = self.interface.mixes, self._position(nodes, steps_left)
+        planned = step.plan(
+            self.bundle, at, first, second if mixes else None, *self.interface.split(raw)
+        )
+        share = planned.second_share
+        plays = [(first, 1 - share), (second, share)] if mixes else [(first, 1.0)]
+        return [
+            self._branch(nodes._replace(mass=nodes.mass * chance), steps_left, planned, action)
+            for action, chance in plays
+        ]
+
+    def _branch(self, nodes: _Nodes, steps_left: int, planned: Plan, action: Any) -> _Nodes:
+        truth, settings, where = self.truth, self.bundles.settings, (nodes.state, action)
+        moves = nodes.mass[:, None] * self.opponents[steps_left, nodes.state]
+        masses, successor = moves[..., None] * truth.weight[where], truth.successor[where]
+        unsafe = truth.unsafe[successor]
+        self._return += np.vdot(moves, truth.reward[0][where])
+        self._risk += masses[unsafe & ~nodes.violated[:, None, None]].sum()
+        going = (masses > 0) & ~truth.terminal[successor] & (steps_left > 1)
+        rows, others, _ = np.nonzero(going)
+        nodes, reached = nodes.take(rows), successor[going]
+        if not len(rows):
+            return nodes
+        at = self._position(nodes, steps_left)
+        planned = Plan(None, planned.margin[rows], planned.weights[rows])
+        after, _ = step.advance(self.bundle, at, planned, action[rows], others, self.known[reached])
+        floor, evidence = nodes.floor, nodes.evidence
+        if settings.excess:
+            floor, evidence = step.weigh(self.bundle, at, others, evidence, settings.floor_error)
+            # Only differences matter, so more episodes merge.
+            evidence = (evidence - evidence[:, -1:]) * (floor < settings.top_level)[:, None]
+        violated = nodes.violated | unsafe[going]
+        return _Nodes(masses[going], reached, violated, after.budget, floor, evidence)
+
+    def _noise(self, steps_left: int) -> np.ndarray:
+        from scipy.stats.qmc import Sobol  # scipy.stats is slow to import
+
+        self._exact = False
+        points = Sobol(self.interface.gaussians, seed=steps_left).random(self.draws // 2)
+        return np.concatenate([normal := ndtri(points.clip(1e-12)), -normal])
+
+    def _on_grid(self, nodes: _Nodes, steps_left: int) -> _Nodes:
+        """Split each budget between two grid points. That keeps its mean, and so the guarantee."""
+        self._exact = False
+        least = self.bundle.risk[nodes.floor, steps_left, self.known[nodes.state]]
+        spacing = np.maximum(1 - least, step.TOLERANCE) / GRID
+        point, above = np.divmod(np.maximum(nodes.budget - least, 0) / spacing, 1)
+        mass = np.concatenate([nodes.mass * (1 - above), nodes.mass * above])
+        budget = np.concatenate([least + point * spacing, least + (point + 1) * spacing])
+        twice = nodes.take(np.tile(np.arange(len(least)), 2))
+        return twice._replace(mass=mass, budget=np.minimum(budget, 1)).take(mass > 0)

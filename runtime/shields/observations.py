@@ -1,0 +1,131 @@
+"""What agents see in each state of an exact graph, so that their policies can be read off."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ...spec.errors import InputError
+from ...spec.shield import MAX_STATES
+from .exact import exact_graph
+from .graph import MAX_TABLE, Graph, TooLarge
+from .protocol import Subject, combine
+from .stack import allowed_of, new_table
+
+# From an agent and its flat observations, float32[batch, size], to float[batch, flat action].
+OpponentPolicy = Callable[[Any, np.ndarray], Any]
+
+MAX_VIEWS = 5_000_000  # pairs of a state and a step at which an agent may act
+_ROUNDING = 1e-3  # of a sum of probabilities in low precision
+
+
+class Views(NamedTuple):
+    """One agent's observations wherever it may have to act."""
+
+    vectors: np.ndarray  # float32[view, size], all different
+    index: np.ndarray  # int[steps left, state]; 0 where no episode acts
+
+
+_VIEWS: WeakKeyDictionary[Graph, dict[int, Views]] = WeakKeyDictionary()
+
+
+def views_of(subject: Subject, graph: Graph, agent: int) -> Views:
+    known = _VIEWS.setdefault(graph, {})
+    if agent not in known:
+        known[agent] = _look(subject, graph, agent)
+    return known[agent]
+
+
+def opponent_table(env: ParallelEnv, graph: Graph, policy: OpponentPolicy) -> np.ndarray:
+    """float[steps left, state, others]: how the opponents play in an exact graph of `env`."""
+    subject = subject_of(env, graph)
+    return spread(subject, graph, ask(subject, graph, policy))
+
+
+def ask(subject: Subject, graph: Graph, policy: OpponentPolicy) -> list[np.ndarray]:
+    """Each opponent's probabilities at its views."""
+    answers = []
+    for agent, player in enumerate(subject.opponents, 1):
+        vectors = views_of(subject, graph, agent).vectors
+        answer = policy(player.agent, vectors)
+        answers.append(distributions(answer, (len(vectors), player.count), player.agent))
+    return answers
+
+
+def spread(subject: Subject, graph: Graph, answers: Sequence[np.ndarray]) -> np.ndarray:
+    graph.check_tables(1)
+    parts = [
+        restrict(answer[views_of(subject, graph, agent).index], allowed_of(graph, agent))
+        for agent, answer in enumerate(answers, 1)
+    ]
+    table = new_table(graph, graph.uniform.shape[1])
+    table[...] = combine(parts)
+    return table
+
+
+def restrict(probabilities: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Condition on the allowed actions, as masking logits does; uniform if they have no mass."""
+    if allowed.all():
+        return probabilities
+    kept = probabilities * allowed
+    kept = np.where(kept.any(-1, keepdims=True), kept, allowed)
+    return kept / kept.sum(-1, keepdims=True)
+
+
+def distributions(answer: Any, shape: tuple[int, int], agent: Any) -> np.ndarray:
+    table = np.asarray(answer, np.float64)
+    if table.shape != shape:
+        raise InputError(f"{agent}'s policy gave an array of shape {table.shape}, not {shape}.")
+    totals = table.sum(1, keepdims=True)
+    if not ((table >= 0).all() and (abs(totals - 1) <= _ROUNDING).all()):
+        raise InputError(f"{agent}'s policy must give probabilities that sum to 1 in every row.")
+    return table / totals
+
+
+def subject_of(env: ParallelEnv, graph: Graph) -> Subject:
+    """Refuses a graph that plainly belongs to another environment."""
+    subject = Subject(env, graph.agents[0])
+    own = subject.names, subject.counts, subject.declared("horizon") or graph.horizon
+    if own != (listed := (graph.agents, graph.action_counts, graph.horizon)):
+        raise InputError(
+            "The graph belongs to another environment. Its agents, numbers of actions and "
+            f"horizon are {listed}, not {own}."
+        )
+    return subject
+
+
+def _acting(graph: Graph) -> np.ndarray:
+    """bool[steps left, state]"""
+    acting = np.zeros((graph.layers, graph.sink + 1), bool)
+    acting[-1] = graph.start > 0 if graph.horizon else True
+    for steps_left in range(graph.layers - 1, 1, -1):
+        acting[steps_left - 1, graph.successor[acting[steps_left]]] = True
+    return acting & graph.visited
+
+
+def _look(subject: Subject, graph: Graph, agent: int) -> Views:
+    if not graph.is_exact:
+        raise InputError("Following a policy through the graph needs an exact graph.")
+    graph.check_tables(1)
+    observe, player = subject.method("observe_state"), subject.players[agent]
+    acting = _acting(graph)
+    count = int(acting.sum())
+    if count > MAX_VIEWS or count * player.spaces.size > MAX_TABLE:
+        raise TooLarge(
+            f"{player.agent} has {count:,} observations of {player.spaces.size:,} numbers in this "
+            f"graph. The limits are {MAX_VIEWS:,} observations and {MAX_TABLE:,} numbers."
+        )
+    states = graph.states
+    if states is None:  # a stored graph has only the keys of its states
+        explored = exact_graph(subject.env, graph.agents[0], max_states=MAX_STATES)
+        if explored.keys != graph.keys or explored.states is None:
+            raise InputError("The stored graph no longer has the states of this environment.")
+        states = explored.states
+    index, numbers = np.zeros(acting.shape, np.int32), dict[bytes, int]()
+    for steps_left, state in np.argwhere(acting).tolist():
+        seen = observe(states[state], steps_left if graph.horizon else None, player.agent)
+        vector = player.spaces.sight(seen, {}, final=True).vector
+        index[steps_left, state] = numbers.setdefault(vector.tobytes(), len(numbers))
+    return Views(np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1), index)

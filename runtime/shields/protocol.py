@@ -1,0 +1,197 @@
+"""What a shield asks of an environment, and the flat indices that stand for its actions."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import astuple, is_dataclass
+from enum import Enum
+from functools import reduce
+from math import isfinite, nan, prod
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from ...spec.errors import InputError, suggest
+from ..envs.live import AgentSpaces, LiveEnv
+from ..envs.live.env import _CAP_ATTRIBUTES
+
+MAX_JOINT_ACTIONS = 10_000
+MAX_HORIZON = 100_000
+_CAP_TRIALS = 3
+
+_PURPOSES = {
+    "shield_state": "A shield needs shield_state(), which returns the hashable Markov state",
+    "transitions": "An exact graph needs transitions(state, actions), which lists the outcomes "
+    "(a learned graph does not)",
+    "observe_state": "Following a policy through the graph needs "
+    "observe_state(state, steps_left, agent), which returns that agent's observation",
+}
+
+
+def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The outer product along the last axis, flattened with the first part fastest."""
+
+    def outer(joint: np.ndarray, part: np.ndarray) -> np.ndarray:
+        return (part[..., :, None] * joint[..., None, :]).reshape(*joint.shape[:-1], -1)
+
+    return reduce(outer, parts) if parts else np.ones(1, bool)
+
+
+class Player:
+    """One agent's actions, numbered from 0."""
+
+    def __init__(self, env: ParallelEnv, agent: Any) -> None:
+        self.agent = agent
+        self.spaces = AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
+        self.count = prod(self.spaces.sizes)
+        space = self.spaces.action
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+
+    def action(self, index: int) -> Any:
+        if self._start is not None:
+            return index + self._start
+        choices = np.unravel_index(index, self.spaces.sizes, order="F")
+        return self.spaces.env_action(np.array(choices))
+
+    def index(self, action: Any) -> int:
+        space = self.spaces.action
+        try:
+            if self._start is not None:
+                return range(self._start, self._start + self.count).index(action)
+            choices = tuple(np.ravel(action - space.start))
+            return int(np.ravel_multi_index(choices, self.spaces.sizes, order="F"))
+        except (TypeError, ValueError):
+            raise ValueError(f"{self.agent} needs an action in {space}, not {action!r}.") from None
+
+    def allowed(self, mask: np.ndarray | None) -> np.ndarray:
+        """Masks that lie side by side, as one entry per flat action."""
+        if mask is None:
+            return np.ones(self.count, bool)
+        if self._start is not None:
+            return mask
+        return combine(np.split(mask, self.spaces.mask_starts[1:]))
+
+
+class Subject:
+    """An environment as a shield sees it: the focal agent first, then its opponents."""
+
+    def __init__(self, env: ParallelEnv, focal: Any = None) -> None:
+        agents = list(env.possible_agents)
+        names = [str(agent) for agent in agents]
+        if focal is not None and str(focal) not in names:
+            raise InputError(f"There is no agent {focal!r}. {suggest(str(focal), names)}")
+        first = agents.pop(0 if focal is None else names.index(str(focal)))
+        self.env = env
+        self.players = [Player(env, agent) for agent in (first, *agents)]
+        self.focal, *self.opponents = self.players
+        self.names = tuple(str(player.agent) for player in self.players)
+        self.counts = tuple(player.count for player in self.players)
+        if prod(self.counts) > MAX_JOINT_ACTIONS:
+            raise InputError(
+                f"The agents have {prod(self.counts):,} joint actions. "
+                f"A shield takes at most {MAX_JOINT_ACTIONS:,}."
+            )
+        self._shield_state = self.method("shield_state")
+
+    def declared(self, name: str) -> Any:
+        value = getattr(self.env, name, None)
+        return getattr(self.env.unwrapped, name, None) if value is None else value
+
+    def method(self, name: str) -> Callable[..., Any]:
+        method = self.declared(name)
+        if not callable(method):
+            kind = type(self.env.unwrapped).__name__
+            raise InputError(f"{_PURPOSES[name]}. {kind} has no such method.")
+        return method
+
+    def count(self, name: str, limit: int) -> int | None:
+        """A positive integer that the environment may declare."""
+        value = self.declared(name)
+        if value is not None and not (isinstance(value, Integral) and 0 < int(value) <= limit):
+            raise InputError(
+                f"The environment's {name} must be a whole number from 1 to {limit:,}, "
+                f"not {value!r}."
+            )
+        return None if value is None else int(value)
+
+    def state(self) -> Hashable:
+        return hashable(self._shield_state(), "shield_state()")
+
+    def horizon(self) -> int | None:
+        """The declared `horizon`, or else the cap that the live collector would find."""
+        if declared := self.count("horizon", MAX_HORIZON):
+            return declared
+        caps = ((name, self.declared(name)) for name in _CAP_ATTRIBUTES)
+        name = next((name for name, cap in caps if isinstance(cap, Integral) and int(cap) > 0), "")
+        if not (cap := name and self.count(name, MAX_HORIZON)):
+            return None
+        live = LiveEnv(self.env, None, cap + 2, None)
+        for seed in range(_CAP_TRIALS):
+            *_, last = live.random_episode(seed, cap + 1)
+            if live.length > cap:  # an environment that counts from 0 ends one step past its cap
+                return cap + (last.terminated or last.truncated)
+        return cap
+
+    def actions(self, indices: Sequence[int]) -> dict[Any, Any]:
+        pairs = zip(self.players, indices, strict=True)
+        return {player.agent: player.action(index) for player, index in pairs}
+
+    def opponents_index(self, actions: Mapping[Any, Any]) -> int:
+        joint = 0
+        for player in reversed(self.opponents):
+            joint = joint * player.count + player.index(actions.get(player.agent))
+        return joint
+
+    def violated(self, infos: Mapping[Any, Any]) -> bool:
+        agent = self.focal.agent
+        return finite(infos.get(agent), "cost", f"infos[{agent!r}]") > 0
+
+
+def finite(values: Any, key: Any, source: str) -> float:
+    try:
+        value = values[key]
+    except (LookupError, TypeError):
+        raise InputError(f"{source} has no entry {key!r}. A shield needs it every step.") from None
+    try:
+        number = nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        number = nan
+    if not isfinite(number):
+        raise InputError(f"{source}[{key!r}] must be a finite number, not {value!r:.200}.")
+    return number
+
+
+def hashable(state: Any, source: str) -> Hashable:
+    try:
+        hash(state)
+    except TypeError:
+        raise InputError(
+            f"{source} gave the state {state!r:.200}, which is not hashable. "
+            "Use tuples in place of lists and arrays."
+        ) from None
+    return state
+
+
+def state_key(state: Any) -> str:
+    """Text that equal states share in every process, so that a graph is stored without classes."""
+    if type(state) is int:
+        return str(state)
+    if isinstance(state, tuple):
+        return f"({', '.join(map(state_key, state))})"
+    if isinstance(state, Enum):
+        return state_key(state.value)
+    if isinstance(state, np.generic):
+        return state_key(state.item())
+    if isinstance(state, Real) and isfinite(state) and state == int(float(state)):
+        return str(int(float(state)))
+    if isinstance(state, frozenset):
+        return f"{{{', '.join(sorted(map(state_key, state)))}}}"
+    if is_dataclass(state) and not isinstance(state, type):
+        return type(state).__name__ + state_key(astuple(state))
+    if state is None or isinstance(state, str | bytes | float):
+        return repr(state)
+    raise InputError(
+        f"A state cannot hold a {type(state).__name__}. Build states from numbers, text, bytes, "
+        "None, enums, tuples, frozensets and frozen dataclasses."
+    )
