@@ -99,12 +99,17 @@ def test_a_job_that_turns_up_late_or_twice_does_nothing(project, cluster):
     project.cli("run", "--once")
     revoked, current = sorted(project.out.glob("jobs/*/job.sh"))
     exported = f"--export=ALL,PYTHONPATH={project.site},TOY_DIR={project.toy}"
-    cluster.call("sbatch", "--wait", exported, revoked)
+
+    def submit_by_hand(script):
+        job = cluster.call("sbatch", "--parsable", exported, script)
+        wait_until(lambda: cluster.job_state(job) == "COMPLETED")
+
+    submit_by_hand(revoked)
     assert project.starts() == []
     project.fault(1, "raise")
     cluster.call("scontrol", "release", jobs_of(project)[0])
     project.cli("run", status=1)
-    cluster.call("sbatch", "--wait", exported, current)
+    submit_by_hand(current)
     assert project.starts() == [full(1)]
 
 
