@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -41,8 +40,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in COMMANDS:
-    if find_spec(f".{_name}", __name__):
-        app.command()(getattr(import_module(f".{_name}", __name__), _name))
+    app.command()(getattr(import_module(f".{_name}", __name__), _name))
 
 
 def main(arguments: list[str] | None = None) -> None:

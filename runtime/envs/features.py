@@ -15,7 +15,7 @@ class Features(NamedTuple):
     """
 
     dense: jax.Array  # float32[dense_size]
-    index: jax.Array  # int32[slots], each below sparse_size
+    slot: jax.Array  # int32[slots], each below sparse_size
     value: jax.Array  # float32[slots]
     id: jax.Array | None = None  # int32 below Layout.distinct; equal ids mean equal observations
 
@@ -46,5 +46,5 @@ class Layout:
     def expand(self, features: Features) -> jax.Array:
         """The observation vector that one set of features stands for."""
         # The extra last entry stays zero; it is the one that source -1 reads.
-        sparse = jnp.zeros(self.sparse_size + 1).at[features.index].add(features.value)
+        sparse = jnp.zeros(self.sparse_size + 1).at[features.slot].add(features.value)
         return jnp.concatenate([features.dense, sparse])[self.source]

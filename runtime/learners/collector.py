@@ -63,9 +63,20 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         if self.compiled is None:
             started = time.perf_counter()
-            self.compiled = self.function.lower(*arguments).compile()
+            self.compiled = self.function.lower(*arguments).compile(_options())
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
+
+
+def _options() -> dict[str, Any]:
+    """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
+    if jax.default_backend() != "cpu":
+        return {}
+    return {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    }
 
 
 def working_clock() -> float:

@@ -57,9 +57,13 @@ def gradient_probes(
     def gram_matrix() -> jax.Array:
         masks = jnp.stack([samples.factual, samples.valid & ~samples.factual, samples.actor])
         # At the snapshot every PPO ratio is 1, so the surrogate is a weighted log-likelihood.
-        coefficients = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
+        coefficients = (
+            (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
+        )
         _, pull_back = jax.vjp(log_prob, agent.networks(params).actor())
-        gradients = jax.lax.map(lambda w: network.pack(*pull_back(w), jnp.concatenate), coefficients)
+        gradients = jax.lax.map(
+            lambda w: network.pack(*pull_back(w), jnp.concatenate), coefficients
+        )
         count = network.pack(agent.multiplicity.actor(), np.concatenate)
         pairs = jnp.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
         return jax.lax.map(

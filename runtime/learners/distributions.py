@@ -47,6 +47,9 @@ class Categoricals:
         log_probs = jnp.concatenate(self.log_probs(logits), -1)
         return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
+    def probs(self, logits: jax.Array) -> jax.Array:
+        return jnp.exp(jnp.concatenate(self.log_probs(logits), -1))
+
     def joint_probs(self, logits: jax.Array) -> jax.Array:
         """The probability of every combination of choices, ordered as by `joint_index`."""
         joint, *rest = self.log_probs(logits)

@@ -15,7 +15,18 @@ from ..envs.live import LiveEnv, LiveStep, Sight
 from .collector import CHUNK_STEPS, Evaluation, Frame, Program
 from .keys import Purpose, derive, host_generator, root_key
 from .network import Networks
-from .team import Schedule, Team, Trace, TrainState, UpdateLog, View, act, action_noise, actors_of, learn
+from .team import (
+    Schedule,
+    Team,
+    Trace,
+    TrainState,
+    UpdateLog,
+    View,
+    act,
+    action_noise,
+    actors_of,
+    learn,
+)
 
 _NOISE_BLOCK = 64  # evaluation steps whose action noise is drawn at once
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ..envs.features import Features
 from .monitor import lookup
 
-_FUSED_SLOTS = 32  # XLA fuses a gather into a sum of at most this many terms
+_VECTORISED_TERMS = 20
 
 
 class Layer(NamedTuple):
@@ -47,20 +47,39 @@ def pack(networks: Networks, concatenate: Any) -> Packed:
 def unpack(packed: Packed, like: Networks) -> Networks:
     shapes, structure = jax.tree.flatten(like._replace(sparse=None))
     ends = list(accumulate(shape.size for shape in shapes))
-    leaves = [packed.rest[end - s.size : end].reshape(s.shape) for s, end in zip(shapes, ends, strict=True)]
+    leaves = [
+        packed.rest[end - s.size : end].reshape(s.shape)
+        for s, end in zip(shapes, ends, strict=True)
+    ]
     return jax.tree.unflatten(structure, leaves)._replace(sparse=packed.sparse)
 
 
 def apply(networks: Networks, observation: Features, monitor: jax.Array) -> list[jax.Array]:
     """Leading axes broadcast, so one observation can meet several monitor inputs cheaply."""
     hidden = _project(observation.dense, networks.dense)
-    for start in range(0, observation.index.shape[-1], _FUSED_SLOTS):
-        index, value = (x[..., start : start + _FUSED_SLOTS] for x in observation[1:3])
-        hidden += (lookup(networks.sparse, index) * value[..., None]).sum(-2)
+    if observation.slot.shape[-1]:
+        hidden += _sum_rows(networks.sparse, observation.slot, observation.value)
     with_bias = jnp.concatenate([monitor, jnp.ones_like(monitor[..., :1])], -1)
     hidden += _project(with_bias, networks.monitor)
     blocks = jnp.split(hidden, len(networks.later), -1)
     return [_finish(block, layers) for block, layers in zip(blocks, networks.later, strict=True)]
+
+
+def _weighted_rows(table: jax.Array, slot: jax.Array, value: jax.Array) -> jax.Array:
+    return (lookup(table, slot) * value[..., None]).sum(-2)
+
+
+@jax.custom_jvp
+def _sum_rows(table: jax.Array, slot: jax.Array, value: jax.Array) -> jax.Array:
+    """`_weighted_rows` in short sums, which XLA vectorises; its gradient stays one scatter."""
+    spans = [slice(i, i + _VECTORISED_TERMS) for i in range(0, slot.shape[-1], _VECTORISED_TERMS)]
+    parts = [_weighted_rows(table, slot[..., span], value[..., span]) for span in spans]
+    return sum(parts[1:], parts[0])
+
+
+_sum_rows.defjvps(
+    lambda change, _, __, slot, value: _weighted_rows(change, slot, value), None, None
+)
 
 
 def _finish(hidden: jax.Array, layers: Sequence[Layer]) -> jax.Array:

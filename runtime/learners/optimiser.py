@@ -25,7 +25,9 @@ def inner_product(left: Any, right: Any, multiplicity: Any) -> jax.Array:
 
 
 def _total(values: jax.Array) -> jax.Array:
-    return values.sum()
+    if values.ndim == 1:
+        return values.sum()
+    return jax.lax.optimization_barrier(values.sum(-1)).sum()
 
 
 def descend(

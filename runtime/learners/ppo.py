@@ -55,7 +55,7 @@ def update(
         gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
         return descend(params, moments, gradient, copies, lr, training.max_grad_norm), losses
 
-    data = (_minibatches(shuffled), rows)
+    data = (minibatches(shuffled), rows)
     (params, moments), losses = jax.lax.scan(step, (state.params, state.moments), data)
     metrics = dict(zip(LOSSES, losses.mean(0), strict=True))
     metrics |= ratio_statistics(samples, agent.cer.ratio_cap)
@@ -63,7 +63,7 @@ def update(
     return state._replace(params=params, moments=moments), metrics
 
 
-def shuffle(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
+def shuffle(key: jax.Array, size: int, epochs: int, parts: int) -> jax.Array:
     """Sample numbers for every optimiser step: each epoch is a fresh permutation, cut evenly."""
     if size <= _MAX_PACKED_SHUFFLE:
         # Sorting 20 random bits with the index packed below them is four times as fast.
@@ -72,10 +72,10 @@ def shuffle(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Arr
         order = (jax.lax.sort(packed, is_stable=False) % _MAX_PACKED_SHUFFLE).astype(jnp.int32)
     else:
         order = jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, epochs))
-    return order.reshape(epochs * minibatches, -1)
+    return order.reshape(epochs * parts, -1)
 
 
-def _minibatches(samples: Samples) -> Minibatch:
+def minibatches(samples: Samples) -> Minibatch:
     return Minibatch(
         action=samples.action,
         action_mask=samples.action_mask,

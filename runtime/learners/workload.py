@@ -99,11 +99,14 @@ class _Narrow(NamedTuple):
         room = int(_VARYING_SHARE * len(varies))
         columns = jnp.argsort(~varies)[:room]
         observations = inputs.observations._replace(dense=change[:, columns])
-        return cls(inputs._replace(observations=observations), dense[0], columns, varies.sum() <= room)
+        return cls(
+            inputs._replace(observations=observations), dense[0], columns, varies.sum() <= room
+        )
 
     def forward(self, capacity: int, networks: Networks, rows: Rows) -> list[jax.Array]:
         constant = jnp.matmul(self.first, networks.dense, precision="highest")
         narrow = networks._replace(
-            dense=lookup(networks.dense, self.columns), monitor=networks.monitor.at[-1].add(constant)
+            dense=lookup(networks.dense, self.columns),
+            monitor=networks.monitor.at[-1].add(constant),
         )
         return _forward(self.inputs, capacity, narrow, rows)

@@ -67,7 +67,7 @@ def test_sizes_and_types(name):
     state, layout = nth(sample(name, "reset"), 0), game.layout
     features = jax.eval_shape(lambda state: game.observe(state, 1), state)
     assert (len(layout.source), set(game.num_actions)) == (length, {actions})
-    assert (layout.dense_size, layout.sparse_size, len(features.index)) == sizes
+    assert (layout.dense_size, layout.sparse_size, len(features.slot)) == sizes
     assert set(layout.source) - {-1} == set(range(sizes[0] + sizes[1]))
     assert [part.dtype for part in features[:3]] == [np.float32, np.int32, np.float32]
     assert (features.id is None) == (layout.distinct is None)

@@ -1,0 +1,6 @@
+import os
+from pathlib import Path
+
+# Tests share compiled programs with each other and with their workers, but not with the user.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / "build/jax"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

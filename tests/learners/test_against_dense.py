@@ -1,0 +1,107 @@
+"""Every fast path gives the weights, losses and diagnostics of the plain dense update."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from studyctl.runtime.environment import make_collector
+from studyctl.runtime.learners import ppo, workload
+from studyctl.runtime.learners.compiled import collect
+from studyctl.runtime.learners.keys import root_key
+from studyctl.runtime.learners.team import rollouts
+from studyctl.runtime.learners.training import initial_state
+from studyctl.spec.settings import Cer, Pr2Ippo
+from support import dense_ppo
+from support.training import LOCK, LOCK_FORMULAS, ROOT, settings_for, study_arm
+
+SMALL = {"epochs": 2, "lr": 2e-3, "max_grad_norm": 0.2, "hidden": (16, 16)}
+LOOSE_CAPS = Cer(enabled=True, update_mode="corrected", ratio_cap=1.02, trace_cap=0.9)
+ARMS = {
+    "table, corrected PR2": lambda: study_arm("stag_hunt", "pr2_ippo", "corrected", **SMALL),
+    "table, shaped": lambda: study_arm("stag_hunt", "ippo", "rm_shaping", **SMALL),
+    "ids, corrected": lambda: study_arm("classic_2", **SMALL).model_copy(
+        update={"cer": LOOSE_CAPS}
+    ),
+    "ids, three-agent PR2": lambda: study_arm("capture_3", **SMALL).model_copy(
+        update={"learner": Pr2Ippo()}
+    ),
+    "narrowed, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
+    "shared features": lambda: study_arm("harvest", **SMALL),
+    "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL),
+}
+
+
+def check(settings):
+    collector = make_collector(settings, ROOT)
+    team, training = collector.team, settings.training
+    agent, state = team[1], initial_state(collector, 3, settings.shaping)
+    params = dict(zip(("actor", "critic"), agent.initial_weights(3), strict=True))
+    opt_state = dense_ppo.optimiser(training, training.lr).init(params)
+    play, update = jax.jit(partial(collect, collector.arena)), jax.jit(partial(ppo.update, agent))
+    others = [other.actions.width for other in team if other is not agent]
+    for number in range(3):
+        world, trace, last = play(state, root_key(number))
+        rollout, key = jax.device_get(rollouts(team, trace, last)[1]), jax.random.key(number)
+        potential = np.asarray(state.agents[1].potential)
+        samples = dense_ppo.samples_of(agent, settings, params, rollout, potential, others)
+        learned, metrics = update(state.agents[1], rollout, key=key, lr=training.lr, probe=True)
+        state = state._replace(world=world, agents=(state.agents[0], learned, *state.agents[2:]))
+        if number == 2:
+            check_diagnostics(metrics, samples, params["actor"], settings)
+        order = ppo.shuffle(key, len(samples["x"]), training.epochs, training.minibatches)
+        params, opt_state, loss = dense_ppo.update(
+            params, opt_state, samples, order, training, training.lr
+        )
+        assert metrics["total_loss"] == pytest.approx(loss, abs=1e-4)
+    exported = agent.export(state.agents[1], 3)
+    start = ravel_pytree(agent.initial_weights(3))[0]
+    ours, theirs = (ravel_pytree(tree)[0] - start for tree in (exported["params"], params))
+    assert np.abs(theirs).max() > 5e-3
+    assert np.linalg.norm(ours - theirs) < 2e-3 * np.linalg.norm(theirs)
+    for name in ("mu", "nu"):
+        pair = (exported["opt_state"][name], getattr(opt_state[1][0], name))
+        ours, theirs = (ravel_pytree(tree)[0] for tree in pair)
+        assert np.linalg.norm(ours - theirs) < 5e-3 * np.linalg.norm(theirs)
+
+
+def check_diagnostics(metrics, samples, actor, settings):
+    valid, factual = samples["valid"], samples["factual"]
+    log_ratio = np.log(samples["ratio"][valid])
+    weight = np.minimum(samples["ratio"][valid], settings.cer.ratio_cap)
+
+    def gradient(mask, weight):
+        found = jax.grad(lambda w: dense_ppo.actor_terms(w, samples, mask, weight, 0.2)[0])(actor)
+        return np.asarray(ravel_pytree(found)[0])
+
+    probes = {
+        "factual": gradient(factual, 1),
+        "synthetic": gradient(valid & ~factual, 1),
+        "actual": gradient(samples["actor"], samples["weight"]),
+    }
+    norms = {name: np.linalg.norm(probe) for name, probe in probes.items()}
+    expected = {f"{name}_norm": norm for name, norm in norms.items()} | {
+        "factual_fraction": factual.sum() / valid.sum(),
+        "actor_fraction": samples["actor"].sum() / valid.sum(),
+        "log_ratio_mean": log_ratio.mean(),
+        "log_ratio_rms": np.sqrt((log_ratio**2).mean()),
+        "clipped_ratio_mean": weight.mean(),
+        "clipped_fraction": (log_ratio > np.log(settings.cer.ratio_cap)).mean(),
+        "ess": weight.sum() ** 2 / (weight**2).sum(),
+    }
+    for other in ("synthetic", "actual"):
+        scale = norms["factual"] * norms[other]
+        expected[f"factual_{other}_cosine"] = probes["factual"] @ probes[other] / (scale or 1)
+        assert metrics[f"factual_{other}_cosine_valid"] == (scale > 0)
+    assert {k: float(metrics[k]) for k in expected} == pytest.approx(expected, rel=1e-2, abs=3e-3)
+
+
+@pytest.mark.parametrize("path", ARMS)
+def test_fast_paths_match_the_dense_update(path):
+    check(ARMS[path]())
+
+
+def test_a_rollout_that_overflows_the_small_programs_takes_the_full_one(monkeypatch):
+    monkeypatch.setattr(workload, "_VARYING_SHARE", 0.01)
+    check(study_arm("territory", **SMALL, rollout_steps=64))

@@ -1,0 +1,101 @@
+"""Settings, tiny games and an in-memory workspace for tests of training."""
+
+import pickle
+from pathlib import Path
+
+import jax.numpy as jnp
+from studyctl.runtime.envs.game import Game, Step
+from studyctl.runtime.kinds import load_kind
+from studyctl.spec import load_study
+from studyctl.spec.profile import Profile
+from studyctl.spec.settings import Objective, TemporalSettings, Training
+
+ROOT = Path(__file__).parents[2]
+
+
+def study_arm(task, learner="ippo", variant="no_cer", **training):
+    """An arm of the shipped CER study, with other training settings."""
+    profiles = load_study(ROOT / "manifests/cer-20261012.yaml").profiles
+    settings = next(p.settings for p in profiles if (p.task, p.learner) == (task, learner))
+    changes = next(p.settings for p in profiles if p.variant == variant)
+    training = settings.training.model_copy(update=training)
+    return settings.model_copy(
+        update={"training": training, "cer": changes.cer, "shaping": changes.shaping}
+    )
+
+
+def settings_for(env, formulas, variant="no_cer", training=(), **others):
+    changes = study_arm("territory", variant=variant)
+    return TemporalSettings(
+        env=env,
+        objectives={agent: Objective(formula=text) for agent, text in formulas.items()},
+        training=Training(**{"num_envs": 4, "rollout_steps": 16, "lr": 3e-3, **dict(training)}),
+        **{"cer": changes.cer, "shaping": changes.shaping, "episodes": 200, **others},
+    )
+
+
+class Lock(Game):
+    """Each agent must press its own two keys in turn; key 0 is forbidden to the second."""
+
+    agents = ("a", "b")
+    num_actions = (3, 4)
+    propositions = ("a1", "a2", "b0", "b1", "b3")
+    horizon = 2
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, actions, chance):
+        labels = actions[jnp.array([0, 0, 1, 1, 1])] == jnp.array([1, 2, 0, 1, 3])
+        return Step(state + 1, labels, jnp.array(False))
+
+    def observe(self, state, agent):
+        return jnp.ones(1 + agent)
+
+    def action_mask(self, state, agent):
+        return jnp.arange(4) > 0 if agent else None
+
+
+LOCK = "support.training:Lock"
+LOCK_FORMULAS = {"a": "a1 & X a2", "b": "b3 & X b1 & G !b0"}
+
+
+class Interrupted(Exception):
+    pass
+
+
+class MemoryWorkspace:
+    base = ROOT / "tests"
+
+    def __init__(self, stop_after_checkpoints=None):
+        self.files, self.facts, self.lines, self.checkpoints = {}, {}, [], {}
+        self.stop_after_checkpoints = stop_after_checkpoints
+
+    def describe(self, facts):
+        self.facts |= facts
+
+    def write_json(self, name, record):
+        self.files[name] = record
+
+    write_arrays = write_json
+
+    def progress(self, steps, facts):
+        self.lines.append({"steps": steps, **facts})
+
+    def checkpoint_due(self):
+        return self.stop_after_checkpoints is not None
+
+    def save_checkpoint(self, bundle, *, final):
+        self.checkpoints[final] = pickle.dumps(bundle)
+        if self.stop_after_checkpoints == len(self.lines):
+            self.stop_after_checkpoints = None
+            raise Interrupted
+
+    def load_checkpoint(self, *, final):
+        return pickle.loads(self.checkpoints[final]) if final in self.checkpoints else None
+
+
+def run_profile(settings, steps, seed=0, workspace=None, kind="temporal"):
+    workspace = workspace or MemoryWorkspace()
+    profile = Profile(kind, "full", "block", "task", "learner", "variant", seed, steps, settings)
+    return load_kind(kind).run(profile, workspace), workspace
