@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .safety_settings import SafetySettings
 from .settings import TemporalSettings
+
+Settings = TemporalSettings | SafetySettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +19,7 @@ class Profile:
     variant: str
     seed: int
     steps: int  # the budget, rounded up to whole rollouts
-    settings: TemporalSettings
+    settings: Settings
 
     @property
     def id(self) -> str:

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from .kinds import KINDS
 from .manifest import Manifest
-from .profile import Profile
-from .settings import TemporalSettings
+from .profile import Profile, Settings
 
 FORMAT_VERSION = 1
 
@@ -30,7 +29,7 @@ class Arm:
     variant: str
     seeds: tuple[int, ...]
     steps: int
-    settings: TemporalSettings
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)

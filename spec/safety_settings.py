@@ -1,0 +1,44 @@
+"""The settings that a worker of a safety study acts on."""
+
+from pydantic import Field, JsonValue
+
+from .safety_learners import Cpo, Icpo, Lagrangian
+from .settings import Discount, Ippo, Model, Training
+from .shield import Shield
+
+
+class SafetyTraining(Training):
+    """Rollouts, networks and optimiser."""
+
+    lr: float = Field(default=2.5e-4, gt=0, description="Adam's learning rate.")
+    gamma: Discount = Field(default=0.99, description="Discount of reward and of cost.")
+
+
+class SafetySettings(Model):
+    """One arm of a safety study. Its seeds share this object."""
+
+    env: str  # a built-in name or module:factory
+    env_args: dict[str, JsonValue] = {}
+    max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
+    focal: str = "player_0"
+    others: str = "learning"  # or uniform, or module:function
+    limit: float | None = None  # on the probability of a violation
+    cost_limit: float | None = None  # on an episode's mean cost
+    training: SafetyTraining = SafetyTraining()
+    # Each class refuses the further keys of those after it, so a full dump is read as its own.
+    learner: Ippo | Lagrangian | Cpo | Icpo = Field(default=Ippo(), union_mode="left_to_right")
+    shield: Shield = Shield()
+    episodes: int = 1000
+
+    @property
+    def target_cost(self) -> float:
+        """The mean episode cost that a constrained learner keeps to. With no limit, it is 0."""
+        return (self.limit or 0.0) if self.cost_limit is None else self.cost_limit
+
+    @property
+    def constrained(self) -> bool:
+        return isinstance(self.learner, Lagrangian | Cpo)
+
+    @property
+    def learns_graph(self) -> bool:
+        return self.shield.enabled and self.shield.graph == "learned"
