@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .graph import Graph
-from .stack import action_values, average
+from .scalars import average, larger, largest
+from .stack import action_values
 
 MAX_SWEEPS = 10_000  # with no cap. Every sweep leaves a sound bound
 _SETTLED = 1e-14
@@ -49,14 +50,14 @@ class Bundle:
         """
         share = self.arbitrary_share
         if share == 1:
-            return np.maximum.reduce(means, -1)
+            return largest(means)
         modelled = average(means, self.levels[-1][where])
         for level, policy in enumerate(self.levels[:-1]):
             if (possible := floor <= level) is not False:
-                modelled = np.maximum(modelled, average(means, policy[where]) * possible)
+                modelled = larger(modelled, average(means, policy[where]) * possible)
         if share == 0:
             return modelled
-        return (1 - share) * modelled + share * np.maximum.reduce(means, -1)
+        return (1 - share) * modelled + share * largest(means)
 
     def action_values(self, floor: int) -> np.ndarray:
         """Only external policies need these, so they are computed when first asked for."""

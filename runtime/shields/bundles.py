@@ -45,7 +45,7 @@ class Bundles:
         """The budget of an episode that starts in `state`, and whether it is uncertified."""
         risk = float(bundle.risk[floor, -1, state])
         if risk <= self.budget + TOLERANCE:
-            return self.budget, False
+            return float(self.budget), False
         if bundle.rebuilt or self.settings.infeasible_start == "least_risk":
             return risk, True
         raise self._infeasible(state, risk)

@@ -14,7 +14,7 @@ from .optimum import Value
 from .step import Plan, Position
 
 DRAWS = 64
-GRID = 512
+GRID = 128
 MAX_POSITIONS = 20_000  # that are kept apart at one step before budgets go on the grid
 MAX_BRANCHES = 50_000_000  # positions × choices × draws × outcomes, over the whole episode
 _BLOCK = 200_000  # branches held at once
@@ -67,6 +67,8 @@ class Evaluation:
         opponents: np.ndarray,
         draws: int = DRAWS,
     ) -> None:
+        if draws < 1 or draws.bit_count() != 1:
+            raise ValueError(f"draws must be a power of 2, not {draws}.")
         self.bundles, self.bundle, self.interface = bundles, bundles.latest, interface
         self.truth, self.opponents, self.draws = truth, opponents, draws
         graph = bundles.graph
@@ -165,18 +167,21 @@ class Evaluation:
         after, _ = step.advance(self.bundle, at, planned, action[rows], others, self.known[reached])
         floor, evidence = nodes.floor, nodes.evidence
         if settings.excess:
-            floor, evidence = step.weigh(self.bundle, at, others, evidence, settings.floor_error)
+            floor, logs = step.weigh(self.bundle, at, others, [*evidence.T], settings.floor_error)
             # Only differences matter, so more episodes merge.
-            evidence = (evidence - evidence[:, -1:]) * (floor < settings.top_level)[:, None]
+            evidence = ((np.array(logs) - logs[-1]) * (floor < settings.top_level)).T
         violated = nodes.violated | unsafe[going]
         return _Nodes(masses[going], reached, violated, after.budget, floor, evidence)
 
     def _noise(self, steps_left: int) -> np.ndarray:
+        """Sobol points in the middles of their cells, shifted digitally anew for each step."""
         from scipy.stats.qmc import Sobol  # scipy.stats is slow to import
 
         self._exact = False
-        points = Sobol(self.interface.gaussians, seed=steps_left).random(self.draws // 2)
-        return np.concatenate([normal := ndtri(points.clip(1e-12)), -normal])
+        size = self.interface.gaussians
+        cells = (Sobol(size, scramble=False).random(self.draws) * self.draws).astype(int)
+        cells ^= np.random.default_rng(steps_left).integers(self.draws, size=size)
+        return ndtri((cells + 0.5) / self.draws)
 
     def _on_grid(self, nodes: _Nodes, steps_left: int) -> _Nodes:
         """Split each budget between two grid points. That keeps its mean, and so the guarantee."""

@@ -91,7 +91,7 @@ class _Explorer(Draft):
         # In this order the first opponent's action runs fastest and the focal agent's slowest.
         counts = (*self.subject.counts[1:], self.subject.counts[0])
         table = playable.reshape(counts, order="F")
-        own = [np.moveaxis(table, i, 0).reshape(n, -1).any(1) for i, n in enumerate(counts)]
+        own = [np.moveaxis(table, i, 0).reshape(n, -1).max(1) for i, n in enumerate(counts)]
         if not playable.any() or (combine(own) != playable).any():
             raise InputError(
                 f"In {self.describe(state)}, transitions must list outcomes for every combination "

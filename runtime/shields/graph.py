@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ...spec.errors import InputError
-from .intervals import Intervals, intervals_from_counts
+from .intervals import Intervals, Sweep, intervals_from_counts
 from .protocol import state_key
 
 FORMAT_VERSION = 1
@@ -63,11 +63,11 @@ class Graph:
     interval_error: float = 0.0  # the probability that one given interval is wrong
     states: Sequence[Hashable] | None = field(default=None, repr=False)  # is not stored
 
-    @property
+    @cached_property
     def is_exact(self) -> bool:
         return self.collection is None
 
-    @property
+    @cached_property
     def sink(self) -> int:
         return len(self.keys)
 
@@ -100,7 +100,7 @@ class Graph:
     @cached_property
     def visited(self) -> np.ndarray:
         """bool[state]: whether any transition from it is listed."""
-        return self.weight.any((1, 2, 3))
+        return self.weight.max((1, 2, 3)) > 0
 
     @cached_property
     def uniform(self) -> np.ndarray:
@@ -119,7 +119,7 @@ class Graph:
         listed = self.successor.reshape(self.sink + 1, -1)
         order = listed.argsort(1)
         ascending = np.take_along_axis(listed, order, 1)
-        rank = (np.diff(ascending, axis=1, prepend=ascending[:, :1]) != 0).cumsum(1, np.int32)
+        rank = (np.diff(ascending, axis=1, prepend=ascending[:, :1]) != 0).cumsum(1)
         state = np.full((len(listed), rank.max() + 1), self.sink, np.int32)
         np.put_along_axis(state, rank, ascending, 1)
         of_outcome = np.empty_like(rank)
@@ -143,6 +143,11 @@ class Graph:
         starts = np.concatenate([[0], lengths]).cumsum(dtype=np.int32)
         return csr_array((mass, successor[listed], starts), (lengths.size, self.sink + 1))
 
+    @cached_property
+    def _sweep(self) -> Sweep:
+        *bounds, successor = (t.transpose(1, 2, 0, 3) for t in (*self.intervals, self.successor))
+        return Sweep(Intervals(*bounds), successor)
+
     def by_action(self, table: np.ndarray) -> np.ndarray:
         """[state, action, others] as [action, state, others], laid out like `mean`'s result."""
         return np.ascontiguousarray(table.transpose(1, 2, 0)).swapaxes(1, 2)
@@ -157,7 +162,7 @@ class Graph:
         """[action, state, others]: the largest mean next value that the graph allows."""
         if self.is_exact:
             return self.mean(values)
-        return self.intervals.sweep(values, self.successor).swapaxes(0, 1)
+        return self._sweep(values).swapaxes(1, 2)
 
     def check_tables(self, count: int) -> None:
         """Refuse `count` tables over steps, states and actions if they would not fit."""

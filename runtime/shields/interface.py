@@ -6,12 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 from ...spec.shield import Shield
+from ..envs.live.spaces import Augmented
 from .graph import Graph
 from .protocol import Player
 from .step import Position
 
 
-class AugmentedActions(spaces.Tuple):
+class AugmentedActions(Augmented):
     """Categorical choices and raw Gaussians. `sample` takes the flat mask of an observation."""
 
     def sample(self, mask: Any = None, probability: Any = None) -> tuple[Any, ...]:

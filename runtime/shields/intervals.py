@@ -3,11 +3,12 @@
 Shielding on intervals follows Hamel-De le Court et al., arXiv:2606.00270.
 """
 
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
+
+from .scalars import average
 
 _HALVINGS = 50
 _BLOCK = 1 << 18  # numbers that a sweep holds at once, to stay within the cache
@@ -30,36 +31,48 @@ def interval(count: Any, total: Any, error: float) -> tuple[np.ndarray, np.ndarr
     return end(0.0), end(1.0)
 
 
-class Intervals:
-    """Bounds on the probability of [state, action, others, outcome]."""
+class Intervals(NamedTuple):
+    """Bounds on the probabilities of [..., outcome]."""
 
-    def __init__(self, lower: np.ndarray, upper: np.ndarray, playable: np.ndarray) -> None:
-        self.lower, self.slack = lower, upper - lower
-        self.spare = np.where(playable, 1 - lower.sum(-1), 0)[..., None]
+    lower: np.ndarray
+    slack: np.ndarray  # the upper ends less the lower
+    surplus: np.ndarray  # [..., 1]: by how much the upper ends pass the total mass
 
-    def upper_mean(self, where: Any, values: np.ndarray) -> np.ndarray:
-        """The largest mean of values[..., outcome] at the triples that `where` selects.
+    def at(self, where: Any) -> "Intervals":
+        return Intervals(self.lower[where], self.slack[where], self.surplus[where])
+
+    def upper_mean(self, values: np.ndarray) -> np.ndarray:
+        """The largest mean of values[..., outcome].
 
         Adding the spare mass in decreasing order of value solves a linear program. This is its
         dual, which needs no sorting: the price of mass is one of the values.
         """
-        gains = np.maximum(values[..., None, :] - values[..., :, None], 0)
-        bounds = np.vecdot(gains, self.slack[where][..., None, :]) + values * self.spare[where]
-        return np.vecdot(values, self.lower[where]) + np.minimum.reduce(bounds, -1)
+        raised = np.maximum(values[..., None, :], values[..., :, None])
+        bounds = average(raised, self.slack[..., None, :]) - values * self.surplus
+        return average(values, self.lower) + np.minimum.reduce(bounds, -1)
 
-    def sweep(self, values: np.ndarray, successor: np.ndarray) -> np.ndarray:
-        """`upper_mean` of the states' values at every triple. The sink's value is the last."""
-        means = self.spare[..., 0] * values[-1]
-        for block in self._visited:
-            means[block] = self.upper_mean(block, values[successor[block]])
+
+class Sweep:
+    """The upper mean of the states' values at every triple. Unvisited ones lead to the sink."""
+
+    def __init__(self, intervals: Intervals, successor: np.ndarray) -> None:
+        upper = intervals.lower + intervals.slack
+        self.to_sink = upper[..., -1].copy()
+        visited = np.flatnonzero(upper[..., :-1].any(-1))
+        size = _BLOCK // successor.shape[-1] ** 2
+        self.blocks = []
+        for start in range(0, len(visited), size):
+            triples = visited[start : start + size]
+            where = np.unravel_index(triples, self.to_sink.shape)
+            bounds = Intervals(*map(np.asfortranarray, intervals.at(where)))
+            self.blocks.append((triples, bounds, successor[where].T.astype(np.intp, order="C")))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        means = self.to_sink * values[-1]
+        flat = means.ravel()
+        for triples, bounds, successor in self.blocks:
+            flat[triples] = bounds.upper_mean(values[successor].T)
         return means
-
-    @cached_property
-    def _visited(self) -> list[tuple[np.ndarray, ...]]:
-        triples = np.nonzero((self.lower + self.slack)[..., :-1].any(-1))
-        step = _BLOCK // self.lower.shape[-1] ** 2
-        starts = range(0, len(triples[0]), step)
-        return [tuple(axis[start : start + step] for axis in triples) for start in starts]
 
 
 def intervals_from_counts(
@@ -69,9 +82,10 @@ def intervals_from_counts(
     seen, totals = counts > 0, counts.sum(-1)
     # A complex number holds the pair, so that each distinct pair is bisected once.
     pairs, which = np.unique((counts + 1j * totals[..., None])[seen], return_inverse=True)
+    parts = np.real(pairs), np.imag(pairs)
     lower, upper = np.zeros(counts.shape), np.zeros(counts.shape)
-    lower[seen], upper[seen] = (end[which] for end in interval(pairs.real, pairs.imag, error))
+    lower[seen], upper[seen] = (end[which] for end in interval(*parts, error))
     one_unseen = -np.expm1(np.log(error / (totals + 1)) / np.maximum(totals, 1))
     unseen = np.minimum(1, (max_successors - seen.sum(-1)) * one_unseen)
     upper[..., -1] = np.where(totals > 0, unseen, playable)
-    return Intervals(lower, upper, playable)
+    return Intervals(lower, upper - lower, (upper.sum(-1) - playable)[..., None])

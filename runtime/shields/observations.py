@@ -25,7 +25,7 @@ class Views(NamedTuple):
     """One agent's observations wherever it may have to act."""
 
     vectors: np.ndarray  # float32[view, size], all different
-    index: np.ndarray  # int[steps left, state]; 0 where no episode acts
+    number: np.ndarray  # int[steps left, state]; 0 where no episode acts
 
 
 _VIEWS: WeakKeyDictionary[Graph, dict[int, Views]] = WeakKeyDictionary()
@@ -57,7 +57,7 @@ def ask(subject: Subject, graph: Graph, policy: OpponentPolicy) -> list[np.ndarr
 def spread(subject: Subject, graph: Graph, answers: Sequence[np.ndarray]) -> np.ndarray:
     graph.check_tables(1)
     parts = [
-        restrict(answer[views_of(subject, graph, agent).index], allowed_of(graph, agent))
+        restrict(answer[views_of(subject, graph, agent).number], allowed_of(graph, agent))
         for agent, answer in enumerate(answers, 1)
     ]
     table = new_table(graph, graph.uniform.shape[1])

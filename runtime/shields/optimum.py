@@ -7,7 +7,8 @@ import numpy as np
 
 from ...spec.errors import InputError
 from .graph import Graph
-from .stack import action_values, average, stationary
+from .scalars import average
+from .stack import action_values, stationary
 from .step import TOLERANCE
 
 # From the steps left, and the return and risk of [action, state], to probabilities of that shape.

@@ -52,7 +52,7 @@ def exact_value(
     choices = subject.focal.count ** (1 + interface.mixes)
 
     def choose(states: np.ndarray, at: Position, masks: np.ndarray) -> Choice:
-        seen = interface.observation(views.vectors[views.index[at.steps_left, states]], at)
+        seen = interface.observation(views.vectors[views.number[at.steps_left, states]], at)
         answer = policy(seen, masks > 0)
         if not interface.gaussians:
             answer = (answer, 0.0, 0.0)
@@ -70,7 +70,7 @@ def _unshielded(subject: Subject, graph: Graph, policy: FocalPolicy, table: np.n
     masks = np.concatenate([by_choice.any(tuple(axes - {axis})) for axis in sorted(axes)], 1)
 
     def choose(steps_left: int, *_: np.ndarray) -> np.ndarray:
-        answer = policy(views.vectors[views.index[steps_left]], masks)
+        answer = policy(views.vectors[views.number[steps_left]], masks)
         return restrict(distributions(answer, graph.allowed.shape, focal.agent), graph.allowed).T
 
     return induce_value(graph, table, choose)

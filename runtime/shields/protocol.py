@@ -92,6 +92,7 @@ class Subject:
                 f"The agents have {prod(self.counts):,} joint actions. "
                 f"A shield takes at most {MAX_JOINT_ACTIONS:,}."
             )
+        self._focal_info = f"infos[{first!r}]"
         self._shield_state = self.method("shield_state")
 
     def declared(self, name: str) -> Any:
@@ -144,8 +145,7 @@ class Subject:
         return joint
 
     def violated(self, infos: Mapping[Any, Any]) -> bool:
-        agent = self.focal.agent
-        return finite(infos.get(agent), "cost", f"infos[{agent!r}]") > 0
+        return finite(infos.get(self.focal.agent), "cost", self._focal_info) > 0
 
 
 def finite(values: Any, key: Any, source: str) -> float:

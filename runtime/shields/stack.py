@@ -9,6 +9,7 @@ import numpy as np
 
 from .graph import Graph
 from .protocol import combine
+from .scalars import average
 
 TIE = 1e-9
 RESPONSE_SHARE = 0.9  # the rest of a level is uniform
@@ -24,13 +25,6 @@ def new_table(graph: Graph, choices: int) -> np.ndarray:
 
 def stationary(graph: Graph, policy: np.ndarray) -> np.ndarray:
     return np.broadcast_to(np.asfortranarray(policy), (graph.layers, *policy.shape))
-
-
-def average(means: np.ndarray, policy: np.ndarray) -> np.ndarray:
-    """Over the last axis."""
-    if means.size < 1000:
-        return np.vecdot(means, policy)  # the quickest to start; einsum is the quickest to finish
-    return np.einsum("...o,...o->...", means, policy)
 
 
 def fitted(graph: Graph, plays: np.ndarray) -> np.ndarray:
@@ -67,7 +61,7 @@ def split(graph: Graph, table: np.ndarray, agent: int) -> np.ndarray:
 
 def allowed_of(graph: Graph, agent: int) -> np.ndarray:
     """bool[state, an opponent's own action]"""
-    return split(graph, graph.others_allowed, agent).any((1, 3))
+    return split(graph, graph.others_allowed, agent).max((1, 3))
 
 
 def _respond(graph: Graph, agent: int, focal: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ All arguments are either scalars, for one environment, or arrays with one leadin
 environments. Action pairs, equal margins and learned budgets follow sacktock/MASA-Safe-RL.
 """
 
+from collections.abc import Sequence
+from functools import reduce
 from math import log
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 from scipy.special import expit
 
 from .bundle import Bundle
+from .scalars import average, larger, locate, pick, plain, smaller
 
 TOLERANCE = 1e-12
 CLIP = 3.0  # of the logarithm of a successor's weight
@@ -31,7 +34,8 @@ class Plan(NamedTuple):
 
 def admissible(bundle: Bundle, at: Position) -> np.ndarray:
     """bool[..., action]"""
-    return (at.budget + TOLERANCE >= bundle.action_risk[at.floor, at.steps_left, :, at.state].T).T
+    risks = bundle.action_risk[at.floor, at.steps_left, :, at.state]
+    return np.less_equal(risks.T, at.budget + TOLERANCE).T
 
 
 def replacement(bundle: Bundle, at: Position, mask: np.ndarray) -> Any:
@@ -61,67 +65,58 @@ def plan(
     weights = bundle.graph.slots.safe[at.state]
     if log_weights is not None:
         weights = weights.copy()
-        clipped = np.minimum(np.maximum(log_weights, -CLIP, dtype=np.float64), CLIP)
-        weights[..., : clipped.shape[-1]] *= np.exp(clipped)
-    risk = bundle.action_risk[at.floor, at.steps_left, first, at.state]
+        used = weights[..., : log_weights.shape[-1]]
+        used *= np.exp(np.minimum(np.maximum(log_weights, -CLIP), CLIP))
+    risk = plain(bundle.action_risk[at.floor, at.steps_left, first, at.state])
     mass, share = _mass(bundle, at, first, weights), 0.0
     if second is not None:
-        other = bundle.action_risk[at.floor, at.steps_left, second, at.state]
-        # Booleans as factors select as np.where does, but stay fast on scalars.
-        fits, spare = other <= at.budget + TOLERANCE, _positive(at.budget - risk)
-        cap = fits + ~fits * spare / (fits + abs(other - risk))
-        share = np.minimum(expit(np.float64(mixing)), cap)
+        other = plain(bundle.action_risk[at.floor, at.steps_left, second, at.state])
+        # The cap is 1 or more if the second action is admissible too.
+        fits = other <= at.budget + TOLERANCE
+        cap = fits + larger(at.budget - risk, 0.0) / (fits + abs(other - risk))
+        share = smaller(plain(expit(mixing)), cap)
         risk = risk + share * (other - risk)
         mass = (1 - share) * mass + share * _mass(bundle, at, second, weights)
-    return Plan(share, (mass > 0) * _positive(at.budget - risk) / (mass + (mass <= 0)), weights)
+    margin = (mass > 0) * larger(at.budget - risk, 0.0) / (mass + (mass <= 0))
+    return Plan(share, margin, weights)
 
 
 def advance(
     bundle: Bundle, at: Position, planned: Plan, action: Any, others: Any, reached: Any
 ) -> tuple[Position, Any]:
-    """The position in the state reached, at the old floor, and whether the graph missed it."""
+    """The position in the state reached, at the old floor, and whether the graph lists the move."""
     graph = bundle.graph
     steps_left = at.steps_left - (graph.horizon is not None)
-    triple = at.state, action, others
-    outcome = (reached == graph.successor[triple].T).argmax(0)
-    listed = (graph.successor[(*triple, outcome)] == reached) & (reached != graph.sink)
-    weight = _pick(planned.weights, graph.slots.of_outcome[(*triple, outcome)])
-    risk = bundle.risk[at.floor, steps_left, reached]
-    budget = np.minimum(1.0, risk + planned.margin * weight * listed)
-    return Position(reached, steps_left, budget, at.floor), ~listed
+    outcome, listed = locate(graph.successor[at.state, action, others], reached)
+    listed = listed & (reached != graph.sink)
+    weight = pick(planned.weights, graph.slots.of_outcome[at.state, action, others, outcome])
+    risk = plain(bundle.risk[at.floor, steps_left, reached])
+    budget = smaller(risk + planned.margin * weight * listed, 1.0)
+    return Position(reached, steps_left, budget, at.floor), listed
 
 
 def weigh(
-    bundle: Bundle, at: Position, others: Any, evidence: np.ndarray, floor_error: float
-) -> tuple[Any, np.ndarray]:
-    """The floor and the levels' log-likelihoods [..., level] after the opponents' allowed move."""
-    likelihoods = [policy[at.steps_left, at.state, others] for policy in bundle.levels]
-    evidence = evidence + np.log(likelihoods).T
-    floor, top = at.floor, len(likelihoods) - 1
-    logs = evidence.T
-    above = np.logaddexp.accumulate(logs[::-1])  # above[i] sums the highest i + 1 levels
-    for level in range(top):
-        passed = above[top - level - 1] - logs[level] >= log((top - level) / floor_error)
+    bundle: Bundle, at: Position, others: Any, evidence: Sequence[Any], floor_error: float
+) -> tuple[Any, list[Any]]:
+    """The floor, and each level's log-likelihood, after an allowed move of the opponents."""
+    logs = [
+        before + plain(np.log(policy[at.steps_left, at.state, others]))
+        for before, policy in zip(evidence, bundle.levels, strict=True)
+    ]
+    floor = at.floor
+    for level, own in enumerate(logs[:-1]):
+        above = logs[level + 1 :]
+        passed = plain(reduce(np.logaddexp, above)) - own >= log(len(above) / floor_error)
         floor = floor + (passed & (floor == level))
-    return floor, evidence
+    return floor, logs
 
 
 def _mass(bundle: Bundle, at: Position, action: Any, weights: np.ndarray) -> Any:
     """The most that the successor's weight can average."""
     graph, where = bundle.graph, (at.state, action)
-    values = _pick(weights, graph.slots.of_outcome[where])
+    values = pick(weights, graph.slots.of_outcome[where])
     if graph.is_exact:
-        means = np.vecdot(values, graph.weight[where])
+        means = average(values, graph.weight[where])
     else:
-        means = graph.intervals.upper_mean(where, values)
+        means = graph.intervals.at(where).upper_mean(values)
     return bundle.expectation(means, at.floor, (at.steps_left, at.state))
-
-
-def _pick(weights: np.ndarray, slots: np.ndarray) -> Any:
-    if weights.ndim == 1:
-        return weights.take(slots)
-    return np.take_along_axis(weights, slots.reshape(len(slots), -1), 1).reshape(slots.shape)
-
-
-def _positive(value: Any) -> Any:
-    return value * (value > 0)

@@ -71,11 +71,11 @@ class TransitionShield(BaseParallelWrapper):
         self.agents = []
         observations, infos = self.env.reset(seed=seed, options=options)
         if seed is not None and self.interface.mixes:
-            self._random.seed(f"shield {seed}")  # never the stream of the environment's own seed
+            self._random.seed(int(seed) + 2**64)  # never the stream that the environment seeds
         floor = self.position.floor
         if self.bundle is not self.bundles.latest or self.bundles.frozen:
             self.bundle, floor = self.bundles.latest, 0
-            self._evidence = np.zeros(len(self.bundle.levels))
+            self._evidence = [0.0] * len(self.bundle.levels)
         state = self.graph.find(self.subject.state())
         if self.graph.is_exact and not self.graph.start[state]:
             raise InputError(
@@ -104,8 +104,8 @@ class TransitionShield(BaseParallelWrapper):
         observations, rewards, terminations, truncations, infos = self.env.step(played)
 
         reached = self.graph.find(subject.state(), subject.violated(infos))
-        self.position, missed = step.advance(bundle, at, planned, action, others, reached)
-        if missed and self.graph.is_exact:
+        self.position, listed = step.advance(bundle, at, planned, action, others, reached)
+        if not listed and self.graph.is_exact:
             raise InputError(
                 f"{played} led from {self.graph.describe(at.state)} to {subject.state()!r:.200} "
                 f"with cost {infos[self.focal]['cost']}, which transitions does not list."
@@ -122,7 +122,7 @@ class TransitionShield(BaseParallelWrapper):
                 f"The episode went on in {self.graph.describe(reached)}, where the graph ends it."
             )
         observations, infos = self._present(
-            observations, infos, played[self.focal], replaced=replaced, missed=bool(missed)
+            observations, infos, played[self.focal], replaced=replaced, missed=not listed
         )
         return observations, rewards, terminations, truncations, infos
 
@@ -134,7 +134,7 @@ class TransitionShield(BaseParallelWrapper):
         self.focal = self.subject.focal.agent
         self.possible_agents, self.agents = list(env.possible_agents), []
         self.position = Position(self.graph.sink, 0, bundles.budget, 0)
-        self._evidence = np.zeros(len(self.bundle.levels))
+        self._evidence = [0.0] * len(self.bundle.levels)
         self._random = Random()
         self._base = np.zeros(self.subject.focal.spaces.size, np.float32)
 
@@ -166,7 +166,7 @@ class TransitionShield(BaseParallelWrapper):
             floor, self._evidence = step.weigh(
                 self.bundle, at, others, self._evidence, self.settings.floor_error
             )
-            self.position = Position(*self.position[:-1], int(floor))
+            self.position = Position(*self.position[:-1], floor)
 
     def _present(
         self, observations: Any, infos: Any, played: Any, *, replaced: bool, missed: bool
