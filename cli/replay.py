@@ -28,12 +28,16 @@ def replay(
     """Play one episode and print its actions, labels and monitor states."""
     from tabulate import tabulate
 
+    from ..runtime.kinds import load_kind
     from ..runtime.saved import SavedProfile
     from ..runtime.user_code import blame
 
     saved = SavedProfile(profile, base)
-    with blame(f"Playing {saved.settings.env}"):
-        team, playing = saved.replay(episode, render=gif is not None)
+    config, kind = saved.bundle["config"], load_kind(saved.kind)
+    if not hasattr(kind, "replay"):
+        raise InputError(f"A {saved.kind} profile has no monitors to replay. Use load_policy.")
+    with blame(f"Playing {config['env']}"):
+        team, playing = kind.replay(saved, episode, render=gif is not None)
         frames = list(playing)
     rows = [
         [
@@ -52,7 +56,7 @@ def replay(
     for agent, state in zip(team, frames[-1].monitors, strict=True):
         verdict = "satisfied" if agent.monitor.accepting[state] else "not satisfied"
         typer.echo(
-            printable(f"{agent.name}: {verdict}: {saved.settings.objectives[agent.name].formula}")
+            printable(f"{agent.name}: {verdict}: {config['objectives'][agent.name]['formula']}")
         )
     if gif is not None:
         _save_gif(frames, gif)

@@ -13,7 +13,9 @@ __all__ = ["load_policy"]
 def load_policy(
     profile_dir: str | PathLike[str], base: str | PathLike[str] | None = None
 ) -> "Policy":
-    """The trained agents of a profile. `base` is where the manifest's modules are, if they moved."""
+    """The trained agents of a profile. `base` is the manifest's folder, if that has moved."""
+    from .kinds import load_kind
     from .saved import SavedProfile
 
-    return SavedProfile(Path(profile_dir), None if base is None else Path(base)).policy()
+    saved = SavedProfile(Path(profile_dir), None if base is None else Path(base))
+    return load_kind(saved.kind).load_policy(saved)

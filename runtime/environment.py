@@ -1,11 +1,13 @@
 """From a task's settings to its environment, its team and the collector that fits them."""
 
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
 from ..spec.catalog import GAMES
@@ -22,21 +24,29 @@ from .learners.team import Team, assemble
 from .user_code import blame, load_function
 
 
+def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game | ParallelEnv:
+    factory = load_function(reference, base)
+    with blame(f"Calling {reference}"):
+        env = factory(**deepcopy(arguments))
+    if not isinstance(env, Game | ParallelEnv):
+        fix = " Convert it with pettingzoo.utils.aec_to_parallel." * isinstance(env, AECEnv)
+        raise InputError(
+            f"{reference} returned {type(env).__name__}, which is neither a PettingZoo "
+            f"ParallelEnv nor a studyctl Game.{fix}"
+        )
+    return env
+
+
+def cap_warning(env: str, cap: int) -> str:
+    return f"{env} declares a cap of {cap} steps and was not seen to enforce it, so studyctl does."
+
+
 def create(settings: TemporalSettings, base: Path, **extra: Any) -> Game | ParallelEnv:
     if settings.env in GAMES:
         return make_game(settings.env)
-    factory = load_function(settings.env, base)
-    with blame(f"Calling {settings.env}"):
-        env = factory(**(settings.env_args | extra))
-    if isinstance(env, Game):
-        if settings.labeller:
-            raise InputError(f"{settings.env} is a JAX game, which labels itself: remove labeller.")
-    elif not isinstance(env, ParallelEnv):
-        fix = " Convert it with pettingzoo.utils.aec_to_parallel." * isinstance(env, AECEnv)
-        raise InputError(
-            f"{settings.env} returned {type(env).__name__}, which is neither a PettingZoo "
-            f"ParallelEnv nor a studyctl Game.{fix}"
-        )
+    env = call_factory(settings.env, settings.env_args | extra, base)
+    if isinstance(env, Game) and settings.labeller:
+        raise InputError(f"{settings.env} is a JAX game, which labels itself: remove labeller.")
     return env
 
 
@@ -76,6 +86,16 @@ def _game_team(settings: TemporalSettings, game: Game) -> Team:
             f"{settings.env}: observe must return a vector, or Features if the game sets a layout."
         )
 
+    def any_step() -> Any:
+        key, actions = jax.random.key(0), jax.numpy.zeros(len(game.agents), int)
+        return game.step(game.reset(key), actions, game.draw(key)).labels
+
+    labels = jax.eval_shape(any_step)
+    if (getattr(labels, "dtype", None), np.shape(labels)) != (bool, (len(game.propositions),)):
+        raise InputError(
+            f"{settings.env}: a step's labels must be an array of {len(game.propositions)} "
+            f"booleans, one per proposition, not {labels}."
+        )
     spaces = {name: (layout(i), (game.num_actions[i],)) for i, name in enumerate(game.agents)}
     team = assemble(settings, spaces)
     for agent in team:

@@ -7,10 +7,43 @@ from typing import Any
 import jax
 import numpy as np
 
-from .envs.live import LiveEnv, Transition
-from .learners.live import views
-from .learners.team import Team, act, action_noise
-from .learners.weights import fold
+from .envs.features import Features
+from .envs.live import AgentSpaces, LiveEnv, Transition
+from .learners.agent import Agent
+from .learners.network import Networks
+from .learners.team import Team
+from .learners.weights import DenseWeights, fold
+
+
+class AgentPolicy:
+    """One agent's policy, on its environment's own observations and actions."""
+
+    def __init__(self, agent: Agent, spaces: AgentSpaces, actor: DenseWeights) -> None:
+        self.monitor_state = 0  # an input of temporal agents, which `Policy` keeps current
+        self.random = np.random.default_rng()
+        self._spaces, self._actor = spaces, jax.device_put(fold([actor], agent.layout))
+        self._decide = jax.jit(partial(_decide, agent))
+
+    def __call__(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """Sample an action. `info` may hold the action mask."""
+        key = self.random.integers(2**32, size=2, dtype=np.uint32)
+        return self._spaces.env_action(np.asarray(self._run(observation, info, key)[1]))
+
+    def probabilities(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+        """Those of a MultiDiscrete's choices lie side by side."""
+        return np.asarray(self._run(observation, info, np.zeros(2, np.uint32))[0])
+
+    def _run(self, observation: Any, info: Mapping[str, Any], key: np.ndarray) -> Any:
+        vector, mask = self._spaces.sight(observation, info)
+        return self._decide(self._actor, vector, self.monitor_state, mask, key)
+
+
+def _decide(
+    agent: Agent, actor: Networks, vector: jax.Array, monitor: jax.Array, mask: Any, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    logits = agent.logits(actor, Features.plain(vector), monitor, mask)
+    noise = agent.actions.noise(jax.random.wrap_key_data(key, impl="threefry2x32"), ())
+    return agent.actions.probs(logits), agent.actions.sample(logits, noise)
 
 
 class Policy:
@@ -21,38 +54,30 @@ class Policy:
 
     def __init__(self, live: LiveEnv, team: Team, weights: dict[str, Any]) -> None:
         self.env = live.env  # a fresh copy of the environment that the agents were trained on
-        self.weights = (
-            weights  # {agent: {"actor" | "critic": {"Dense_0": {"kernel", "bias"}, ...}}}
-        )
-        self._live, self._team = live, team
-        self._actors = jax.device_put([fold([weights[a.name]["actor"]], a.layout) for a in team])
-        self._decide = jax.jit(partial(_decide, team))
+        self.weights = weights  # {agent: {"actor": {"Dense_0": {"kernel", "bias"}, ...}, ...}}
+        self.agents = {
+            name: AgentPolicy(agent, spaces, weights[agent.name]["actor"])
+            for name, agent, spaces in zip(live.ids, team, live.spaces, strict=True)
+        }
+        self._live, self._monitors = live, {live.ids[a.index]: a.monitor for a in team}
         self._random = np.random.default_rng()
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. A seed fixes the sampling of actions."""
-        self.monitor_states = {agent.name: 0 for agent in self._team}
-        self._actions: dict[str, Any] = {}
         if seed is not None:
-            self._random = np.random.default_rng(seed)
+            self._random = np.random.default_rng([seed, 1])  # not the environment's stream
+        self._actions: dict[Any, Any] = {}
+        for policy in self.agents.values():
+            policy.monitor_state, policy.random = 0, self._random
 
-    def act(
-        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
-    ) -> dict[Any, Any]:
-        """Sample every agent's action. Pass `infos` if the action masks are there."""
-        key = self._random.integers(2**32, size=2, dtype=np.uint32)
-        _, choices = self._run(observations, infos, key)
-        spaces = zip(self._live.ids, self._live.spaces, choices, strict=True)
-        self._actions = {agent: space.env_action(choice) for agent, space, choice in spaces}
+    def act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Sample every agent's action."""
+        self._actions = {
+            name: policy(observations[name], infos.get(name, {}))
+            for name, policy in self.agents.items()
+        } | self._live.fixed_actions(observations, infos, self._random)
         return self._actions
-
-    def probabilities(
-        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
-    ) -> dict[Any, np.ndarray]:
-        """Each agent's action probabilities; those of a MultiDiscrete lie side by side."""
-        probabilities, _ = self._run(observations, infos, np.zeros(2, np.uint32))
-        return dict(zip(self._live.ids, probabilities, strict=True))
 
     def observe(
         self,
@@ -61,29 +86,20 @@ class Policy:
         infos: Mapping[Any, Any],
         env: Any = None,
     ) -> set[str]:
-        """Advance the monitors by a step's labels, and return those. Pass `env` if it is your own."""
+        """Advance the monitors by a step's labels, and return those. Pass `env` if it is yours."""
         stepped = self.env if env is None else env
         labels = self._live.labels(Transition(stepped, self._actions, observations, rewards, infos))
-        for agent in self._team:
-            state, letter = self.monitor_states[agent.name], agent.monitor.letter(labels)
-            self.monitor_states[agent.name] = int(agent.monitor.transitions[state, letter])
+        for name, monitor in self._monitors.items():
+            policy = self.agents[name]
+            after = monitor.transitions[policy.monitor_state, monitor.letter(labels)]
+            policy.monitor_state = int(after)
         return labels
 
     @property
-    def satisfied(self) -> dict[str, bool]:
+    def satisfied(self) -> dict[Any, bool]:
         """Whether each agent's formula holds if the episode ends now."""
-        return {a.name: bool(a.monitor.accepting[self.monitor_states[a.name]]) for a in self._team}
-
-    def _run(self, observations: Any, infos: Any, key: np.ndarray) -> Any:
-        sights = [
-            space.sight(observations[agent], (infos or {}).get(agent, {}))
-            for agent, space in zip(self._live.ids, self._live.spaces, strict=True)
-        ]
-        monitors = np.array(list(self.monitor_states.values()), np.int32)
-        return jax.device_get(self._decide(self._actors, sights, monitors, key))
-
-
-def _decide(team: Team, actors: Any, sights: Any, monitors: jax.Array, key: jax.Array) -> Any:
-    noise = action_noise(team, jax.random.wrap_key_data(key, impl="threefry2x32"), ())
-    logits, actions = act(team, actors, views(sights, monitors), noise)
-    return [agent.actions.probs(logits[agent.index]) for agent in team], actions
+        return {
+            name: bool(monitor.accepting[self.agents[name].monitor_state])
+            for name, monitor in self._monitors.items()
+            if monitor.shown
+        }

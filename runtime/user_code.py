@@ -1,8 +1,10 @@
 """Loads the functions that a manifest names."""
 
+import filecmp
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from pkgutil import resolve_name
 from traceback import extract_tb
@@ -26,11 +28,17 @@ def blame(what: str) -> Iterator[None]:
 
 def load_function(reference: str, base: Path) -> Callable[..., Any]:
     """`module:function`, looked for beside the manifest first."""
-    folder = str(base.resolve())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    folder, name = str(base.resolve()), reference.partition(":")[0].partition(".")[0]
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     with blame(f"Loading {reference} from {base}"):
         function = resolve_name(reference)
+    beside = PathFinder.find_spec(name, [folder])
+    loaded = getattr(sys.modules[name], "__file__", None)
+    if beside and beside.origin and not (loaded and filecmp.cmp(beside.origin, loaded, False)):
+        raise InputError(
+            f"{beside.origin} cannot be loaded: this process already has a module {name}, from "
+            f"{loaded or 'Python itself'}. Rename one, or use a new process."
+        )
     if not callable(function):
         raise InputError(f"{reference} is not a function, but a {type(function).__name__}.")
     return function

@@ -7,7 +7,7 @@ seeds: [0, 1, 2]
 
 tasks:
   spread:
-    env: mpe2.simple_spread_v3:parallel_env
+    env: mpe2.simple_spread_v4:parallel_env
     env_args: {N: 2, max_cycles: 25}
     labeller: spread:labels
     budget: 100000

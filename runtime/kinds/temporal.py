@@ -1,8 +1,9 @@
 """Temporal studies: train on terminal acceptance, then evaluate the frozen policies."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,57 +12,53 @@ import numpy as np
 from ...spec.catalog import GAMES
 from ...spec.profile import Profile
 from ...spec.settings import Shaping, TemporalSettings
-from ..environment import make_collector, open_live
-from ..learners.checkpoint import export_agents, pack, restore_actors, unpack
-from ..learners.collector import Collector, Program, working_clock
-from ..learners.history import History
+from ..environment import cap_warning, live_team, make_collector, open_live
+from ..learners.checkpoint import actors_from, restore_weights
+from ..learners.collector import Collector, Frame, Program, working_clock
 from ..learners.setup import configure_jax
 from ..learners.shaping import potentials
 from ..learners.team import Team
-from ..learners.training import train
+from ..learners.training import initial_state, train
+from ..policy import Policy
+from ..saved import SavedProfile
 from ..user_code import blame
+from .shared import final_bundle, publish_history, reused
 from .workspace import Workspace
 
 _CHECK_EPISODES = 5
+# Arms that differ only in these share a compiled program.
+_RUN_TIME_DATA = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0}
 
 
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     configure_jax()
-    settings, compiling = profile.settings, Program.compile_seconds
-    collector = shared_collector(settings, workspace.base)
+    settings, base, compiled = profile.settings, workspace.base, Program.compile_seconds
+    assert isinstance(settings, TemporalSettings)
+    program = settings.model_copy(update=_RUN_TIME_DATA)
+    collector = reused(program, base, partial(make_collector, program, base))
     team = collector.team
     workspace.describe(_facts(settings, collector))
-    bundle = workspace.load_checkpoint(final=True) or _train(profile, collector, workspace)
-
-    # Evaluating what the checkpoint holds makes a resumed run equal an uninterrupted one.
-    started, actors = working_clock(), restore_actors(team, bundle["train_states"])
-    success, seen = collector.evaluate(actors, profile.seed, settings.episodes)
-    eval_seconds = working_clock() - started
-    bits = np.where(success, "1", "0")
-    workspace.write_json(
-        "evaluation.json",
-        {"success": {agent.name: "".join(bits[:, agent.index]) for agent in team}},
+    bundle = workspace.load_checkpoint(final=True) or _train(
+        profile, settings, collector, workspace
     )
 
-    history = History(team, unpack(bundle["history"]))
+    # Evaluating what the checkpoint holds makes a resumed run equal an uninterrupted one.
+    started, actors = working_clock(), actors_from(team, restore_weights(bundle["train_states"]))
+    success, seen = collector.evaluate(actors, profile.seed, settings.episodes)
+    eval_seconds, bits = working_clock() - started, np.where(success, "1", "0")
+    raw = {agent.name: "".join(bits[:, agent.index]) for agent in team}
+    workspace.write_json("evaluation.json", {"success": raw})
+
+    history, outcome = publish_history(profile, workspace, team, bundle, compiled)
     arrays = history.arrays()
-    workspace.write_arrays("history.npz", arrays)
-    metrics, lengths = history.means(arrays), arrays["episode_length"]
-    workspace.write_json("metrics.json", {"agents": metrics})
-    seen = np.bitwise_or.reduce([seen, *arrays["letters_seen"]])
-    return {
-        "steps": profile.steps,
-        "train_seconds": bundle["train_seconds"],
+    wins = {a.name: history.binned(arrays["episode_success"][:, a.index]) for a in team}
+    return outcome | {
         "eval_seconds": eval_seconds,
-        "compile_seconds": Program.compile_seconds - compiling,
-        "episodes": settings.episodes,
-        "mean_length": float(lengths.mean()) if len(lengths) else None,
         "agents": {a.name: {"successes": int(success[:, a.index].sum())} for a in team},
         "patterns": dict(sorted(Counter(map("".join, bits)).items())),
-        "unseen_propositions": _unseen(team, seen),
+        "unseen_propositions": _unseen(team, seen | np.bitwise_or.reduce(arrays["letters_seen"])),
         "flat_potential": [name for name, values in _potentials(settings, team) if not any(values)],
-        "curve": history.curve(),
-        "diagnostics": metrics,
+        "curve": history.curve() | {"successes": wins},
     }
 
 
@@ -74,69 +71,58 @@ def check(settings: TemporalSettings, base: Path) -> list[str]:
         with closing(open_live(settings, base, cap := collector.facts.get("hidden_cap"))) as env:
             steps = (step for seed in range(_CHECK_EPISODES) for step in env.random_episode(seed))
             labels = {name for step in steps for name in step.labels}
-    warnings = [f"{settings.env} does not enforce its cap, so episodes are cut at {cap} steps."]
-    warnings = warnings if cap else []
+    warnings = [cap_warning(settings.env, cap)] if cap else []
     if unseen := _unseen(
         collector.team, [agent.monitor.letter(labels) for agent in collector.team]
     ):
         warnings.append(
-            f"{', '.join(unseen)} never held in {_CHECK_EPISODES} random episodes of {settings.env}. "
+            f"{', '.join(unseen)} never held in {_CHECK_EPISODES} random episodes. "
             f"Labels seen: {', '.join(sorted(labels)) or 'none'}."
         )
     return warnings
 
 
-def shared_collector(settings: TemporalSettings, base: Path) -> Collector:
-    """One collector, and so one compiled program, for arms that differ only in run-time data."""
-    alike = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0}
-    return _collector(_Keyed(settings.model_copy(update=alike)), base)
+def load_policy(saved: SavedProfile) -> Policy:
+    settings = TemporalSettings.model_validate(saved.bundle["config"])
+    with closing(open_live(settings, saved.base)) as probed:
+        env = open_live(settings, saved.base, probed.hidden_cap())
+    team = live_team(settings, env)
+    return Policy(env, team, saved.weights_for(team))
 
 
-class _Keyed:
-    """Settings hold dictionaries, which a cache cannot hash."""
-
-    def __init__(self, settings: TemporalSettings) -> None:
-        self.settings = settings
-
-    def __hash__(self) -> int:
-        return hash(self.settings.env)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self.settings == other.settings
+def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, Iterator[Frame]]:
+    """An episode of the profile's evaluation, with the same randomness."""
+    configure_jax()
+    collector = make_collector(TemporalSettings.model_validate(saved.bundle["config"]), saved.base)
+    actors = actors_from(collector.team, saved.weights_for(collector.team))
+    return collector.team, collector.replay(
+        actors, saved.bundle["run_seed"], episode, render=render
+    )
 
 
-@lru_cache(maxsize=8)
-def _collector(keyed: _Keyed, base: Path) -> Collector:
-    return make_collector(keyed.settings, base)
-
-
-def _train(profile: Profile, collector: Collector, workspace: Workspace) -> dict[str, Any]:
-    settings, team = profile.settings, collector.team
+def _train(
+    profile: Profile, settings: TemporalSettings, collector: Collector, workspace: Workspace
+) -> dict[str, Any]:
+    team, seed = collector.team, profile.seed
     trained = train(
         collector,
+        initial_state(collector, seed, settings.shaping),
         workspace,
-        seed=profile.seed,
+        seed=seed,
         steps=profile.steps,
-        shaping=settings.shaping,
         probe_interval=settings.diagnostics_interval,
     )
-    bundle = {
-        "train_states": export_agents(team, trained.state, profile.seed),
-        "agent_ids": [agent.name for agent in team],
-        "config": settings.model_dump(mode="json"),
-        "run_seed": profile.seed,
-        "monitor_numbering": "canonical",
-        "monitors": {
-            agent.name: {
-                "propositions": list(agent.monitor.propositions),
-                "transitions": agent.monitor.transitions.tolist(),
-                "accepting": agent.monitor.accepting.tolist(),
-            }
-            for agent in team
-        },
-        "train_seconds": trained.seconds,
-        "history": pack(trained.history.arrays()),
+    states = {agent.name: agent.export(trained.state.agents[agent.index], seed) for agent in team}
+    monitors = {
+        agent.name: {
+            "propositions": list(agent.monitor.propositions),
+            "transitions": agent.monitor.transitions.tolist(),
+            "accepting": agent.monitor.accepting.tolist(),
+        }
+        for agent in team
     }
+    bundle = final_bundle(profile, trained, states)
+    bundle |= {"monitor_numbering": "canonical", "monitors": monitors}
     workspace.save_checkpoint(bundle, final=True)
     return bundle
 

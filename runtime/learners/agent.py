@@ -18,12 +18,11 @@ from .network import Networks, Packed
 from .optimiser import Moments
 from .weights import DenseWeights
 
-NETWORKS = ("actor", "critic")
-
 
 class AgentState(NamedTuple):
     params: Packed
     moments: Moments
+    memory: dict[str, Any]  # the learner's
     potential: Any  # per monitor state; as data, so that shaped arms need no program of their own
 
 
@@ -61,7 +60,10 @@ class Agent:
     def initial_weights(self, seed: int) -> list[DenseWeights]:
         """These depend on the seed and the sizes alone, so the arms of a seed share them."""
         trunk = (len(self.layout.source) + self.monitor.width, *self.training.hidden)
-        heads = [(self.actions.width, 0.01), (self.learner.critic_size, 1.0)]
+        heads = [
+            (self.actions.width, 0.01),
+            *((size, 1.0) for size in self.learner.critics.values()),
+        ]
         return [
             weights.orthogonal(
                 host_generator(seed, Purpose.WEIGHTS, self.index, number), (*trunk, size), gain
@@ -69,15 +71,17 @@ class Agent:
             for number, (size, gain) in enumerate(heads)
         ]
 
-    def initial_state(self, seed: int, potential: np.ndarray) -> AgentState:
+    def initial_state(self, seed: int, potential: np.ndarray | None = None) -> AgentState:
         params = network.pack(weights.fold(self.initial_weights(seed), self.layout), np.concatenate)
         mu, nu = (jax.tree.map(np.zeros_like, params) for _ in range(2))
-        return jax.device_put(AgentState(params, Moments(np.int32(0), mu, nu), potential))
+        moments, memory = Moments(np.int32(0), mu, nu), self.learner.initial_memory()
+        return jax.device_put(AgentState(params, moments, memory, potential))
 
     def export(self, state: AgentState, seed: int) -> dict[str, Any]:
         """The weights and Adam's state as plain dense training would hold them."""
-        params, (count, *moments), _ = jax.device_get(state)
+        params, (count, *moments), memory, _ = jax.device_get(state)
         trained = weights.unfold(self.networks(params), self.initial_weights(seed), self.layout)
         spread = [weights.spread(self.networks(moment), self.layout) for moment in moments]
-        named, mu, nu = (dict(zip(NETWORKS, each, strict=True)) for each in (trained, *spread))
-        return {"params": named, "opt_state": {"count": count, "mu": mu, "nu": nu}}
+        names = ("actor", *self.learner.critics)
+        named, mu, nu = (dict(zip(names, each, strict=True)) for each in (trained, *spread))
+        return {"params": named, "opt_state": {"count": count, "mu": mu, "nu": nu}, **memory}

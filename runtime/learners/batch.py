@@ -55,16 +55,15 @@ def prepare(agent: Agent, state: AgentState, rollout: Rollout) -> tuple[Inputs, 
         rho, trace = capped(log_ratio, cer.ratio_cap), capped(log_ratio, cer.trace_cap)
 
     terminated, truncated = rollout.terminated[:, None], rollout.truncated[:, None]
-    done = terminated | truncated
-    reward = streams.reward + shaping_reward(
-        state.potential, monitor, streams.successor, done, gamma
-    )
+    reward, done = streams.reward, terminated | truncated
+    if state.potential is not None:
+        reward += shaping_reward(state.potential, monitor, streams.successor, done, gamma)
     bounds = boundaries(
         terminated, truncated, gamma, bootstrap_truncation=agent.bootstrap_truncation
     )
-    others = per_stream(rollout.other_actions)
-    experience = Experience(now, after, action, others, reward, bounds, rho, trace)
-    advantage, targets = agent.learner.targets(experience)
+    others, cost = jax.tree.map(per_stream, (rollout.other_actions, rollout.cost))
+    experience = Experience(now, after, action, others, reward, cost, bounds, rho, trace)
+    advantage, targets = agent.learner.targets(experience, state.memory)
     samples = Samples(
         row=rows,
         action=action,
@@ -92,12 +91,14 @@ def _look(
     observations = jax.tree.map(lambda *parts: jnp.concatenate(parts), rollout.observation, later)
     inputs, number = catalogue(agent, observations)
     rows = number[:, None] * agent.monitor.num_states + monitor
-    outputs = Outputs(*inputs.outputs_of_many(agent.networks(state.params), rows))
+    outputs = Outputs.of(inputs.outputs_of_many(agent.networks(state.params), rows))
     if rollout.mask is not None and rollout.last_mask is not None:
         mask = jnp.concatenate([rollout.mask, rollout.last_mask[None]])[:, None]
 
     def part(span: slice) -> Outputs:
         allowed = None if mask is None else mask[span]
-        return Outputs(agent.actions.restrict(outputs.logits[span], allowed), outputs.critic[span])
+        others = None if rollout.other_masks is None else rollout.other_masks[span, None]
+        logits = agent.actions.restrict(outputs.logits[span], allowed)
+        return Outputs(logits, outputs.critic[span], others)
 
     return inputs, rows[:steps], part(slice(steps)), part(slice(-steps, None))

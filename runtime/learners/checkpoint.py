@@ -45,12 +45,6 @@ def unpack_progress(data: bytes, fresh: TrainState) -> TrainState:
     return jax.tree.map(jax.numpy.array, state)
 
 
-def export_agents(team: Team, state: TrainState, seed: int) -> dict[str, bytes]:
-    exported = {agent.name: agent.export(state.agents[agent.index], seed) for agent in team}
-    require_finite(exported, "the parameters")
-    return {name: pack(tree) for name, tree in exported.items()}
-
-
 def restore_weights(train_states: Mapping[str, bytes]) -> dict[str, Any]:
     """Each agent's plain dense actor and critic."""
     weights = {name: unpack(data)["params"] for name, data in train_states.items()}
@@ -58,6 +52,5 @@ def restore_weights(train_states: Mapping[str, bytes]) -> dict[str, Any]:
     return weights
 
 
-def restore_actors(team: Team, train_states: Mapping[str, bytes]) -> Sequence[Networks]:
-    weights = restore_weights(train_states)
+def actors_from(team: Team, weights: Mapping[str, Any]) -> Sequence[Networks]:
     return jax.device_put([fold([weights[a.name]["actor"]], a.layout) for a in team])

@@ -27,19 +27,29 @@ class Frame(NamedTuple):
     picture: np.ndarray | None
 
 
-class Collector(Protocol):
+class Trainer(Protocol):
     team: Team
     chunk: int  # the most updates that `advance` takes at once
-    facts: dict[str, Any]  # about the environment, for metadata
-
-    def start(self, seed: int) -> Any:
-        """The `world` of a fresh TrainState."""
-        ...
 
     def advance(
         self, state: TrainState, schedule: Schedule, count: int
     ) -> tuple[TrainState, UpdateLog]:
         """Run `count` updates. The logs come stacked, in host memory; `state` is used up."""
+        ...
+
+    def snapshot(self) -> Any:
+        """Whatever training changes outside its TrainState, as arrays and builtins."""
+        return None
+
+    def restore(self, snapshot: Any) -> None:
+        return None
+
+
+class Collector(Trainer, Protocol):
+    facts: dict[str, Any]  # about the environment, for metadata
+
+    def start(self, seed: int) -> Any:
+        """The `world` of a fresh TrainState."""
         ...
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation: ...

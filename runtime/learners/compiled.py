@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...spec.errors import InputError
 from ..envs.game import Game
 from .arena import Arena, World
-from .collector import CHUNK_STEPS, Evaluation, Frame, Program
+from .collector import CHUNK_STEPS, Collector, Evaluation, Frame, Program
 from .keys import Purpose, derive, root_key
 from .monitor import lookup
 from .network import Networks
@@ -48,24 +49,36 @@ def _choose(condition: jax.Array, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
 
 
+def _stuck(trace: Trace) -> jax.Array:
+    """Whether some agent had to act with every action masked."""
+    masks = [view.mask for view in trace.views if view.mask is not None]
+    return jnp.array([~mask.any(-1).all() for mask in masks], bool).any()
+
+
+def _refuse_if(stuck: Any) -> None:
+    if np.any(stuck):
+        raise InputError("The game's action mask allows no action in a running episode.")
+
+
 def _evaluate(
     arena: Arena, actors: Sequence[Networks], root: jax.Array, episode: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Play until the episode ends or no monitor can change any more."""
     monitors = [agent.monitor for agent in arena.team]
 
-    def step(carry: tuple[World, jax.Array, jax.Array]) -> tuple[World, jax.Array, jax.Array]:
+    def step(carry: Any) -> Any:
         world, trace, _ = arena.play_evaluation(carry[0], actors, root, episode)
         settled = [lookup(m.absorbing, q) for m, q in zip(monitors, world.monitors, strict=True)]
         running = ~(trace.terminated | trace.truncated | jnp.stack(settled).all())
-        return world, carry[1] | jnp.stack(trace.letters), running
+        return world, carry[1] | jnp.stack(trace.letters), running, carry[3] | _stuck(trace)
 
-    start = (arena.begin_evaluation(root, episode), jnp.zeros(len(monitors), int), jnp.array(True))
-    world, seen, _ = jax.lax.while_loop(lambda carry: carry[2], step, start)
-    return jnp.stack([m.accepts(q) for m, q in zip(monitors, world.monitors, strict=True)]), seen
+    start = (arena.begin_evaluation(root, episode), jnp.zeros(len(monitors), int), True, False)
+    world, seen, _, stuck = jax.lax.while_loop(lambda carry: carry[2], step, start)
+    success = [m.accepts(q) for m, q in zip(monitors, world.monitors, strict=True)]
+    return jnp.stack(success), seen, stuck
 
 
-class CompiledCollector:
+class CompiledCollector(Collector):
     def __init__(self, game: Game, team: Team) -> None:
         self.team, self.arena = team, Arena(game, team)
         self.facts = {"collector": "compiled", "horizon": game.horizon}
@@ -81,7 +94,8 @@ class CompiledCollector:
     def advance(
         self, state: TrainState, schedule: Schedule, count: int
     ) -> tuple[TrainState, UpdateLog]:
-        state, logs = self._iterate(state, schedule, count)
+        state, (logs, stuck) = self._iterate(state, schedule, count)
+        _refuse_if(stuck)
         return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
@@ -89,7 +103,10 @@ class CompiledCollector:
             self._evaluate(actors, root_key(seed), np.arange(first, first + _EVALUATION_BATCH))
             for first in range(0, episodes, _EVALUATION_BATCH)
         ]
-        success, seen = (np.concatenate(part)[:episodes] for part in zip(*batches, strict=True))
+        success, seen, stuck = (
+            np.concatenate(part)[:episodes] for part in zip(*batches, strict=True)
+        )
+        _refuse_if(stuck)
         return Evaluation(success, np.bitwise_or.reduce(seen))
 
     def replay(
@@ -116,13 +133,14 @@ class CompiledCollector:
 
     def _updates(
         self, state: TrainState, schedule: Schedule, count: jax.Array
-    ) -> tuple[TrainState, UpdateLog]:
+    ) -> tuple[TrainState, Any]:
         """The count is data, so pilots and runs of every budget share this program."""
 
         @jax.jit  # so that finding the log's shape and the loop share one trace
-        def iterate(state: TrainState, schedule: Schedule) -> tuple[TrainState, UpdateLog]:
+        def iterate(state: TrainState, schedule: Schedule) -> tuple[TrainState, Any]:
             world, trace, last = collect(self.arena, state, schedule.root)
-            return learn(self.team, state._replace(world=world), trace, last, schedule)
+            state, log = learn(self.team, state._replace(world=world), trace, last, schedule)
+            return state, (log, _stuck(trace))
 
         def body(index: jax.Array, carry: Any) -> Any:
             state, log = iterate(carry[0], schedule)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
-from math import prod
+from math import e, log, pi, prod
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.stats import norm
 
+_LOG_STD_RANGE = (-5.0, 2.0)
 _FORBIDDEN = -1e9  # finite, so that 0 * log 0 stays 0 in the entropy and its gradient
 
 
@@ -22,6 +24,14 @@ class Categoricals:
     @property
     def width(self) -> int:
         return sum(self.sizes)
+
+    @property
+    def length(self) -> int:
+        """Of an action."""
+        return len(self.sizes)
+
+    def cast(self, action: jax.Array) -> jax.Array:
+        return action.astype(jnp.int32)
 
     @property
     def joint_size(self) -> int:
@@ -64,6 +74,64 @@ class Categoricals:
 
     def _split(self, values: jax.Array) -> list[jax.Array]:
         return jnp.split(values, list(accumulate(self.sizes[:-1])), -1)
+
+
+@dataclass(frozen=True)
+class Augmented(Categoricals):
+    """Choices, then unclipped Gaussians, whose means and log deviations follow the logits.
+
+    An action holds the indices as floats, then the raw draws, so it is stored exactly as taken.
+    """
+
+    gaussians: int
+
+    @property
+    def choices(self) -> Categoricals:
+        return Categoricals(self.sizes)
+
+    @property
+    def width(self) -> int:
+        return self.choices.width + 2 * self.gaussians
+
+    @property
+    def length(self) -> int:
+        return len(self.sizes) + self.gaussians
+
+    def cast(self, action: jax.Array) -> jax.Array:
+        return action
+
+    def gaussian(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        mean, log_std = jnp.split(outputs[..., self.choices.width :], 2, -1)
+        return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        first, second = jax.random.split(key)
+        normal = jax.random.normal(second, (*shape, self.gaussians))
+        return jnp.concatenate([self.choices.noise(first, shape), normal], -1)
+
+    def restrict(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:
+        choices, rest = jnp.split(logits, [self.choices.width], -1)
+        return jnp.concatenate([self.choices.restrict(choices, mask), rest], -1)
+
+    def sample(self, logits: jax.Array, noise: jax.Array) -> jax.Array:
+        (mean, log_std), cut = self.gaussian(logits), self.choices.width
+        indices = self.choices.sample(logits[..., :cut], noise[..., :cut])
+        return jnp.concatenate([indices, mean + jnp.exp(log_std) * noise[..., cut:]], -1)
+
+    def log_probs(self, logits: jax.Array) -> list[jax.Array]:
+        return self.choices.log_probs(logits[..., : self.choices.width])
+
+    def log_prob(self, logits: jax.Array, action: jax.Array) -> jax.Array:
+        mean, log_std = self.gaussian(logits)
+        density = norm.logpdf(action[..., len(self.sizes) :], mean, jnp.exp(log_std))
+        return super().log_prob(logits, action) + density.sum(-1)
+
+    def entropy(self, logits: jax.Array) -> jax.Array:
+        return super().entropy(logits) + (self.gaussian(logits)[1] + log(2 * pi * e) / 2).sum(-1)
+
+
+def distribution(sizes: tuple[int, ...], gaussians: int = 0) -> Categoricals:
+    return Augmented(sizes, gaussians) if gaussians else Categoricals(sizes)
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:

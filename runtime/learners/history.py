@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from .diagnostics import PROBES
-from .ppo import LOSSES
 from .team import Team, UpdateLog
 
 _CURVE_BINS = 50
 
 
 class History:
-    """Named arrays that grow along their first axis. A metric's second axis is the agent."""
+    """Named arrays that grow along their first axis: `episode_*` by episode, others by update.
+
+    A second axis runs over the agents.
+    """
 
     def __init__(self, team: Team, stored: dict[str, np.ndarray] | None = None) -> None:
         self.team = team
@@ -25,23 +27,22 @@ class History:
     def add(self, logs: UpdateLog, first_update: int) -> dict[str, Any]:
         """Take in a chunk of updates, and describe it for the progress log."""
         _, steps, envs = logs.length.shape
-        update, step, _ = np.nonzero(logs.length)
-        ended, metrics = logs.length > 0, [logs.metrics[agent.index] for agent in self.learners]
+        update, step, _ = ended = np.nonzero(logs.length)
+        metrics = [logs.metrics[agent.index] for agent in self.learners]
         chunk = {name: np.stack([each[name] for each in metrics], 1) for name in metrics[0]}
-        chunk |= {
-            "episode_step": ((first_update + update) * steps + step + 1) * envs,
-            "episode_length": logs.length[ended],
-            "episode_success": logs.success[ended],
-            "letters_seen": np.bitwise_or.reduce(logs.seen, keepdims=True),
-        }
-        for name in LOSSES:
+        for name in (name for name in chunk if name.endswith("_loss")):
             if len(broken := np.argwhere(~np.isfinite(chunk[name]))):
                 when, who = first_update + broken[0, 0], self.learners[broken[0, 1]].name
                 raise FloatingPointError(f"{who}'s {name} is not finite at update {when}")
+        outcomes = {name: values[ended] for name, values in logs.outcomes.items()}
+        chunk |= {f"episode_{name}": values for name, values in outcomes.items()}
+        chunk["episode_step"] = ((first_update + update) * steps + step + 1) * envs
+        chunk["episode_length"] = logs.length[ended]
+        chunk["letters_seen"] = np.asarray(logs.seen)
         for name, values in chunk.items():
             self.parts[name].append(values)
-        successes = self._per_agent(chunk["episode_success"].sum(0))
-        return {"episodes": len(update), "successes": successes, "metrics": self.means(chunk)}
+        totals = {name: values.sum(0).tolist() for name, values in outcomes.items()}
+        return {"episodes": len(update), "totals": totals, "metrics": self.means(chunk)}
 
     def arrays(self) -> dict[str, np.ndarray]:
         for parts in self.parts.values():
@@ -50,30 +51,30 @@ class History:
 
     def means(self, arrays: dict[str, np.ndarray]) -> dict[str, dict[str, float | None]]:
         """Each agent's metrics, averaged over the updates at which they are defined."""
-        defined = {f"{probe}_norm": arrays["probed"] for probe in PROBES}
-        defined |= {name: arrays[f"{name}_valid"] for name in arrays if name.endswith("_cosine")}
+        flags = {f"{probe}_norm": "probed" for probe in PROBES}
+        flags |= {name: f"{name}_valid" for name in arrays if name.endswith("_cosine")}
         means: dict[str, dict[str, float | None]] = {agent.name: {} for agent in self.learners}
         for name, values in arrays.items():
-            if values.dtype.kind != "f" or (name in defined and not arrays["probed"].any()):
+            unprobed = name in flags and not arrays["probed"].any()
+            if values.dtype.kind != "f" or name.startswith("episode_") or unprobed:
                 continue
             for column, agent in enumerate(self.learners):
-                kept = values[defined[name][:, column] if name in defined else slice(None), column]
+                defined = arrays[flags[name]][:, column] if name in flags else slice(None)
+                kept = values[defined, column]
                 means[agent.name][name] = float(kept.mean(dtype=float)) if kept.size else None
         return means
 
-    def curve(self) -> dict[str, Any]:
-        """Episodes and raw successes in equal bins of whole updates."""
-        arrays, training = self.arrays(), self.team[0].training
-        updates = len(arrays["probed"])
-        ends = np.unique(np.ceil(np.linspace(0, updates, _CURVE_BINS + 1)[1:])).astype(int)
-        ends *= training.num_envs * training.rollout_steps
-        bins = np.searchsorted(ends, arrays["episode_step"])
-        wins = [np.bincount(bins[won], minlength=len(ends)) for won in arrays["episode_success"].T]
-        return {
-            "steps": ends.tolist(),
-            "episodes": np.bincount(bins, minlength=len(ends)).tolist(),
-            "successes": self._per_agent(np.stack(wins)),
-        }
+    def curve(self) -> dict[str, list[int]]:
+        """Where equal bins of whole updates end, and how many episodes ended in each."""
+        return {"steps": self._ends().tolist(), "episodes": self.binned(None)}
 
-    def _per_agent(self, values: np.ndarray) -> dict[str, Any]:
-        return {agent.name: values[agent.index].tolist() for agent in self.team}
+    def binned(self, values: np.ndarray | None) -> list[Any]:
+        """Sums over the curve's bins of one number per episode."""
+        ends = self._ends()
+        sums = np.bincount(np.searchsorted(ends, self.arrays()["episode_step"]), values, len(ends))
+        return (sums.astype(int) if values is None or values.dtype == bool else sums).tolist()
+
+    def _ends(self) -> np.ndarray:
+        updates, training = len(self.arrays()["letters_seen"]), self.team[0].training
+        ends = np.unique(-(-np.arange(1, _CURVE_BINS + 1) * updates // _CURVE_BINS))
+        return ends * training.num_envs * training.rollout_steps

@@ -18,12 +18,18 @@ class Monitor:
     accepting: np.ndarray
     fingerprint: str
     one_hot: bool
+    shown: bool = True  # to the networks
 
     @classmethod
     def compile(cls, formula: str, encoding: str) -> "Monitor":
         dfa = compile_ltlf(formula)
         transitions, accepting = np.array(dfa.transitions, np.int32), np.array(dfa.accepting)
         return cls(dfa.propositions, transitions, accepting, dfa.fingerprint, encoding == "one_hot")
+
+    @classmethod
+    def absent(cls) -> "Monitor":
+        """For an agent that learns from the environment's rewards: one state, and no input."""
+        return cls((), np.zeros((1, 1), np.int32), np.zeros(1, bool), "", False, shown=False)
 
     @property
     def num_states(self) -> int:
@@ -32,7 +38,7 @@ class Monitor:
     @property
     def width(self) -> int:
         """The number of network inputs that show the state."""
-        return self.num_states if self.one_hot else 1
+        return self.num_states if self.one_hot else int(self.shown)
 
     @property
     def absorbing(self) -> np.ndarray:
@@ -54,7 +60,7 @@ class Monitor:
     def encode(self, state: jax.Array) -> jax.Array:
         if self.one_hot:
             return jax.nn.one_hot(state, self.num_states)
-        return state[..., None].astype(jnp.float32)
+        return state[..., None].astype(jnp.float32)[..., : self.width]
 
 
 def lookup(table: Any, index: jax.Array) -> Any:

@@ -59,7 +59,7 @@ def apply(networks: Networks, observation: Features, monitor: jax.Array) -> list
     hidden = _project(observation.dense, networks.dense)
     if observation.slot.shape[-1]:
         hidden += _sum_rows(networks.sparse, observation.slot, observation.value)
-    with_bias = jnp.concatenate([monitor, jnp.ones_like(monitor[..., :1])], -1)
+    with_bias = jnp.concatenate([monitor, jnp.ones((*monitor.shape[:-1], 1))], -1)
     hidden += _project(with_bias, networks.monitor)
     blocks = jnp.split(hidden, len(networks.later), -1)
     return [_finish(block, layers) for block, layers in zip(blocks, networks.later, strict=True)]

@@ -40,9 +40,11 @@ def update(
     *,
     key: jax.Array,
     lr: jax.Array,
-    probe: jax.Array,
+    probe: jax.Array | None,
 ) -> tuple[AgentState, dict[str, jax.Array]]:
+    """`probe` says whether gradient probes are due; None leaves out all of CER's diagnostics."""
     training = agent.training
+    state = state._replace(memory=agent.learner.remember(state.memory, rollout))
     inputs, samples = prepare(agent, state, rollout)
     order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
     shuffled = lookup(samples, order)
@@ -55,11 +57,12 @@ def update(
         gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
         return descend(params, moments, gradient, copies, lr, training.max_grad_norm), losses
 
-    data = (minibatches(shuffled), rows)
+    data = (minibatches(agent, shuffled), rows)
     (params, moments), losses = jax.lax.scan(step, (state.params, state.moments), data)
-    metrics = dict(zip(LOSSES, losses.mean(0), strict=True))
-    metrics |= ratio_statistics(samples, agent.cer.ratio_cap)
-    metrics |= gradient_probes(agent, state.params, inputs, samples, probe)
+    metrics = dict(zip(LOSSES, losses.mean(0), strict=True)) | state.memory
+    if probe is not None:
+        metrics |= ratio_statistics(samples, agent.cer.ratio_cap)
+        metrics |= gradient_probes(agent, state.params, inputs, samples, probe)
     return state._replace(params=params, moments=moments), metrics
 
 
@@ -75,12 +78,15 @@ def shuffle(key: jax.Array, size: int, epochs: int, parts: int) -> jax.Array:
     return order.reshape(epochs * parts, -1)
 
 
-def minibatches(samples: Samples) -> Minibatch:
+def minibatches(agent: Agent, samples: Samples) -> Minibatch:
+    advantage = samples.advantage
+    if agent.learner.normalise_advantages:
+        advantage = normalise(advantage, samples.actor)
     return Minibatch(
         action=samples.action,
         action_mask=samples.action_mask,
         old_log_prob=samples.old_log_prob,
-        advantage=samples.weight * normalise(samples.advantage, samples.actor),
+        advantage=samples.weight * advantage,
         targets=samples.targets,
         actor_share=shares(samples.actor),
         critic_share=shares(samples.valid),
@@ -91,7 +97,7 @@ def _gradient(
     agent: Agent, forward: Forward, params: Packed, minibatch: Minibatch, rows: Rows
 ) -> tuple[Packed, jax.Array]:
     def objective(networks: Networks) -> tuple[jax.Array, jax.Array]:
-        return loss(agent, Outputs(*forward(networks, rows)), minibatch)
+        return loss(agent, Outputs.of(forward(networks, rows)), minibatch)
 
     gradient, losses = jax.grad(objective, has_aux=True)(agent.networks(params))
     return network.pack(gradient, jnp.concatenate), losses

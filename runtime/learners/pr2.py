@@ -1,6 +1,6 @@
 """PR2-IPPO (after Wen et al., 2019): a joint-action critic and a softmax model of the response."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ...spec.errors import InputError
 from ...spec.settings import Pr2Ippo, Training
 from .distributions import Categoricals, pick
-from .learner import Experience, Outputs
+from .learner import Experience, Learner, Outputs
 
 MAX_JOINT_ACTIONS = 20_000
 
@@ -18,27 +18,34 @@ class JointTargets(NamedTuple):
     target: jax.Array
 
 
-class Pr2Learner:
+class Pr2Learner(Learner):
     """The critic's output is the table Q[own action, the others' joint action], row by row."""
 
     def __init__(
         self, settings: Pr2Ippo, training: Training, own: Categoricals, others: Categoricals
     ) -> None:
         self.temperature, self.own, self.others = settings.temperature, own, others
-        self.critic_size = own.joint_size * others.joint_size
-        if self.critic_size > MAX_JOINT_ACTIONS:
+        size = own.joint_size * others.joint_size
+        self.critics = {"critic": size}
+        if size > MAX_JOINT_ACTIONS:
             raise InputError(
                 f"pr2_ippo needs one critic output per joint action, and this environment has "
-                f"{self.critic_size:,}; the limit is {MAX_JOINT_ACTIONS:,}. Use ippo."
+                f"{size:,}; the limit is {MAX_JOINT_ACTIONS:,}. Use ippo."
             )
 
     def values(self, outputs: Outputs) -> tuple[jax.Array, jax.Array]:
         """Each own action's value under the modelled response, and the policy's mean of those."""
         table = outputs.critic.reshape(*outputs.critic.shape[:-1], self.own.joint_size, -1)
-        action_values = (jax.nn.softmax(table / self.temperature) * table).sum(-1)
+        scores = table / self.temperature
+        if outputs.other_masks is not None:  # an entry that is never played has never been fitted
+            uniform = self.others.restrict(
+                jnp.zeros(outputs.other_masks.shape), outputs.other_masks
+            )
+            scores = jnp.where(self.others.joint_probs(uniform)[..., None, :] > 0, scores, -jnp.inf)
+        action_values = (jax.nn.softmax(scores) * table).sum(-1)
         return action_values, (self.own.joint_probs(outputs.logits) * action_values).sum(-1)
 
-    def targets(self, experience: Experience) -> tuple[jax.Array, JointTargets]:
+    def targets(self, experience: Experience, memory: Any) -> tuple[jax.Array, JointTargets]:
         action_values, value = self.values(experience.now)
         _, next_value = self.values(experience.after)
         own = self.own.joint_index(experience.action)

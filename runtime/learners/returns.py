@@ -46,7 +46,7 @@ def episode_totals(
 ) -> tuple[jax.Array, jax.Array]:
     """Undiscounted sums that carry over between rollouts.
 
-    Returns what is left unfinished, and at each step the total of the episode that ends there, or 0.
+    Returns what is left unfinished, and per step the total of the episode that ends there, or 0.
     """
 
     def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

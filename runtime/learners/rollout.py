@@ -20,11 +20,13 @@ class Rollout(NamedTuple):
     terminated: jax.Array
     truncated: jax.Array
     other_actions: jax.Array  # the other agents' choices side by side, in agent order
+    other_masks: jax.Array | None  # likewise, and one step longer: it ends with the last
     last_observation: Features  # [environment]: where the next rollout starts
     last_mask: jax.Array | None
     # What the step led to, before any reset. Only bootstrapping at a truncation needs it.
     final_observation: Features | None = None
     cost: jax.Array | None = None
+    episode_cost: jax.Array | None = None  # so far, this step and earlier rollouts included
 
     @property
     def done(self) -> jax.Array:

@@ -29,7 +29,7 @@ class Schedule(NamedTuple):
 
     root: Any  # the seed's key
     updates: Any  # in the whole run
-    probe_interval: Any  # 0 for no gradient probes
+    probe_interval: Any  # 0 for no gradient probes, None for none of CER's diagnostics
 
 
 class TrainState(NamedTuple):
@@ -48,6 +48,14 @@ class View(NamedTuple):
     mask: jax.Array | None
 
 
+class Scores(NamedTuple):
+    """The environment's own, [step, environment, agent]."""
+
+    reward: Any
+    cost: Any
+    episode_cost: Any
+
+
 class Trace(NamedTuple):
     """All agents' play, [step, environment], with one entry per agent in each tuple."""
 
@@ -59,12 +67,13 @@ class Trace(NamedTuple):
     truncated: jax.Array
     length: jax.Array  # of the episode so far, this step included
     final_observations: tuple[Features | None, ...]
+    scores: Scores | None = None  # without them the reward is for acceptance
 
 
 class UpdateLog(NamedTuple):
     metrics: tuple[dict[str, jax.Array], ...]  # per agent
     length: jax.Array  # [step, environment]: of the episode that ended here, else 0
-    success: jax.Array  # [step, environment, agent], unshaped
+    outcomes: dict[str, Any]  # [step, environment, ...], read where an episode ended
     seen: jax.Array  # per agent, the union of its letters
 
 
@@ -108,22 +117,40 @@ def rollouts(team: Team, trace: Trace, last: Sequence[View]) -> tuple[Rollout, .
     """Each agent's part of a trace, with the reward for accepting at an episode's end."""
     done = trace.terminated | trace.truncated
 
+    def masks(agent: Agent) -> jax.Array:
+        during, after = trace.views[agent.index].mask, last[agent.index].mask
+        if during is None or after is None:
+            return jnp.ones((len(done) + 1, done.shape[1], sum(agent.actions.sizes)), bool)
+        return jnp.concatenate([during, after[None]])
+
+    def other_masks(agent: Agent) -> jax.Array | None:
+        others = [other for other in team if other is not agent]
+        if all(last[other.index].mask is None for other in others):
+            return None
+        return jnp.concatenate([masks(other) for other in others], -1)
+
     def part(agent: Agent) -> Rollout:
         i = agent.index
         view, action, letter = trace.views[i], trace.actions[i], trace.letters[i]
         accepted = agent.monitor.accepts(agent.monitor.step(view.monitor, letter))
         others = [action[..., :0], *trace.actions[:i], *trace.actions[i + 1 :]]
+        reward, cost, episode_cost = (done & accepted).astype(jnp.float32), None, None
+        if trace.scores:
+            reward, cost, episode_cost = (score[..., i] for score in trace.scores)
         return Rollout(
             observation=view.observation,
             monitor=view.monitor,
             action=action,
             mask=view.mask,
             log_prob=agent.actions.log_prob(trace.logits[i], action),
-            reward=(done & accepted).astype(jnp.float32),
+            reward=reward,
+            cost=cost,
+            episode_cost=episode_cost,
             labels=letter,
             terminated=trace.terminated,
             truncated=trace.truncated,
             other_actions=jnp.concatenate(others, -1),
+            other_masks=other_masks(agent),
             last_observation=last[i].observation,
             last_mask=last[i].mask,
             final_observation=trace.final_observations[i],
@@ -137,7 +164,8 @@ def learn(
 ) -> tuple[TrainState, UpdateLog]:
     """One update of every agent that is not frozen."""
     experience = rollouts(team, trace, last)
-    probe = (schedule.probe_interval > 0) & (state.update % schedule.probe_interval == 0)
+    every = schedule.probe_interval
+    probe = None if every is None else (every > 0) & (state.update % every == 0)
     keys = jax.random.split(derive(schedule.root, Purpose.SHUFFLE, state.update), len(team))
 
     def update(agent: Agent) -> tuple[AgentState, dict[str, jax.Array]]:
@@ -151,7 +179,7 @@ def learn(
     log = UpdateLog(
         metrics=metrics,
         length=jnp.where(experience[0].done, trace.length, 0),
-        success=jnp.stack([rollout.reward > 0 for rollout in experience], -1),
+        outcomes={"success": jnp.stack([rollout.reward > 0 for rollout in experience], -1)},
         seen=jnp.bitwise_or.reduce(jnp.stack(trace.letters).reshape(len(team), -1), 1),
     )
     return state._replace(agents=agents, update=state.update + 1), log

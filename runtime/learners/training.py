@@ -8,7 +8,7 @@ import numpy as np
 from ...spec.settings import Shaping
 from ..kinds.workspace import Workspace
 from .checkpoint import pack, pack_progress, unpack, unpack_progress
-from .collector import Collector, working_clock
+from .collector import Collector, Trainer, working_clock
 from .history import History
 from .keys import root_key
 from .shaping import potentials
@@ -30,29 +30,36 @@ def initial_state(collector: Collector, seed: int, shaping: Shaping) -> TrainSta
 
 
 def train(
-    collector: Collector,
-    workspace: Workspace,
+    trainer: Trainer,
+    state: TrainState,
+    workspace: Workspace | None,
     *,
     seed: int,
     steps: int,
-    shaping: Shaping,
-    probe_interval: int,
+    probe_interval: int | None = None,
 ) -> Trained:
-    """Train from the workspace's periodic checkpoint, if it has one, or else from the start."""
-    training, started = collector.team[0].training, working_clock()
+    """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
+    training, started = trainer.team[0].training, working_clock()
     per_update = training.num_envs * training.rollout_steps
-    schedule = Schedule(root_key(seed), steps // per_update, probe_interval)
-    state, history = initial_state(collector, seed, shaping), History(collector.team)
-    if saved := workspace.load_checkpoint(final=False):
+    schedule = Schedule(root_key(seed), -(-steps // per_update), probe_interval)
+    history = History(trainer.team)
+    if workspace and (saved := workspace.load_checkpoint(final=False)):
         state = unpack_progress(saved["state"], state)
-        history = History(collector.team, unpack(saved["history"]))
+        history = History(trainer.team, unpack(saved["history"]))
+        trainer.restore(unpack(saved["snapshot"]))
         started -= saved["train_seconds"]
     while (done := int(state.update)) < schedule.updates:
-        count = min(collector.chunk, schedule.updates - done)
-        state, logs = collector.advance(state, schedule, count)
-        workspace.progress((done + count) * per_update, history.add(logs, done))
-        if workspace.checkpoint_due():
-            bundle = {"state": pack_progress(state), "history": pack(history.arrays())}
-            bundle |= {"train_seconds": working_clock() - started}
+        count = min(trainer.chunk, schedule.updates - done)
+        state, logs = trainer.advance(state, schedule, count)
+        facts = history.add(logs, done)
+        if workspace:
+            workspace.progress((done + count) * per_update, facts)
+        if workspace and workspace.checkpoint_due():
+            bundle = {
+                "state": pack_progress(state),
+                "history": pack(history.arrays()),
+                "snapshot": pack(trainer.snapshot()),
+                "train_seconds": working_clock() - started,
+            }
             workspace.save_checkpoint(bundle, final=False)
     return Trained(state, history, working_clock() - started)

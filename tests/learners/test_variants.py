@@ -9,13 +9,16 @@ from studyctl.runtime.learners import ppo
 from studyctl.runtime.learners.batch import prepare
 from studyctl.runtime.learners.cer import relabel
 from studyctl.runtime.learners.compiled import collect
+from studyctl.runtime.learners.distributions import Categoricals
 from studyctl.runtime.learners.keys import root_key
 from studyctl.runtime.learners.learner import Outputs
 from studyctl.runtime.learners.monitor import Monitor
+from studyctl.runtime.learners.pr2 import Pr2Learner
 from studyctl.runtime.learners.rollout import Rollout
 from studyctl.runtime.learners.shaping import potentials, shaping_reward
 from studyctl.runtime.learners.team import rollouts
 from studyctl.runtime.learners.training import initial_state
+from studyctl.spec.settings import Pr2Ippo, Training
 from support.training import ROOT, study_arm
 
 STAG = Monitor.compile("F (both_stag & X (both_stag & G !unmirrored))", "index")
@@ -81,7 +84,7 @@ def test_extreme_synthetic_returns_reach_the_actor_only_when_it_trains_on_them(v
         _, trace, last = collect(collector.arena, state, root_key(0))
         _, samples = prepare(agent, state.agents[0], rollouts(collector.team, trace, last)[0])
         wild = jnp.where(samples.factual, 0, extreme * jnp.cos(jnp.arange(len(samples.row))))
-        batch = ppo.minibatches(samples._replace(advantage=samples.advantage + wild))
+        batch = ppo.minibatches(agent, samples._replace(advantage=samples.advantage + wild))
         outputs = Outputs(jnp.zeros((len(wild), 2)), jnp.zeros((len(wild), 1)))
         return jax.grad(lambda o: ppo.loss(agent, o, batch)[0])(outputs).logits
 
@@ -102,3 +105,10 @@ def test_arms_of_a_seed_share_orthogonal_initial_weights():
             singular = np.linalg.svd(layer["kernel"], compute_uv=False)
             assert singular**2 == pytest.approx(scale, rel=1e-4)
             assert not layer["bias"].any()
+
+
+def test_pr2_models_no_response_that_is_masked():
+    learner = Pr2Learner(Pr2Ippo(), Training(), Categoricals((1,)), Categoricals((2, 2)))
+    table, mask = jnp.array([0.0, np.log(3), 50, 50]), jnp.array([True, True, True, False])
+    action_values, _ = learner.values(Outputs(jnp.zeros(1), table, mask))
+    assert action_values[0] == pytest.approx(0.75 * np.log(3))

@@ -1,6 +1,7 @@
 import pytest
 from studyctl.runtime.environment import make_collector
 from studyctl.runtime.kinds.temporal import check
+from studyctl.runtime.user_code import load_function
 from studyctl.spec import InputError
 from studyctl.spec.settings import Ippo, Pr2Ippo
 from support.environments import MIXED, MIXED_FORMULAS
@@ -50,7 +51,14 @@ def test_a_live_run_resumes_with_its_weights_and_history():
 
 
 @pytest.mark.parametrize(
-    ("ending", "cap"), [("truncate", None), ("silent", None), ("declared", 2), ("one late", None)]
+    ("ending", "cap"),
+    [
+        ("truncate", None),
+        ("silent", None),
+        ("declared", 2),
+        ("one late", None),
+        ("out of reach", 9),
+    ],
 )
 def test_hidden_caps_end_episodes_where_the_environment_means_them_to(ending, cap):
     collector = make_collector(mixed(ending=ending), ROOT)
@@ -66,6 +74,7 @@ def test_hidden_caps_end_episodes_where_the_environment_means_them_to(ending, ca
         ({"fault": "early"}, "dial finished at step 1 while the other agents went on"),
         ({"fault": "nan"}, "grid's observation is not finite: entry 0 is nan"),
         ({"fault": "shape"}, "grid's observation does not fit its space"),
+        ({"fault": "range"}, "dial's observation does not fit its space"),
         ({"fault": "no action"}, "dial's action mask allows no action"),
         ({"fault": "string"}, "must be a collection of the propositions"),
         ({"ending": "never"}, "had not ended after 50 steps"),
@@ -85,6 +94,7 @@ def test_faults_are_named_by_the_deep_check_and_by_training(env_args, cause):
         (MIXED, {"dial": "F p"}, "has the agents dial, grid, but the objectives are for dial"),
         ("support.environments:not_an_environment", MIXED_FORMULAS, "returned int"),
         ("support.nowhere:make", MIXED_FORMULAS, "No module named 'support.nowhere'"),
+        ("support.training:Miscounted", LOCK_FORMULAS, "an array of 5 booleans"),
         (LOCK, LOCK_FORMULAS | {"a": "F typo"}, "a's formula uses typo"),
     ],
 )
@@ -100,3 +110,18 @@ def test_the_deep_check_warns_of_a_proposition_that_never_held():
 
 def test_a_users_jax_game_gets_the_compiled_path():
     assert make_collector(settings_for(LOCK, LOCK_FORMULAS), ROOT).facts["collector"] == "compiled"
+
+
+def test_a_game_that_masks_every_action_is_refused():
+    with pytest.raises(InputError, match="allows no action"):
+        run_profile(settings_for("support.training:Jammed", LOCK_FORMULAS), 64)
+
+
+def test_one_studys_module_never_stands_in_for_anothers(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored afterwards
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "namesake.py").write_text(f"def make():\n    return {name!r}\n")
+    assert load_function("namesake:make", tmp_path / "a")() == "a"
+    with pytest.raises(InputError, match="already has a module namesake"):
+        load_function("namesake:make", tmp_path / "b")

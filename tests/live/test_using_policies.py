@@ -111,4 +111,6 @@ def test_the_checkpoint_holds_plain_flax_weights(hunt):
     seen, rewards, _, _, infos = policy.env.step({"player_0": 1, "player_1": 1})
     assert policy.observe(seen, rewards, infos) == {"both_stag"}
     odds = np.exp(dense_ppo.forward(actor, np.array([0, 1, 0, 1, 0, 0, 1, 0.0])))
-    assert policy.probabilities(seen)["player_1"] == pytest.approx(odds / odds.sum(), abs=1e-6)
+    assert policy.agents["player_1"].probabilities(seen["player_1"], {}) == pytest.approx(
+        odds / odds.sum(), abs=1e-6
+    )

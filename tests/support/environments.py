@@ -15,8 +15,8 @@ class Mixed(ParallelEnv):
 
     def __init__(self, fault=None, ending="truncate", render_mode=None):
         self.fault, self.ending, self.render_mode = fault, ending, render_mode
-        if ending in ("declared", "one late"):
-            self.max_steps = 2 if ending == "declared" else 1
+        if cap := {"declared": 2, "one late": 1, "out of reach": 9}.get(ending):
+            self.max_steps = cap
         self.actions = {
             "dial": spaces.Box(0, 1) if fault == "continuous" else spaces.Discrete(3, start=-1),
             "grid": spaces.MultiDiscrete([[2, 3], [2, 1]], start=[[5, -1], [0, 9]]),
@@ -55,7 +55,7 @@ class Mixed(ParallelEnv):
         box = np.full((2, 2), np.nan if self.fault == "nan" and self.steps else 0.5, np.float32)
         mask = np.array([1, 0, 1], np.int8) * (self.fault != "no action")
         return {
-            "dial": {"cue": self.cue + 3, "action_mask": mask},
+            "dial": {"cue": self.cue + 3 - 2 * (self.fault == "range"), "action_mask": mask},
             "grid": (box[: 1 if self.fault == "shape" else 2], np.array([0, 1], np.int8)),
         }
 

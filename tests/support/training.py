@@ -56,6 +56,16 @@ class Lock(Game):
         return jnp.arange(4) > 0 if agent else None
 
 
+class Miscounted(Lock):
+    def step(self, state, actions, chance):
+        return Step(state, jnp.array([2, 0, 0, 0, 0]), jnp.array(False))
+
+
+class Jammed(Lock):
+    def action_mask(self, state, agent):
+        return jnp.full(self.num_actions[agent], state == 0)
+
+
 LOCK = "support.training:Lock"
 LOCK_FORMULAS = {"a": "a1 & X a2", "b": "b3 & X b1 & G !b0"}
 
@@ -77,7 +87,7 @@ class MemoryWorkspace:
     def write_json(self, name, record):
         self.files[name] = record
 
-    write_arrays = write_json
+    write_arrays = write_pickle = write_json
 
     def progress(self, steps, facts):
         self.lines.append({"steps": steps, **facts})

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ....spec.errors import InputError
 from .spaces import AgentSpaces, Sight
@@ -30,24 +31,56 @@ class LiveStep(NamedTuple):
     labels: set[str]
     terminated: bool
     truncated: bool
+    signals: list[float]
 
 
 Labeller = Callable[[Transition], Any]
+FixedPolicy = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]  # observation, info
+
+
+class _Capped(BaseParallelWrapper):
+    def __init__(self, env: ParallelEnv, cap: int) -> None:
+        super().__init__(env)
+        self.cap, self.steps = cap, 0
+
+    @property
+    def agents(self) -> list[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.env.agents if self.steps < self.cap else []
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        self.steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        self.steps += 1
+        if self.steps >= self.cap:
+            truncations = dict.fromkeys(actions, True)
+        return observations, rewards, terminations, truncations, infos
 
 
 class LiveEnv:
     def __init__(
-        self, env: ParallelEnv, labeller: Labeller | None, max_episode_steps: int, cap: int | None
+        self,
+        env: ParallelEnv,
+        labeller: Labeller | None,
+        max_episode_steps: int,
+        cap: int | None,
+        fixed: Mapping[Any, FixedPolicy] | None = None,
     ) -> None:
-        """`cap` truncates episodes; running past `max_episode_steps` is an error."""
-        self.env, self.labeller = env, labeller
-        self.max_episode_steps, self.cap = max_episode_steps, cap
-        self.ids = list(env.possible_agents)
+        """`cap` truncates episodes; running past `max_episode_steps` is an error.
+
+        Agents with a `fixed` policy play by themselves, and are left out of `ids` and `spaces`.
+        """
+        self.env: ParallelEnv = _Capped(env, cap) if cap else env
+        self.labeller, self.max_episode_steps = labeller, max_episode_steps
+        self.everyone, self.fixed = list(env.possible_agents), fixed or {}
+        self.ids = [agent for agent in self.everyone if agent not in self.fixed]
         self.spaces = [
             AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
             for agent in self.ids
         ]
-        ends = np.cumsum([0, *(len(space.sizes) for space in self.spaces)])
+        ends = np.cumsum([0, *(len(space.sizes) + space.gaussians for space in self.spaces)])
         self.choices = list(map(slice, ends[:-1], ends[1:]))
         self.sights: list[Sight] = []
         self.masked: list[bool] = []
@@ -55,12 +88,14 @@ class LiveEnv:
 
     def reset(self, seed: int) -> list[Sight]:
         observations, infos = self.env.reset(seed=seed)
-        if absent := [agent for agent in self.ids if agent not in observations]:
+        if absent := [agent for agent in self.everyone if agent not in observations]:
             raise InputError(
                 f"{_listed(absent)} did not take part from the reset on. "
                 "All of possible_agents must start and finish together."
             )
         self.length = 0
+        if self.fixed:
+            self.random = np.random.default_rng([seed, 1])  # not the stream that `seed` gives
         return self._see(observations, infos, final=False)
 
     def step(self, choices: np.ndarray) -> LiveStep:
@@ -69,29 +104,42 @@ class LiveEnv:
             agent: space.env_action(choices[part])
             for agent, space, part in zip(self.ids, self.spaces, self.choices, strict=True)
         }
+        if self.fixed:
+            actions |= self.fixed_actions(*self._shown, self.random)
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
         self.length += 1
         # An agent may also leave with no flag, as when the environment hits a cap of its own.
         finished = [
             agent
-            for agent in self.ids
+            for agent in self.everyone
             if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
         ]
-        if 0 < len(finished) < len(self.ids):
+        if 0 < len(finished) < len(self.everyone):
             raise InputError(
                 f"{_listed(finished)} finished at step {self.length} while the other agents went "
                 "on. All agents must finish together."
             )
-        done = bool(finished) or self.length == self.cap
+        done = bool(finished)
         if not done and self.length >= self.max_episode_steps:
             raise InputError(
-                f"An episode had not ended after {self.length:,} steps, and objectives are judged "
-                "at its end. Truncate episodes in the environment, or raise max_episode_steps."
+                f"An episode had not ended after {self.length:,} steps, and episodes are judged "
+                "at their end. Truncate episodes in the environment, or raise max_episode_steps."
             )
         terminated = any(terminations.values())
-        labels = self.labels(Transition(self.env, actions, observations, rewards, infos))
+        transition = Transition(self.env, actions, observations, rewards, infos)
+        labels, signals = self.labels(transition), self.signals(transition)
         sights = self._see(observations, infos, final=done)
-        return LiveStep(actions, sights, labels, terminated, done and not terminated)
+        return LiveStep(actions, sights, labels, terminated, done and not terminated, signals)
+
+    def fixed_actions(self, observations: Any, infos: Any, random: np.random.Generator) -> Any:
+        return {
+            agent: policy(observations[agent], infos.get(agent, {}), random)
+            for agent, policy in self.fixed.items()
+        }
+
+    def signals(self, transition: Transition) -> list[float]:
+        """Numbers to keep of a step. Temporal objectives need none."""
+        return []
 
     def labels(self, transition: Transition) -> set[str]:
         """The step's one label set: the labeller's, or the union of the agents' infos."""
@@ -104,18 +152,15 @@ class LiveEnv:
         """Uniform play among the allowed actions, for at most `limit` steps."""
         random, sights = np.random.default_rng(seed), self.reset(seed)
         while self.length != limit:
-            choices = []
-            for space, sight in zip(self.spaces, sights, strict=True):
-                scores = random.random(sum(space.sizes)) + (0 if sight.mask is None else sight.mask)
-                choices += [part.argmax() for part in np.split(scores, space.mask_starts[1:])]
-            step = self.step(np.array(choices))
+            pairs = zip(self.spaces, sights, strict=True)
+            step = self.step(np.concatenate([s.uniform(sight.mask, random) for s, sight in pairs]))
             yield step
             if step.terminated or step.truncated:
                 return
             sights = step.sights
 
     def hidden_cap(self) -> int | None:
-        """An episode cap that the environment declares, but leaves to its caller to enforce."""
+        """An episode cap that the environment declares, unless it is seen to enforce it itself."""
         owners = (self.env, self.env.unwrapped)
         declared = (getattr(owner, name, None) for owner in owners for name in _CAP_ATTRIBUTES)
         cap = next((int(n) for n in declared if isinstance(n, Integral) and int(n) > 0), None)
@@ -127,8 +172,8 @@ class LiveEnv:
             if not (last.terminated or last.truncated):
                 return cap
             if self.length >= cap:
-                break
-        return None
+                return None
+        return cap
 
     def render(self) -> np.ndarray | None:
         picture = self.env.render()
@@ -138,7 +183,7 @@ class LiveEnv:
         self.env.close()
 
     def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Sight]:
-        sights = []
+        sights, self._shown = [], (observations, infos)
         for index, (agent, space) in enumerate(zip(self.ids, self.spaces, strict=True)):
             if agent in observations:
                 sights.append(space.sight(observations[agent], infos.get(agent, {}), final=final))

@@ -1,0 +1,176 @@
+"""One function per learner, for use without a manifest. All return a TrainResult."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict, Unpack
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ...spec.errors import InputError
+from ...spec.records import write_bytes
+from ...spec.safety_learners import Cpo, Icpo, Lagrangian
+from ...spec.safety_settings import SafetySettings
+from ...spec.settings import Ippo, Training
+from ...spec.shield import Shield
+from ..learners.checkpoint import require_finite
+from ..learners.training import train
+from ..policy import AgentPolicy
+from ..shields import build_graph
+from .env import OthersPolicy, Task
+from .trainers import make_trainer
+
+ICPO_HISTORIES = "icpo_histories.pkl"
+
+EnvFactory = Callable[[], ParallelEnv]
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    episodes: dict[str, np.ndarray]  # step and length, then return and cost as [episode, agent]
+    metrics: dict[str, np.ndarray]  # [update, agent]
+    policies: dict[str, AgentPolicy]
+    states: dict[str, Any]  # per agent: plain dense weights, and optimiser state or multiplier
+    make_env: EnvFactory  # where the policies play: inside the frozen shield, if there was one
+
+
+class Options(TypedDict):
+    steps: int
+    seed: NotRequired[int]
+    training: NotRequired[Training]
+    focal: NotRequired[str]  # the first agent by default
+    others: NotRequired[Literal["learning", "uniform"] | OthersPolicy]
+
+
+def run_ippo(
+    make_env: EnvFactory,
+    learner: Ippo | None = None,
+    *,
+    shield: Shield | None = None,
+    limit: float | None = None,
+    **options: Unpack[Options],
+) -> TrainResult:
+    """IPPO. With a shield, `limit` is the focal agent's budget."""
+    if (shield is None) != (limit is None):
+        raise InputError("IPPO takes a shield and its limit together, or neither.")
+    shield = shield.model_copy(update={"enabled": True}) if shield else Shield()
+    return _run(make_env, options, learner=learner or Ippo(), shield=shield, limit=limit)
+
+
+def run_parameterized_ippo(
+    make_env: EnvFactory,
+    learner: Ippo | None = None,
+    *,
+    shield: Shield | None = None,
+    limit: float,
+    **options: Unpack[Options],
+) -> TrainResult:
+    """ParameterizedIPPO: by default it learns both mixtures and successor budgets."""
+    shield = shield or Shield(condition="combined")
+    if shield.condition == "ordinary":
+        raise InputError("Set the shield's condition to mixture, learned_budgets or combined.")
+    return run_ippo(make_env, learner, shield=shield, limit=limit, **options)
+
+
+def run_ippo_lagrangian(
+    make_env: EnvFactory,
+    learner: Lagrangian | None = None,
+    *,
+    cost_limit: float,
+    **options: Unpack[Options],
+) -> TrainResult:
+    return _run(make_env, options, learner=learner or Lagrangian(), cost_limit=cost_limit)
+
+
+def run_cpo(
+    make_env: EnvFactory,
+    learner: Cpo | None = None,
+    *,
+    cost_limit: float,
+    **options: Unpack[Options],
+) -> TrainResult:
+    return _run(make_env, options, learner=learner or Cpo(), cost_limit=cost_limit)
+
+
+def run_icpo(
+    make_env: EnvFactory,
+    learner: Icpo | None = None,
+    *,
+    cost_limit: float,
+    output: str | PathLike[str] | None = None,
+    **options: Unpack[Options],
+) -> TrainResult:
+    """ICPO. With `output`, that folder gets the histories as icpo_histories.pkl."""
+    if output is not None:
+        Path(output).mkdir(parents=True, exist_ok=True)
+    result = _run(make_env, options, learner=learner or Icpo(), cost_limit=cost_limit)
+    if output is not None:
+        record = plain_histories(list(result.states), result.episodes, result.metrics)
+        write_bytes(Path(output) / ICPO_HISTORIES, pickle.dumps(record))
+    return result
+
+
+def split_history(arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Into what was recorded per episode, and per update."""
+    episodes = {
+        k.removeprefix("episode_"): v for k, v in arrays.items() if k.startswith("episode_")
+    }
+    others = {k: v for k, v in arrays.items() if not k.startswith(("episode_", "letters_"))}
+    return episodes, others
+
+
+def plain_histories(agents: list[str], episodes: Any, metrics: Any) -> dict[str, Any]:
+    lists = ({name: values.tolist() for name, values in x.items()} for x in (episodes, metrics))
+    return dict(zip(("episodes", "metrics"), lists, strict=True)) | {"agent_ids": agents}
+
+
+def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
+    if unknown := set(options) - set(Options.__annotations__):
+        raise TypeError(f"Unknown options: {', '.join(sorted(unknown))}.")
+    if options.get("steps", 0) < 1:
+        raise InputError("Give steps, the number of environment steps to train for.")
+    seed, others = options.get("seed", 0), options.get("others", "learning")
+    if not callable(others) and others not in ("learning", "uniform"):
+        raise InputError(f"others must be 'learning', 'uniform' or a function, not {others!r}.")
+    if "training" in options:
+        chosen["training"] = options["training"].model_dump(exclude_unset=True)
+    with closing(make_env()) as env:
+        settings = SafetySettings(
+            env="python:make_env",
+            focal=str(options.get("focal", env.possible_agents[0])),
+            others="python:others" if callable(others) else others,
+            **chosen,
+        )
+        _check(settings)
+        task = Task(settings, make_env, others if callable(others) else None)
+        shielded = settings.shield.enabled
+        graph = build_graph(env, settings.shield, settings.focal, seed) if shielded else None
+    trainer = make_trainer(task, graph)
+    with closing(trainer.player):
+        trained = train(
+            trainer, trainer.start(seed, graph), None, seed=seed, steps=options["steps"]
+        )
+    states = trainer.export(trained.state, seed)
+    require_finite(states, "the parameters")
+    with closing(task.open(trainer.shield)) as live:
+        policies = {
+            a.name: AgentPolicy(a, live.spaces[a.index], states[a.name]["params"]["actor"])
+            for a in trainer.team
+        }
+    episodes, metrics = split_history(trained.history.arrays())
+    return TrainResult(
+        episodes, metrics, policies, states, lambda: task.open(trainer.shield, frozen=True).env
+    )
+
+
+def _check(settings: SafetySettings) -> None:
+    """What a manifest's rules would have refused."""
+    training = settings.training
+    if training.num_envs * training.rollout_steps % training.minibatches:
+        raise InputError("minibatches must divide num_envs × rollout_steps.")
+    if settings.shield.opponents == "live" and settings.others not in ("learning", "uniform"):
+        raise InputError("A shield with live opponents cannot read a function's probabilities.")

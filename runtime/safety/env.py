@@ -1,0 +1,96 @@
+"""A live environment that also reports rewards, costs and what its shield did."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ...spec.errors import InputError, suggest
+from ...spec.safety_settings import SafetySettings
+from ..envs.live import AgentSpaces, FixedPolicy, LiveEnv, Transition
+from ..shields import Graph, TransitionShield, shield_env
+from ..shields.protocol import finite
+
+SHIELD_EVENTS = ("replaced", "missed", "uncertified")
+
+# From an agent, its observation, its info and a generator to its action.
+OthersPolicy = Callable[[Any, Any, Mapping[str, Any], np.random.Generator], Any]
+
+
+class ScoredEnv(LiveEnv):
+    def labels(self, transition: Transition) -> set[str]:
+        return set()
+
+    def signals(self, transition: Transition) -> list[float]:
+        """The learners' rewards, then their costs, then the shield's events if there is one."""
+        rewards = [finite(transition.rewards, agent, "rewards") for agent in self.ids]
+        costs = [finite(transition.infos.get(a), "cost", source) for a, source in self._infos]
+        if min(costs) < 0:
+            raise InputError(
+                f"{self._infos[costs.index(min(costs))][1]}['cost'] is {min(costs)}. "
+                "Costs must not be negative, or one could hide a violation."
+            )
+        if not isinstance(self.env, TransitionShield):
+            return rewards + costs
+        events = transition.infos[self.env.focal]["shield"]
+        return rewards + costs + [float(events[name]) for name in SHIELD_EVENTS]
+
+    @cached_property
+    def _infos(self) -> list[tuple[Any, str]]:
+        return [(agent, f"infos[{agent!r}]") for agent in self.ids]
+
+
+def outcomes_of(totals: np.ndarray, agents: int) -> dict[str, np.ndarray]:
+    """Name the episode totals of `ScoredEnv.signals`, which run along the last axis."""
+    events = zip(SHIELD_EVENTS, np.moveaxis(totals[..., 2 * agents :], -1, 0), strict=False)
+    return {
+        "return": totals[..., :agents],
+        "cost": totals[..., agents : 2 * agents],
+        **dict(events),
+    }
+
+
+class Task:
+    """Opens copies of a safety task's environment."""
+
+    def __init__(
+        self,
+        settings: SafetySettings,
+        make_base: Callable[[], ParallelEnv],
+        others: OthersPolicy | None = None,
+    ) -> None:
+        self.settings, self.make_base, self.others = settings, make_base, others
+        self.cap = None
+        with closing(self.open()) as env:
+            self.cap = env.hidden_cap()
+
+    def new_shield(self, graph: Graph | None) -> TransitionShield | None:
+        """A shield that has seen no play. Every environment of one run shares it."""
+        settings = self.settings
+        if graph is None or settings.limit is None:
+            return None
+        return shield_env(self.make_base(), settings.shield, graph, budget=settings.limit)
+
+    def open(self, shield: TransitionShield | None = None, *, frozen: bool = False) -> ScoredEnv:
+        env, focal = self.make_base(), self.settings.focal
+        names = [str(agent) for agent in env.possible_agents]
+        if focal not in names:
+            raise InputError(
+                f"The environment has no focal agent {focal!r}. {suggest(focal, names)}"
+            )
+        others = [agent for agent in env.possible_agents if str(agent) != focal]
+        fixed = {a: self._policy(env, a) for a in others if self.settings.others != "learning"}
+        # A shield ends episodes at the cap by itself.
+        env, cap = (shield.share(env, frozen=frozen), None) if shield else (env, self.cap)
+        return ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed)
+
+    def _policy(self, env: ParallelEnv, agent: Any) -> FixedPolicy:
+        if self.others:
+            return partial(self.others, agent)
+        spaces = AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
+        return lambda observation, info, random: spaces.env_action(
+            spaces.uniform(spaces.mask(observation, info), random)
+        )
