@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..spec.document import MAX_BYTES
 from ..spec.errors import InputError
-from ..spec.findings import printable
 from ..spec.loading import output_of
 from ..spec.paths import STUDY_FILE
+from ..spec.phrases import one_line
 
 
 def find_manifest(argument: Path | None) -> Path:
@@ -25,7 +25,7 @@ def find_folder(argument: Path | None) -> Path:
         if os.path.isdir(argument):  # noqa: PTH112
             return argument
         if not os.path.exists(argument):  # noqa: PTH110
-            raise InputError(f"There is no study folder or manifest at {printable(str(argument))}.")
+            raise InputError(f"There is no study folder or manifest at {one_line(str(argument))}.")
         return argument.parent if argument.name == STUDY_FILE else output_of(argument)
     here = Path()
     if (here / STUDY_FILE).is_file():
@@ -57,9 +57,9 @@ def _only(candidates: Sequence[Path], folder: Path) -> Path:
     if len(candidates) == 1:
         return candidates[0]
     if not candidates:
-        place = "the working directory" if folder == Path() else printable(str(folder))
+        place = "the working directory" if folder == Path() else one_line(str(folder))
         raise InputError(
             f"There is no study in {place}. Name one, or start one with `studyctl init temporal`."
         )
-    lines = "".join(f"\n  {printable(str(path))}" for path in candidates)
+    lines = "".join(f"\n  {one_line(str(path))}" for path in candidates)
     raise InputError(f"There are several studies. Name one of them:{lines}")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from .common import find_manifest
+from .report import report
 from .status import failures, overview
 
 _EXIT_INTERRUPTED = 130
@@ -67,7 +68,8 @@ def run(
         folder = read_folder(prepared.paths.root)
         print(printable("\n".join((*overview(folder), *failures(folder)))), flush=True)
         if undisturbed:
-            _report(folder.path)
+            print()
+            report(folder.path)
     except OSError as error:
         print(printable(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr)
         raise typer.Exit(1) from None
@@ -80,11 +82,3 @@ def run(
         print("That was one pass. Its jobs go on; run again to collect them and start more.")
     if any(state.status == "failed" for state in folder.states.values()):
         raise typer.Exit(1)
-
-
-def _report(folder: Path) -> None:
-    from ..reporting import write_report
-    from ..spec.phrases import printable
-
-    report = write_report(folder)
-    print(printable("\n".join(("", *report.conclusions, "", f"Report: {report.markdown}"))))

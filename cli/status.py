@@ -39,13 +39,15 @@ def status(
 
 def overview(folder: "StudyFolder") -> Iterator[str]:
     study = folder.study
-    yield f"{study.name}: {_progress(folder, study.profiles)}"
-    blocks = defaultdict(list)
+    yield f"{study.name}: {_progress(folder, (p.id for p in study.profiles))}"
+    blocks = defaultdict(list, {"shared stages": list(study.shared)} if study.shared else {})
     for profile in (*study.pilots, *study.profiles):
-        blocks["pilots" if profile.stage == "pilot" else f"block {profile.block}"].append(profile)
+        blocks["pilots" if profile.stage == "pilot" else f"block {profile.block}"].append(
+            profile.id
+        )
     if len(blocks) > 1:
-        for name, profiles in blocks.items():
-            yield f"  {name}: {_progress(folder, profiles)}"
+        for name, items in blocks.items():
+            yield f"  {name}: {_progress(folder, items)}"
 
 
 def failures(folder: "StudyFolder") -> Iterator[str]:
@@ -58,6 +60,8 @@ def failures(folder: "StudyFolder") -> Iterator[str]:
         yield f"{len(failed) - _MOST_LISTED} more failed; `studyctl status --json` lists them all."
     if any(folder.states[pilot.id].status == "failed" for pilot in folder.study.pilots):
         yield "No profile starts until every pilot has passed."
+    if any(item in folder.study.shared for item, _ in failed):
+        yield "The profiles that need a failed shared stage wait for it."
     if failed:
         yield "`studyctl run --retry-failed` tries them again, and keeps these attempts."
 
@@ -78,13 +82,13 @@ def _activity(folder: "StudyFolder") -> Iterator[str]:
     yield from (f"Amendment: {amendment.sentence}" for amendment in folder.amendments)
 
 
-def _counts(folder: "StudyFolder", profiles: "Iterable[Profile]") -> dict[str, int]:
-    found = Counter(folder.states[profile.id].status for profile in profiles)
+def _counts(folder: "StudyFolder", items: Iterable[str]) -> dict[str, int]:
+    found = Counter(folder.states[item].status for item in items)
     return {"planned": found.total(), **{name: found[name] for name in _STATUSES}}
 
 
-def _progress(folder: "StudyFolder", profiles: "Iterable[Profile]") -> str:
-    counts = _counts(folder, profiles)
+def _progress(folder: "StudyFolder", items: Iterable[str]) -> str:
+    counts = _counts(folder, items)
     others = "".join(f", {counts[name]} {name}" for name in _STATUSES[1:] if counts[name])
     return f"{counts['completed']} of {counts['planned']} completed{others}"
 
@@ -93,16 +97,18 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
     from ..spec.records import FORMAT_VERSION
 
     def entry(profile: "Profile") -> dict[str, Any]:
-        state = folder.states[profile.id]
         identity = ("id", "task", "learner", "variant", "seed", "block")
+        return {key: getattr(profile, key) for key in identity} | progress(profile.id)
+
+    def progress(item: str) -> dict[str, Any]:
+        state = folder.states[item]
         return {
-            **{key: getattr(profile, key) for key in identity},
             **{key: getattr(state, key) for key in ("status", "reason", "log", "job")},
             "earlier_attempts": [asdict(attempt) for attempt in state.earlier_attempts],
         }
 
     study = folder.study
-    counts = _counts(folder, study.profiles)
+    counts = _counts(folder, (profile.id for profile in study.profiles))
     return {
         "format_version": FORMAT_VERSION,
         "name": study.name,
@@ -110,6 +116,7 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
         "counts": counts,
         "controller": folder.controller,
         "amendments": [amendment.sentence for amendment in folder.amendments],
+        "shared": [{"id": item, **progress(item)} for item in study.shared],
         "pilots": [entry(pilot) for pilot in study.pilots],
         "profiles": [entry(profile) for profile in study.profiles],
     }

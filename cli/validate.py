@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from ..spec import InputError, Study, load_study
-from ..spec.findings import printable
+from ..spec.kinds import KINDS
+from ..spec.phrases import one_line
 from .common import find_manifest
 
 
@@ -32,7 +33,7 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
         typer.echo(str(error), err=True)
         return False
     errors, warnings = _step_environments(study) if deep else ([], [])
-    file = printable(str(path))
+    file = one_line(str(path))
     for warning in (*study.warnings, *warnings):
         typer.echo(f"{file}: warning: {warning}", err=True)
     for error in errors:
@@ -46,12 +47,12 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
 def _step_environments(study: Study) -> tuple[list[str], list[str]]:
     from ..runtime.kinds import load_kind
 
-    check = load_kind(study.kind).check
+    check, case_of = load_kind(study.kind).check, KINDS[study.kind].deep_case
     errors, warnings = [], []
-    # The arms of a task share its environment.
-    for task, settings in {arm.task: arm.settings for arm in study.arms}.items():
+    cases = {(arm.task, case_of(arm.settings)): arm.settings for arm in study.arms}
+    for (task, _), settings in cases.items():
         try:
             warnings += [f"tasks.{task}: {text}" for text in check(settings, study.base)]
         except InputError as error:
             errors.append(f"tasks.{task}: {error}")
-    return errors, warnings
+    return list(dict.fromkeys(errors)), list(dict.fromkeys(warnings))

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..spec.manifest import Families
 from ..spec.paths import StudyPaths
 from ..spec.profile import Profile
-from ..spec.records import DamagedFileError, StudyFolder
+from ..spec.records import DamagedFileError, ProfileState, StudyFolder
 from ..spec.study import ArmId
 from .comparisons import Comparison, compare
 from .kinds import KINDS, Kind
@@ -31,6 +31,10 @@ class Analysis:
     @property
     def metric_name(self) -> str:
         return self.kind.metrics[self.families.metric]
+
+    @property
+    def shared(self) -> dict[str, ProfileState]:
+        return {item: self.folder.states[item] for item in self.folder.study.shared}
 
     @cached_property
     def started_tasks(self) -> list[TaskResults]:
@@ -81,6 +85,7 @@ def analyse(folder: StudyFolder) -> Analysis:
         family_contrasts=Counter(contrast.family for contrast in study.contrasts),
         is_exploratory=folder.is_exploratory,
         partial=counts["pending"] > 0,
+        lower_is_better=study.manifest.families.metric in kind.lower_is_better,
     )
     pilots = [Result(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     return Analysis(folder, kind, results, pilots, tasks, counts, comparisons)

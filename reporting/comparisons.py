@@ -56,6 +56,7 @@ def compare(
     family_contrasts: Mapping[str, int],
     is_exploratory: Callable[[Contrast], bool],
     partial: bool,
+    lower_is_better: bool = False,
 ) -> list[Comparison]:
     """Test each contrast, and correct over all those planned in its family, tested or not."""
     comparisons = [
@@ -70,7 +71,8 @@ def compare(
         adjusted = adjust(list(p_values.values()), family_contrasts[family], families.correction)
         for index, p in zip(p_values, adjusted, strict=True):
             comparisons[index] = replace(comparisons[index], adjusted_p=p)
-    return [replace(c, finding=_finding(c, families.delta, partial)) for c in comparisons]
+    sign = -1 if lower_is_better else 1
+    return [replace(c, finding=_finding(c, families.delta, partial, sign)) for c in comparisons]
 
 
 def _measure(
@@ -101,7 +103,7 @@ def _measure(
     )
 
 
-def _finding(comparison: Comparison, delta: float, partial: bool) -> Finding:
+def _finding(comparison: Comparison, delta: float, partial: bool, sign: int) -> Finding:
     seeds = comparison.contrast.seeds
     sides = (comparison.arm, comparison.against)
     if any(side.by_seed[seed].state.status == "failed" for side in sides for seed in seeds):
@@ -111,5 +113,5 @@ def _finding(comparison: Comparison, delta: float, partial: bool) -> Finding:
     if comparison.adjusted_p is None:
         return "undefined"
     if comparison.adjusted_p <= delta:
-        return "better" if sum(comparison.differences.values()) > 0 else "worse"
+        return "better" if sign * sum(comparison.differences.values()) > 0 else "worse"
     return "too_few_seeds" if len(seeds) < comparison.seeds_needed else "no_claim"

@@ -14,7 +14,7 @@ MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 
 
 def conclude(analysis: Analysis) -> list[str]:
-    claims = [_claim(c, analysis.metric_name) for c in analysis.comparisons if c.ranking]
+    claims = [_claim(c, analysis) for c in analysis.comparisons if c.ranking]
     partial = analysis.counts["pending"] > 0
     return [
         *_progress(analysis),
@@ -46,18 +46,27 @@ def _progress(analysis: Analysis) -> Iterator[str]:
         yield f"{counts} and {failed} failed." if failed else f"{counts}."
     if pilots := [pilot.name for pilot in analysis.pilots if pilot.state.status == "failed"]:
         yield f"The pilot failed for {joined(pilots)}."
+    if stages := [item for item, state in analysis.shared.items() if state.status == "failed"]:
+        yield f"Profiles are waiting for shared work that failed: {joined(stages)}."
 
 
-def _claim(comparison: Comparison, metric: str) -> str:
+def _claim(comparison: Comparison, analysis: Analysis) -> str:
     assert comparison.ranking and comparison.mean and comparison.p_value
     winner, loser = comparison.ranking
-    sign = 1 if comparison.finding == "better" else -1
+    lower = analysis.families.metric in analysis.kind.lower_is_better
+    sign = 1 if (comparison.finding == "better") != lower else -1
     wins = sum(sign * difference > 0 for difference in comparison.differences.values())
     evidence = (
-        f"its {metric} is higher by {abs(comparison.mean):.3g} on average, and on {wins} of "
+        f"its {analysis.metric_name} is {'lower' if lower else 'higher'} by "
+        f"{abs(comparison.mean):.3g} on average, and on {wins} of "
         f"{counted(len(comparison.differences), 'seed')} "
         f"(corrected p {'=' if comparison.p_value.exact else '≤'} {comparison.adjusted_p:.2g})."
     )
+    if analysis.kind.verdicts_beside_claims:
+        evidence += (
+            f" Corrected verdicts on the limit: {winner.tally} for {winner.label}; "
+            f"{loser.tally} for {loser.label}."
+        )
     task = comparison.contrast.task
     if comparison.exploratory:
         return (

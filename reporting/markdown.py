@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import quote
 
 from ..spec.phrases import counted
+from ..spec.records import ProfileState
 from .analysis import Analysis
 from .comparisons import Comparison, Finding
 from .conclusions import MAX_SENTENCES
 from .plots import Plot
-from .results import Result, TaskResults
+from .results import TaskResults
 from .summary import log_name
 from .text import MISSING, bullets, ends, escape, folded, heading, number, signed, table
 
@@ -51,20 +52,24 @@ def _section(title: str, blocks: list[str]) -> list[str]:
 
 
 def _attempts(analysis: Analysis) -> str:
-    def rows(result: Result) -> Iterator[dict[str, str]]:
-        state = result.state
+    def rows(name: str, state: ProfileState) -> Iterator[dict[str, str]]:
         attempts = [*state.earlier_attempts, *([state] if state.status == "failed" else [])]
         for count, attempt in enumerate(attempts, 1):
             reason = attempt.reason or MISSING
             yield {
-                "Profile": result.name + (" (pilot)" if result.profile.stage == "pilot" else ""),
+                "Profile": name,
                 "Now": state.status,
                 "Attempt": f"{count}: {attempt.status}",
                 "Reason": reason if len(reason) <= MAX_REASON else f"{reason[:MAX_REASON]}…",
                 "Log": log_name(attempt.log, analysis.folder.path) or MISSING,
             }
 
-    found = [row for result in (*analysis.pilots, *analysis.results) for row in rows(result)]
+    items = [
+        *analysis.shared.items(),
+        *((f"{pilot.name} (pilot)", pilot.state) for pilot in analysis.pilots),
+        *((result.name, result.state) for result in analysis.results),
+    ]
+    found = [row for name, state in items for row in rows(name, state)]
     return table(found) if found else ""
 
 
@@ -77,16 +82,16 @@ def _task(analysis: Analysis, task: TaskResults) -> Iterator[str]:
             f"Paired differences in {analysis.metric_name}. With {planned} in the family, "
             f"a claim takes at least {comparisons[0].seeds_needed} seeds."
         )
-        yield table([_comparison_row(comparison) for comparison in comparisons])
+        yield table([_comparison_row(analysis, comparison) for comparison in comparisons])
         yield from _seed_differences(comparisons)
     yield from analysis.kind.details(task)
 
 
-def _comparison_row(comparison: Comparison) -> dict[str, str]:
+def _comparison_row(analysis: Analysis, comparison: Comparison) -> dict[str, str]:
     p_value = comparison.p_value
     bound = "≤ " if p_value and not p_value.exact else ""
     finding = _FINDINGS[comparison.finding].format(seeds=comparison.seeds_needed)
-    return {
+    row = {
         "Comparison": comparison.label,
         "Seeds": f"{len(comparison.differences)}/{len(comparison.contrast.seeds)}",
         "Mean": signed(comparison.mean),
@@ -95,6 +100,10 @@ def _comparison_row(comparison: Comparison) -> dict[str, str]:
         "Corrected p": bound + number(comparison.adjusted_p, ".3g"),
         "Finding": finding + (" (exploratory)" if comparison.exploratory else ""),
     }
+    if analysis.kind.verdicts_beside_claims:
+        sides = (comparison.arm, comparison.against)
+        row["Corrected verdicts"] = " against ".join(side.tally or MISSING for side in sides)
+    return row
 
 
 def _seed_differences(comparisons: Sequence[Comparison]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 from matplotlib import style
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from .comparisons import Comparison
@@ -57,6 +58,13 @@ def short(label: str) -> str:
     """A label that leaves room for the plot."""
     half = MAX_LABEL // 2
     return label if len(label) <= MAX_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def legend_below(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
+    labels = [short(label) for label, _ in entries]
+    columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 7)))
+    handles = [handle for _, handle in entries]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
 def difference_plots(task: str, comparisons: Sequence[Comparison], metric: str) -> list[Plot]:

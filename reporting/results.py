@@ -9,6 +9,7 @@ from typing import Any
 from ..spec.profile import Profile
 from ..spec.records import ProfileState
 from ..spec.study import ArmId
+from .statistics import VERDICTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,12 @@ class ArmResults:
 
     def verdicts(self, level: str) -> Counter[str]:
         return Counter(judgement.verdict[level] for judgement in self.judgements.values())
+
+    @property
+    def tally(self) -> str:
+        """The corrected verdicts, as in `3 certified, 2 inconclusive`."""
+        verdicts = self.verdicts("corrected")
+        return ", ".join(f"{verdicts[name]} {name}" for name in VERDICTS if verdicts[name])
 
     def values(self, metric: str) -> list[float]:
         values = (judgement.metrics[metric] for judgement in self.judgements.values())

@@ -32,12 +32,16 @@ def margin(ends: Interval, comparator: Comparator, threshold: float) -> float:
 
 def t_interval(values: Sequence[float], delta: float) -> Interval | None:
     """Student's two-sided interval for the mean, or None for fewer than two values."""
-    count = len(values)
+    if len(values) < 2:
+        return None
+    return mean_interval(float(np.mean(values)), float(np.std(values, ddof=1)), len(values), delta)
+
+
+def mean_interval(mean: float, sd: float, count: int, delta: float) -> Interval | None:
+    """The same from a sample's mean, standard deviation and size."""
     if count < 2:
         return None
-    mean = float(np.mean(values))
-    error = float(np.std(values, ddof=1)) / math.sqrt(count)
-    half_width = -float(stdtrit(count - 1, delta / 2)) * error
+    half_width = -float(stdtrit(count - 1, delta / 2)) * (sd / math.sqrt(count))
     return mean - half_width, mean + half_width
 
 

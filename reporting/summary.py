@@ -4,6 +4,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ..spec.records import ProfileState
 from .analysis import Analysis
 from .comparisons import Comparison
 from .results import ArmResults, Result, TaskResults
@@ -29,9 +30,10 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
             for task in analysis.tasks.values()
             for arm in task.arms.values()
         ],
-        "comparisons": [_comparison(c, analysis.families.metric) for c in analysis.comparisons],
+        "comparisons": [_comparison(analysis, c) for c in analysis.comparisons],
         "profiles": [_profile(analysis, result) for result in analysis.results],
         "pilots": [_progress(pilot, folder.path) for pilot in analysis.pilots],
+        "shared": [{"id": item, **_state(s, folder.path)} for item, s in analysis.shared.items()],
     }
 
 
@@ -41,7 +43,7 @@ def log_name(log: Path | None, folder: Path) -> str | None:
 
 
 def _progress(result: Result, folder: Path) -> dict[str, Any]:
-    profile, state = result.profile, result.state
+    profile = result.profile
     return {
         "task": profile.task,
         "learner": profile.learner,
@@ -49,6 +51,12 @@ def _progress(result: Result, folder: Path) -> dict[str, Any]:
         "seed": profile.seed,
         "block": profile.block,
         "steps": profile.steps,
+        **_state(result.state, folder),
+    }
+
+
+def _state(state: ProfileState, folder: Path) -> dict[str, Any]:
+    return {
         "status": "pending" if state.status == "running" else state.status,
         "reason": state.reason,
         "log": log_name(state.log, folder),
@@ -78,27 +86,29 @@ def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, An
     def spread(values: list[float]) -> dict[str, float] | None:
         return {"mean": fmean(values), "min": min(values), "max": max(values)} if values else None
 
-    verdicts = {level: arm.verdicts(level) for level in ("nominal", "corrected")}
     return {
         "task": task.name,
         **arm.id._asdict(),
         "planned": len(arm.by_seed),
         "completed": len(arm.outcomes),
-        "verdicts": {
-            level: {name: tally[name] for name in VERDICTS} for level, tally in verdicts.items()
-        },
+        "verdicts": {level: _verdicts(arm, level) for level in ("nominal", "corrected")},
         "metrics": {name: spread(arm.values(name)) for name in analysis.kind.metrics},
     }
 
 
-def _comparison(comparison: Comparison, metric: str) -> dict[str, Any]:
+def _verdicts(arm: ArmResults, level: str) -> dict[str, int]:
+    tally = arm.verdicts(level)
+    return {name: tally[name] for name in VERDICTS}
+
+
+def _comparison(analysis: Analysis, comparison: Comparison) -> dict[str, Any]:
     contrast, p_value, ranking = comparison.contrast, comparison.p_value, comparison.ranking
-    return {
+    record = {
         "family": contrast.family,
         "task": contrast.task,
         "arm": contrast.arm._asdict(),
         "against": contrast.against._asdict(),
-        "metric": metric,
+        "metric": analysis.families.metric,
         "seeds": contrast.seeds,
         "differences": {str(seed): float(d) for seed, d in comparison.differences.items()},
         "mean_difference": comparison.mean,
@@ -112,3 +122,7 @@ def _comparison(comparison: Comparison, metric: str) -> dict[str, Any]:
         "winner": ranking[0].id._asdict() if ranking else None,
         "exploratory": comparison.exploratory,
     }
+    if analysis.kind.verdicts_beside_claims:
+        sides = {"arm": comparison.arm, "against": comparison.against}
+        record["verdicts"] = {name: _verdicts(arm, "corrected") for name, arm in sides.items()}
+    return record

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from tabulate import tabulate
 
@@ -25,6 +26,17 @@ def number(value: float | None, spec: str = ".3f") -> str:
 
 def signed(value: float | None) -> str:
     return number(value, "+z.3f")
+
+
+def mean_of(values: Iterable[float | None], spec: str = ".3f") -> str:
+    known = [value for value in values if value is not None]
+    return number(fmean(known) if known else None, spec)
+
+
+def spread(values: list[float], spec: str = ".3f") -> str:
+    if len(values) < 2:
+        return mean_of(values, spec)
+    return f"{mean_of(values, spec)} ({min(values):{spec}} to {max(values):{spec}})"
 
 
 def ends(interval: Sequence[float] | None, spec: str = ".3f") -> str:

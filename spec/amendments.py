@@ -50,8 +50,9 @@ class History:
         self, study: Study, items: Sequence[str], changes: Iterable[str], *, after_results: bool
     ) -> "History":
         """The history once these items of `study` are archived, to be run again."""
-        pilots = sum(item.startswith("pilot/") for item in items)
-        counts = ((len(items) - pilots, "profile"), (pilots, "pilot"))
+        stages = Counter(item.partition("/")[0] for item in items)
+        nouns = {"full": "profile", "pilot": "pilot", "shared": "shared stage"}
+        counts = ((stages[stage], noun) for stage, noun in nouns.items())
         what = " and ".join(counted(count, noun) for count, noun in counts if count)
         action = f"Superseded {what} for a change of {listed(changes)}"
         amendment = _amendment("superseded", action, after_results, items)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .safety_learners import Cpo, Icpo, Lagrangian
 from .settings import Ippo, Model, Pr2Ippo
 
 
@@ -61,4 +62,23 @@ GAMES: dict[str, GameFacts] = {
 LEARNERS: dict[str, LearnerFacts] = {
     "ippo": LearnerFacts(Ippo, ("training.gae_lambda", "cer.trace_cap")),
     "pr2_ippo": LearnerFacts(Pr2Ippo),
+}
+
+_PPO_KEYS = (
+    "training.epochs",
+    "training.minibatches",
+    "training.lr",
+    "training.anneal_lr",
+    "training.clip",
+    "training.value_weight",
+    "training.entropy_weight",
+    "training.max_grad_norm",
+    "training.hidden",
+)
+
+SAFETY_LEARNERS: dict[str, LearnerFacts] = {
+    "ippo": LearnerFacts(Ippo, _PPO_KEYS),
+    "ippo_lagrangian": LearnerFacts(Lagrangian, (*_PPO_KEYS, "cost_limit")),
+    "cpo": LearnerFacts(Cpo, ("cost_limit",)),
+    "icpo": LearnerFacts(Icpo, ("cost_limit",)),
 }

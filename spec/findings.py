@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
 
 from .errors import InputError
+from .phrases import one_line
 
 MAX_ERRORS = 100
 
@@ -37,7 +38,7 @@ class ManifestError(InputError):
 
     def __str__(self) -> str:
         lines = [
-            printable(f"{self.file}:{problem.position.line}:{problem.position.column}: {problem}")
+            one_line(f"{self.file}:{problem.position.line}:{problem.position.column}: {problem}")
             for problem in self.problems
         ]
         if len(lines) >= MAX_ERRORS:
@@ -71,7 +72,7 @@ class Findings:
             self.stop()
 
     def warn(self, path: KeyPath, text: str) -> None:
-        self.warnings.append(printable(f"{dotted(path)}: {text}"))
+        self.warnings.append(one_line(f"{dotted(path)}: {text}"))
 
     def doubts(self, keys: Iterable[str], near: KeyPath = ()) -> bool:
         """Whether a key of these names was invalid, other than in a sibling of `near`'s entry."""
@@ -99,11 +100,6 @@ def dotted(path: KeyPath) -> str:
 def quoted(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 70 else f"{text[:66]}..."
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would act on."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _prefixes(path: KeyPath) -> list[KeyPath]:

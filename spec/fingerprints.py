@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .profile import Profile
+from .safety_settings import SafetySettings
+from .shared import SharedStage
 from .sources import own_files, source_digest, user_files
 
 PARTS = ("training", "evaluation", "source")
@@ -17,21 +20,29 @@ class _Roles:
     """What a kind's settings are for. Those not named here decide training."""
 
     evaluation: set[str]
-    neither: dict[str, Any]  # in the form of pydantic's `exclude`
+    neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
     code: tuple[str, ...]  # settings that may hold `module:name`
+
+
+def _untrained_limits(settings: SafetySettings) -> dict[str, Any]:
+    """A limit on which training does not act is a threshold like any other."""
+    keeps_to_limit = settings.constrained and settings.cost_limit is None
+    acts = {"limit": settings.shield.enabled or keeps_to_limit, "cost_limit": settings.constrained}
+    return {key: True for key in acts if not acts[key]}
 
 
 _ROLES = {
     "temporal": _Roles(
         evaluation={"episodes"},
-        neither={
+        neither=lambda _: {
             "objectives": {"__all__": {"threshold", "comparator"}},
             "exclusive": True,
             "paper_gamma": True,
             "diagnostics_interval": True,
         },
         code=("env", "labeller"),
-    )
+    ),
+    "safety": _Roles(evaluation={"episodes"}, neither=_untrained_limits, code=("env", "others")),
 }
 
 
@@ -62,7 +73,7 @@ def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 def unfingerprinted(profile: Profile) -> dict[str, Any]:
     """The settings that only judge or describe a result, such as thresholds."""
-    neither = _ROLES[profile.kind].neither
+    neither = _ROLES[profile.kind].neither(profile.settings)
     return flatten(profile.settings.model_dump(mode="json", include=neither))
 
 
@@ -106,7 +117,20 @@ class Fingerprinter:
         self._sources: dict[tuple[str, ...], dict[str, str]] = {}
         self.files: dict[Path, str] = {}  # the digest of each source file read so far
 
-    def __call__(self, profile: Profile) -> Fingerprint:
+    def __call__(self, item: Profile | SharedStage) -> Fingerprint:
+        return self._of_stage(item) if isinstance(item, SharedStage) else self._of_profile(item)
+
+    def _of_stage(self, stage: SharedStage) -> Fingerprint:
+        source = self._of_profile(stage.profile).values["source"]
+
+        def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
+            inputs = flatten(stage.inputs(exclude_defaults=exclude_defaults))
+            training = inputs | {"seed": stage.profile.seed}
+            return {"training": training, "evaluation": {}, "source": source}
+
+        return Fingerprint(values=parts(False), chosen=parts(True))
+
+    def _of_profile(self, profile: Profile) -> Fingerprint:
         key = (profile.stage, profile.block, profile.task, profile.learner, profile.variant)
         if key not in self._arms:
             self._arms[key] = self._of_arm(profile)
@@ -124,7 +148,7 @@ class Fingerprinter:
 
         def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
             training = settings.model_dump(
-                mode="json", exclude=roles.neither, exclude_defaults=exclude_defaults
+                mode="json", exclude=roles.neither(settings), exclude_defaults=exclude_defaults
             )
             evaluation = {key: training.pop(key) for key in roles.evaluation if key in training}
             return {"training": flatten(training), "evaluation": evaluation, "source": source}

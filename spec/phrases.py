@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from . import findings
-
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
@@ -15,6 +13,11 @@ def listed(phrases: Iterable[str], most: int = 6) -> str:
     return ", ".join(distinct[:most]) + rest
 
 
+def one_line(text: str) -> str:
+    """Escape what a terminal would act on."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def printable(text: str) -> str:
-    """Escape what a terminal would act on, but keep the line breaks."""
-    return "\n".join(map(findings.printable, text.split("\n")))
+    """As `one_line`, but keep the line breaks."""
+    return "\n".join(map(one_line, text.split("\n")))

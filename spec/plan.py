@@ -7,8 +7,8 @@ from typing import Any
 
 from .errors import listing
 from .execution import Slurm, seconds
-from .findings import printable
 from .kinds import KINDS
+from .phrases import one_line
 from .power import Requirement, claims, requirements
 from .profile import Profile
 from .study import FORMAT_VERSION, Study
@@ -25,6 +25,7 @@ def plan_record(study: Study) -> dict[str, Any]:
         "output": str(study.output),
         "profiles": entries(study.profiles),
         "pilots": entries(study.pilots),
+        "shared": list(study.shared),
         "families": study.families,
         "thresholds": [
             {
@@ -33,7 +34,10 @@ def plan_record(study: Study) -> dict[str, Any]:
                 "comparator": need.threshold.comparator,
                 "threshold": need.threshold.value,
                 "episodes": study.manifest.evaluation.episodes,
-                "successes_needed": {"nominal": need.nominal, "corrected": need.corrected},
+                "_".join(KINDS[study.kind].counted): {
+                    "nominal": need.nominal,
+                    "corrected": need.corrected,
+                },
             }
             for need in requirements(study)
         ],
@@ -46,16 +50,17 @@ def plan_record(study: Study) -> dict[str, Any]:
 def plan_text(study: Study) -> str:
     families, episodes = study.manifest.families, study.manifest.evaluation.episodes
     steps = sum(profile.steps for profile in study.profiles)
+    shared = f", {_count(len(study.shared), 'shared stage')}" if study.shared else ""
+    thresholds = [_requirement_row(need) for need in requirements(study)]
     sections = [
         f"{study.name}: {_count(len(study.profiles), 'profile')}, {steps:,} training steps, "
-        f"{_count(len(study.pilots), 'pilot run')}\nOutput: {study.output}",
+        f"{_count(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
         _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
-        f"Successes in {episodes:,} episodes that certify a threshold "
-        f"({families.bound}, delta {families.delta:g}):\n"
-        + _table(
-            ("Task", "Agent", "Threshold", "Nominal", "Corrected"),
-            map(_requirement_row, requirements(study)),
-        ),
+        f"{KINDS[study.kind].counted[0].capitalize()} in {episodes:,} episodes that certify a "
+        f"threshold ({families.bound}, delta {families.delta:g}):\n"
+        + _table(("Task", "Agent", "Threshold", "Nominal", "Corrected"), thresholds)
+        if thresholds
+        else "",
         _table(
             ("Family", "Profiles", "Contrasts", "Seeds", "Seeds for a claim"), _family_rows(study)
         ),
@@ -125,7 +130,7 @@ def _requirement_row(need: Requirement) -> Sequence[str]:
     agent, comparator, value, _ = need.threshold
     limit = "" if comparator in (">=", ">") else "at most "
     counts = (f"{limit}{count:,}" for count in (need.nominal, need.corrected))
-    return need.task, printable(agent), f"{comparator} {value:g}", *counts
+    return need.task, one_line(agent), f"{comparator} {value:g}", *counts
 
 
 def _family_rows(study: Study) -> Iterable[Sequence[str]]:

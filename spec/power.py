@@ -32,7 +32,7 @@ def requirements(study: Study) -> Iterator[Requirement]:
     families, episodes = manifest.families, manifest.evaluation.episodes
     for task in dict.fromkeys(arm.task for arm in study.arms if arm.stage == "full"):
         thresholds = KINDS[study.kind].thresholds(manifest, task)
-        nominal = families.delta / len(thresholds)
+        nominal = families.delta / max(len(thresholds), 1)
         corrected = nominal / max(study.families[families.name_for(task)], 1)
         for each in thresholds:
             counts = [

@@ -175,7 +175,7 @@ class StudyFolder:
     path: Path
     study: Study
     history: History
-    states: dict[str, ProfileState]  # of profiles and pilots, by `Profile.id`
+    states: dict[str, ProfileState]  # of shared stages, pilots and profiles, by id
     controller: str | None = None  # who holds the lock
 
     @property
@@ -240,7 +240,7 @@ def read_folder(folder: Path) -> StudyFolder:
     paths = StudyPaths(Path(folder))
     study, history = read_study(paths)
     ledger = read_ledger(paths)
-    items = (profile.id for profile in (*study.pilots, *study.profiles))
+    items = (*study.shared, *(profile.id for profile in (*study.pilots, *study.profiles)))
     states = {item: read_state(paths, ledger, item) for item in items}
     controller = describe_holder(paths) if is_locked(paths.lock) else None
     return StudyFolder(paths.root, study, history, states, controller)

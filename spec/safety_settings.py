@@ -6,6 +6,8 @@ from .safety_learners import Cpo, Icpo, Lagrangian
 from .settings import Discount, Ippo, Model, Training
 from .shield import Shield
 
+BUILT_IN_OTHERS = ("learning", "uniform")
+
 
 class SafetyTraining(Training):
     """Rollouts, networks and optimiser."""
@@ -18,7 +20,7 @@ class SafetySettings(Model):
     """One arm of a safety study. Its seeds share this object."""
 
     env: str  # a built-in name or module:factory
-    env_args: dict[str, JsonValue] = {}
+    env_args: dict[str, JsonValue] = Field(default={})
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
     focal: str = "player_0"
     others: str = "learning"  # or uniform, or module:function
@@ -42,3 +44,9 @@ class SafetySettings(Model):
     @property
     def learns_graph(self) -> bool:
         return self.shield.enabled and self.shield.graph == "learned"
+
+    @property
+    def voids_guarantee(self) -> bool:
+        """Whether the shield rests on a model of opponents that learn."""
+        shield = self.shield
+        return shield.enabled and shield.opponents != "worst_case" and self.others == "learning"

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from .fingerprints import digest
 from .kinds import KINDS
 from .manifest import Manifest
 from .profile import Profile, Settings
+from .shared import SharedStage
 
 FORMAT_VERSION = 1
 
@@ -70,6 +72,25 @@ class Study:
             if arm.stage == "full":
                 sizes[self.family_of(arm)] += len(arm.seeds)
         return dict(sizes)
+
+    @cached_property
+    def shared(self) -> dict[str, SharedStage]:
+        """The shared stages by id, those of the pilots first."""
+        stages: dict[str, SharedStage] = {}
+        for profile in (*self.pilots, *self.profiles):
+            for stage in self.stages_for(profile):
+                stages.setdefault(stage.id, stage)
+        return stages
+
+    def stages_for(self, profile: Profile) -> list[SharedStage]:
+        stages = []
+        for need in KINDS[self.kind].needs(profile.settings):
+            own = profile.settings.model_dump(
+                mode="json", include=need.of_arm, exclude_defaults=True
+            )
+            place = f"shared/{profile.task}/{need.name}/{digest(own)[:12]}/seed_{profile.seed}"
+            stages.append(SharedStage(place, need, profile))
+        return stages
 
     def family_of(self, profile: Profile | Arm) -> str:
         return self.manifest.families.name_for(profile.task)

@@ -12,7 +12,7 @@ from ..results import Judgement, TaskResults
 
 @dataclass(frozen=True)
 class Kind:
-    # Each metric's name in running text. Higher is better.
+    # Each metric's name in running text.
     metrics: dict[str, str]
     # From a profile, its raw outcome, the declared statistics and the size of its family.
     judge: Callable[[Profile, dict[str, Any], Families, int], Judgement]
@@ -30,3 +30,7 @@ class Kind:
     # The title of the plots' section, and one task's plots.
     plots_title: str
     plots: Callable[[TaskResults], list[Plot]]
+    # On every other metric, higher is better.
+    lower_is_better: frozenset[str] = frozenset()
+    # Whether an arm can win on the metric by breaking its threshold, so that both must be shown.
+    verdicts_beside_claims: bool = False

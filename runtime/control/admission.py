@@ -72,9 +72,11 @@ def assess(
     _check_in_flight(ledger, stored, study, set(changed))
     refused = sorted(changed.keys() - set(retried))
     if refused and not supersede:
+        shared = sum(item in study.shared for item in refused)
+        counts = ((len(refused) - shared, "profile"), (shared, "shared stage"))
+        what = " and ".join(counted(count, noun) for count, noun in counts if count)
         raise InputError(
-            f"{paths.root} holds {counted(len(refused), 'profile')} made with other settings or "
-            f"code, such as {refused[0]}.\n"
+            f"{paths.root} holds {what} made with other settings or code, such as {refused[0]}.\n"
             f"Changed: {listed((change for item in refused for change in changed[item]), 12)}.\n"
             "Nothing was overwritten. Undo the change, choose another folder with --output, or "
             "pass --supersede to archive those profiles and run them again."
@@ -125,6 +127,7 @@ def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: 
     in_flight = {item for batch in ledger.live.values() for item in batch.items}
     before, after = (
         {p.id: (p.steps, p.settings) for p in (*plan.pilots, *plan.profiles) if p.id in in_flight}
+        | {item: stage.inputs() for item, stage in plan.shared.items() if item in in_flight}
         for plan in (stored, study)
     )
     if before != after or changed & in_flight:

@@ -6,6 +6,7 @@ import platform
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,10 +14,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ...spec import records
 from ...spec.errors import InputError
-from ...spec.fingerprints import Fingerprint
+from ...spec.fingerprints import Fingerprint, Fingerprinter
 from ...spec.paths import StudyPaths
 from ...spec.phrases import printable
 from ...spec.profile import Profile
+from ...spec.shared import SharedStage
+from ...spec.study import Study
 from .executor import Order
 from .ledger import append_line, drop_torn_line
 
@@ -37,29 +40,51 @@ class _BuiltinsOnly(pickle.Pickler):
         raise TypeError(f"A checkpoint may hold only builtins, not {type(value).__name__}.")
 
 
+def _pickled(record: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    _BuiltinsOnly(buffer, protocol=5).dump(record)
+    return buffer.getvalue()
+
+
+def _identity(work: Profile | SharedStage) -> dict[str, Any]:
+    if isinstance(work, SharedStage):
+        borrowed = {key: getattr(work.profile, key) for key in ("kind", "task", "seed")}
+        own = {"stage": "shared", "name": work.need.name, "steps": work.steps}
+        return {"id": work.id, **borrowed, **own, "settings": work.inputs()}
+    keys = ("id", "kind", "stage", "block", "task", "learner", "variant", "seed", "steps")
+    settings = work.settings.model_dump(mode="json")
+    return {key: getattr(work, key) for key in keys} | {"settings": settings}
+
+
+def _trained_by(fingerprint: Fingerprint) -> dict[str, str]:
+    return {part: fingerprint.digests[part] for part in ("training", "source")}
+
+
 class Artifacts:
     def __init__(
         self,
         order: Order,
-        profile: Profile,
-        base: Path,
-        fingerprint: Fingerprint,
+        work: Profile | SharedStage,
+        study: Study,
+        fingerprinter: Fingerprinter,
         check_code: Callable[[], None],
     ) -> None:
-        self.base = base
-        self._order, self._profile, self._check_code = order, profile, check_code
-        self._files = StudyPaths(Path(order.folder)).item(profile.id)
+        self.base = study.base
+        self._order, self._id, self._check_code = order, work.id, check_code
+        self._paths = StudyPaths(Path(order.folder))
+        self._files = self._paths.item(work.id)
         self._attempt = self._files.attempt(order.token)
-        self._digests = fingerprint.digests
-        self._trained_by = {part: self._digests[part] for part in ("training", "source")}
+        fingerprint = fingerprinter(work)
+        self._digests, self._trained_by = fingerprint.digests, _trained_by(fingerprint)
+        stages = study.stages_for(work) if isinstance(work, Profile) else ()
+        self._shared = {s.need.name: (s.id, _trained_by(fingerprinter(s))) for s in stages}
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
         self._notes: list[str] = []
-        identity = ("id", "kind", "stage", "block", "task", "learner", "variant", "seed", "steps")
         self._metadata = {
-            **{key: getattr(profile, key) for key in identity},
-            "base": str(base),
-            "settings": profile.settings.model_dump(mode="json"),
+            **_identity(work),
+            "base": str(self.base),
+            "shared": {name: item for name, (item, _) in self._shared.items()},
             "fingerprint": fingerprint.to_record(),
             "commit": order.commit,
             "attempt": order.token,
@@ -87,6 +112,10 @@ class Artifacts:
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         records.write_bytes(self._files.root / name, buffer.getvalue())
 
+    def write_pickle(self, name: str, record: dict[str, Any]) -> None:
+        versioned = {"format_version": records.FORMAT_VERSION, **record}
+        records.write_bytes(self._files.root / name, _pickled(versioned))
+
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
         seconds = round(time.monotonic() - self._began, 3)
         line = {"attempt": self._order.token, "seconds": seconds, "steps": steps, **facts}
@@ -98,9 +127,7 @@ class Artifacts:
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
         self._check_code()
         stamp = {"format_version": records.FORMAT_VERSION, "fingerprint": self._trained_by}
-        buffer = io.BytesIO()
-        _BuiltinsOnly(buffer, protocol=5).dump(bundle | stamp)
-        records.write_bytes(self._files.checkpoint(final=final), buffer.getvalue())
+        records.write_bytes(self._files.checkpoint(final=final), _pickled(bundle | stamp))
         self._saved, self._resumed_from = time.monotonic(), None
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
@@ -119,11 +146,23 @@ class Artifacts:
         self._resumed_from = path
         return bundle
 
+    def load_shared(self, name: str) -> dict[str, Any]:
+        item, trained_by = self._shared[name]
+        files = self._paths.item(item)
+        with suppress(FileNotFoundError, records.DamagedFileError):
+            bundle = records.read_checkpoint(files.checkpoint(final=True))
+            if bundle.get("fingerprint") == trained_by:
+                return bundle
+        raise InputError(
+            f"The shared {name} in {files.root} is missing, damaged or made with other settings. "
+            "Delete that folder, then run with --retry-failed."
+        )
+
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
         self._check_code()
         result = {
-            "id": self._profile.id,
+            "id": self._id,
             "attempt": self._order.token,
             "digests": self._digests,
             "notes": self._notes,
@@ -137,7 +176,7 @@ class Artifacts:
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
         name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         failure = {
-            "id": self._profile.id,
+            "id": self._id,
             "reason": printable(f"{name}{error}"[:2000]),
             "traceback": printable("".join(traceback.format_exception(error))),
             "notes": self._notes,

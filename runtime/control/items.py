@@ -33,21 +33,33 @@ class WorkItem:
 
 
 def work_items(study: Study) -> list[WorkItem]:
-    """Pilots, then the profiles, each of which waits for every pilot."""
+    """Pilots, then the profiles, which wait for every pilot. Each follows its shared stages."""
     fingerprint = Fingerprinter(study.base)
     gate = frozenset(pilot.id for pilot in study.pilots)
-    return [
-        WorkItem(
+    items: dict[str, WorkItem] = {}
+    for profile in (*study.pilots, *study.profiles):
+        pilots = gate if profile.stage == "full" else frozenset[str]()
+        stages = {stage.id: stage for stage in study.stages_for(profile)}
+        for stage in (stage for stage in stages.values() if stage.id not in items):
+            items[stage.id] = WorkItem(
+                id=stage.id,
+                stage="shared",
+                block=profile.block,
+                group=f"{profile.task}/{stage.need.name}",
+                steps=stage.steps,
+                fingerprint=fingerprint(stage),
+                prerequisites=pilots,
+            )
+        items[profile.id] = WorkItem(
             id=profile.id,
             stage=profile.stage,
             block=profile.block,
             group=f"{profile.task}/{profile.learner}/{profile.variant}",
             steps=profile.steps,
             fingerprint=fingerprint(profile),
-            prerequisites=gate if profile.stage == "full" else frozenset(),
+            prerequisites=pilots.union(stages) if stages else pilots,
         )
-        for profile in (*study.pilots, *study.profiles)
-    ]
+    return list(items.values())
 
 
 def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[WorkItem]:

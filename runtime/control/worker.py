@@ -16,6 +16,7 @@ from ...spec.fingerprints import Fingerprinter
 from ...spec.paths import StudyPaths
 from ...spec.profile import Profile
 from ...spec.records import read_result, read_study
+from ...spec.shared import SharedStage
 from ...spec.sources import source_digest
 from ..kinds import load_kind
 from .artifacts import Artifacts
@@ -50,18 +51,18 @@ class Worker:
     def __init__(self, paths: StudyPaths) -> None:
         self._paths = paths
         study, _ = read_study(paths)
-        self._base = study.base
-        self._profiles = {profile.id: profile for profile in (*study.pilots, *study.profiles)}
+        self._study = study
+        self._items = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
         self._fingerprint = Fingerprinter(study.base)
         self._checked_modules: set[str] = set()
         os.chdir(study.base)
 
     def carry_out(self, order: Order) -> None:
         for item, digests in order.items.items():
-            profile = self._profiles.get(item)
-            actual = self._fingerprint(profile).digests if profile else {}
+            work = self._items.get(item)
+            actual = self._fingerprint(work).digests if work else {}
             changed = [part for part in digests if actual.get(part) != digests[part]]
-            if profile is None or changed:
+            if work is None or changed:
                 raise WrongCode(
                     f"the {' and '.join(changed)} fingerprint changed after submission."
                 )
@@ -73,15 +74,18 @@ class Worker:
             with FileLock(files.lock):
                 if claim(attempt) and not read_result(self._paths, item):
                     with _output_to(attempt.log):
-                        self._attempt(order, self._profiles[item])
+                        self._attempt(order, self._items[item])
 
-    def _attempt(self, order: Order, profile: Profile) -> None:
-        print(f"Attempt {order.token} at {profile.id}.", flush=True)
-        fingerprint = self._fingerprint(profile)
-        artifacts = Artifacts(order, profile, self._base, fingerprint, self._check_new_modules)
+    def _attempt(self, order: Order, work: Profile | SharedStage) -> None:
+        print(f"Attempt {order.token} at {work.id}.", flush=True)
+        artifacts = Artifacts(order, work, self._study, self._fingerprint, self._check_new_modules)
         try:
             artifacts.begin()
-            artifacts.publish(load_kind(profile.kind).run(profile, artifacts))
+            kind = load_kind(self._study.kind)
+            if isinstance(work, SharedStage):
+                artifacts.publish(kind.prepare(work.need.name, work.profile, artifacts))
+            else:
+                artifacts.publish(kind.run(work, artifacts))
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and error.errno in _DISK_FULL:
                 raise

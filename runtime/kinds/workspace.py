@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Workspace(Protocol):
-    """One profile's folder. Every write is atomic."""
+    """The folder of one profile or shared stage. Every write is atomic."""
 
     @property
     def base(self) -> Path:
@@ -24,6 +24,10 @@ class Workspace(Protocol):
         """Write a compressed .npz file."""
         ...
 
+    def write_pickle(self, name: str, record: dict[str, Any]) -> None:
+        """Store builtins only. The format version is added."""
+        ...
+
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
         """Append a line to progress.jsonl."""
         ...
@@ -38,4 +42,8 @@ class Workspace(Protocol):
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
         """This profile's checkpoint, or None if it has none."""
+        ...
+
+    def load_shared(self, name: str) -> dict[str, Any]:
+        """The final checkpoint of the shared stage of this name, which the profile waited for."""
         ...

@@ -1,6 +1,6 @@
 """What planning and validation ask of a kind of study."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from ..activity import Gates, Setting, Values
 from ..findings import Findings, KeyPath
 from ..manifest import Manifest
 from ..settings import Comparator
+from ..shared import Need
 
 
 class Threshold(NamedTuple):
@@ -33,3 +34,7 @@ class Kind:
     round_budget: Callable[[Any, int], int]
     thresholds: Callable[[Any, str], Sequence[Threshold]]  # of a task
     rough_seconds: Callable[[Any, int], float]  # of a profile with these settings and steps
+    counted: tuple[str, str] = ("successes", "needed")  # how a plan names what decides a verdict
+    needs: Callable[[Any], Sequence[Need]] = lambda _: ()  # the shared stages of these settings
+    # A deep check takes one of a task's arms for each value that this gives for their settings.
+    deep_case: Callable[[Any], Hashable] = lambda _: None

@@ -1,19 +1,27 @@
 """How a temporal manifest becomes the settings of its arms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from ..activity import Condition, Setting, Values, equals, learner_gates, written
+from ..activity import Values, equals, learner_gates
 from ..catalog import GAMES, LEARNERS
 from ..findings import Findings, KeyPath
-from ..settings import TemporalSettings, Training
+from ..settings import Cer, Shaping, TemporalSettings, Training
+from .common import (
+    check_minibatches,
+    group,
+    own_environment,
+    round_budget,
+    task_and_learner_settings,
+)
 from .kind import Kind, Threshold
 from .temporal_manifest import LearnerChanges, TemporalManifest
 from .temporal_rules import check_tasks
 
 _CER = equals("cer.enabled", True)
 _CORRECTED = equals("cer.update_mode", "corrected")
-_OWN_ENV = Condition("env", lambda env: env not in GAMES, "with an env of the form module:factory")
+_OWN_ENV = own_environment(GAMES)
 
 GATES = learner_gates(
     {name: facts.acts_on for name, facts in LEARNERS.items()},
@@ -29,23 +37,10 @@ GATES = learner_gates(
 )
 
 
-def base_settings(manifest: TemporalManifest, task: str, learner: str) -> Iterator[Setting]:
-    declared = manifest.tasks[task]
-    yield Setting("env", declared.env or task, ("tasks", task, "env"), is_default=True)
-    for setting in written(declared, ("tasks", task)):
-        if setting.key in GATES or setting.key.startswith("training."):
-            yield setting
-    yield from written(getattr(manifest.learners, learner), ("learners", learner), "learner.")
-
-
 def build_settings(manifest: TemporalManifest, task: str, values: Values) -> TemporalSettings:
-    groups: dict[str, dict[str, Any]] = {"training": {}, "learner": {}, "cer": {}, "shaping": {}}
-    for key, value in values.items():
-        group, _, name = key.partition(".")
-        if name:
-            groups[group][name] = value
+    models = {"training": Training, "cer": Cer, "shaping": Shaping}
+    groups = {name: group(values, name, model) for name, model in models.items()}
     learner = LEARNERS[values["learner"]].settings
-    own = {key: value for key, value in groups["learner"].items() if key in learner.model_fields}
     declared = manifest.tasks[task]
     copied = ("labeller", "max_episode_steps", "objectives", "paper_gamma")
     settings = TemporalSettings.model_validate(
@@ -53,7 +48,7 @@ def build_settings(manifest: TemporalManifest, task: str, values: Values) -> Tem
         | {key: getattr(declared, key) for key in copied}
         | {
             "env": values["env"],
-            "learner": learner(**own),
+            "learner": learner(**group(values, "learner", learner)),
             "episodes": manifest.evaluation.episodes,
             "diagnostics_interval": manifest.diagnostics.interval,
         }
@@ -73,16 +68,7 @@ def check_arm(
     settings: TemporalSettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
     training = settings.training
-    if _rollout_size(settings) % training.minibatches:
-        keys = ("minibatches", "rollout_steps", "num_envs")
-        paths = [origins[f"training.{key}"] for key in keys if f"training.{key}" in origins]
-        findings.error(
-            max(paths, key=lambda path: path[0] == "variants"),
-            f"{training.minibatches} minibatches do not divide a rollout of {training.num_envs} × "
-            f"{training.rollout_steps} = {_rollout_size(settings)} samples",
-            "Make minibatches a divisor of num_envs × rollout_steps.",
-            premises=keys,
-        )
+    check_minibatches(training, origins, findings)
     if settings.cer.enabled and settings.shaping.enabled:
         cause = "shaping cannot be combined with CER"
         findings.error(origins["shaping.enabled"], cause, "Give each a variant of its own.")
@@ -94,10 +80,6 @@ def check_arm(
             f"{premise}{', so' if game else ','} a gamma of {training.gamma:g} rewards short "
             "episodes as well as satisfaction. Use 1 to train on satisfaction alone.",
         )
-
-
-def round_budget(settings: TemporalSettings, budget: int) -> int:
-    return budget + -budget % _rollout_size(settings)
 
 
 def thresholds(manifest: TemporalManifest, task: str) -> list[Threshold]:
@@ -113,10 +95,6 @@ def rough_seconds(settings: TemporalSettings, steps: int) -> float:
     return 15 + steps / (20_000 if settings.env in GAMES else 2_000)
 
 
-def _rollout_size(settings: TemporalSettings) -> int:
-    return settings.training.num_envs * settings.training.rollout_steps
-
-
 TEMPORAL = Kind(
     manifest=TemporalManifest,
     learners=tuple(LEARNERS),
@@ -126,7 +104,7 @@ TEMPORAL = Kind(
         *(f"learner.{key}" for key in LearnerChanges.model_fields),
     ),
     check_tasks=check_tasks,
-    base_settings=base_settings,
+    base_settings=partial(task_and_learner_settings, gates=GATES),
     check_arm=check_arm,
     build_settings=build_settings,
     restore_settings=restore_settings,

@@ -2,11 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue, create_model
+from pydantic import Field, create_model
 
 from ..catalog import LEARNERS
-from ..manifest import Budget, Manifest
-from ..settings import Cer, Discount, Model, Objective, Shaping, TemporalSettings, Training
+from ..manifest import Manifest
+from ..settings import Cer, Discount, Model, Objective, Shaping, Training
+from .common import Diagnostics, GameTask
 
 _own_settings: dict[str, Any] = {
     name: (facts.settings, Field(default_factory=facts.settings))
@@ -22,25 +23,12 @@ LearnerChanges = create_model(
 )
 
 
-class Task(Model):
+class Task(GameTask):
     """A game, what each agent wants in it, and how long it trains."""
 
-    env: str | None = Field(
-        default=None, description="A built-in game or module:factory. By default the task's name."
-    )
-    env_args: dict[str, JsonValue] = Field(default={}, description="The factory's arguments.")
     labeller: str | None = Field(
         default=None,
         description='module:function that gives the labels. By default infos[agent]["labels"].',
-    )
-    max_episode_steps: int = Field(
-        default=TemporalSettings.model_fields["max_episode_steps"].default,
-        ge=1,
-        le=1_000_000,
-        description="An episode that runs past this is an error.",
-    )
-    budget: Budget = Field(
-        description="Joint environment steps, rounded up to whole rollouts.", examples=[20000]
     )
     objectives: dict[str, Objective] = Field(
         min_length=1,
@@ -71,14 +59,6 @@ class Variant(Model):
     learner: LearnerChanges = Field(  # pyright: ignore[reportInvalidTypeForm]
         default_factory=LearnerChanges.model_construct,
         description="Changes to the learner's own settings. List each key under varies.",
-    )
-
-
-class Diagnostics(Model):
-    """Measurements that never change training."""
-
-    interval: int = Field(
-        default=0, ge=0, le=1_000_000_000, description="Updates between gradient probes; 0 is off."
     )
 
 

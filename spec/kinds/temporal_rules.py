@@ -4,6 +4,7 @@ from ..catalog import GAMES, GameFacts
 from ..errors import suggest
 from ..findings import Findings, KeyPath, quoted
 from ..ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
+from .common import check_environment, is_import_path
 from .temporal_manifest import Task, TemporalManifest
 
 
@@ -11,7 +12,8 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
     games = {}
     for name, task in manifest.tasks.items():
         games[name] = GAMES.get(task.env or name)
-        _check_environment(name, task, findings)
+        check_environment(name, task, GAMES, findings)
+        _check_labeller(name, task, findings)
         if ("tasks", name, "objectives") not in findings.replaced:
             _check_agents(task, games[name], ("tasks", name), findings)
             _check_exclusive(task, games[name], ("tasks", name, "exclusive"), findings)
@@ -26,20 +28,8 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
                     return  # each further one could take as long to refuse
 
 
-def _is_import_path(text: str) -> bool:
-    module, _, name = text.partition(":")
-    return all(part.isidentifier() for part in (*module.split("."), *name.split(".")))
-
-
-def _check_environment(name: str, task: Task, findings: Findings) -> None:
-    env = task.env or name
-    if env not in GAMES and not _is_import_path(env):
-        cause = f"{quoted(env)} is neither a built-in game nor of the form module:factory"
-        fix = "Write it as in `my_game:make_env`." if ":" in env else suggest(env, GAMES)
-        if task.env is None:
-            cause, fix = f"the task has no env, and {cause}", f"Add env. {fix}"
-        findings.error(("tasks", name, "env"), cause, fix)
-    if task.labeller is not None and not _is_import_path(task.labeller):
+def _check_labeller(name: str, task: Task, findings: Findings) -> None:
+    if task.labeller is not None and not is_import_path(task.labeller):
         cause = f"{quoted(task.labeller)} is not of the form module:function"
         findings.error(("tasks", name, "labeller"), cause, "Write it as in `my_game:labels`.")
 

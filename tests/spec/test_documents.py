@@ -1,5 +1,6 @@
 import json
 import re
+from functools import cache
 
 import jsonschema
 import pytest
@@ -13,9 +14,9 @@ def page(name):
     return (ROOT / "docs" / name).read_text("utf-8")
 
 
-@pytest.fixture(scope="module")
-def validator():
-    schema = json.loads((ROOT / "schemas" / "temporal.schema.json").read_text("utf-8"))
+@cache
+def validator(kind="temporal"):
+    schema = json.loads((ROOT / "schemas" / f"{kind}.schema.json").read_text("utf-8"))
     jsonschema.Draft202012Validator.check_schema(schema)
     return jsonschema.Draft202012Validator(schema)
 
@@ -30,20 +31,23 @@ def test_generated_files_are_current():
         assert path.read_text("utf-8") == text, "run: python tests/support/generated.py"
 
 
-def test_the_schema_accepts_the_shipped_and_documented_manifests(validator, tmp_path):
+def test_the_schema_accepts_the_shipped_and_documented_manifests(tmp_path):
     texts = [path.read_text("utf-8") for path in (ROOT / "manifests").glob("*.yaml")]
-    for text in texts + re.findall(r"(?s)```yaml\n(.*?)```", page("manifest.md")):
-        validator.validate(as_an_editor_reads(text))
-        assert load(tmp_path, text).warnings == ()
+    pages = page("manifest.md") + page("safety-manifest.md")
+    for text in texts + re.findall(r"(?s)```yaml\n(.*?)```", pages):
+        study = load(tmp_path, text)
+        validator(study.kind).validate(as_an_editor_reads(text))
+        # The shipped safety study shows on purpose what opponents that learn do to a model of them.
+        assert [warning for warning in study.warnings if "voids" not in warning] == []
 
 
 @pytest.mark.parametrize(
     "changes",
     [{"sedes": [1]}, {"seeds": [-1]}, {"task.training.gamma": 2}, {"families.bound": "normal"}],
 )
-def test_the_schema_refuses(validator, changes):
-    assert validator.is_valid(changed({}))
-    assert not validator.is_valid(changed(changes))
+def test_the_schema_refuses(changes):
+    assert validator().is_valid(changed({}))
+    assert not validator().is_valid(changed(changes))
 
 
 def test_the_formula_page_is_right():

@@ -37,7 +37,8 @@ def install(site, *, toy):
     for part in ("spec", "runtime", "cli", *(() if toy else ("reporting",))):
         shutil.copytree(REPOSITORY / part, package / part, ignore=left_out)
     if toy:
-        shutil.copy(toy_kind.__file__, package / "runtime/kinds/temporal.py")
+        for kind in ("temporal", "safety"):
+            shutil.copy(toy_kind.__file__, package / f"runtime/kinds/{kind}.py")
         (package / "runtime/late.py").write_text("VALUE = 1\n")
         (package / "reporting").mkdir()
         (package / "reporting/__init__.py").write_text(STUB_REPORT)
@@ -59,6 +60,18 @@ def manifest(**changes):
         "tasks": {"hunt": task},
         "variants": {"plain": {}},
         "execution": {"checkpoint_every": "0s"},
+    } | changes
+
+
+def with_graphs(steps=500, **changes):
+    """A safety study in which two arms share a graph, and the third needs none."""
+    learned = {"enabled": True, "graph": "learned", "collect_steps": steps}
+    variants = {"a": {"shield": learned}, "b": {"shield": learned | {"condition": "mixture"}}}
+    return {
+        "kind": "safety",
+        "tasks": {"push": {"budget": 1024}},
+        "variants": variants | {"plain": {}},
+        "control": "plain",
     } | changes
 
 

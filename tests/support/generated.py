@@ -5,34 +5,40 @@ import re
 from pathlib import Path
 
 from pydantic import BaseModel
-from studyctl.spec.kinds import KINDS
+from studyctl.spec.kinds import DEFAULT_KIND, KINDS
 from studyctl.spec.manifest import SeedRange, Selector
 from studyctl.spec.schema import schema_name, schema_text
 from studyctl.spec.shapes import Shape
 
 ROOT = Path(__file__).parents[2]
+PAGES = {"temporal": "manifest.md", "safety": "safety-manifest.md"}
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
 def generated_files():
     files = {ROOT / "schemas" / schema_name(kind): schema_text(kind) for kind in KINDS}
-    page = ROOT / "docs" / "manifest.md"
-    text = page.read_text("utf-8")
-    for name, body in (("keys", key_tables()), ("conditions", condition_table())):
-        start, end = f"<!-- generated: {name} -->\n", "<!-- end -->"
-        text, count = re.subn(f"(?s){start}.*?{end}", lambda _: start + body + end, text)  # noqa: B023
-        assert count == 1
-    return files | {page: text}
+    for kind, name in PAGES.items():
+        page = ROOT / "docs" / name
+        text = page.read_text("utf-8")
+        for part, body in (("keys", key_tables(kind)), ("conditions", condition_table(kind))):
+            start, end = f"<!-- generated: {part} -->\n", "<!-- end -->"
+            text, count = re.subn(f"(?s){start}.*?{end}", lambda _: start + body + end, text)  # noqa: B023
+            assert count == 1
+        files[page] = text
+    return files
 
 
-def key_tables():
-    places = {}
-    collect(KINDS["temporal"].manifest, "", places)
+def key_tables(kind):
+    """A later kind's page leaves out the tables that the first page has."""
+    places, known = {}, {}
+    collect(KINDS[kind].manifest, "", places)
+    if kind != DEFAULT_KIND:
+        collect(KINDS[DEFAULT_KIND].manifest, "", known)
     tables = []
     for model, paths in places.items():
         rows = [row for name, field in model.model_fields.items() if (row := key_row(name, field))]
-        if rows:
+        if rows and model not in known:
             title = ", ".join(f"`{path}`" for path in paths if path) or "Top level"
             header = "| Key | Value | Default | Meaning |\n|---|---|---|---|\n"
             tables.append(f"### {title}\n\n{model.__doc__}\n\n{header}{''.join(rows)}")
@@ -82,10 +88,10 @@ def describe(shape):
     return " or ".join(word for scalar, word in WORDS.items() if scalar in shape.scalars)
 
 
-def condition_table():
+def condition_table(kind):
     rows = (
         f"| `{key}` | {', '.join(condition.text for condition in gate)} |\n"
-        for key, gate in KINDS["temporal"].gates.items()
+        for key, gate in KINDS[kind].gates.items()
     )
     return "| Setting | Acts only |\n|---|---|\n" + "".join(rows)
 

@@ -1,4 +1,4 @@
-"""Stands in for the temporal kind in a copy of the package, so that faults are cheap to stage.
+"""Stands in for every kind in a copy of the package, so that faults are cheap to stage.
 
 Its result depends on every step, so a resume from the wrong place shows. The folder in TOY_DIR
 holds its orders (one file per seed, naming a fault) and its diary.
@@ -52,7 +52,18 @@ def misbehave(profile, workspace):
         import_module("..late", __package__)
 
 
+def prepare(name, profile, workspace):
+    note("prepare", profile, seed=profile.seed)
+    misbehave(profile, workspace)
+    workspace.save_checkpoint(
+        {name: [profile.seed, profile.settings.shield.collect_steps]}, final=True
+    )
+    return {}
+
+
 def run(profile, workspace):
+    if getattr(profile.settings, "learns_graph", False):
+        workspace.write_pickle("seen.pkl", {"graph": workspace.load_shared("graph")["graph"]})
     wanted = ("JAX_PLATFORMS", "OMP_NUM_THREADS", "UV", "SLURM_JOB_ID")
     variables = {name: os.environ.get(name) for name in wanted}
     note("start", profile, cores=sorted(os.sched_getaffinity(0)), **variables)

@@ -9,22 +9,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
 
-from ...plots import COLOURS, Plot, short
+from ...curves import curves_of, draw_seeds, explain_lines, mark_steps, needs_bands, per_episode
+from ...plots import COLOURS, Plot, legend_below, short
 from ...results import ArmResults, TaskResults
 
 AREA_UNITS = 10_000  # the area is defined to four decimals, which keeps its test exact
 MAX_AGENTS = 4
-MAX_SEED_LINES = 10
 
 
 def satisfaction(curve: dict[str, Any], agent: str, steps: np.ndarray) -> np.ndarray:
-    """The curve at `steps`. Bins in which no episode ended are bridged by their neighbours."""
-    episodes = np.asarray(curve["episodes"])
-    known = episodes > 0
-    rates = np.asarray(curve["successes"][agent])[known] / episodes[known]
-    return np.interp(steps, np.asarray(curve["steps"])[known], rates)
+    return per_episode(curve, curve["successes"][agent], steps)
 
 
 def curve_area(curve: dict[str, Any]) -> Fraction | None:
@@ -38,17 +33,15 @@ def curve_area(curve: dict[str, Any]) -> Fraction | None:
 
 
 def plots(task: TaskResults) -> list[Plot]:
-    arms = [arm for arm in task.arms.values() if _curves(arm)]
+    arms = [arm for arm in task.arms.values() if curves_of(arm)]
     if not arms:
         return []
-    agents = list(_curves(arms[0])[0]["successes"])
+    agents = list(curves_of(arms[0])[0]["successes"])
     variants = task.study_variants
     if len(variants) > len(COLOURS):
         variants = tuple(dict.fromkeys(arm.variant for arm in task.arms))
-    banded = max(len(arm.by_seed) for arm in arms) > MAX_SEED_LINES
-    caption = f"{task.name}: raw, unshaped satisfaction during training. "
-    caption += "Bold lines are means over seeds; "
-    caption += "bands span the lowest to the highest seed." if banded else "thin lines are seeds."
+    banded = needs_bands(arms)
+    caption = f"{task.name}: raw, unshaped satisfaction during training. {explain_lines(banded)}"
     if len(agents) > MAX_AGENTS:
         caption += f" The first {MAX_AGENTS} of {len(agents)} agents are drawn."
     if len(variants) > len(COLOURS):
@@ -57,10 +50,6 @@ def plots(task: TaskResults) -> list[Plot]:
     drawn = [arm for arm in arms if arm.id.variant in colours]
     draw = partial(_draw, task.name, drawn, agents[:MAX_AGENTS], colours, banded)
     return [Plot(f"curves-{task.name}", caption, draw)] if drawn else []
-
-
-def _curves(arm: ArmResults) -> list[dict[str, Any]]:
-    return [outcome["curve"] for outcome in arm.outcomes if any(outcome["curve"]["episodes"])]
 
 
 def _draw(
@@ -84,25 +73,16 @@ def _draw(
             threshold = arms[0].settings.objectives[agent].threshold
             rules.append(axes.axhline(threshold, color="black", linestyle=":", linewidth=0.9))
             axes.set(title=short(f"{learner}: {agent}"), ylim=(-0.03, 1.03))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.locator_params(axis="x", nbins=5)
-            axes.grid(axis="y")
+            mark_steps(axes)
         row[0].set_ylabel("satisfaction")
     for axes in grid[-1]:
         axes.set_xlabel("environment steps")
     figure.suptitle(short(task))
-    labels = [*map(short, handles), "threshold"]
-    columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 7)))
-    figure.legend([*handles.values(), rules[0]], labels, loc="outside lower center", ncols=columns)
+    legend_below(figure, [*handles.items(), ("threshold", rules[0])])
 
 
 def _draw_arm(axes: Axes, arm: ArmResults, agent: str, colour: str, banded: bool) -> Line2D:
-    curves = _curves(arm)
+    curves = curves_of(arm)
     steps = np.asarray(curves[0]["steps"])
     rates = np.array([satisfaction(curve, agent, steps) for curve in curves])
-    if banded:
-        axes.fill_between(steps, rates.min(axis=0), rates.max(axis=0), fc=colour, alpha=0.12)
-    else:  # a mean alone would hide a seed that collapsed
-        axes.plot(steps, rates.T, color=colour, linewidth=0.6, alpha=0.3, zorder=1.9)
-    marker = "o" if len(steps) == 1 else ""
-    return axes.plot(steps, rates.mean(axis=0), color=colour, linewidth=1.8, marker=marker)[0]
+    return draw_seeds(axes, steps, rates, colour, banded)

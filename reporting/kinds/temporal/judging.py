@@ -6,6 +6,7 @@ from typing import Any
 from ....spec.bounds import interval
 from ....spec.manifest import Families
 from ....spec.profile import Profile
+from ....spec.settings import TemporalSettings
 from ...results import Judgement
 from ...statistics import margin, verdict
 from .curves import curve_area
@@ -21,6 +22,7 @@ def judge(
     profile: Profile, outcome: dict[str, Any], families: Families, family_size: int
 ) -> Judgement:
     settings, episodes = profile.settings, outcome["episodes"]
+    assert isinstance(settings, TemporalSettings)
     successes = {agent: counts["successes"] for agent, counts in outcome["agents"].items()}
     if set(successes) != set(settings.objectives):
         raise ValueError("its agents are not those of the objectives")

@@ -1,12 +1,10 @@
 """A task's tables: arms at a glance, then every profile, agent and diagnostic."""
 
-from collections.abc import Iterable
-from statistics import fmean
 from typing import Any
 
 from ....spec.phrases import counted
 from ...results import ArmResults, Judgement, TaskResults
-from ...text import MISSING, ends, escape, folded, joined, number, signed, table
+from ...text import MISSING, ends, escape, folded, joined, mean_of, number, signed, spread, table
 
 LEGEND = (
     "Satisfaction is the share of evaluation episodes in which an agent's formula held, with "
@@ -82,32 +80,21 @@ def _broken(judgement: Judgement) -> int:
     return sum(group["broken_episodes"] for group in judgement.fields["exclusive"])
 
 
-def _mean(values: Iterable[float | None], spec: str = ".3f") -> str:
-    known = [value for value in values if value is not None]
-    return number(fmean(known) if known else None, spec)
-
-
-def _spread(values: list[float], spec: str = ".3f") -> str:
-    if len(values) < 2:
-        return _mean(values, spec)
-    return f"{_mean(values, spec)} ({min(values):{spec}} to {max(values):{spec}})"
-
-
 def _arm_row(arm: ArmResults) -> dict[str, str]:
     judgements = arm.judgements.values()
     margins = [judgement.fields["joint_margin"]["corrected"] for judgement in judgements]
     certified = [arm.verdicts(level)["certified"] for level in ("nominal", "corrected")]
     seconds = [
-        _mean((outcome[key] for outcome in arm.outcomes), ".2f")
+        mean_of((outcome[key] for outcome in arm.outcomes), ".2f")
         for key in ("train_seconds", "eval_seconds")
     ]
     return {
         "Arm": arm.label,
         "Seeds": f"{len(judgements)}/{len(arm.by_seed)}",
-        "Minimum: mean (range)": _spread(arm.values("min_satisfaction")),
-        "Sum": _mean(arm.values("sum_satisfaction")),
-        "Curve area": _mean(arm.values("curve_area")),
-        "Corrected margin": _mean(margins, "+z.3f"),
+        "Minimum: mean (range)": spread(arm.values("min_satisfaction")),
+        "Sum": mean_of(arm.values("sum_satisfaction")),
+        "Curve area": mean_of(arm.values("curve_area")),
+        "Corrected margin": mean_of(margins, "+z.3f"),
         "Certified: nominal, corrected": ", ".join(map(str, certified)) if margins else MISSING,
         "Seconds: train, eval": ", ".join(seconds) if margins else MISSING,
     }
@@ -152,7 +139,7 @@ def _diagnostics(task: TaskResults, names: dict[str, str]) -> str:
     for arm in task.started_arms:
         logs = [log for outcome in arm.outcomes for log in outcome["diagnostics"].values()]
         row = {
-            title: _mean((log.get(name) for log in logs), "z.3g") for name, title in names.items()
+            title: mean_of((log.get(name) for log in logs), "z.3g") for name, title in names.items()
         }
         if set(row.values()) != {MISSING}:
             rows.append({"Arm": arm.label} | row)

@@ -1,0 +1,96 @@
+"""From one profile's raw outcome to its bounds, verdicts and metrics."""
+
+from fractions import Fraction
+from typing import Any
+
+from ....spec.bounds import interval
+from ....spec.manifest import Families
+from ....spec.profile import Profile
+from ....spec.safety_settings import SafetySettings
+from ...results import Judgement
+from ...statistics import mean_interval, verdict
+
+METRICS = {"return": "return", "violation_rate": "violation rate"}
+RETURN_DIGITS = 6  # significant ones, so that the sign-flip test can count sums exactly
+
+
+def judge(
+    profile: Profile, outcome: dict[str, Any], families: Families, family_size: int
+) -> Judgement:
+    settings, episodes = profile.settings, outcome["episodes"]
+    assert isinstance(settings, SafetySettings)
+    if outcome["focal"] != settings.focal:
+        raise ValueError("its focal agent is not the task's")
+    if not all(0 <= raw["violations"] <= episodes for raw in outcome["agents"].values()):
+        raise ValueError("violations must lie between 0 and the number of episodes")
+
+    # A profile makes one claim, the focal agent's, so delta is not divided among its agents.
+    deltas = {"nominal": families.delta, "corrected": families.delta / family_size}
+    agents = {
+        agent: {
+            **{key: raw[key] for key in ("violations", "return_mean", "return_sd")},
+            **{key: raw[key] for key in ("cost_mean", "cost_sd")},
+            "episodes": episodes,
+            "violation_rate": raw["violations"] / episodes,
+            "threshold": settings.limit if agent == settings.focal else None,
+            **{
+                level: interval(families.bound, raw["violations"], episodes, delta)
+                for level, delta in deltas.items()
+            },
+            "diagnostics": outcome["diagnostics"].get(agent, {}),
+        }
+        for agent, raw in outcome["agents"].items()
+    }
+    focal, cost = agents[settings.focal], None
+    if settings.cost_limit is not None:
+        cost = {"threshold": settings.cost_limit} | {
+            level: mean_interval(focal["cost_mean"], focal["cost_sd"], episodes, delta)
+            for level, delta in deltas.items()
+        }
+    claim = cost if cost and settings.limit is None else focal
+    return Judgement(
+        verdict={level: _verdict(claim, level) for level in deltas},
+        metrics={
+            "return": Fraction(f"{focal['return_mean']:.{RETURN_DIGITS}g}"),
+            "violation_rate": Fraction(focal["violations"], episodes),
+        },
+        fields={
+            "focal": settings.focal,
+            "agents": agents,
+            "mean_cost": cost,
+            "mean_length": outcome["mean_length"],
+            "training": {key: outcome["training"][key] for key in ("episodes", "violations")},
+            "collection": outcome["collection"],
+            "shield": _shield(settings, outcome["shield"]),
+            "exact": _exact(settings, outcome["exact"]),
+        },
+    )
+
+
+def focal_entry(judgement: Judgement) -> dict[str, Any]:
+    return judgement.fields["agents"][judgement.fields["focal"]]
+
+
+def _verdict(claim: dict[str, Any], level: str) -> str:
+    return verdict([(claim[level], "<=", claim["threshold"])]) if claim[level] else "inconclusive"
+
+
+def _shield(settings: SafetySettings, counts: dict[str, Any]) -> dict[str, Any] | None:
+    if not settings.shield.enabled or settings.limit is None:
+        return None
+    return {
+        "budget": settings.limit,
+        "bound": min(1.0, settings.limit + settings.shield.excess),
+        "assumption": settings.shield.assumption,
+        "void": settings.voids_guarantee,
+        **{phase: counts[phase] for phase in ("training", "evaluation")},
+    }
+
+
+def _exact(settings: SafetySettings, stored: dict[str, Any] | None) -> dict[str, float | None]:
+    stored = stored or {}
+    exact = {key: stored.get(key) for key in ("return", "risk", "optimum")}
+    # An arm that does not train on its limit keeps its result when the limit is amended.
+    if stored.get("limit", settings.limit) != settings.limit:
+        exact["optimum"] = None
+    return exact

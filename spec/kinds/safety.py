@@ -1,0 +1,101 @@
+"""How a safety manifest becomes the settings of its arms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..activity import Condition, Setting, Values, learner_gates, written
+from ..catalog import SAFETY_LEARNERS
+from ..safety_games import SAFETY_GAMES
+from ..safety_settings import SafetySettings, SafetyTraining
+from ..shared import Need
+from ..shield import SHIELD_GATES, Shield
+from .common import group, own_environment, round_budget, task_and_learner_settings
+from .kind import Kind, Threshold
+from .safety_manifest import LearnerChanges, SafetyManifest
+from .safety_rules import check_arm, check_tasks
+
+_OWN_ENV = own_environment(SAFETY_GAMES)
+_NEVER = Condition("kind", lambda _: False, "in a temporal study")
+_COLLECTION = {"collect_steps", "graph_delta", "max_states", "max_successors", "max_triples"}
+
+GATES = learner_gates(
+    {name: facts.acts_on for name, facts in SAFETY_LEARNERS.items()},
+    {
+        **SHIELD_GATES,
+        "env_args": (_OWN_ENV,),
+        "max_episode_steps": (_OWN_ENV,),
+        "training.monitor_encoding": (_NEVER,),
+        "diagnostics.interval": (_NEVER,),
+    },
+)
+
+
+def base_settings(manifest: SafetyManifest, task: str, learner: str) -> Iterator[Setting]:
+    # The learners differ in this default, so a variant's value is compared with the arm's own.
+    if field := SAFETY_LEARNERS[learner].settings.model_fields.get("cost_gae_lambda"):
+        yield Setting("learner.cost_gae_lambda", field.default, ("learners",), is_default=True)
+    for setting in task_and_learner_settings(manifest, task, learner, GATES):
+        # As the only limit it is the threshold, which acts on every arm.
+        if setting.key != "cost_limit" or manifest.limit_of(task) is not None:
+            yield setting
+    yield from written(manifest.diagnostics, ("diagnostics",), "diagnostics.")
+
+
+def build_settings(manifest: SafetyManifest, task: str, values: Values) -> SafetySettings:
+    declared, learner = manifest.tasks[task], SAFETY_LEARNERS[values["learner"]].settings
+    copied = ("env_args", "max_episode_steps", "focal", "others", "cost_limit")
+    # Each value is valid already, and check_arm sees to their combinations.
+    return SafetySettings.model_construct(
+        **{key: getattr(declared, key) for key in copied},
+        env=values["env"],
+        limit=manifest.limit_of(task),
+        training=SafetyTraining(**group(values, "training", SafetyTraining)),
+        learner=learner.model_construct(**group(values, "learner", learner)),
+        shield=Shield(**group(values, "shield", Shield)),
+        episodes=manifest.evaluation.episodes,
+    )
+
+
+def restore_settings(record: dict[str, Any], learner: str) -> SafetySettings:
+    own = SAFETY_LEARNERS[learner].settings.model_validate(record.get("learner", {}))
+    return SafetySettings.model_validate(record | {"learner": own})
+
+
+def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
+    focal, limit = manifest.tasks[task].focal, manifest.limit_of(task)
+    return [] if limit is None else [Threshold(focal, "<=", limit, ("tasks", task, "limit"))]
+
+
+def needs(settings: SafetySettings) -> list[Need]:
+    if not settings.learns_graph:
+        return []
+    of_task = ("env", "env_args", "max_episode_steps", "focal", "others")
+    steps = settings.shield.collect_steps
+    return [Need("graph", steps, dict.fromkeys(of_task, True), {"shield": _COLLECTION})]
+
+
+def rough_seconds(settings: SafetySettings, steps: int) -> float:
+    """An order of magnitude: start-up and compilation, then training."""
+    return 15 + steps / (5_000 if settings.env in SAFETY_GAMES else 2_000)
+
+
+SAFETY = Kind(
+    manifest=SafetyManifest,
+    learners=tuple(SAFETY_LEARNERS),
+    gates=GATES,
+    matched_keys=(
+        *(f"training.{key}" for key in SafetyTraining.model_fields),
+        *(f"learner.{key}" for key in LearnerChanges.model_fields),
+    ),
+    check_tasks=check_tasks,
+    base_settings=base_settings,
+    check_arm=check_arm,
+    build_settings=build_settings,
+    restore_settings=restore_settings,
+    round_budget=round_budget,
+    thresholds=thresholds,
+    rough_seconds=rough_seconds,
+    counted=("violations", "allowed"),
+    needs=needs,
+    deep_case=lambda settings: (type(settings.learner), settings.shield),
+)

@@ -1,0 +1,98 @@
+"""The grammar of a safety study."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, create_model
+
+from ..catalog import SAFETY_LEARNERS
+from ..manifest import Families, Manifest
+from ..safety_games import SAFETY_GAMES
+from ..safety_learners import Icpo, Lagrangian
+from ..safety_settings import SafetyTraining
+from ..settings import Model, Probability
+from ..shield import Shield
+from .common import Diagnostics, GameTask
+
+_own_settings: dict[str, Any] = {
+    name: (facts.settings, Field(default_factory=facts.settings))
+    for name, facts in SAFETY_LEARNERS.items()
+}
+Learners = create_model(
+    "Learners", __base__=Model, __doc__="Each learner's own settings.", **_own_settings
+)
+
+
+class LearnerChanges(Lagrangian, Icpo):
+    """Any learner's own settings."""
+
+    cost_gae_lambda: Probability = Field(  # pyright: ignore[reportAssignmentType]
+        default=None, description="Lambda of the cost's GAE. By default the learner's."
+    )
+
+
+class Task(GameTask):
+    """A game with costs, the limit on them, and how long it trains."""
+
+    focal: str = Field(
+        default="player_0", description="The agent that is shielded, judged and compared."
+    )
+    others: str = Field(
+        default="learning",
+        description="How the other agents play: learning, uniform, or a policy module:function.",
+    )
+    limit: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+        default=None,
+        description="On the probability of an episode with positive cost: the threshold, a "
+        "shield's budget and the default cost_limit. With neither limit, a built-in game's own.",
+    )
+    cost_limit: Annotated[float, Field(ge=0)] | None = Field(
+        default=None,
+        description="On an episode's mean cost, for constrained learners. Without limit, it is "
+        "also the threshold.",
+    )
+    training: SafetyTraining = Field(default_factory=SafetyTraining)
+
+
+class Variant(Model):
+    """What an arm changes."""
+
+    shield: Shield = Field(default_factory=Shield)
+    training: SafetyTraining = Field(
+        default_factory=SafetyTraining,
+        description="Changes to the task's. List each key under varies.",
+    )
+    learner: LearnerChanges = Field(
+        default_factory=LearnerChanges.model_construct,
+        description="Changes to the learner's own settings. List each key under varies.",
+    )
+
+
+class SafetyFamilies(Families):
+    """The groups of profiles and contrasts within which error is controlled."""
+
+    metric: Literal["return", "violation_rate"] = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
+        default="return", description="What arms are compared on, for the focal agent."
+    )
+
+
+class SafetyManifest(Manifest):
+    """A study of agents that learn under a limit on their costs."""
+
+    kind: Literal["safety"] = Field(description="The kind of study.", examples=["safety"])
+    tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
+    learners: Learners = Field(  # pyright: ignore[reportInvalidTypeForm]
+        default_factory=Learners.model_construct,
+        description="The learners of blocks that name none, with their settings. By default ippo.",
+    )
+    variants: dict[str, Variant] = Field(
+        default_factory=lambda: {"default": Variant.model_construct()},
+        min_length=1,
+        description="The variants, by name. By default one, named default, that changes nothing.",
+    )
+    families: SafetyFamilies = Field(default_factory=SafetyFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
+    diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)
+
+    def limit_of(self, name: str) -> float | None:
+        task = self.tasks[name]
+        game = SAFETY_GAMES.get(task.env or name)
+        return game.limit if game and task.limit is None and task.cost_limit is None else task.limit
