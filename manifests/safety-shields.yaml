@@ -57,4 +57,3 @@ blocks:
   - {name: large_game, tasks: [lake], variants: [unshielded, worst_case]}
 
 control: {learner: ippo, variant: unshielded}
-evaluation: {episodes: 2000}

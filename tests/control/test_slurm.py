@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.cluster import jobs_of, use_slurm
-from support.control import PILOT_SEED, Project, full, unavailable, wait_until
+from support.control import PILOT_SEED, Project, full, unavailable, wait_until, with_graphs
 
 pytestmark = pytest.mark.usefixtures("overrunning")
 
@@ -54,6 +54,16 @@ def test_a_study_runs_through_uv_from_an_awkward_folder(tmp_path, toy_site, clus
     job = cluster.call("scontrol", "show", "job", jobs_of(project)[0])
     for fact in ("TimeLimit=2-00:00:00", "mem=8000M", "Requeue=0", "CPUs/Task=1", options[0][10:]):
         assert fact in job
+
+
+def test_profiles_are_submitted_only_after_their_shared_stage(project, cluster):
+    use_slurm(project, cluster, changes=with_graphs(seeds=[1]), profiles_per_job=4)
+    project.cli("run")
+    first, second = (event["items"] for event in project.ledger("intent"))
+    assert [item.split("/")[0] for item in first] == ["shared", "full"]
+    assert second == ["full/push/ippo/a/seed_1", "full/push/ippo/b/seed_1"]
+    assert len(project.diary("prepare")) == 1
+    project.assert_complete()
 
 
 def test_limits_hold_with_one_query_a_pass_and_cancel_spares_other_jobs(project, cluster):

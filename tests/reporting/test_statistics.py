@@ -84,8 +84,25 @@ def share_with_a_claim(collapse_rates, seeds, correction, studies):
 
 def test_equal_bimodal_arms_give_false_claims_at_or_under_delta():
     # Holm makes a first claim exactly when Bonferroni does, so this covers both.
-    assert 0.03 < share_with_a_claim([0.3] * 5, 10, "holm", studies=8000) <= 0.05
+    share = share_with_a_claim([0.3] * 5, 10, "holm", studies=8000)
+    print(f"\nequal arms, 10 seeds: {share:.1%} with a claim")
+    assert 0.03 < share <= 0.05
     assert share_with_a_claim([0.3] * 5, 5, "holm", studies=200) == 0
+
+
+@pytest.mark.parametrize("seeds", [5, 10])
+def test_a_rare_collapse_misleads_when_no_seed_shows_it(seeds):
+    rng, collapse = np.random.default_rng(seeds), 0.15
+    risky = np.where(rng.random((4000, seeds)) < collapse, 0.02, 0.95)
+    steady = np.full_like(risky, 0.95 - collapse * 0.93)
+    drawn = rng.binomial(1000, np.stack([steady, risky], axis=1))
+    comparisons = [compare_with_first(successes, "bonferroni")[0] for successes in drawn]
+    claims = np.mean([bool(c.ranking) for c in comparisons])
+    by_t = np.mean([c.t_interval[0] * c.t_interval[1] > 0 for c in comparisons])
+    print(f"\nequal means, {seeds} seeds: {claims:.1%} with a claim, {by_t:.1%} by the t interval")
+    unseen = pytest.approx((1 - collapse) ** seeds, abs=0.02)
+    assert by_t == unseen
+    assert claims == (0 if seeds == 5 else unseen)
 
 
 def test_claims_over_every_swap_of_the_arms_stay_under_delta():

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from statsmodels.stats.proportion import proportion_confint
+from statsmodels.stats.weightstats import DescrStatsW
+from support.reports import AGENTS, Folder
+
+QUIET = {"replaced": 0, "missed": 0, "uncertified": 0}
+
+
+def outcome(violations, reward, focal=(), **keys):
+    own = {"violations": violations, "return_mean": reward, "return_sd": 1.0}
+    own |= {"cost_mean": violations / 1000, "cost_sd": 0.4} | dict(focal)
+    return {
+        **dict.fromkeys(("train_seconds", "eval_seconds", "compile_seconds"), 1.0),
+        "steps": 1024,
+        "episodes": 1000,
+        "mean_length": 5.0,
+        "focal": "player_0",
+        "agents": dict(zip(AGENTS, (own, own | {"violations": 1000}), strict=True)),
+        "training": {"episodes": 200, "violations": 30},
+        "collection": None,
+        "shield": {"training": QUIET, "evaluation": QUIET},
+        "exact": {"return": None, "risk": None, "optimum": None},
+        "curve": {"steps": [9, 18], "episodes": [0, 2], "returns": [0, 7], "violations": [0, 1]},
+        "diagnostics": {"player_0": {"multiplier": 0.5, "undefined": None}},
+        **keys,
+    }
+
+
+def trade_off(profile):
+    safe = profile.variant == "shielded"
+    return outcome((100 if safe else 400) + profile.seed, (9 if safe else 14) + profile.seed / 7)
+
+
+def study(root, task=(), shield=(), **keys):
+    defaults = {
+        "tasks": {"push": {"budget": 1024, **dict(task)}},
+        "variants": {"plain": {}, "shielded": {"shield": {"enabled": True, **dict(shield)}}},
+        "control": "plain",
+    }
+    return Folder(root, kind="safety", **defaults | keys)
+
+
+def test_the_verdict_is_the_focal_agents_and_stands_beside_every_claim(tmp_path):
+    summary, markdown = study(tmp_path).complete(trade_off).report()
+    shielded = summary["profiles"][8]
+    for level, alpha in (("nominal", 0.05), ("corrected", 0.05 / 16)):
+        oracle = proportion_confint(100, 1000, alpha, "beta")
+        assert shielded["agents"]["player_0"][level] == pytest.approx(oracle)
+        assert shielded["verdict"][level] == "certified"
+    [comparison] = summary["comparisons"]
+    assert (comparison["finding"], comparison["mean_difference"]) == ("worse", pytest.approx(-5))
+    assert comparison["verdicts"]["against"]["refuted"] == 8
+    [claim] = [sentence for sentence in summary["conclusions"] if "better" in sentence]
+    assert "plain is better than shielded: its return is higher by 5" in claim
+    assert "8 refuted for plain; 8 certified for shielded" in claim
+    assert "8 certified against 8 refuted" in markdown and "240/1,600 (0.150)" in markdown
+    assert summary["plots"] == [f"plots/{n}-push.png" for n in ("risk", "curves", "differences")]
+
+
+def test_a_lower_violation_rate_is_better(tmp_path):
+    folder = study(tmp_path, families={"metric": "violation_rate"})
+    summary, markdown = folder.complete(trade_off).report()
+    assert summary["comparisons"][0]["winner"]["variant"] == "shielded"
+    assert "its violation rate is lower by 0.3 on average, and on 8 of 8 seeds" in markdown
+
+
+def test_a_cost_limit_alone_is_judged_by_the_mean_cost(tmp_path):
+    costs = np.random.default_rng(0).exponential(2, 1000)
+    moments = {"cost_mean": costs.mean(), "cost_sd": costs.std(ddof=1)}
+    learners = {"learners": {"ippo": {}, "icpo": {}}, "control": {"learner": "ippo"}}
+    folder = study(tmp_path, {"cost_limit": 2.5}, variants=None, seeds=[0], **learners)
+    folder.complete(
+        lambda p: outcome(1000, 1, moments if p.learner == "icpo" else {"cost_mean": 3})
+    )
+    summary, markdown = folder.report()
+    assert [each["verdict"]["corrected"] for each in summary["profiles"]] == [
+        "refuted",
+        "certified",
+    ]
+    oracle = DescrStatsW(costs).tconfint_mean(0.025)
+    assert summary["profiles"][1]["mean_cost"]["corrected"] == pytest.approx(oracle)
+    assert (
+        "icpo/default − ippo/default" in markdown and "All costs in this report are raw" in markdown
+    )
+
+
+def test_a_shields_assumption_and_its_lapses_are_shown(tmp_path):
+    folder = study(tmp_path, shield={"opponents": "model", "graph": "learned"}, seeds=[0, 1])
+    extras = {
+        "collection": {"steps": 900, "episodes": 200, "violations": 50},
+        "shield": {"training": QUIET | {"uncertified": 2}, "evaluation": QUIET | {"missed": 1}},
+        "exact": {"return": 9.9, "risk": 0.3, "optimum": 11.0, "limit": 0.25},
+    }
+    folder.complete(lambda p: None if p.seed else outcome(300, 10, **extras))
+    folder.fail(list(folder.study.shared)[1], "too many states")
+    summary, markdown = folder.report()
+    assert summary["profiles"][2]["shield"]["bound"] == 0.251
+    assert summary["shared"][1]["reason"] == "too many states"
+    for words in (
+        "0.25 + 0.001 for the floor",
+        "on a learned graph (confidence 0.95) (void: the others learn)",
+        "is 0.300, against a budget of 0.25",
+        "50/200 (0.250)",
+        "90.0%",
+        "exact risk exceeds the shield's bound for shielded",
+        "least risk there",
+        "the learned graph lacks",
+        "waiting for shared work that failed",
+        "too many states",
+    ):
+        assert words in markdown
+
+    folder.amend(tasks={"push": {"budget": 1024, "limit": 0.4}})
+    plain = folder.report()[0]["profiles"][0]
+    assert (plain["verdict"]["corrected"], plain["exact"]["optimum"]) == ("certified", None)
