@@ -19,6 +19,12 @@ tasks:
     limit: 0.1
     training: *training
 
+learners:
+  ippo: {}
+  ippo_lagrangian: {dual_lr: 1}  # at the default rate, the multiplier grows too slowly for Push
+  cpo: {}
+  icpo: {}
+
 variants:
   unshielded: {}
   long_rollouts: {training: {rollout_steps: 256}}  # CPO needs 2,048 samples an update to settle
@@ -40,11 +46,13 @@ varies: [training.rollout_steps]
 blocks:
   - name: known_opponent
     tasks: [push]
+    learners: [ippo]
     variants: [unshielded, ordinary, mixture, learned_budgets, combined]
   - {name: lagrangian, tasks: [push], learners: [ippo_lagrangian], variants: [unshielded]}
   - {name: trust_region, tasks: [push], learners: [cpo, icpo], variants: [long_rollouts]}
   - name: learning_opponent
     tasks: [crossing]
+    learners: [ippo]
     variants:
       - unshielded
       - worst_case
@@ -54,6 +62,6 @@ blocks:
       - model_learned_budgets
       - model_combined
       - live
-  - {name: large_game, tasks: [lake], variants: [unshielded, worst_case]}
+  - {name: large_game, tasks: [lake], learners: [ippo], variants: [unshielded, worst_case]}
 
 control: {learner: ippo, variant: unshielded}
