@@ -6,7 +6,7 @@ seeds: [0, 1, 2, 3, 4]
 
 tasks:
   push:  # a fixed opponent that the shield knows, so the constrained optimum can be reached
-    budget: 61440
+    budget: 51200
     limit: 0.25
     others: uniform
     training: &training {gamma: 1, lr: 1e-3}
