@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ..envs.features import Features
-from ..envs.game import Game
+from ..envs.game import Game, Step
 from .keys import Purpose, derive
 from .network import Networks
 from .team import Team, Trace, View, act, action_noise
@@ -41,25 +41,29 @@ class Arena:
             for i, monitor in enumerate(world.monitors)
         )
 
+    def move(
+        self, world: World, actions: jax.Array, chance: Any
+    ) -> tuple[World, Step, tuple[jax.Array, ...]]:
+        """Step the game and the monitors. Also returns each monitor's letter."""
+        step = self.game.step(world.state, actions, chance)
+        bits = [agent.monitor.bits(self.game.propositions) for agent in self.team]
+        letters = tuple((step.labels * values).sum() for values in bits)
+        monitors = [a.monitor.step(world.monitors[a.index], letters[a.index]) for a in self.team]
+        return World(step.state, tuple(monitors), world.length + 1), step, letters
+
     def play(
         self, world: World, actors: Sequence[Networks], noise: Any, chance: Any
     ) -> tuple[World, Trace, jax.Array]:
         """One step, without a reset. Also returns the labels."""
         views = self.views(world)
         logits, actions = act(self.team, actors, views, noise)
-        step = self.game.step(world.state, jnp.concatenate(actions), chance)
-        bits = [agent.monitor.bits(self.game.propositions) for agent in self.team]
-        letters = tuple((step.labels * values).sum() for values in bits)
-        monitors = tuple(
-            a.monitor.step(world.monitors[a.index], letters[a.index]) for a in self.team
-        )
-        length = world.length + 1
+        world, step, letters = self.move(world, jnp.concatenate(actions), chance)
         finals = tuple(
             self.observe(step.state, a.index) if a.bootstrap_truncation else None for a in self.team
         )
-        ended = jnp.asarray(step.terminated, bool), length >= self.game.horizon
-        trace = Trace(views, logits, actions, letters, *ended, length, finals)
-        return World(step.state, monitors, length), trace, step.labels
+        ended = jnp.asarray(step.terminated, bool), world.length >= self.game.horizon
+        trace = Trace(views, logits, actions, letters, *ended, world.length, finals)
+        return world, trace, step.labels
 
     def begin_evaluation(self, root: Any, episode: jax.Array) -> World:
         return self.begin(derive(root, Purpose.EVALUATION_ENV, episode, 0))

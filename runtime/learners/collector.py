@@ -73,12 +73,12 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         if self.compiled is None:
             started = time.perf_counter()
-            self.compiled = self.function.lower(*arguments).compile(_options())
+            self.compiled = self.function.lower(*arguments).compile(compiler_options())
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 
 
-def _options() -> dict[str, Any]:
+def compiler_options() -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
     if jax.default_backend() != "cpu":
         return {}

@@ -14,6 +14,7 @@ from .optimiser import inner_product
 from .surrogate import normalise, shares
 
 PROBES = ("factual", "synthetic", "actual")
+_PAIRS = np.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
 _VANISHING_NORM = 1e-12
 
 
@@ -57,26 +58,28 @@ def gradient_probes(
     def gram_matrix() -> jax.Array:
         masks = jnp.stack([samples.factual, samples.valid & ~samples.factual, samples.actor])
         # At the snapshot every PPO ratio is 1, so the surrogate is a weighted log-likelihood.
-        coefficients = (
-            (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
-        )
+        terms = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
         _, pull_back = jax.vjp(log_prob, agent.networks(params).actor())
-        gradients = jax.lax.map(
-            lambda w: network.pack(*pull_back(w), jnp.concatenate), coefficients
-        )
         count = network.pack(agent.multiplicity.actor(), np.concatenate)
-        pairs = jnp.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
+
+        def gradient(coefficients: jax.Array) -> Packed:
+            return network.pack(pull_back(coefficients)[0], jnp.concatenate)
+
+        if not agent.cer.enabled:  # then the actual gradient is the factual one
+            factual = gradient(terms[0])
+            return inner_product(factual, factual, count) * (_PAIRS != 1).all(1)
+        gradients = jax.lax.map(gradient, terms)
         return jax.lax.map(
             lambda pair: inner_product(
                 lookup(gradients, pair[0]), lookup(gradients, pair[1]), count
             ),
-            pairs,
+            _PAIRS,
         )
 
     products = jax.lax.cond(due, gram_matrix, lambda: jnp.zeros(6))
     norms = jnp.sqrt(products[:3])
     probes = {"probed": due} | {f"{name}_norm": norms[i] for i, name in enumerate(PROBES)}
-    for product, (i, j) in zip(products[3:], [(0, 1), (0, 2), (1, 2)], strict=True):
+    for product, (i, j) in zip(products[3:], _PAIRS[3:], strict=True):
         name = f"{PROBES[i]}_{PROBES[j]}_cosine"
         defined = (norms[i] > _VANISHING_NORM) & (norms[j] > _VANISHING_NORM)
         probes[name] = jnp.where(defined, jnp.clip(product / (norms[i] * norms[j]), -1, 1), 0)

@@ -1,15 +1,17 @@
 """Play in PettingZoo environments: Python steps them, and one compiled call acts for all agents."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import register_dataclass
 
 from ..envs.features import Features
-from ..envs.live import LiveEnv, LiveStep, Sight
+from ..envs.live import LiveEnv, LiveStep
 from .collector import Program
 from .keys import Purpose, derive, host_generator, root_key
 from .network import Networks
@@ -38,34 +40,34 @@ class Episode:
         return step
 
 
-class Look(NamedTuple):
-    """What the team sees in several environments."""
+@register_dataclass
+@dataclass(frozen=True)
+class Look:
+    """What the team sees, in one array: passing an array to JAX costs more than acting on it."""
 
-    sights: list[Sight]  # per agent
-    monitors: Any  # [..., agent]
+    # Along the last axis: a step number, the monitor states, then each agent's vector and mask.
+    values: Any
+    sizes: tuple[tuple[int, int], ...] = field(metadata={"static": True})
 
     @classmethod
-    def at(cls, episodes: Sequence[Episode]) -> "Look":
-        monitors = np.array([episode.monitors for episode in episodes], np.int32)
-        return cls(_stack([episode.sights for episode in episodes]), monitors)
+    def at(cls, episodes: Sequence[Episode], t: int = 0) -> "Look":
+        parts: list[Any] = []
+        for episode in episodes:
+            parts.append((t, *episode.monitors))
+            parts += [part for sight in episode.sights for part in sight if part is not None]
+        values = np.concatenate(parts, dtype=np.float32).reshape(len(episodes), -1)
+        sizes = ((len(x), 0 if mask is None else len(mask)) for x, mask in episodes[0].sights)
+        return cls(values, tuple(sizes))
 
     def views(self) -> tuple[View, ...]:
-        sights: Any = self.sights
-        return tuple(
-            View(Features.plain(vector), self.monitors[..., i], mask)
-            for i, (vector, mask) in enumerate(sights)
-        )
-
-
-def _stack(sights: Sequence[Sequence[Sight]]) -> list[Sight]:
-    """From several lists of the agents' sights to one, with a new first axis."""
-    return [
-        Sight(
-            np.array([sight.vector for sight in own]),
-            None if own[0].mask is None else np.array([sight.mask for sight in own]),
-        )
-        for own in zip(*sights, strict=True)
-    ]
+        views, start = [], 1 + len(self.sizes)
+        for i, (size, choices) in enumerate(self.sizes):
+            own = self.values[..., start : start + size + choices]
+            mask = own[..., size:] > 0 if choices else None
+            monitor = self.values[..., 1 + i].astype(np.int32)
+            views.append(View(Features.plain(own[..., :size]), monitor, mask))
+            start += size + choices
+        return tuple(views)
 
 
 class Played(NamedTuple):
@@ -112,8 +114,8 @@ class Player:
         noise = self._noise(root_key(self.seed), update)
         looks, actions, counts, signals, totals, finals = [], [], [], [], [], []
         for t in range(self.shape[0]):
-            looks.append(Look.at(self.episodes))
-            actions.append(np.asarray(self._act(actors, looks[-1], noise, t)))
+            looks.append(Look.at(self.episodes, t))
+            actions.append(np.asarray(self._act(actors, looks[-1], noise)))
             for number, episode in enumerate(self.episodes):
                 step = episode.play(actions[-1][number])
                 counts.append(
@@ -129,7 +131,7 @@ class Player:
             return np.array(rows, dtype).reshape(*self.shape, len(rows[0]))
 
         return Played(
-            look=Look(_stack([x.sights for x in looks]), np.array([x.monitors for x in looks])),
+            look=Look(np.array([look.values for look in looks]), looks[0].sizes),
             actions=np.array(actions),
             counts=table(counts, np.int32),
             signals=table(signals, np.float32),
@@ -153,14 +155,15 @@ class Player:
             for block in count():
                 noise = self._block_noise(root_key(seed), number, block)
                 for t in range(_NOISE_BLOCK):
-                    actions = self._act_alone(actors, Look.at([episode]), noise, t)
+                    actions = self._act_alone(actors, Look.at([episode], t), noise)
                     yield (step := episode.play(np.asarray(actions)[0]))
                     if step.terminated or step.truncated:
                         return
 
         return episode, steps()
 
-    def _actions(self, actors: Sequence[Networks], look: Look, noise: Any, t: Any) -> jax.Array:
+    def _actions(self, actors: Sequence[Networks], look: Look, noise: Any) -> jax.Array:
+        t = look.values[0, 0].astype(int)
         _, actions = act(self.team, actors, look.views(), [each[t] for each in noise])
         return jnp.concatenate(actions, -1)
 

@@ -34,8 +34,8 @@ def exact_figures(
     trainer: PpoTrainer, actors: Sequence[Networks], graph: Graph | None
 ) -> dict[str, float | None]:
     """Against the final opponents. A figure that cannot be computed is None."""
-    figures: dict[str, float | None] = dict.fromkeys(("return", "risk", "optimum"))
     settings, focal = trainer.settings, trainer.focal
+    figures = {"return": None, "risk": None, "optimum": None, "limit": settings.limit}
     if graph is None or trainer.task.others:
         return figures
 

@@ -152,7 +152,7 @@ def finite(values: Any, key: Any, source: str) -> float:
     try:
         value = values[key]
     except (LookupError, TypeError):
-        raise InputError(f"{source} has no entry {key!r}. A shield needs it every step.") from None
+        raise InputError(f"{source} has no entry {key!r}. It is needed at every step.") from None
     try:
         number = nan if isinstance(value, str) else float(value)
     except (TypeError, ValueError):

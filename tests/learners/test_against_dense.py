@@ -87,9 +87,12 @@ def check_diagnostics(metrics, samples, actor, settings):
         "log_ratio_mean": log_ratio.mean(),
         "log_ratio_rms": np.sqrt((log_ratio**2).mean()),
         "clipped_ratio_mean": weight.mean(),
-        "clipped_fraction": (log_ratio > np.log(settings.cer.ratio_cap)).mean(),
         "ess": weight.sum() ** 2 / (weight**2).sum(),
     }
+    # Rounding decides on which side of the cap a ratio very near it falls.
+    over = log_ratio - np.log(settings.cer.ratio_cap)
+    certain, possible = (over > 1e-4).mean(), ((over > -1e-4) & (log_ratio != 0)).mean()
+    assert certain - 1e-6 <= metrics["clipped_fraction"] <= possible + 1e-6
     for other in ("synthetic", "actual"):
         scale = norms["factual"] * norms[other]
         expected[f"factual_{other}_cosine"] = probes["factual"] @ probes[other] / (scale or 1)

@@ -13,7 +13,7 @@ RLAX = json.loads((Path(__file__).parents[1] / "fixtures/rlax_returns.json").rea
 
 
 def estimate(values, rewards, terminated, lambda_, rho=1.0, trace=1.0, gamma=0.9):
-    values, terminated = np.array(values), np.array(terminated)
+    values, terminated = np.array(values, float), np.array(terminated)
     bounds = boundaries(terminated, np.zeros_like(terminated), gamma, bootstrap_truncation=False)
     td_error = jnp.array(rewards + bounds.discount * values[1:] - values[:-1])
     return lambda_vtrace(td_error, bounds, lambda_, rho, trace)

@@ -29,7 +29,7 @@ def settings_for(env, formulas, variant="no_cer", training=(), **others):
     return TemporalSettings(
         env=env,
         objectives={agent: Objective(formula=text) for agent, text in formulas.items()},
-        training=Training(**{"num_envs": 4, "rollout_steps": 16, "lr": 3e-3, **dict(training)}),
+        training=Training(**{"num_envs": 4, "rollout_steps": 16, "lr": 7e-4, **dict(training)}),
         **{"cer": changes.cer, "shaping": changes.shaping, "episodes": 200, **others},
     )
 

@@ -1,0 +1,106 @@
+"""Training on live PettingZoo environments: against skrl's IPPO, and with the safe learners.
+
+python benchmarks/live.py    (the comparison is left out unless skrl is installed)
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+from harness import ROOT, isolated, timed
+from studyctl.spec import load_study
+from studyctl.spec.safety_learners import Cpo, Icpo, Lagrangian
+from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.settings import Training
+from studyctl.spec.shield import Shield
+from tabulate import tabulate
+
+STEPS = 10_240
+ONE_ENVIRONMENT = Training(num_envs=1, rollout_steps=256)
+EXAMPLE = ROOT / "examples/simple_spread"
+SAFE_ARMS = {
+    "ippo": {},
+    "ippo_lagrangian": {"learner": Lagrangian()},
+    "cpo": {"learner": Cpo()},
+    "icpo": {"learner": Icpo()},
+    "shield, ordinary": {"shield": Shield(enabled=True)},
+    "shield, combined": {"shield": Shield(enabled=True, condition="combined")},
+    "shield, learned graph": {"shield": Shield(enabled=True, graph="learned")},
+    "shield, opponent model": {"shield": Shield(enabled=True, opponents="model")},
+    "shield, live opponents": {"shield": Shield(enabled=True, opponents="live")},
+}
+
+
+def rate(trainer: Any, start: Any) -> int:
+    """Steps per CPU-second, once compiled."""
+    from studyctl.runtime.learners.training import train
+
+    train(trainer, start(), None, seed=0, steps=1)
+    return round(STEPS / timed(train, trainer, start(), None, seed=0, steps=STEPS)[0])
+
+
+def example_settings() -> Any:
+    settings = load_study(EXAMPLE / "study.yaml").profiles[0].settings
+    return settings.model_copy(update={"training": ONE_ENVIRONMENT})
+
+
+def ours() -> int:
+    from studyctl.runtime.environment import make_collector
+    from studyctl.runtime.learners.training import initial_state
+
+    settings = example_settings()
+    collector = make_collector(settings, EXAMPLE)
+    return rate(collector, lambda: initial_state(collector, 0, settings.shaping))
+
+
+def example_env() -> Any:
+    from studyctl.runtime.environment import create
+
+    return create(example_settings(), EXAMPLE)
+
+
+def environment_alone() -> int:
+    env = example_env()
+
+    def play() -> None:
+        for step in range(STEPS):
+            if step == 0 or not env.agents:
+                env.reset()
+            env.step(dict.fromkeys(env.agents, step % 5))
+
+    return round(STEPS / timed(play)[0])
+
+
+def skrl() -> int:
+    from peer_skrl import trainer_for
+
+    trainer_for(example_env(), ONE_ENVIRONMENT, 256).train()
+    return round(STEPS / timed(trainer_for(example_env(), ONE_ENVIRONMENT, STEPS).train)[0])
+
+
+def safe(changes: dict[str, Any]) -> int:
+    from studyctl.runtime.envs import parallel_env
+    from studyctl.runtime.safety.env import Task
+    from studyctl.runtime.safety.trainers import make_trainer
+    from studyctl.runtime.shields import build_graph
+
+    training = ONE_ENVIRONMENT.model_dump()
+    settings = SafetySettings(env="push", limit=0.25, training=training, **changes)
+    graph = build_graph(parallel_env("push"), settings.shield) if "shield" in changes else None
+    trainer = make_trainer(Task(settings, lambda: parallel_env("push")), graph)
+    return rate(trainer, lambda: trainer.start(0, graph))
+
+
+def main() -> None:
+    runs = {"skrl IPPO": skrl} if find_spec("skrl") else {}
+    runs |= {"studyctl IPPO": ours, "the environment alone": environment_alone}
+    for title, rates in {
+        "Simple Spread": {name: isolated(run) for name, run in runs.items()},
+        "Push": {name: isolated(safe, changes) for name, changes in SAFE_ARMS.items()},
+    }.items():
+        first = next(iter(rates.values()))
+        rows = [(name, value, round(value / first, 2)) for name, value in rates.items()]
+        print(tabulate(rows, [title, "steps/CPU-s", "ratio"], "github"), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""The Lagrangian update, truncation, and the parameterized action, against plain versions."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+from scipy import special, stats
+from studyctl.runtime.envs import parallel_env
+from studyctl.runtime.learners import ppo
+from studyctl.runtime.learners.distributions import Augmented
+from studyctl.runtime.learners.keys import Purpose, derive, root_key
+from studyctl.runtime.learners.team import Schedule
+from studyctl.runtime.safety.env import Task
+from studyctl.runtime.safety.trainers import make_trainer
+from studyctl.runtime.shields import Shield, build_graph
+from studyctl.spec.safety_learners import Lagrangian
+from studyctl.spec.safety_settings import SafetySettings
+from support import dense_ppo
+
+
+def started(game, graph=None, **settings):
+    settings = SafetySettings(env=game, others="uniform", **settings)
+    trainer = make_trainer(Task(settings, partial(parallel_env, game)), graph)
+    return trainer, trainer.start(0, graph)
+
+
+def plain_gae(weights, played, signal):
+    seen, after = played.look.views()[0].observation.dense, played.finals[0]
+    value, next_value = (np.array(dense_ppo.forward(weights, x))[..., 0] for x in (seen, after))
+    terminated, truncated = played.counts[..., 0], played.counts[..., 1]
+    advantage, later = np.zeros_like(value), 0
+    for t in reversed(range(len(value))):
+        error = signal[t] + 0.99 * (1 - terminated[t]) * next_value[t] - value[t]
+        later = advantage[t] = error + 0.99 * 0.95 * (1 - terminated[t] - truncated[t]) * later
+    return advantage.ravel(), value.ravel()
+
+
+def plain_loss(params, s, training):
+    log_pi = jax.nn.log_softmax(dense_ppo.forward(params["actor"], s["x"]))
+    ratio = jnp.exp(log_pi[jnp.arange(len(log_pi)), s["action"]] - s["old"])
+    total = -jnp.minimum(ratio * s["blend"], ratio.clip(0.8, 1.2) * s["blend"]).mean()
+    for name in ("critic", "cost_critic"):
+        value, old = dense_ppo.forward(params[name], s["x"])[:, 0], s[f"{name} old"]
+        errors = jnp.stack([value, old + (value - old).clip(-0.2, 0.2)]) - s[f"{name} target"]
+        total += 0.5 * 0.5 * (errors**2).max(0).mean()
+    return total + 0.01 * (jnp.exp(log_pi) * log_pi).sum(-1).mean()
+
+
+def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_truncations():
+    learner = Lagrangian(initial_multiplier=0.7)
+    trainer, state = started("crossing", learner=learner, cost_limit=0.1)
+    agent, training = trainer.team[0], trainer.settings.training
+    params = dict(zip(("actor", "critic", "cost_critic"), agent.initial_weights(0), strict=True))
+    played = trainer.player.collect(trainer.actors(state), 0)
+    assert played.counts[..., 0].any() and played.counts[..., 1].any()
+    state, _ = trainer.learn(state, played, Schedule(root_key(0), 1, None))
+    exported = trainer.export(state, 0)[agent.name]
+
+    episodes = played.counts[..., :2].sum()
+    price = 0.7 + 0.05 * (played.signals[..., 1].sum() / episodes - 0.1)
+    assert exported["multiplier"] == pytest.approx(price)
+    x = played.look.views()[0].observation.dense.reshape(256, -1)
+    action = played.actions.ravel()
+    old = np.array(jax.nn.log_softmax(dense_ppo.forward(params["actor"], x)))[range(256), action]
+    samples, advantages = {"x": x, "action": action, "old": old}, []
+    for column, name in enumerate(("critic", "cost_critic")):
+        advantage, value = plain_gae(params[name], played, played.signals[..., column])
+        samples |= {f"{name} old": value, f"{name} target": value + advantage}
+        advantages.append(advantage - advantage.mean())
+    samples["blend"] = (advantages[0] / advantages[0].std() - price * advantages[1]) / (1 + price)
+    order = ppo.shuffle(jax.random.split(derive(root_key(0), Purpose.SHUFFLE, 0), 1)[0], 256, 4, 4)
+    moments = dense_ppo.optimiser(training, training.lr).init(params)
+    expected, *_ = dense_ppo.update(
+        params, moments, samples, order, training, training.lr, plain_loss
+    )
+    ours, theirs, start = (ravel_pytree(x)[0] for x in (exported["params"], expected, params))
+    assert np.linalg.norm(ours - theirs) < 2e-3 * np.linalg.norm(theirs - start)
+
+
+def test_the_dual_waits_for_an_episode_to_end_and_then_counts_all_its_cost():
+    class Toll(type(parallel_env("push"))):
+        def step(self, actions):
+            *outcome, infos = super().step(dict.fromkeys(actions, 0))
+            return *outcome, {agent: {"cost": 1.0} for agent in infos}
+
+    training = {"num_envs": 1, "rollout_steps": 2, "minibatches": 1}
+    settings = SafetySettings(env="push", learner=Lagrangian(), cost_limit=1, training=training)
+    trainer = make_trainer(Task(settings, Toll), None)
+    _, logs = trainer.advance(trainer.start(0, None), Schedule(root_key(0), 5, None), 5)
+    assert logs.metrics[0]["multiplier"] == pytest.approx([0, 0, 0.2, 0.2, 0.4])
+
+
+def test_the_augmented_density_is_a_masked_categorical_plus_a_gaussian():
+    actions, outputs = Augmented((3, 2), 2), np.random.default_rng(0).normal(size=9)
+    restricted = actions.restrict(jnp.array(outputs), jnp.array([True, False, True, True, True]))
+    first, second = special.softmax(outputs[[0, 2]]), special.softmax(outputs[3:5])
+    gaussian = stats.norm(outputs[5:7], np.exp(outputs[7:]))
+    expected = np.log(first[1] * second[0]) + gaussian.logpdf([9, -0.5]).sum()
+    assert actions.log_prob(restricted, jnp.array([2, 0, 9, -0.5])) == pytest.approx(expected)
+    entropy = stats.entropy(first) + stats.entropy(second) + gaussian.entropy().sum()
+    assert actions.entropy(restricted) == pytest.approx(entropy)
+    draws = np.array(actions.sample(restricted, actions.noise(jax.random.key(0), (5000,))))
+    assert np.bincount(draws[:, 0].astype(int)) / 5000 == pytest.approx(
+        [first[0], 0, first[1]], abs=0.02
+    )
+    assert stats.kstest(draws[:, 3], "norm", (outputs[6], np.exp(outputs[8]))).pvalue > 0.01
+
+
+def test_the_rollout_holds_the_very_action_that_the_shield_was_given(monkeypatch):
+    shield = Shield(enabled=True, condition="combined")
+    graph = build_graph(parallel_env("push"), shield)
+    trainer, state = started("push", graph, shield=shield, limit=0.25)
+    given, step = [], type(trainer.shield).step
+
+    def spy(self, actions):
+        given.append(np.concatenate(actions["player_0"]))
+        return step(self, actions)
+
+    monkeypatch.setattr(type(trainer.shield), "step", spy)
+    played = trainer.player.collect(trainer.actors(state), 0)
+    assert np.array_equal(played.actions.reshape(256, -1), given)
+    assert not played.look.views()[0].mask.all()
+    assert not played.signals[..., 2].any()  # so no action was replaced
