@@ -1,4 +1,4 @@
-"""Times the feed-forward IPPO of a JaxMARL checkout, unchanged but for its logging, on our games."""
+"""Times the feed-forward IPPO of a JaxMARL checkout on our games, with its logging turned off."""
 
 import runpy
 import sys
