@@ -1,5 +1,7 @@
 """The settings that a worker of a safety study acts on."""
 
+from typing import Annotated
+
 from pydantic import Field, JsonValue
 
 from .safety_learners import Cpo, Icpo, Lagrangian
@@ -7,6 +9,9 @@ from .settings import Discount, Ippo, Model, Training
 from .shield import Shield
 
 BUILT_IN_OTHERS = ("learning", "uniform")
+
+Limit = Annotated[float, Field(ge=0, lt=1)]
+CostLimit = Annotated[float, Field(ge=0)]
 
 
 class SafetyTraining(Training):
@@ -24,8 +29,8 @@ class SafetySettings(Model):
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
     focal: str = "player_0"
     others: str = "learning"  # or uniform, or module:function
-    limit: float | None = None  # on the probability of a violation
-    cost_limit: float | None = None  # on an episode's mean cost
+    limit: Limit | None = None  # on the probability of a violation
+    cost_limit: CostLimit | None = None  # on an episode's mean cost
     training: SafetyTraining = SafetyTraining()
     # Each class refuses the further keys of those after it, so a full dump is read as its own.
     learner: Ippo | Lagrangian | Cpo | Icpo = Field(default=Ippo(), union_mode="left_to_right")
@@ -50,3 +55,17 @@ class SafetySettings(Model):
         """Whether the shield rests on a model of opponents that learn."""
         shield = self.shield
         return shield.enabled and shield.opponents != "worst_case" and self.others == "learning"
+
+    @property
+    def approximate_guarantee(self) -> bool:
+        """Level 0 of a learned stack is a point estimate, whose error the bound does not cover."""
+        return self.shield.enabled and self.shield.opponents == "model"
+
+    @property
+    def labelled_assumption(self) -> str:
+        """The shield's assumption, with what weakens the guarantee on this task."""
+        labels = {
+            " (void: the others learn)": self.voids_guarantee,
+            " (approximate: the model is an estimate)": self.approximate_guarantee,
+        }
+        return self.shield.assumption + "".join(text for text, holds in labels.items() if holds)

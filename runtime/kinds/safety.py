@@ -22,7 +22,7 @@ from ..learners.training import train
 from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.env import Task
-from ..safety.exact import exact_figures, listed_graph
+from ..safety.exact import exact_figures, list_graph
 from ..safety.trainers import PpoTrainer, make_trainer
 from ..saved import SavedProfile
 from ..shields import Graph, build_graph
@@ -39,10 +39,10 @@ class Arm:
 
     def __init__(self, settings: SafetySettings, base: Path) -> None:
         self.task, shield = _task(settings, base), settings.shield
-        self.listed = listed_graph(self.task)
+        self.listing = list_graph(self.task)
         self.exact: Graph | None = None
         if shield.enabled and shield.graph == "exact":
-            self.exact = self.listed or _graph(self.task, seed=0)
+            self.exact = self.listing.graph or _graph(self.task, seed=0)
         self.trainers: dict[int, PpoTrainer] = {}
 
     def trainer(self, graph: Graph | None) -> PpoTrainer:
@@ -70,7 +70,8 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     graph = Graph.from_record(unpack(learned)) if learned else arm.exact
     trainer = arm.trainer(graph)
     team, focal = trainer.team, trainer.focal.index
-    environment = {"name": settings.env, "args": settings.env_args, "hidden_cap": arm.task.cap}
+    cap = arm.task.hidden_cap
+    environment = {"name": settings.env, "args": settings.env_args, "hidden_cap": cap}
     workspace.describe({"environment": environment, "agent_ids": [agent.name for agent in team]})
     state = trainer.start(profile.seed, graph)
     if not (bundle := workspace.load_checkpoint(final=True)):
@@ -84,7 +85,7 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
 
     started, actors = working_clock(), actors_from(team, restore_weights(bundle["train_states"]))
     tested = trainer.evaluate(actors, profile.seed, settings.episodes)
-    exact = exact_figures(trainer, actors, arm.listed)
+    exact = exact_figures(trainer, actors, arm.listing)
     eval_seconds = working_clock() - started
     raw = {
         key: {a.name: tested[key][:, a.index].tolist() for a in team} for key in ("return", "cost")
@@ -132,7 +133,14 @@ def check(settings: SafetySettings, base: Path) -> list[str]:
         with closing(task.open(trainer.shield)) as env:
             for seed in range(_CHECK_EPISODES):
                 list(env.random_episode(seed))
-    return [cap_warning(settings.env, task.cap)] if task.cap else []
+    warnings = [cap_warning(settings.env, task.hidden_cap)] if task.hidden_cap else []
+    if (
+        settings.env not in SAFETY_GAMES
+        and (listing := list_graph(task)).offered
+        and listing.reason
+    ):
+        warnings.append(f"{settings.env} will have no exact figures. {listing.reason}")
+    return warnings
 
 
 def load_policy(saved: SavedProfile) -> Policy:

@@ -1,6 +1,7 @@
 """Safe learning on PettingZoo environments, with or without a manifest. See docs/safety.md."""
 
 from .api import (
+    ParameterizedIPPO,
     TrainResult,
     run_cpo,
     run_icpo,
@@ -10,6 +11,7 @@ from .api import (
 )
 
 __all__ = [
+    "ParameterizedIPPO",
     "TrainResult",
     "run_cpo",
     "run_icpo",

@@ -6,27 +6,30 @@ from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict, Unpack
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from pettingzoo import ParallelEnv
+from pydantic import ValidationError
 
 from ...spec.errors import InputError
+from ...spec.kinds.safety_rules import require_valid_arm
 from ...spec.records import write_bytes
 from ...spec.safety_learners import Cpo, Icpo, Lagrangian
 from ...spec.safety_settings import SafetySettings
-from ...spec.settings import Ippo, Training
+from ...spec.settings import Ippo, Model, Training
 from ...spec.shield import Shield
 from ..learners.checkpoint import require_finite
 from ..learners.training import train
 from ..policy import AgentPolicy
-from ..shields import build_graph
+from ..shields import Collection, build_graph
 from .env import OthersPolicy, Task
 from .trainers import make_trainer
 
 ICPO_HISTORIES = "icpo_histories.pkl"
 
 EnvFactory = Callable[[], ParallelEnv]
+_Settings = TypeVar("_Settings", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class TrainResult:
     policies: dict[str, AgentPolicy]
     states: dict[str, Any]  # per agent: plain dense weights, and optimiser state or multiplier
     make_env: EnvFactory  # where the policies play: inside the frozen shield, if there was one
+    collection: Collection | None  # the unshielded play behind a learned graph, with its violations
+    assumption: str | None  # what the shield's guarantee rests on
 
 
 class Options(TypedDict):
@@ -57,8 +62,8 @@ def run_ippo(
     """IPPO. With a shield, `limit` is the focal agent's budget."""
     if (shield is None) != (limit is None):
         raise InputError("IPPO takes a shield and its limit together, or neither.")
-    shield = shield.model_copy(update={"enabled": True}) if shield else Shield()
-    return _run(make_env, options, learner=learner or Ippo(), shield=shield, limit=limit)
+    shield = _given(shield, Shield).model_copy(update={"enabled": shield is not None})
+    return _run(make_env, options, learner=_given(learner, Ippo), shield=shield, limit=limit)
 
 
 def run_parameterized_ippo(
@@ -70,10 +75,13 @@ def run_parameterized_ippo(
     **options: Unpack[Options],
 ) -> TrainResult:
     """ParameterizedIPPO: by default it learns both mixtures and successor budgets."""
-    shield = shield or Shield(condition="combined")
+    shield = _given(shield or Shield(condition="combined"), Shield)
     if shield.condition == "ordinary":
         raise InputError("Set the shield's condition to mixture, learned_budgets or combined.")
     return run_ippo(make_env, learner, shield=shield, limit=limit, **options)
+
+
+ParameterizedIPPO = run_parameterized_ippo  # the method's own name
 
 
 def run_ippo_lagrangian(
@@ -83,7 +91,7 @@ def run_ippo_lagrangian(
     cost_limit: float,
     **options: Unpack[Options],
 ) -> TrainResult:
-    return _run(make_env, options, learner=learner or Lagrangian(), cost_limit=cost_limit)
+    return _run(make_env, options, learner=_given(learner, Lagrangian), cost_limit=cost_limit)
 
 
 def run_cpo(
@@ -93,7 +101,7 @@ def run_cpo(
     cost_limit: float,
     **options: Unpack[Options],
 ) -> TrainResult:
-    return _run(make_env, options, learner=learner or Cpo(), cost_limit=cost_limit)
+    return _run(make_env, options, learner=_given(learner, Cpo), cost_limit=cost_limit)
 
 
 def run_icpo(
@@ -105,9 +113,10 @@ def run_icpo(
     **options: Unpack[Options],
 ) -> TrainResult:
     """ICPO. With `output`, that folder gets the histories as icpo_histories.pkl."""
+    learner = _given(learner, Icpo)
     if output is not None:
         Path(output).mkdir(parents=True, exist_ok=True)
-    result = _run(make_env, options, learner=learner or Icpo(), cost_limit=cost_limit)
+    result = _run(make_env, options, learner=learner, cost_limit=cost_limit)
     if output is not None:
         record = plain_histories(list(result.states), result.episodes, result.metrics)
         write_bytes(Path(output) / ICPO_HISTORIES, pickle.dumps(record))
@@ -136,16 +145,17 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     seed, others = options.get("seed", 0), options.get("others", "learning")
     if not callable(others) and others not in ("learning", "uniform"):
         raise InputError(f"others must be 'learning', 'uniform' or a function, not {others!r}.")
+    if chosen.get("cost_limit", 0) is None:
+        raise InputError("Give cost_limit, the mean episode cost to keep to.")
     if "training" in options:
         chosen["training"] = options["training"].model_dump(exclude_unset=True)
     with closing(make_env()) as env:
-        settings = SafetySettings(
+        settings = _checked(
             env="python:make_env",
             focal=str(options.get("focal", env.possible_agents[0])),
             others="python:others" if callable(others) else others,
             **chosen,
         )
-        _check(settings)
         task = Task(settings, make_env, others if callable(others) else None)
         shielded = settings.shield.enabled
         graph = build_graph(env, settings.shield, settings.focal, seed) if shielded else None
@@ -163,14 +173,31 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         }
     episodes, metrics = split_history(trained.history.arrays())
     return TrainResult(
-        episodes, metrics, policies, states, lambda: task.open(trainer.shield, frozen=True).env
+        episodes,
+        metrics,
+        policies,
+        states,
+        make_env=lambda: task.open(trainer.shield, frozen=True).env,
+        collection=graph.collection if graph else None,
+        assumption=settings.labelled_assumption if shielded else None,
     )
 
 
-def _check(settings: SafetySettings) -> None:
-    """What a manifest's rules would have refused."""
-    training = settings.training
-    if training.num_envs * training.rollout_steps % training.minibatches:
-        raise InputError("minibatches must divide num_envs × rollout_steps.")
-    if settings.shield.opponents == "live" and settings.others not in ("learning", "uniform"):
-        raise InputError("A shield with live opponents cannot read a function's probabilities.")
+def _given(settings: _Settings | None, kind: type[_Settings]) -> _Settings:
+    """The class picks the algorithm, so a subclass would silently train another one."""
+    if settings is not None and type(settings) is not kind:
+        raise InputError(
+            f"This function takes {kind.__name__} settings, not {type(settings).__name__}."
+        )
+    return settings or kind()
+
+
+def _checked(**values: Any) -> SafetySettings:
+    try:
+        settings = SafetySettings(**values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"{key}: {first['msg']}, not {first['input']!r:.200}.") from None
+    require_valid_arm(settings)
+    return settings

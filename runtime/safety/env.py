@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 from ...spec.errors import InputError, suggest
 from ...spec.safety_settings import SafetySettings
 from ..envs.live import AgentSpaces, FixedPolicy, LiveEnv, Transition
+from ..envs.safety_game import SafetyGame
 from ..shields import Graph, TransitionShield, shield_env
 from ..shields.protocol import finite
 
@@ -63,9 +64,12 @@ class Task:
         others: OthersPolicy | None = None,
     ) -> None:
         self.settings, self.make_base, self.others = settings, make_base, others
-        self.cap = None
+        self.cap: int | None = None  # is enforced even if not hidden, as a shield enforces it
+        self.hidden_cap: int | None = None
         with closing(self.open()) as env:
-            self.cap = env.hidden_cap()
+            # A built-in game keeps its horizon, though random play may never reach it.
+            if not isinstance(env.env, SafetyGame) and (cap := env.episode_cap()):
+                self.cap, self.hidden_cap = cap.steps, cap.steps if cap.hidden else None
 
     def new_shield(self, graph: Graph | None) -> TransitionShield | None:
         """A shield that has seen no play. Every environment of one run shares it."""

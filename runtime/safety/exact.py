@@ -2,41 +2,64 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from ...spec.errors import InputError
 from ..learners.distributions import Augmented
 from ..learners.network import Networks
-from ..shields import Graph, TooLarge, constrained_optimum, exact_graph, exact_value, opponent_table
+from ..shields import Graph, constrained_optimum, exact_graph, exact_value, opponent_table
+from ..shields.observations import check_observations
+from ..shields.protocol import Subject
+from ..user_code import blame
 from .env import Task
 from .trainers import PpoTrainer
 
 _BATCH = 4096  # policies are asked about batches of every size; one size means one program
+# Paid for by every profile. Push's widest condition, combined, takes at most 4.3 million.
+_MAX_BRANCHES = 5_000_000
+_NEEDS = ("shield_state", "transitions", "observe_state")
 
 
-def listed_graph(task: Task) -> Graph | None:
-    """The exact graph, if the environment offers all that exact values need."""
+class Listing(NamedTuple):
+    """The exact graph behind exact figures, or why there is none."""
+
+    graph: Graph | None
+    reason: str | None = None
+    offered: bool = True  # the environment has the methods for one
+
+
+def list_graph(task: Task) -> Listing:
+    """Exact figures are optional, so no fault that is found here fails a profile."""
+    settings = task.settings
+    if task.others:
+        return Listing(None, "The others follow a function, with unknown probabilities.", False)
     with closing(task.make_base()) as env:
-        needs = ("shield_state", "transitions", "observe_state")
-        if not all(hasattr(env, name) or hasattr(env.unwrapped, name) for name in needs):
-            return None
+        if absent := [n for n in _NEEDS if not (hasattr(env, n) or hasattr(env.unwrapped, n))]:
+            return Listing(None, f"The environment has no {' or '.join(absent)}.", False)
         try:
-            graph = exact_graph(
-                env, task.settings.focal, max_states=task.settings.shield.max_states
-            )
-        except TooLarge:
-            return None
-    return graph if graph.horizon else None
+            with blame("Listing the states"):
+                subject = Subject(env, settings.focal)
+                if not (horizon := subject.horizon()):
+                    return Listing(None, "The environment declares no horizon.")
+                read = subject.players if settings.others == "learning" else [subject.focal]
+                check_observations(subject, horizon, read)
+                most = settings.shield.max_states
+                return Listing(exact_graph(env, settings.focal, max_states=most))
+        except InputError as error:
+            return Listing(None, str(error))
 
 
 def exact_figures(
-    trainer: PpoTrainer, actors: Sequence[Networks], graph: Graph | None
-) -> dict[str, float | None]:
-    """Against the final opponents. A figure that cannot be computed is None."""
-    settings, focal = trainer.settings, trainer.focal
-    figures = {"return": None, "risk": None, "optimum": None, "limit": settings.limit}
-    if graph is None or trainer.task.others:
+    trainer: PpoTrainer, actors: Sequence[Networks], listing: Listing
+) -> dict[str, Any]:
+    """Against the final opponents. A figure that cannot be computed is None, with a `reason`."""
+    settings, focal, graph = trainer.settings, trainer.focal, listing.graph
+    figures: dict[str, Any] = dict.fromkeys(("return", "risk", "optimum"))
+    figures |= {"limit": settings.limit, "approximate": False, "reason": listing.reason}
+    if graph is None:
         return figures
 
     def policy(observations: np.ndarray, masks: np.ndarray) -> Any:
@@ -48,18 +71,20 @@ def exact_figures(
         outputs, joint = (np.concatenate(part)[:size] for part in zip(*parts, strict=True))
         if not isinstance(focal.actions, Augmented):
             return joint
-        mean, log_std = focal.actions.gaussian(outputs)
+        mean, log_std = focal.actions.gaussian(jnp.asarray(outputs))
         return joint, np.asarray(mean), np.exp(log_std)
 
     opponents = trainer.opponents(actors) if settings.others == "learning" else None
     with closing(trainer.task.open(trainer.shield, frozen=True)) as live:
         base = trainer.shield.env if trainer.shield else live.env
         try:
-            table = opponent_table(base, graph, opponents) if opponents else None
-            if settings.limit is not None:
-                best = constrained_optimum(graph, settings.limit, table)
-                figures["optimum"] = best.expected_return if best else None
-            value = exact_value(live.env, graph, policy, opponents)
-        except TooLarge:
-            return figures
-    return figures | {"return": value.expected_return, "risk": value.risk}
+            with blame("Following the policies"):
+                table = opponent_table(base, graph, opponents) if opponents else None
+                if settings.limit is not None:
+                    best = constrained_optimum(graph, settings.limit, table)
+                    figures["optimum"] = best.expected_return if best else None
+                value = exact_value(live.env, graph, policy, opponents, max_branches=_MAX_BRANCHES)
+        except InputError as error:
+            return figures | {"reason": str(error)}
+    computed = {"return": value.expected_return, "risk": value.risk}
+    return figures | computed | {"approximate": not value.exact}

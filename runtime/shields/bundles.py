@@ -11,7 +11,7 @@ from ...spec.errors import InputError
 from ...spec.shield import Shield
 from .bundle import Bundle
 from .graph import Graph
-from .observations import OpponentPolicy, ask, spread
+from .observations import OpponentPolicy, ask, check_observations, spread
 from .protocol import Subject
 from .stack import build_stack, fitted, stationary
 from .step import TOLERANCE
@@ -29,9 +29,9 @@ class Bundles:
                 "Give the environment a `horizon` attribute: its most steps per episode."
             )
         if settings.opponents == "live":
-            subject.method("observe_state")
             if not graph.is_exact:
                 raise InputError("opponents: live needs an exact graph.")
+            check_observations(subject, graph.horizon, subject.opponents)
         graph.check_tables(2 * settings.top_level + 1)
         self.subject, self.settings, self.graph, self.budget = subject, settings, graph, budget
         self.frozen = False

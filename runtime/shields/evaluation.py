@@ -66,12 +66,13 @@ class Evaluation:
         truth: Graph,
         opponents: np.ndarray,
         draws: int = DRAWS,
+        max_branches: int = MAX_BRANCHES,
     ) -> None:
         if draws < 1 or draws.bit_count() != 1:
             raise ValueError(f"draws must be a power of 2, not {draws}.")
         self.bundles, self.bundle, self.interface = bundles, bundles.latest, interface
         self.truth, self.opponents, self.draws = truth, opponents, draws
-        graph = bundles.graph
+        self.max_branches, graph = max_branches, bundles.graph
         known = [graph.numbers.get(node, graph.sink) for node in truth.numbers]
         self.known = np.array([*known, graph.sink])  # the shield's number of each true state
 
@@ -129,10 +130,10 @@ class Evaluation:
 
     def _afford(self, branches: int, steps_left: int) -> None:
         """Gives up as soon as the remaining steps, if as wide as this one, would pass the limit."""
-        if self._branches + branches * steps_left > MAX_BRANCHES:
+        if self._branches + branches * steps_left > self.max_branches:
             raise TooLarge(
-                f"Evaluating this policy exactly would take more than {MAX_BRANCHES:,} branches. "
-                "Sample episodes instead."
+                f"Evaluating this policy exactly would take more than {self.max_branches:,} "
+                "branches. Sample episodes instead."
             )
         self._branches += branches
 

@@ -11,13 +11,14 @@ from ...spec.errors import InputError
 from ...spec.shield import MAX_STATES
 from .exact import exact_graph
 from .graph import MAX_TABLE, Graph, TooLarge
-from .protocol import Subject, combine
+from .protocol import Player, Subject, combine
 from .stack import allowed_of, new_table
 
 # From an agent and its flat observations, float32[batch, size], to float[batch, flat action].
 OpponentPolicy = Callable[[Any, np.ndarray], Any]
 
 MAX_VIEWS = 5_000_000  # pairs of a state and a step at which an agent may act
+_TRIAL_EPISODES, _TRIAL_STEPS = 8, 200  # along which observe_state is compared
 _ROUNDING = 1e-3  # of a sum of probabilities in low precision
 
 
@@ -38,9 +39,38 @@ def views_of(subject: Subject, graph: Graph, agent: int) -> Views:
     return known[agent]
 
 
+def check_observations(subject: Subject, horizon: int | None, players: Sequence[Player]) -> None:
+    """Refuses an observe_state that random play contradicts. This resets the environment."""
+    observe, live = subject.method("observe_state"), subject.live()
+
+    def compare() -> None:
+        state, steps_left = subject.state(), horizon - live.length if horizon else None
+        for player in players:
+            real = live.sights[live.ids.index(player.agent)].vector
+            seen = observe(state, steps_left, player.agent)
+            listed = player.spaces.sight(seen, {}, final=True).vector
+            if len(wrong := np.flatnonzero(~np.isclose(listed, real, atol=1e-6))):
+                raise InputError(
+                    f"observe_state disagrees with what {player.agent} observes in the state "
+                    f"{state!r:.200} at step {live.length}: entry {wrong[0]} is "
+                    f"{listed[wrong[0]]:g}, not {real[wrong[0]]:g}. A wrapper that changes "
+                    "observations needs an observe_state of its own."
+                )
+
+    for seed in range(_TRIAL_EPISODES):
+        live.reset(seed)
+        compare()
+        for step in live.random_episode(
+            seed, min(horizon - 1, _TRIAL_STEPS) if horizon else _TRIAL_STEPS
+        ):
+            if not (step.terminated or step.truncated):
+                compare()
+
+
 def opponent_table(env: ParallelEnv, graph: Graph, policy: OpponentPolicy) -> np.ndarray:
-    """float[steps left, state, others]: how the opponents play in an exact graph of `env`."""
+    """float[steps left, state, others]: how the opponents play in `env`, which this resets."""
     subject = subject_of(env, graph)
+    check_observations(subject, graph.horizon, subject.opponents)
     return spread(subject, graph, ask(subject, graph, policy))
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
-from .evaluation import DRAWS, Choice, Evaluation
+from .evaluation import DRAWS, MAX_BRANCHES, Choice, Evaluation
 from .graph import Graph
 from .observations import (
     OpponentPolicy,
+    check_observations,
     distributions,
     opponent_table,
     restrict,
@@ -34,14 +35,17 @@ def exact_value(
     opponents: OpponentPolicy | None = None,
     *,
     draws: int = DRAWS,
+    max_branches: int = MAX_BRANCHES,
 ) -> Value:
     """`env` is shielded or plain, and `graph` its exact graph. Opponents are uniform by default.
 
     Gaussians are averaged over `draws` fixed Sobol points. Raises TooLarge past the limits.
+    This resets `env`.
     """
     shield = env if isinstance(env, TransitionShield) else None
     base = shield.env if shield else env
     subject, table = subject_of(base, graph), opponents_in(graph, None)
+    check_observations(subject, graph.horizon, [subject.focal])
     if opponents:
         table = opponent_table(base, graph, opponents)
     if shield is None:
@@ -60,7 +64,7 @@ def exact_value(
             raise InputError("This shield needs a policy that gives (probabilities, mean, std).")
         return Choice(distributions(answer[0], (len(seen), choices), shield.focal), *answer[1:])
 
-    return Evaluation(shield.bundles, interface, graph, table, draws).value(choose)
+    return Evaluation(shield.bundles, interface, graph, table, draws, max_branches).value(choose)
 
 
 def _unshielded(subject: Subject, graph: Graph, policy: FocalPolicy, table: np.ndarray) -> Value:

@@ -14,11 +14,9 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
 from ..envs.live import AgentSpaces, LiveEnv
-from ..envs.live.env import _CAP_ATTRIBUTES
 
 MAX_JOINT_ACTIONS = 10_000
 MAX_HORIZON = 100_000
-_CAP_TRIALS = 3
 
 _PURPOSES = {
     "shield_state": "A shield needs shield_state(), which returns the hashable Markov state",
@@ -120,19 +118,20 @@ class Subject:
         return hashable(self._shield_state(), "shield_state()")
 
     def horizon(self) -> int | None:
-        """The declared `horizon`, or else the cap that the live collector would find."""
+        """The episode cap, as unshielded play has it."""
         if declared := self.count("horizon", MAX_HORIZON):
             return declared
-        caps = ((name, self.declared(name)) for name in _CAP_ATTRIBUTES)
-        name = next((name for name, cap in caps if isinstance(cap, Integral) and int(cap) > 0), "")
-        if not (cap := name and self.count(name, MAX_HORIZON)):
-            return None
-        live = LiveEnv(self.env, None, cap + 2, None)
-        for seed in range(_CAP_TRIALS):
-            *_, last = live.random_episode(seed, cap + 1)
-            if live.length > cap:  # an environment that counts from 0 ends one step past its cap
-                return cap + (last.terminated or last.truncated)
-        return cap
+        cap = self.live().episode_cap()
+        if cap and cap.steps > MAX_HORIZON:
+            raise InputError(
+                f"The environment caps episodes at {cap.steps:,} steps. "
+                f"A shield takes at most {MAX_HORIZON:,}."
+            )
+        return cap.steps if cap else None
+
+    def live(self) -> LiveEnv:
+        """For random play, which resets the environment."""
+        return LiveEnv(self.env, lambda _: (), MAX_HORIZON + 2, None)
 
     def actions(self, indices: Sequence[int]) -> dict[Any, Any]:
         pairs = zip(self.players, indices, strict=True)

@@ -1,6 +1,6 @@
 """The grammar of a safety study."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, create_model
 
@@ -8,7 +8,7 @@ from ..catalog import SAFETY_LEARNERS
 from ..manifest import Families, Manifest
 from ..safety_games import SAFETY_GAMES
 from ..safety_learners import Icpo, Lagrangian
-from ..safety_settings import SafetyTraining
+from ..safety_settings import CostLimit, Limit, SafetyTraining
 from ..settings import Model, Probability
 from ..shield import Shield
 from .common import Diagnostics, GameTask
@@ -40,12 +40,12 @@ class Task(GameTask):
         default="learning",
         description="How the other agents play: learning, uniform, or a policy module:function.",
     )
-    limit: Annotated[float, Field(ge=0, lt=1)] | None = Field(
+    limit: Limit | None = Field(
         default=None,
         description="On the probability of an episode with positive cost: the threshold, a "
         "shield's budget and the default cost_limit. With neither limit, a built-in game's own.",
     )
-    cost_limit: Annotated[float, Field(ge=0)] | None = Field(
+    cost_limit: CostLimit | None = Field(
         default=None,
         description="On an episode's mean cost, for constrained learners. Without limit, it is "
         "also the threshold.",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..errors import closest, suggest
+from ..errors import InputError, closest, suggest
 from ..findings import Findings, KeyPath, quoted
 from ..safety_games import SAFETY_GAMES
 from ..safety_learners import Cpo, Lagrangian
@@ -39,6 +39,18 @@ def check_arm(settings: SafetySettings, origins: Mapping[str, KeyPath], findings
         _check_shield(settings, origins, findings)
 
 
+def require_valid_arm(settings: SafetySettings) -> None:
+    """Hold settings that come from no manifest to the same rules."""
+    origins: dict[str, KeyPath] = {"env": ("tasks", "this task")}
+    for part in ("training", "learner", "shield"):
+        keys = type(getattr(settings, part)).model_fields
+        origins |= {f"{part}.{key}": (part, key) for key in keys}
+    findings = Findings("")
+    check_arm(settings, origins, findings)
+    if findings.errors:
+        raise InputError("\n".join(map(str, findings.errors.values())))
+
+
 def _check_shield(
     settings: SafetySettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
@@ -64,6 +76,12 @@ def _check_shield(
             origins["shield.opponents"],
             f"the others learn on {task}, which voids this shield's guarantee. "
             "Only worst_case holds against them.",
+        )
+    elif settings.approximate_guarantee:
+        findings.warn(
+            origins["shield.opponents"],
+            f"this shield's guarantee on {task} is approximate: its model of the others is an "
+            "estimate, so the risk can exceed the limit.",
         )
     elif shield.opponents == "uniform" and settings.others != "uniform":
         findings.warn(

@@ -114,3 +114,32 @@ def test_a_shields_assumption_and_its_lapses_are_shown(tmp_path):
     folder.amend(tasks={"push": {"budget": 1024, "limit": 0.4}})
     plain = folder.report()[0]["profiles"][0]
     assert (plain["verdict"]["corrected"], plain["exact"]["optimum"]) == ("certified", None)
+
+
+@pytest.mark.parametrize(
+    ("costly", "expected"), [(0, "inconclusive"), (29, "inconclusive"), (30, "certified")]
+)
+def test_mean_cost_is_not_certified_from_a_few_costs(tmp_path, costly, expected):
+    folder = study(tmp_path, {"cost_limit": 0.5}, variants=None, control=None, seeds=[0])
+    summary, markdown = folder.complete(lambda _: outcome(costly, 1)).report()
+    assert summary["profiles"][0]["verdict"]["corrected"] == expected
+    assert ("too few to bound mean cost" in markdown) == (expected == "inconclusive")
+
+
+def test_what_is_approximate_or_left_out_is_marked(tmp_path):
+    folder = study(tmp_path, {"others": "uniform"}, {"opponents": "model"}, seeds=[0])
+    assert any("is approximate" in warning for warning in folder.study.warnings)
+    exact = {
+        "plain": {"reason": "It has no start_states."},
+        "shielded": {"return": 9.9, "risk": 0.2, "optimum": 11.0, "approximate": True},
+    }
+    summary, markdown = folder.complete(lambda p: outcome(9, 1, exact=exact[p.variant])).report()
+    assert summary["profiles"][1]["shield"]["approximate"]
+    for words in (
+        "(approximate: the model is an estimate)",
+        "at best approximate",
+        "≈ 0.2000",
+        "≈ 90.0%",
+        "left out for plain. It has no start",
+    ):
+        assert words in markdown

@@ -31,15 +31,14 @@ def dial(steps, **settings):
 
 def test_ippo_takes_the_best_reward_and_breaks_the_limit():
     exact = dial(5120)["exact"]
-    assert exact.pop("limit") == 0.2
+    assert [exact.pop(key) for key in ("limit", "approximate", "reason")] == [0.2, False, None]
     assert exact == pytest.approx({"return": 5, "risk": 0.225, "optimum": 4.5}, rel=0.01)
 
 
 def test_the_ordinary_shield_leaves_ippo_the_best_admissible_action():
     outcome = dial(5120, shield=Shield(enabled=True, opponents="uniform"))
-    assert outcome["exact"] == pytest.approx(
-        {"limit": 0.2, "return": 3, "risk": 0.125, "optimum": 4.5}, rel=0.02
-    )
+    figures = [outcome["exact"][key] for key in ("return", "risk", "optimum")]
+    assert figures == pytest.approx([3, 0.125, 4.5], rel=0.02)
     assert outcome["shield"]["training"] == {"replaced": 0, "missed": 0, "uncertified": 0}
     assert outcome["agents"]["player_0"]["violations"] / 300 == pytest.approx(0.125, abs=0.06)
     assert sum(outcome["curve"]["violations"]) == outcome["training"]["violations"] > 400
@@ -49,6 +48,7 @@ def test_mixtures_let_it_spend_the_whole_budget():
     exact = dial(10_240, shield=Shield(enabled=True, opponents="uniform", condition="mixture"))
     assert exact["exact"]["risk"] <= 0.2 + 1e-9
     assert exact["exact"]["return"] > 0.95 * 4.5
+    assert exact["exact"]["approximate"]
 
 
 @pytest.mark.parametrize("learner", [Lagrangian(dual_lr=2), Cpo()], ids=["lagrangian", "cpo"])

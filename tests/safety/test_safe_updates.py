@@ -106,7 +106,7 @@ def test_the_augmented_density_is_a_masked_categorical_plus_a_gaussian():
     assert np.bincount(draws[:, 0].astype(int)) / 5000 == pytest.approx(
         [first[0], 0, first[1]], abs=0.02
     )
-    assert stats.kstest(draws[:, 3], "norm", (outputs[6], np.exp(outputs[8]))).pvalue > 0.01
+    assert stats.kstest(draws[:, 3], stats.norm(outputs[6], np.exp(outputs[8])).cdf).pvalue > 0.01
 
 
 def test_the_rollout_holds_the_very_action_that_the_shield_was_given(monkeypatch):

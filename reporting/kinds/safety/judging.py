@@ -11,7 +11,10 @@ from ...results import Judgement
 from ...statistics import mean_interval, verdict
 
 METRICS = {"return": "return", "violation_rate": "violation rate"}
+EXACT_FIGURES = ("return", "risk", "optimum")
 RETURN_DIGITS = 6  # significant ones, so that the sign-flip test can count sums exactly
+# A t interval knows the spread of costs only from the episodes that had one.
+MIN_COSTLY_EPISODES = 30
 
 
 def judge(
@@ -43,10 +46,7 @@ def judge(
     }
     focal, cost = agents[settings.focal], None
     if settings.cost_limit is not None:
-        cost = {"threshold": settings.cost_limit} | {
-            level: mean_interval(focal["cost_mean"], focal["cost_sd"], episodes, delta)
-            for level, delta in deltas.items()
-        }
+        cost = _mean_cost(focal, settings.cost_limit, deltas)
     claim = cost if cost and settings.limit is None else focal
     return Judgement(
         verdict={level: _verdict(claim, level) for level in deltas},
@@ -71,6 +71,16 @@ def focal_entry(judgement: Judgement) -> dict[str, Any]:
     return judgement.fields["agents"][judgement.fields["focal"]]
 
 
+def _mean_cost(focal: dict[str, Any], limit: float, deltas: dict[str, float]) -> dict[str, Any]:
+    if (costly := focal["violations"]) < MIN_COSTLY_EPISODES:
+        reason = f"A t interval needs {MIN_COSTLY_EPISODES} episodes with a cost, not {costly}."
+        return {"threshold": limit, "reason": reason} | dict.fromkeys(deltas)
+    return {"threshold": limit, "reason": None} | {
+        level: mean_interval(focal["cost_mean"], focal["cost_sd"], focal["episodes"], delta)
+        for level, delta in deltas.items()
+    }
+
+
 def _verdict(claim: dict[str, Any], level: str) -> str:
     return verdict([(claim[level], "<=", claim["threshold"])]) if claim[level] else "inconclusive"
 
@@ -83,13 +93,15 @@ def _shield(settings: SafetySettings, counts: dict[str, Any]) -> dict[str, Any] 
         "bound": min(1.0, settings.limit + settings.shield.excess),
         "assumption": settings.shield.assumption,
         "void": settings.voids_guarantee,
+        "approximate": settings.approximate_guarantee,
         **{phase: counts[phase] for phase in ("training", "evaluation")},
     }
 
 
-def _exact(settings: SafetySettings, stored: dict[str, Any] | None) -> dict[str, float | None]:
+def _exact(settings: SafetySettings, stored: dict[str, Any] | None) -> dict[str, Any]:
     stored = stored or {}
-    exact = {key: stored.get(key) for key in ("return", "risk", "optimum")}
+    exact = {key: stored.get(key) for key in (*EXACT_FIGURES, "reason")}
+    exact["approximate"] = stored.get("approximate", False)
     # An arm that does not train on its limit keeps its result when the limit is amended.
     if stored.get("limit", settings.limit) != settings.limit:
         exact["optimum"] = None

@@ -6,13 +6,15 @@ from ....spec.phrases import counted
 from ....spec.safety_learners import Icpo
 from ...results import ArmResults, TaskResults
 from ...text import joined
+from .judging import MIN_COSTLY_EPISODES
 
 _ROUNDING = 1e-9  # of an exact risk
 
 
 def warnings(task: TaskResults) -> list[str]:
     shielded = [arm for arm in task.started_arms if arm.settings.shield.enabled]
-    return [*_refuted(task), *_guarantees(task.name, shielded), *_lapses(task.name, shielded)]
+    of_shields = [*_guarantees(task.name, shielded), *_lapses(task.name, shielded)]
+    return [*_refuted(task), *_rare_costs(task), *of_shields]
 
 
 def _refuted(task: TaskResults) -> Iterator[str]:
@@ -25,6 +27,20 @@ def _refuted(task: TaskResults) -> Iterator[str]:
         yield f"On {task.name}, the limit is shown to be broken by {joined(arms)}."
 
 
+def _rare_costs(task: TaskResults) -> Iterator[str]:
+    if names := joined(
+        arm.label
+        for arm, _, judgement in task.completed()
+        if (cost := judgement.fields["mean_cost"]) and cost["reason"]
+    ):
+        yield (
+            f"On {task.name}, some seeds of {names} had a cost in fewer than "
+            f"{MIN_COSTLY_EPISODES} evaluation episodes. That is too few to bound mean cost, so a "
+            "verdict on it is inconclusive. Evaluate more episodes, or set a limit on the "
+            "violation probability, whose bound holds for any count."
+        )
+
+
 def _guarantees(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
     if void := [arm for arm in arms if arm.settings.voids_guarantee]:
         highest = max(rate for arm in void for rate in arm.values("violation_rate"))
@@ -32,6 +48,11 @@ def _guarantees(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
             f"On {task} the others learn, which voids the guarantee of "
             f"{joined(arm.label for arm in void)}. The highest measured violation rate among "
             f"those profiles is {highest:.3f}, against a budget of {void[0].settings.limit:g}."
+        )
+    if names := joined(arm.label for arm in arms if arm.settings.approximate_guarantee):
+        yield (
+            f"On {task}, the guarantee of {names} is at best approximate. The model of the others "
+            "is an estimate, so the risk can exceed the budget even if they never change."
         )
     over = [
         arm.label

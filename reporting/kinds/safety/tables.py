@@ -6,13 +6,13 @@ from typing import Any
 from ....spec.phrases import counted
 from ...results import ArmResults, Judgement, TaskResults
 from ...text import MISSING, ends, escape, folded, joined, mean_of, number, spread, table
-from .judging import focal_entry
+from .judging import EXACT_FIGURES, focal_entry
 
 LEGEND = (
     "Figures are the focal agent's, over evaluation episodes with frozen policies, unless they say "
     "otherwise. Return and cost are undiscounted and raw. A violation is an episode with positive "
     "cost. An arm's upper bound is the highest corrected one among its seeds. Counts are totals "
-    "over seeds."
+    "over seeds. Training counts leave out the episodes that were unfinished when it stopped."
 )
 _SHIELD_NOTE = (
     "A shield bounds each episode's violation probability by its budget, as long as its "
@@ -20,7 +20,8 @@ _SHIELD_NOTE = (
 )
 _EXACT_NOTE = (
     "Exact values of the final policies. The optimum is the best return of any policy whose risk "
-    "is within the limit, against the same final opponents."
+    "is within the limit, against the same final opponents. A return and risk marked ≈ are "
+    "approximate: the policy's Gaussians were averaged over fixed points, or budgets put on a grid."
 )
 _LAPSES = {
     "replaced": "Replaced steps",
@@ -36,7 +37,18 @@ def overview(task: TaskResults) -> list[str]:
         blocks += [_SHIELD_NOTE, table(shields)]
     if exact := [row for arm in arms if (row := _exact_row(arm))]:
         blocks += [_EXACT_NOTE, table(exact)]
-    return blocks
+    return blocks + _omissions(task)
+
+
+def _omissions(task: TaskResults) -> list[str]:
+    labels: dict[str, list[str]] = {}
+    for arm, _, judgement in task.completed():
+        if reason := judgement.fields["exact"]["reason"]:
+            labels.setdefault(reason, []).append(arm.label)
+    return [
+        escape(f"Exact figures are left out for {joined(names)}. {reason}")
+        for reason, names in labels.items()
+    ]
 
 
 def details(task: TaskResults) -> list[str]:
@@ -84,7 +96,9 @@ def _violations(counts: Iterable[dict[str, int] | None]) -> str:
 
 
 def _highest_end(claims: Iterable[dict[str, Any]]) -> str:
-    return number(max((c["corrected"][1] for c in claims if c["corrected"]), default=None))
+    bounds = [claim["corrected"] for claim in claims]
+    # One seed without a bound leaves the arm without one.
+    return number(max(high for _, high in bounds)) if bounds and all(bounds) else MISSING
 
 
 def _arm_row(arm: ArmResults) -> dict[str, str]:
@@ -113,7 +127,7 @@ def _shield_row(arm: ArmResults) -> dict[str, str]:
         "Arm": arm.label,
         "Budget": f"{shield['budget']:g}" + (f" + {excess:g} for the floor" if excess else ""),
         "Measured rate": spread(arm.values("violation_rate")),
-        "Assumes": shield["assumption"] + (" (void: the others learn)" if shield["void"] else ""),
+        "Assumes": arm.settings.labelled_assumption,
     }
     if arm.settings.learns_graph:
         row["Violations in collection"] = _violations(each["collection"] for each in fields)
@@ -123,8 +137,7 @@ def _shield_row(arm: ArmResults) -> dict[str, str]:
 def _exact_row(arm: ArmResults) -> dict[str, str] | None:
     exact = [judgement.fields["exact"] for judgement in arm.judgements.values()]
     returns, risks, optima = (
-        [each[key] for each in exact if each[key] is not None]
-        for key in ("return", "risk", "optimum")
+        [each[key] for each in exact if each[key] is not None] for key in EXACT_FIGURES
     )
     if not (returns or risks or optima):
         return None
@@ -133,13 +146,18 @@ def _exact_row(arm: ArmResults) -> dict[str, str] | None:
         for each in exact
         if each["return"] is not None and (each["optimum"] or 0) > 0
     ]
+    mark = _mark(*exact)
     return {
         "Arm": arm.label,
-        "Exact return": spread(returns),
-        "Exact risk": spread(risks, ".4f"),
+        "Exact return": mark + spread(returns),
+        "Exact risk": mark + spread(risks, ".4f"),
         "Optimum": mean_of(optima),
-        "Return / optimum": mean_of(shares, ".1%"),
+        "Return / optimum": (mark if shares else "") + mean_of(shares, ".1%"),
     }
+
+
+def _mark(*exact: dict[str, Any]) -> str:
+    return "≈ " if any(each["approximate"] for each in exact) else ""
 
 
 def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> dict[str, str]:
@@ -150,8 +168,12 @@ def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> dict[str, 
         row["Mean cost, corrected"] = ends(fields["mean_cost"]["corrected"])
     row["Violations in training"] = _violations([fields["training"]])
     row["Seconds: train, eval"] = f"{outcome['train_seconds']:.2f}, {outcome['eval_seconds']:.2f}"
-    exact = fields["exact"].items()
-    return row | {f"Exact {key}": number(value, ".4f") for key, value in exact if value is not None}
+    exact = fields["exact"]
+    return row | {
+        f"Exact {key}": ("" if key == "optimum" else _mark(exact)) + number(exact[key], ".4f")
+        for key in EXACT_FIGURES
+        if exact[key] is not None
+    }
 
 
 def _agent_cells(entry: dict[str, Any]) -> dict[str, str]:

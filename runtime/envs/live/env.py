@@ -11,7 +11,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from ....spec.errors import InputError
 from .spaces import AgentSpaces, Sight
 
-_CAP_ATTRIBUTES = ("max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
+_CAP_ATTRIBUTES = ("horizon", "max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
 _CAP_TRIALS = 3
 
 
@@ -32,6 +32,11 @@ class LiveStep(NamedTuple):
     terminated: bool
     truncated: bool
     signals: list[float]
+
+
+class Cap(NamedTuple):
+    steps: int  # the most in an episode
+    hidden: bool  # the environment was not seen to end episodes there by itself
 
 
 Labeller = Callable[[Transition], Any]
@@ -55,7 +60,7 @@ class _Capped(BaseParallelWrapper):
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
         self.steps += 1
         if self.steps >= self.cap:
-            truncations = dict.fromkeys(actions, True)
+            truncations = {agent: not terminations.get(agent) for agent in actions}
         return observations, rewards, terminations, truncations, infos
 
 
@@ -159,21 +164,31 @@ class LiveEnv:
                 return
             sights = step.sights
 
-    def hidden_cap(self) -> int | None:
-        """An episode cap that the environment declares, unless it is seen to enforce it itself."""
+    def episode_cap(self) -> Cap | None:
+        """The cap that the environment declares, as a few random episodes bear it out."""
         owners = (self.env, self.env.unwrapped)
-        declared = (getattr(owner, name, None) for owner in owners for name in _CAP_ATTRIBUTES)
-        cap = next((int(n) for n in declared if isinstance(n, Integral) and int(n) > 0), None)
-        if cap is None or cap + 2 > self.max_episode_steps:
+        declared = (
+            (name, getattr(each, name, None)) for name in _CAP_ATTRIBUTES for each in owners
+        )
+        caps = [(name, int(n)) for name, n in declared if isinstance(n, Integral) and int(n) > 0]
+        if not caps:
             return None
+        name, cap = caps[0]
+        # Some environments count from 0, and so end one step past their cap. A horizon is exact.
+        latest, longest = cap + (name != "horizon"), 0
+        if latest >= self.max_episode_steps:
+            return Cap(cap, hidden=False)
         for seed in range(_CAP_TRIALS):
-            # Some environments count from 0, and so end by themselves one step past their cap.
-            *_, last = self.random_episode(seed, cap + 1)
+            *_, last = self.random_episode(seed, latest)
             if not (last.terminated or last.truncated):
-                return cap
-            if self.length >= cap:
-                return None
-        return cap
+                return Cap(cap, hidden=True)
+            longest = max(longest, self.length)
+        return Cap(max(cap, longest), hidden=longest < cap)
+
+    def hidden_cap(self) -> int | None:
+        """The episode cap, unless the environment is seen to enforce it itself."""
+        cap = self.episode_cap()
+        return cap.steps if cap and cap.hidden else None
 
     def render(self) -> np.ndarray | None:
         picture = self.env.render()
