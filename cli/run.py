@@ -1,6 +1,7 @@
 """`studyctl run`."""
 
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -63,8 +64,13 @@ def run(
         print("\n".join(prepared.preview()) or "Nothing is waiting to run.")
         return
 
+    undisturbed = False
     try:
-        undisturbed = prepared.start()
+        try:
+            undisturbed = prepared.start()
+        finally:
+            if prepared.admitted and not undisturbed:
+                _report_quietly(prepared.paths.root)
         folder = read_folder(prepared.paths.root)
         print(printable("\n".join((*overview(folder), *failures(folder)))), flush=True)
         if undisturbed:
@@ -82,3 +88,12 @@ def run(
         print("That was one pass. Its jobs go on; run again to collect them and start more.")
     if any(state.status == "failed" for state in folder.states.values()):
         raise typer.Exit(1)
+
+
+def _report_quietly(folder: Path) -> None:
+    """Bring the summary up to date, without hiding why the run stopped."""
+    from ..reporting import write_report
+    from ..spec.errors import InputError
+
+    with suppress(InputError, OSError):
+        write_report(folder)

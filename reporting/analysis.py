@@ -1,13 +1,13 @@
 """Everything that the report says, worked out once from a study's folder."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..spec.manifest import Families
 from ..spec.paths import StudyPaths
 from ..spec.profile import Profile
-from ..spec.records import DamagedFileError, ProfileState, StudyFolder
+from ..spec.records import ProfileState, StudyFolder
 from ..spec.study import ArmId
 from .comparisons import Comparison, compare
 from .kinds import KINDS, Kind
@@ -99,7 +99,8 @@ def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) 
         judgement = kind.judge(profile, state.outcome, folder.study.manifest.families, family_size)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         path = StudyPaths(folder.path).item(profile.id).result
-        raise DamagedFileError(f"{path} does not hold this profile's outcome: {error!r}.") from None
+        reason = f"{path} does not hold this profile's outcome ({error!r}). Delete it, then run."
+        return Result(profile, replace(state, status="failed", outcome=None, reason=reason), None)
     return Result(profile, state, judgement)
 
 

@@ -51,14 +51,14 @@ def _check_positive(duration: str) -> str:
 
 def _check_line(text: str) -> str:
     if not text or not text.isprintable():
-        raise ValueError(f"{text!r} must be one line of printable text")
+        raise ValueError(f"{text!r} is not one line of printable text; write it as one")
     return text
 
 
 def _check_option(option: str) -> str:
     match = re.fullmatch(r"--([a-z][a-z0-9-]*)(=.*)?", option)
     if not match:
-        raise ValueError(f"write {option!r} in sbatch's long form, --name or --name=value")
+        raise ValueError(f"{option!r} is not in sbatch's long form; write --name or --name=value")
     # sbatch accepts any unambiguous prefix of an option's name.
     for name, setting in _SETTING_OPTIONS.items():
         if name.startswith(match[1]):

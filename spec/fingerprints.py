@@ -111,7 +111,8 @@ class Fingerprint:
 class Fingerprinter:
     """Fingerprints of a study's profiles. Each source file and each arm is read once."""
 
-    def __init__(self, base: Path) -> None:
+    def __init__(self, base: Path | None) -> None:
+        """With no `base` it reads no source, so the source digests mean nothing."""
         self._base = base
         self._arms: dict[tuple[str, ...], Fingerprint] = {}
         self._sources: dict[tuple[str, ...], dict[str, str]] = {}
@@ -157,7 +158,7 @@ class Fingerprinter:
 
     def _source(self, modules: tuple[str, ...]) -> dict[str, str]:
         if modules not in self._sources:
-            files = own_files() | user_files(modules, self._base)
+            files = own_files() | user_files(modules, self._base) if self._base else {}
             for path in set(files.values()) - self.files.keys():
                 self.files[path] = source_digest(path)
             self._sources[modules] = {name: self.files[path] for name, path in files.items()}

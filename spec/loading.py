@@ -14,7 +14,7 @@ from .errors import suggest
 from .findings import Findings, Position, quoted
 from .kinds import DEFAULT_KIND, KINDS
 from .reading import read_model
-from .rules import check_names, check_statistics
+from .rules import check_execution, check_names, check_statistics
 from .settings import Model
 from .study import Study
 
@@ -31,6 +31,7 @@ def load_study(path: str | PathLike[str]) -> Study:
     kind = KINDS[_kind_name(root, findings)]
     manifest = read_model(root, kind.manifest, findings)
     check_names(manifest, findings)
+    check_execution(manifest, findings)
     kind.check_tasks(manifest, findings)
     if findings.doubts(PLAN_KEYS):
         findings.stop()

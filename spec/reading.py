@@ -83,6 +83,8 @@ class _Typist:
 def _scalar(text: str, shape: Shape) -> Any:
     """Anything that does not fit stays text, for the model to accept or refuse."""
     if text in NULLS:
+        if not text and shape.model and not shape.items and shape.scalars <= {type(None)}:
+            return {}  # a bare `pilot:` asks for a pilot
         if shape.is_free or type(None) in shape.scalars:
             return None
         if shape.is_mapping:

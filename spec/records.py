@@ -1,5 +1,6 @@
 """Writing a study's files atomically, and reading them back."""
 
+import errno
 import fcntl
 import json
 import os
@@ -13,8 +14,11 @@ from pydantic_core import from_json
 
 from .amendments import Amendment, History
 from .errors import InputError
+from .fingerprints import Fingerprinter
 from .ledger import LedgerState, Try
+from .outcomes import has_other_digests, has_same_values, is_outcome_of
 from .paths import RESULT_FILE, STUDY_FILE, StudyPaths
+from .profile import Profile
 from .study import Contrast, Study
 
 FORMAT_VERSION = 1
@@ -94,12 +98,34 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def read_result(paths: StudyPaths, item: str) -> dict[str, Any] | None:
-    """An item's result, if it is whole and its own. Nothing else counts as success."""
+    """An item's result, if it is whole and has its id. `Results` says whether it is valid."""
     result = read_if_whole(f"{paths.root}/{item}/{RESULT_FILE}")
     if result is None or result.get("id") != item:
         return None
     whole = isinstance(result.get("outcome"), dict) and isinstance(result.get("digests"), dict)
     return result if whole else None
+
+
+class Results:
+    """A study's valid results. Nothing else counts as success."""
+
+    def __init__(self, paths: StudyPaths, study: Study) -> None:
+        self.paths = paths
+        self.planned = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        self._fingerprint = Fingerprinter(None)
+
+    def read(self, item: str) -> dict[str, Any] | None:
+        result, work = read_result(self.paths, item), self.planned.get(item)
+        if result is None or work is None:
+            return result
+        if isinstance(work, Profile) and not is_outcome_of(work, result["outcome"]):
+            return None
+        planned = self._fingerprint(work)
+        if has_other_digests(planned, result["digests"]):
+            metadata = read_if_whole(self.paths.item(item).metadata) or {}
+            if not has_same_values(planned, result["digests"], metadata.get("fingerprint", {})):
+                return None
+        return result
 
 
 def read_ledger(paths: StudyPaths) -> LedgerState:
@@ -138,8 +164,9 @@ def is_locked(path: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
-        pass
+    except OSError as error:  # where there are no locks, nobody holds one
+        if error.errno not in (errno.ENOENT, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
     return False
 
 
@@ -210,13 +237,13 @@ def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt
     return tuple(earlier)
 
 
-def read_state(paths: StudyPaths, ledger: LedgerState, item: str) -> ProfileState:
+def read_state(results: Results, ledger: LedgerState, item: str) -> ProfileState:
     """An item's files come before the ledger, which lags while no controller runs."""
-    attempt = ledger.current(item)
+    paths, attempt = results.paths, ledger.current(item)
     decides = attempt is not None and attempt.status != "interrupted"
     tries = ledger.tries.get(item, [])
     earlier = _earlier(paths, item, tries[:-1] if decides else tries)
-    if result := read_result(paths, item):
+    if result := results.read(item):
         return ProfileState("completed", result["outcome"], earlier_attempts=earlier)
     if attempt is None or attempt.status not in ("failed", "live"):
         return ProfileState("pending", earlier_attempts=earlier)
@@ -240,7 +267,7 @@ def read_folder(folder: Path) -> StudyFolder:
     paths = StudyPaths(Path(folder))
     study, history = read_study(paths)
     ledger = read_ledger(paths)
-    items = (*study.shared, *(profile.id for profile in (*study.pilots, *study.profiles)))
-    states = {item: read_state(paths, ledger, item) for item in items}
+    results = Results(paths, study)
+    states = {item: read_state(results, ledger, item) for item in results.planned}
     controller = describe_holder(paths) if is_locked(paths.lock) else None
     return StudyFolder(paths.root, study, history, states, controller)

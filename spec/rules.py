@@ -1,4 +1,4 @@
-"""Rules on names and statistics, the same for every kind of study."""
+"""Rules on names, execution and statistics, the same for every kind of study."""
 
 import re
 from bisect import bisect_left
@@ -14,6 +14,7 @@ from .study import Study
 
 SAFE_NAME = re.compile(r"\w([\w.-]{0,62}[\w-])?", re.ASCII)
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+GPU_OPTION = re.compile(r"--([a-z-]*gpu|(gres|tres-[a-z-]+)=.*\bgpu\b)")
 
 
 def check_names(manifest: Manifest, findings: Findings) -> None:
@@ -27,6 +28,23 @@ def check_names(manifest: Manifest, findings: Findings) -> None:
     if output is not None and not (output.strip() and output.isprintable()):
         cause = f"{quoted(output)} is not a usable path"
         findings.error(("output",), cause, "Write one line, as in `output: exports/study`.")
+
+
+def check_execution(manifest: Manifest, findings: Findings) -> None:
+    execution = manifest.execution
+    if execution.executor == "slurm" and execution.jobs is not None:
+        cause = "this setting counts local workers, and the executor is slurm"
+        findings.error(("execution", "jobs"), cause, "Remove it, or set slurm.max_active.")
+    if execution.slurm is None or execution.slurm.gpus:
+        return
+    for index, option in enumerate(execution.slurm.options):
+        if GPU_OPTION.match(option):
+            findings.error(
+                ("execution", "slurm", "options", index),
+                f"{quoted(option)} is for a GPU, but JAX is held to the CPU while `gpus` is 0",
+                "Set `gpus`, or remove the option.",
+                premises=("gpus",),
+            )
 
 
 def check_statistics(study: Study, findings: Findings, *, complete: bool) -> None:

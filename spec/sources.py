@@ -3,14 +3,16 @@
 import ast
 import hashlib
 import io
+import sys
 import tokenize
 from collections.abc import Iterable, Iterator
-from importlib.util import decode_source
+from importlib.util import decode_source, find_spec
 from pathlib import Path
 
 from .errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def own_files() -> dict[str, Path]:
@@ -20,19 +22,41 @@ def own_files() -> dict[str, Path]:
     return {name: path for name, path in named.items() if "/runtime/control/" not in name}
 
 
+def own_digest() -> str:
+    """Equal for two installations that would give a profile the same source digest."""
+    digests = {name: source_digest(path) for name, path in own_files().items()}
+    return hashlib.sha256(repr(digests).encode()).hexdigest()
+
+
 def user_files(modules: Iterable[str], base: Path) -> dict[str, Path]:
-    """The files under `base` that importing these modules reaches, by name."""
+    """The files that importing these modules reaches, by name, without installed packages."""
     found: dict[str, Path] = {}
     waiting = [tuple(module.split(".")) for module in modules]
     while waiting:
         module = waiting.pop()
-        for depth in range(1, len(module) + 1):
-            stem = "/".join(module[:depth])
-            for name in (f"{stem}/__init__.py", f"{stem}.py"):
-                if name not in found and (base / name).is_file():
-                    found[name] = base / name
-                    waiting += _imports(base / name, package=tuple(name.split("/")[:-1]))
+        for home in _homes(module[0], base):
+            for depth in range(1, len(module) + 1):
+                for ending in ("/__init__.py", ".py"):
+                    name = "/".join(module[:depth]) + ending
+                    path = Path(f"{home.joinpath(*module[1:depth])}{ending}")
+                    if name not in found and path.is_file():
+                        found[name] = path
+                        waiting += _imports(path, package=tuple(name.split("/")[:-1]))
     return dict(sorted(found.items()))
+
+
+def _homes(top: str, base: Path) -> list[Path]:
+    """Where a top-level module or package may lie, without `.py`. `base` leads the path."""
+    homes = [base / top]
+    is_in_base = (base / f"{top}.py").is_file() or (base / top / "__init__.py").is_file()
+    if is_in_base or top in ("studyctl", "__main__", *sys.stdlib_module_names):
+        return homes
+    spec = find_spec(top)  # imports nothing, as the name has no dot
+    if spec and spec.submodule_search_locations:
+        homes += map(Path, spec.submodule_search_locations)
+    elif spec and spec.origin:
+        homes.append(Path(spec.origin).with_suffix(""))
+    return [homes[0], *(home for home in homes[1:] if _INSTALLED.isdisjoint(home.parts))]
 
 
 def _imports(path: Path, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

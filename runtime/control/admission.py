@@ -9,6 +9,7 @@ from ...spec.ledger import LedgerState
 from ...spec.paths import StudyPaths
 from ...spec.phrases import counted, listed
 from ...spec.records import (
+    Results,
     read_if_whole,
     read_result,
     read_state,
@@ -20,7 +21,8 @@ from ...spec.study import Study
 from .items import WorkItem
 from .ledger import Ledger
 
-_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", "summary.json", "summary.md")
+_SUMMARIES = ("summary.md", "summary.json")
+_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *_SUMMARIES)
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,14 @@ def assess(
             f"{paths.root} holds the {stored.kind} study {stored.name!r}, not {study.name!r}. "
             "Set `name` to match, or choose another folder with --output."
         )
+    # A job that has ended fails its items only after the grace, but they are retried all the same.
+    ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
+    results = Results(paths, stored)
+    status = {i.id: read_state(results, ledger, i.id).status for i in items if i.id in retry}
     retried = [
-        item.id
-        for item in items
-        if item.id in retry and read_state(paths, ledger, item.id).status == "failed"
+        item
+        for item in status
+        if status[item] == "failed" or (item in ended and status[item] != "completed")
     ]
     changed = {item.id: changes for item in items if (changes := _changes(paths, item))}
     _check_in_flight(ledger, stored, study, set(changed))
@@ -81,8 +87,7 @@ def assess(
             "Nothing was overwritten. Undo the change, choose another folder with --output, or "
             "pass --supersede to archive those profiles and run them again."
         )
-    in_flight = {item for batch in ledger.live.values() for item in batch.items}
-    return Admission(changed, [item for item in retried if item not in in_flight])
+    return Admission(changed, retried)
 
 
 def admit(
@@ -97,6 +102,9 @@ def admit(
     after_results = any(a.after_results for a in history.amendments) or any(
         read_result(paths, profile.id) for profile in stored.profiles
     )
+    amended = history.amending(stored, study, after_results=after_results) != history
+    if amended or admission.superseded or admission.retried:
+        _discard_report(paths)
     if admission.retried:
         ledger.record("reopened", items=admission.retried)
     if items := list(admission.superseded):
@@ -112,6 +120,16 @@ def admit(
     history = history.amending(stored, study, after_results=after_results)
     write_study(paths, study, history)
     return history.amendments[known:]
+
+
+def _discard_report(paths: StudyPaths) -> None:
+    """Remove the report before what it describes changes. Plots it does not list are the user's."""
+    summary = read_if_whole(paths.root / "summary.json") or {}
+    drawn = {paths.root / file for file in summary.get("plots", ())}
+    for path in drawn.intersection(paths.root.glob("plots/*.png")):
+        path.unlink()
+    for name in _SUMMARIES:
+        (paths.root / name).unlink(missing_ok=True)
 
 
 def _changes(paths: StudyPaths, item: WorkItem) -> list[str]:

@@ -172,7 +172,10 @@ class Artifacts:
         self._files.checkpoint(final=False).unlink(missing_ok=True)
 
     def fail(self, error: BaseException) -> None:
-        if self._resumed_from:  # or every retry would start from it, and fail the same way
+        final = self._files.checkpoint(final=True)
+        if self._resumed_from == final and not isinstance(error, FloatingPointError):
+            self._notes.append(f"{final} was kept for a retry; delete it to train again.")
+        elif self._resumed_from:  # or every retry would start from it, and fail the same way
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
         name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         failure = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...spec.errors import InputError
 from ...spec.execution import Execution, Slurm, seconds
 from ...spec.paths import StudyPaths
-from ...spec.records import is_locked, read_ledger, read_state, read_study, write_bytes
+from ...spec.records import Results, is_locked, read_ledger, read_state, read_study, write_bytes
 from ...spec.study import Study
 from .admission import admit, assess, create_folder
 from .controller import Controller, order_for
@@ -51,6 +51,7 @@ class Run:
         self.items = select(study, self._all_items, options.only)
         self._retry = {item.id for item in self.items} if options.retry_failed else set()
         self._checkpoint_seconds = seconds(self._execution.checkpoint_every)
+        self.admitted = False  # whether `start` got as far as storing the study
         self._template: JobTemplate | None = None
         if self.executor == "slurm":
             self._template = job_template(self.paths, self._execution.slurm or Slurm(), study.base)
@@ -59,6 +60,8 @@ class Run:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
         paths, display = self.paths, Display(self.paths)
         executor = self._make_executor(display.say)
+        if self._template:
+            self._template.check_interpreter()
         create_folder(paths)
         with controller_lock(paths), closing(display), closing(executor):
             ledger = Ledger(paths)
@@ -73,8 +76,9 @@ class Run:
             )
             for amendment in admit(paths, ledger, self._study, admission):
                 display.say(f"Amendment: {amendment.sentence}")
+            self.admitted, results = True, Results(paths, self._study)
             controller = Controller(
-                paths, ledger, executor, display, self.items, self._checkpoint_seconds
+                results, ledger, executor, display, self.items, self._checkpoint_seconds
             )
             with deferred_signals() as signalled:
 
@@ -95,7 +99,8 @@ class Run:
             retry=self._retry,
             supersede=self._options.supersede,
         )
-        states = {item.id: read_state(self.paths, ledger, item.id) for item in self.items}
+        results = Results(self.paths, self._study)
+        states = {item.id: read_state(results, ledger, item.id) for item in self.items}
         waiting = {item for item, s in states.items() if s.status == "pending" and not s.job}
         waiting |= {*admission.superseded, *admission.retried}
         completed = {item for item, s in states.items() if s.status != "failed"} - waiting
@@ -126,6 +131,8 @@ class Run:
         for name, settler in _settlers(self.paths, ledger, self._execution, say):
             for entry in settler.settle():
                 say(str(entry))
+            if settler.fatal:  # this run has made its own checks, so it tries again
+                say(f"An earlier job gave up. {settler.fatal}")
             if name != self.executor and settler.live():
                 raise InputError(
                     f"This study has {name} jobs in flight. Run it with --executor {name}, or "
@@ -144,6 +151,8 @@ def cancel_study(folder: Path) -> None:
     with controller_lock(paths, _STOP_SECONDS):
         ledger = Ledger(paths)
         for _, settler in _settlers(paths, ledger, study.manifest.execution, say):
+            for entry in settler.settle():  # what has already died was not cancelled
+                say(str(entry))
             for entry in settler.cancel():
                 say(str(entry))
         if ledger.state.live:
@@ -154,10 +163,14 @@ def _settlers(
     paths: StudyPaths, ledger: Ledger, execution: Execution, say: Callable[[str], None]
 ) -> Iterator[tuple[str, Settler]]:
     """One for each executor that has batches in flight. None of them can submit."""
+    if not ledger.state.live:
+        return
+    results = Results(paths, read_study(paths)[0])
     if ledger.live("local"):
-        yield "local", Settler(paths, ledger, LocalExecutor(paths, jobs=0))
+        yield "local", Settler(results, ledger, LocalExecutor(paths, jobs=0))
     if ledger.live("slurm"):
-        yield "slurm", Settler(paths, ledger, SlurmExecutor(paths, execution.slurm or Slurm(), say))
+        executor = SlurmExecutor(paths, execution.slurm or Slurm(), say)
+        yield "slurm", Settler(results, ledger, executor)
 
 
 def _choose_executor(execution: Execution, options: RunOptions) -> str:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ...spec.paths import StudyPaths
-from ...spec.records import read_state
+from ...spec.records import Results, read_state
 from .display import Display
 from .executor import Executor, Job, Order, RejectedError
 from .items import WorkItem
@@ -26,18 +27,19 @@ def order_for(
 class Controller:
     def __init__(
         self,
-        paths: StudyPaths,
+        results: Results,
         ledger: Ledger,
         executor: Executor,
         display: Display,
         items: Sequence[WorkItem],
         checkpoint_seconds: float,
     ) -> None:
-        self._paths, self._ledger, self._executor, self._display = paths, ledger, executor, display
+        self._ledger, self._executor, self._display = ledger, executor, display
+        self._paths = results.paths
         self._checkpoint_seconds = checkpoint_seconds
         self._items = {item.id: item for item in items}
-        self._settler = Settler(paths, ledger, executor)
-        status = {item: read_state(paths, ledger.state, item).status for item in self._items}
+        self._settler = Settler(results, ledger, executor)
+        status = {item: read_state(results, ledger.state, item).status for item in self._items}
         in_flight = {item for batch in ledger.state.live.values() for item in batch.items}
         status |= dict.fromkeys(in_flight & status.keys(), "running")
         waiting, completed, failed = (
@@ -98,8 +100,9 @@ class Controller:
             item = self._items.get(entry.item)
             if item is None:  # started by an earlier run, with another --only
                 continue
+            reopened = entry.status == "failed" and self._ledger.state.current(item.id) is None
             if entry.status == "completed":
                 self._schedule.complete(item)
-            elif entry.status != "failed":
+            elif entry.status != "failed" or reopened:
                 self._schedule.put_back(item)
-            self._display.settled(entry)
+            self._display.settled(replace(entry, status="interrupted") if reopened else entry)

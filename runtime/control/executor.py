@@ -17,6 +17,9 @@ WORKER_ARGUMENTS = ("-P", "-m", f"{__package__}.worker")
 # Exit statuses by which a worker says that the fault is not its item's.
 EXIT_DISK_FULL = os.EX_IOERR
 EXIT_WRONG_CODE = os.EX_CONFIG
+# The log says the same after this mark, since a scheduler soon forgets a job's exit status.
+STOP_MARK = "studyctl stopped: "
+DISK_FULL = "the disk is full"
 
 
 class RejectedError(InputError):
@@ -44,7 +47,20 @@ class Job:
     id: str | None = None
     ending: str | None = None  # why it is over; None while it is alive
     blameless: bool = False  # its unfinished items were interrupted, and did not fail
+    unexplained: bool = False  # blameless for want of evidence, which repeats would supply
     fatal: Exception | None = None  # to stop with, as the next job would end in the same way
+
+
+def stopped_job(job: str | None, status: int | None, log: Path) -> Job | None:
+    """The account of an ended job, if its status or its log says that no item is at fault."""
+    _, mark, rest = _tail(log).rpartition(STOP_MARK)
+    why = rest.partition("\n")[0] if mark else None
+    if status == EXIT_DISK_FULL or why == DISK_FULL:
+        return Job(job, DISK_FULL, blameless=True, fatal=OSError(DISK_FULL))
+    if status == EXIT_WRONG_CODE or why:
+        why = why or f"a job found other code than was pinned; see {log}."
+        return Job(job, why, blameless=True, fatal=InputError(f"Stopped, because {why}"))
+    return None
 
 
 class Executor(Protocol):
@@ -84,9 +100,13 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 def last_line(path: Path) -> str:
     """The last line of a file that holds any text, however long the file is."""
+    return _tail(path).rpartition("\n")[2]
+
+
+def _tail(path: Path) -> str:
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-            return file.read().decode(errors="replace").strip().rpartition("\n")[2]
+            return file.read().decode(errors="replace").strip()
     except FileNotFoundError:
         return ""

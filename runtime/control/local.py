@@ -11,20 +11,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait as wait_for_any
 from pathlib import Path
 
-from ...spec.errors import InputError
 from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
 from ...spec.records import is_locked, read_if_whole
 from .claims import revoke
-from .executor import (
-    EXIT_DISK_FULL,
-    EXIT_WRONG_CODE,
-    WORKER_ARGUMENTS,
-    Job,
-    Order,
-    last_line,
-    thread_variables,
-)
+from .executor import WORKER_ARGUMENTS, Job, Order, last_line, stopped_job, thread_variables
 from .items import Resources
 from .schedule import Slot
 
@@ -154,17 +145,12 @@ class LocalExecutor:
         if reply:
             return Job(pid, "its worker finished without a result")
         status = worker.process.wait()
-        if status == EXIT_DISK_FULL:
-            ending = "the disk is full"
-            return Job(pid, ending, blameless=True, fatal=OSError(ending))
-        last_words = last_line(worker.log)
-        if status == EXIT_WRONG_CODE:
-            fatal = InputError(f"Stopped, because {last_words}")
-            return Job(pid, last_words, blameless=True, fatal=fatal)
+        if stopped := stopped_job(pid, status, worker.log):
+            return stopped
         if status < 0:
             name = signal.strsignal(-status)
             return Job(pid, f"its worker was stopped by signal {-status} ({name})")
-        return Job(pid, f"its worker exited with status {status}. {last_words}".strip())
+        return Job(pid, f"its worker exited with status {status}. {last_line(worker.log)}".strip())
 
     def _check_adopted(self, batch: Batch) -> Job:
         """A worker whose controller is gone holds its item's lock for as long as it works on it."""
@@ -172,4 +158,5 @@ class LocalExecutor:
             files = self._paths.item(item)
             if not revoke(files.attempt(batch.token)) and is_locked(files.lock):
                 return Job(batch.job)
-        return Job(batch.job, "its controller and its worker were both stopped", blameless=True)
+        ending = "its worker crashed or was stopped while no controller ran"
+        return Job(batch.job, ending, blameless=True, unexplained=True)

@@ -27,6 +27,10 @@ def controller_lock(paths: StudyPaths, patience: float = 0.5) -> Iterator[None]:
             f"Another controller is running {paths.root}: {describe_holder(paths)}. "
             "Wait for it, or stop it with `studyctl cancel`."
         ) from None
+    except NotImplementedError:
+        raise InputError(
+            f"{paths.root} is on a file system without flock; choose another."
+        ) from None
     try:
         paths.stop_request.unlink(missing_ok=True)
         since = time.strftime("%Y-%m-%d %H:%M:%S %Z")

@@ -4,14 +4,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...spec.errors import InputError
 from ...spec.ledger import AttemptStatus, Batch
-from ...spec.paths import StudyPaths
-from ...spec.records import read_if_whole, read_result
+from ...spec.records import Results, read_if_whole
 from .claims import revoke
 from .executor import Executor, Job
 from .ledger import Ledger
 
 _CANCEL_SECONDS = 60  # Slurm kills a job 30 s after asking it to stop
+_MOST_LOSSES = 3  # in a row and unexplained, after which the item is taken to be their cause
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,11 @@ class Settled:
 
 
 class Settler:
-    def __init__(self, paths: StudyPaths, ledger: Ledger, executor: Executor) -> None:
-        self._paths, self._ledger, self._executor = paths, ledger, executor
+    def __init__(self, results: Results, ledger: Ledger, executor: Executor) -> None:
+        self._results, self._ledger, self._executor = results, ledger, executor
+        self._paths = results.paths
+        self._in_the_dark = False  # the last poll left a batch's state unknown
+        self._cancelling = False
         self.fatal: Exception | None = None  # why no further job should start
 
     def live(self) -> list[Batch]:
@@ -38,6 +42,7 @@ class Settler:
         """Ask the executor once, and close every batch whose fate is now certain."""
         batches = self.live()
         jobs = self._executor.poll(batches)
+        self._in_the_dark = any(batch.token not in jobs for batch in batches)
         settled = []
         for batch in batches:
             job = jobs.get(batch.token)
@@ -53,8 +58,11 @@ class Settler:
         return settled
 
     def cancel(self) -> list[Settled]:
-        """Stop the jobs in flight. What they had not finished is pending again."""
-        batches = self.live()
+        """Stop the jobs in flight. What living ones had not finished is pending again."""
+        if self._in_the_dark:
+            raise InputError("No job was cancelled, as their state is unknown; try again later.")
+        self._cancelling = True
+        batches = [batch for batch in self.live() if batch.ended is None]
         for batch in batches:
             self._ledger.record("cancelled", token=batch.token)
         self._executor.cancel(batches)
@@ -73,6 +81,11 @@ class Settler:
         reason = "it was stopped on request" if batch.cancelled else batch.reason or job.ending
 
         def unfinished(item: str) -> Settled:
+            if item in started and job.unexplained and not batch.cancelled:
+                earlier = self._ledger.state.tries[item][-_MOST_LOSSES:-1]
+                losses = 1 + sum(attempt.reason == reason for attempt in earlier)
+                if losses == _MOST_LOSSES:
+                    return Settled(item, "failed", f"{reason}, {losses} times in a row")
             if item in started:
                 return Settled(item, "interrupted" if blameless else "failed", reason)
             # A job that was taken but started nothing would fare no better a second time.
@@ -87,7 +100,7 @@ class Settler:
             if batch.ended is not None:
                 self._ledger.record("reappeared", token=batch.token)
             return False
-        if batch.cancelled or not self._executor.grace_seconds:
+        if batch.cancelled or self._cancelling or job.fatal or not self._executor.grace_seconds:
             return True
         if batch.ended is None:
             self._ledger.record("ended", token=batch.token, reason=job.ending)
@@ -95,7 +108,7 @@ class Settler:
         return time.time() - batch.ended >= self._executor.grace_seconds
 
     def _recorded(self, batch: Batch, item: str) -> Settled | None:
-        if result := read_result(self._paths, item):
+        if result := self._results.read(item):
             return Settled(item, "completed", notes=result.get("notes", ()))
         if failure := read_if_whole(self._paths.item(item).attempt(batch.token).failure):
             return Settled(item, "failed", failure["reason"], failure["notes"])

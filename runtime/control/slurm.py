@@ -14,7 +14,7 @@ from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
 from ...spec.phrases import listed
 from ...spec.records import write_bytes
-from .executor import Job, Order, RejectedError, last_line
+from .executor import Job, Order, RejectedError, last_line, stopped_job
 from .schedule import Slot
 from .slurm_script import JobTemplate, job_prefix
 
@@ -24,11 +24,12 @@ _ENDED = (
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 )
 # The name comes last, as it may hold anything.
-_QUERY = ("squeue", "--me", "--all", "-h", "-r", "-t", "all", "-o", "%i|%T|%r|%j")
+_FIELDS = "JobID:0|,State:0|,Reason:0|,exit_code:0|,Name:0"
+_QUERY = ("squeue", "--me", "--all", "-h", "-r", "-t", "all", "-O", _FIELDS)
 # After these, sbatch's job may exist all the same, or a later try may succeed.
 _NOT_A_REJECTION = re.compile(
-    r"timed out|unable to contact|connect|socket|zero bytes|temporarily|try again|communication"
-    r"|message (send|receive)|standby|MaxSubmit",
+    r"timed out|unable to contact|\bconnect(ion|ed)?\b|socket (error|no longer)|zero bytes"
+    r"|temporarily|try again|communication|message (send|receive)|standby|MaxSubmit",
     re.IGNORECASE,
 )
 _CLIENT_SECONDS = 180
@@ -39,6 +40,7 @@ class _Row:
     id: str
     state: str
     reason: str
+    wait_status: str
     name: str
 
 
@@ -145,18 +147,22 @@ class SlurmExecutor:
         done = _call(_QUERY)
         if done.returncode:
             raise InputError(f"The state of the jobs is unknown ({done.stderr.strip()}).")
-        fields = (line.split("|", 3) for line in done.stdout.split("\n"))
-        return [_Row(*row) for row in fields if len(row) == 4]
+        fields = (line.split("|", 4) for line in done.stdout.split("\n"))
+        return [_Row(*row) for row in fields if len(row) == 5]
 
     def _job(self, batch: Batch, row: _Row | None) -> Job:
         if row and row.state not in _ENDED:
             return Job(row.id)
+        log = self._paths.job(batch.token).log
+        status = os.WEXITSTATUS(int(row.wait_status)) if row and row.wait_status.isdigit() else None
+        if stopped := stopped_job(row.id if row else None, status, log):
+            return stopped
         if row:
             reason = "" if row.reason == "None" else f" ({row.reason})"
             ending = f"Slurm job {row.id} ended as {row.state}{reason}"
         else:
             ending = f"Slurm job {batch.job or self._prefix + batch.token} left the queue"
-        last_words = last_line(self._paths.job(batch.token).log)
+        last_words = last_line(log)
         ending += f" with no result: {last_words}" if last_words else " with no result"
         return Job(row.id if row else None, ending)
 

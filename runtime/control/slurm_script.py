@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +13,11 @@ from pathlib import Path
 from ...spec.errors import InputError
 from ...spec.execution import Slurm, seconds
 from ...spec.paths import StudyPaths
-from .executor import EXIT_WRONG_CODE, WORKER_ARGUMENTS, Order, thread_variables
+from ...spec.sources import own_digest
+from .executor import EXIT_WRONG_CODE, STOP_MARK, WORKER_ARGUMENTS, Order, thread_variables
 from .pin import Pin, pin_worktree
+
+_PRINT_DIGEST = "from studyctl.spec.sources import own_digest; print(own_digest())"
 
 
 def job_prefix(paths: StudyPaths) -> str:
@@ -37,6 +41,25 @@ class JobTemplate:
                 f"Slurm cannot write logs under {self.paths.root}: it has a backslash."
             )
 
+    def check_interpreter(self) -> None:
+        """Raise unless jobs would run the same studyctl as the controller."""
+        python = self.launch[-1]
+        if python == sys.executable:
+            return
+        done = subprocess.run(
+            [python, "-B", "-P", "-c", _PRINT_DIGEST],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            check=False,
+        )
+        if own_digest() not in done.stdout:
+            complaint = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(
+                f"execution.slurm.python: {python} does not have this version of studyctl. "
+                f"Install it there. {complaint}".strip()
+            )
+
     def script(self, order: Order) -> str:
         variables = thread_variables(self.settings.cores) | {
             "JAX_PLATFORMS": "" if self.settings.gpus else "cpu",
@@ -48,7 +71,7 @@ class JobTemplate:
         )
         return f"""#!/bin/sh
 set -eu
-refuse() {{ echo "$1" >&2; exit {EXIT_WRONG_CODE}; }}
+refuse() {{ echo "{STOP_MARK}$1" >&2; exit {EXIT_WRONG_CODE}; }}
 cd {shlex.quote(str(self.pin.base))}
 pinned={shlex.quote(self.pin.commit)}
 head=$(git rev-parse HEAD)
@@ -56,6 +79,8 @@ head=$(git rev-parse HEAD)
 changes=$({shlex.join(self.pin.status_command(untracked=False))})
 [ -z "$changes" ] || refuse "tracked files were edited after submission."
 {exports}
+{shlex.join((*self.launch, "-P", "-c", "import studyctl.runtime"))} </dev/null >/dev/null ||
+    refuse "the job's interpreter cannot import studyctl on $(uname -n)."
 # The worker checks these digests, the source's among them, before it claims anything.
 exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
 {replace(order, commit=self.pin.commit).to_line()}ORDER
@@ -94,7 +119,7 @@ exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
 def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
     """Check the worktree and the interpreter, and change neither."""
     # Not resolved: a virtual environment's interpreter is a link out of it.
-    python = base / Path(settings.python or sys.executable).expanduser()
+    python = base / os.path.expanduser(settings.python or sys.executable)  # noqa: PTH111
     if not shutil.which(python):
         raise InputError(f"execution.slurm.python: there is no interpreter at {python}.")
     launch = (str(python),)

@@ -15,15 +15,15 @@ from filelock import FileLock
 from ...spec.fingerprints import Fingerprinter
 from ...spec.paths import StudyPaths
 from ...spec.profile import Profile
-from ...spec.records import read_result, read_study
+from ...spec.records import Results, read_study
 from ...spec.shared import SharedStage
 from ...spec.sources import source_digest
 from ..kinds import load_kind
 from .artifacts import Artifacts
 from .claims import claim
-from .executor import EXIT_DISK_FULL, EXIT_WRONG_CODE, Order
+from .executor import DISK_FULL, EXIT_DISK_FULL, EXIT_WRONG_CODE, STOP_MARK, Order
 
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class WrongCode(BaseException):
@@ -52,7 +52,8 @@ class Worker:
         self._paths = paths
         study, _ = read_study(paths)
         self._study = study
-        self._items = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        self._results = Results(paths, study)
+        self._items = self._results.planned
         self._fingerprint = Fingerprinter(study.base)
         self._checked_modules: set[str] = set()
         os.chdir(study.base)
@@ -72,7 +73,7 @@ class Worker:
             attempt = files.attempt(order.token)
             # The lock comes first, so that a claim with no lock means that its worker is gone.
             with FileLock(files.lock):
-                if claim(attempt) and not read_result(self._paths, item):
+                if claim(attempt) and not self._results.read(item):
                     with _output_to(attempt.log):
                         self._attempt(order, self._items[item])
 
@@ -87,7 +88,7 @@ class Worker:
             else:
                 artifacts.publish(kind.run(work, artifacts))
         except (Exception, SystemExit) as error:
-            if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            if isinstance(error, OSError) and error.errno in _NO_SPACE:
                 raise
             traceback.print_exc()
             artifacts.fail(error)
@@ -116,15 +117,15 @@ def main() -> int:
             worker.carry_out(order)
             os.write(replies, b"\n")
     except WrongCode as error:
-        print(error, file=sys.stderr)
+        print(f"{STOP_MARK}{error}", file=sys.stderr)
         return EXIT_WRONG_CODE
     except ConnectionError:  # the controller is gone
         pass
     except OSError as error:
-        if error.errno not in _DISK_FULL:
+        if error.errno not in _NO_SPACE:
             raise
         with suppress(OSError):
-            os.write(2, b"the disk is full.\n")
+            os.write(2, f"{STOP_MARK}{DISK_FULL}\n".encode())
         os._exit(EXIT_DISK_FULL)  # flushing at exit would fail, and replace the status
     return 0
 

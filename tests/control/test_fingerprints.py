@@ -99,3 +99,19 @@ def test_comments_and_line_endings_are_no_change_but_strings_are(tmp_path, sourc
     (tmp_path / "old.py").write_bytes(b'if a:\n    b = """x\n\n# y"""\n')
     (tmp_path / "new.py").write_bytes(source)
     assert (source_digest(tmp_path / "old.py") == source_digest(tmp_path / "new.py")) == same
+
+
+def test_modules_elsewhere_on_the_path_count_unless_they_are_installed(tmp_path, monkeypatch):
+    files = {
+        "src/arena/__init__.py": "raise SystemExit",
+        "src/arena/game.py": "import json, lone, studyctl.spec, vendored",
+        "src/lone.py": "",
+        "site-packages/vendored.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for folder in ("src", "site-packages"):
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    found = user_files(["arena.game"], tmp_path / "studies")
+    assert list(found) == ["arena/__init__.py", "arena/game.py", "lone.py"]

@@ -1,12 +1,16 @@
 """Local runs that are killed, interrupted, or left with damaged files."""
 
+import errno
+import json
 import os
 import pickle
 import shutil
 import signal
 import subprocess
+from unittest.mock import Mock
 
 import pytest
+from studyctl.spec.records import is_locked
 from support.control import full, is_alive, unavailable, wait_until
 
 
@@ -157,3 +161,40 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(project, small_disk):
     (small_disk / "filler").unlink()
     project.cli("run", "--jobs", "1")
     project.assert_complete()
+
+
+def test_a_worker_that_keeps_dying_unwatched_fails_its_profile(project):
+    project.write(seeds=[1])
+    project.fault(1, "hold")
+    for count in (1, 2, 3):
+        project.cli("run", "--once")
+        os.kill(worker := project.wait_for_hold(count), signal.SIGKILL)
+        wait_until(lambda pid=worker: not is_alive(pid))
+    assert "3 times in a row" in project.cli("run", "--once", status=1)
+
+
+def test_a_result_needs_an_outcome_and_the_planned_digests(project):
+    project.cli("run", "--jobs", "1")
+    first, second = (project.out / full(seed) / "result.json" for seed in (1, 2))
+    own, other = (json.loads(path.read_text()) for path in (first, second))
+    first.write_text(json.dumps(own | {"outcome": {}}))
+    second.write_text(json.dumps(other | {"digests": own["digests"]}))
+    assert "0 of 2 completed, 2 pending" in project.cli("status")
+    assert "Nothing was overwritten" in project.cli("run", status=2)
+    second.write_text(json.dumps(other))
+    project.cli("run", "--jobs", "1")
+    project.assert_each_step_ran_once()
+
+
+def test_a_final_checkpoint_is_set_aside_only_if_it_is_to_blame(project):
+    project.write(seeds=[1])
+    for error, kept in (("OSError", True), ("OSError", True), ("FloatingPointError", False)):
+        (project.toy / "evaluation").write_text(error)
+        project.cli("run", "--retry-failed", status=1)
+        assert (project.out / full(1) / "checkpoint.pkl").exists() == kept
+
+
+def test_a_file_system_without_flock_has_no_locked_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+    (tmp_path / "lock").touch()
+    assert not is_locked(tmp_path / "lock")

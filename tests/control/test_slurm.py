@@ -1,6 +1,7 @@
 """Studies on a real Slurm."""
 
 import json
+import os
 import shutil
 import signal
 import sys
@@ -148,7 +149,7 @@ def test_a_job_cancelled_by_hand_fails_until_it_is_retried(project, cluster):
 def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
     package = project.own_package()
     use_slurm(project, cluster, options=["--hold"], max_active=1)
-    controller = project.start("run", *(["--only", "seed=1"] if change == "package" else []))
+    controller = project.start("run")
     (job,) = wait_until(lambda: jobs_of(project))
     if change == "commit":
         project.commit()
@@ -156,10 +157,17 @@ def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
         edited = package / "runtime/late.py" if change == "package" else project.root / "study.yaml"
         edited.write_text(edited.read_text() + "EXTRA: 1\n")
     cluster.call("scontrol", "release", job)
-    project.finish(controller, 1 if change == "package" else 2)
+    assert reason in project.finish(controller, 2)
     assert project.starts() == [] and jobs_of(project) == [job]
-    state = project.state(full(1))
-    assert state.status == "failed" and reason in state.reason and reason in state.log.read_text()
+    assert project.statuses() == ["pending", "pending"]
+
+
+def test_a_full_disk_that_takes_no_log_is_known_by_the_exit_status(project, cluster):
+    package = project.own_package()
+    (package / "runtime/control/worker.py").write_text(f"raise SystemExit({os.EX_IOERR})")
+    use_slurm(project, cluster, max_active=1)
+    assert "the disk is full" in project.cli("run", status=1)
+    assert project.statuses() == ["pending", "pending"] and len(jobs_of(project)) == 1
 
 
 def test_a_rejected_job_stops_the_run_and_fails_nothing(project, cluster):

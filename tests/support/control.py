@@ -22,6 +22,8 @@ STUB_REPORT = """
 from types import SimpleNamespace
 
 def write_report(folder):
+    with (folder / "summary.md").open("a") as summary:
+        summary.write("report;")
     return SimpleNamespace(conclusions=["Nothing follows."], markdown=folder / "summary.md")
 """
 
@@ -180,7 +182,7 @@ class Project:
         """Every profile has the result of an undisturbed run."""
         folder = read_folder(self.out)
         for profile in (*folder.study.pilots, *folder.study.profiles):
-            assert folder.states[profile.id].outcome == {"value": toy_kind.expected(profile.seed)}
+            assert folder.states[profile.id].outcome["value"] == toy_kind.expected(profile.seed)
 
     def assert_each_step_ran_once(self):
         self.assert_complete()

@@ -4,6 +4,7 @@ Its result depends on every step, so a resume from the wrong place shows. The fo
 holds its orders (one file per seed, naming a fault) and its diary.
 """
 
+import builtins
 import json
 import os
 import time
@@ -81,4 +82,16 @@ def run(profile, workspace):
             if workspace.checkpoint_due():
                 workspace.save_checkpoint(state, final=False)
         workspace.save_checkpoint(state, final=True)
-    return {"value": state["value"]}
+    if (Path(os.environ["TOY_DIR"]) / "evaluation").exists():
+        raise getattr(builtins, (Path(os.environ["TOY_DIR"]) / "evaluation").read_text())
+    return outcome(profile.settings) | {"value": state["value"]}
+
+
+def outcome(settings):
+    """The least that counts as an outcome of either kind."""
+    focal = getattr(settings, "focal", None)
+    keys = "steps train_seconds eval_seconds mean_length curve diagnostics patterns exact shield"
+    keys += " unseen_propositions flat_potential training collection"
+    counts = {"successes": 0, "violations": 0}
+    agents = dict.fromkeys([focal] if focal else settings.objectives, counts)
+    return dict.fromkeys(keys.split()) | {"episodes": 1, "focal": focal, "agents": agents}
