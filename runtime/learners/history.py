@@ -37,7 +37,7 @@ class History:
         outcomes = {name: values[ended] for name, values in logs.outcomes.items()}
         chunk |= {f"episode_{name}": values for name, values in outcomes.items()}
         chunk["episode_step"] = ((first_update + update) * steps + step + 1) * envs
-        chunk["episode_length"] = logs.length[ended]
+        chunk["episode_length"] = np.asarray(logs.length)[ended]
         chunk["letters_seen"] = np.asarray(logs.seen)
         for name, values in chunk.items():
             self.parts[name].append(values)

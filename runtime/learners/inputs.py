@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     monitor: Monitor
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.observations.dense) * self.monitor.num_states
 
     def outputs(self, networks: Networks, rows: jax.Array) -> list[jax.Array]:
@@ -31,13 +31,13 @@ class Inputs(NamedTuple):
 
     def outputs_of_many(self, networks: Networks, rows: jax.Array) -> list[jax.Array]:
         """The same, by way of every input once where that is less work."""
-        if rows.size < self.count:
+        if rows.size < self.size:
             flat = self.outputs(networks, rows.ravel())
             return [output.reshape(*rows.shape, -1) for output in flat]
         observation = jax.tree.map(lambda leaf: leaf[:, None], self.observations)
         states = self.monitor.encode(jnp.arange(self.monitor.num_states))
         tables = network.apply(networks, observation, states)
-        return lookup([table.reshape(self.count, -1) for table in tables], rows)
+        return lookup([table.reshape(self.size, -1) for table in tables], rows)
 
 
 def has_ids(agent: Agent) -> bool:

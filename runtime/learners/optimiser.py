@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5
 
@@ -27,6 +28,7 @@ def inner_product(left: Any, right: Any, multiplicity: Any) -> jax.Array:
 def _total(values: jax.Array) -> jax.Array:
     if values.ndim == 1:
         return values.sum()
+    # XLA vectorises sums along rows, but not their merger into one sum.
     return jax.lax.optimization_barrier(values.sum(-1)).sum()
 
 
@@ -44,3 +46,19 @@ def descend(
         return weight - step * m * copies / (jnp.sqrt(v * unbias) + EPSILON)
 
     return jax.tree.map(move, params, mu, nu, multiplicity), Moments(count, mu, nu)
+
+
+def coast(
+    weight: jax.Array, moments: Moments, copies: Any, lr: jax.Array, steps: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """An array and its two moments after `steps` steps with no gradient, in one pass."""
+    later = np.arange(1, steps + 1)
+    count = moments.count + later
+    first = lr * BETA1**later / (1 - BETA1**count)
+    second, root = jnp.sqrt(BETA2**later / (1 - BETA2**count)), jnp.sqrt(moments.nu)
+    reach = sum(first[k] / (root * second[k] + EPSILON) for k in range(steps))
+    return (
+        weight - moments.mu * copies * reach,
+        moments.mu * BETA1**steps,
+        moments.nu * BETA2**steps,
+    )

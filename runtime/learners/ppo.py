@@ -11,10 +11,12 @@ from . import network
 from .agent import Agent, AgentState
 from .batch import Samples, prepare
 from .diagnostics import gradient_probes, ratio_statistics
+from .focus import Focus, pays_off
+from .inputs import Inputs
 from .learner import Outputs
 from .monitor import lookup
 from .network import Networks, Packed
-from .optimiser import descend
+from .optimiser import Moments, coast, descend
 from .rollout import Rollout
 from .surrogate import clipped_surrogate, normalise, shares
 from .workload import Forward, Rows, plan
@@ -48,22 +50,65 @@ def update(
     inputs, samples = prepare(agent, state, rollout)
     order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
     shuffled = lookup(samples, order)
-    rows, forwards = plan(agent, inputs, shuffled.row, shuffled.valid)
+    optimise = partial(_optimise, agent, shuffled, lr)
     copies = network.pack(agent.multiplicity, np.concatenate)
-    gradients = [partial(_gradient, agent, forward) for forward in forwards]
-
-    def step(carry: Any, data: tuple[Minibatch, Rows]) -> tuple[Any, jax.Array]:
-        (params, moments), (minibatch, rows) = carry, data
-        gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
-        return descend(params, moments, gradient, copies, lr, training.max_grad_norm), losses
-
-    data = (minibatches(agent, shuffled), rows)
-    (params, moments), losses = jax.lax.scan(step, (state.params, state.moments), data)
+    whole = partial(optimise, inputs, None, copies)
+    if pays_off(agent):
+        focus = Focus.on(agent, inputs)
+        focused = partial(_optimise_focused, optimise, focus, copies, lr)
+        params, moments, losses = jax.lax.cond(focus.fits, focused, whole, *state[:2])
+    else:
+        params, moments, losses = whole(*state[:2])
     metrics = dict(zip(LOSSES, losses.mean(0), strict=True)) | state.memory
     if probe is not None:
         metrics |= ratio_statistics(samples, agent.cer.ratio_cap)
         metrics |= gradient_probes(agent, state.params, inputs, samples, probe)
     return state._replace(params=params, moments=moments), metrics
+
+
+def _optimise(
+    agent: Agent,
+    samples: Samples,
+    lr: jax.Array,
+    inputs: Inputs,
+    focus: Focus | None,
+    copies: Packed,
+    params: Packed,
+    moments: Moments,
+) -> tuple[Packed, Moments, jax.Array]:
+    """One optimiser step for each minibatch of samples [minibatch, sample]."""
+    seldom = pays_off(agent) and focus is None
+    rows, forwards = plan(agent, inputs, samples.row, samples.valid, seldom=seldom)
+    gradients = [partial(_gradient, agent, focus, forward) for forward in forwards]
+    max_norm = agent.training.max_grad_norm
+
+    def step(carry: Any, data: tuple[Minibatch, Rows]) -> tuple[Any, jax.Array]:
+        (params, moments), (minibatch, rows) = carry, data
+        gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
+        return descend(params, moments, gradient, copies, lr, max_norm), losses
+
+    data = (minibatches(agent, samples), rows)
+    (params, moments), losses = jax.lax.scan(step, (params, moments), data)
+    return params, moments, losses
+
+
+def _optimise_focused(
+    optimise: Any, focus: Focus, copies: Packed, lr: jax.Array, params: Packed, moments: Moments
+) -> tuple[Packed, Moments, jax.Array]:
+    """Optimise the sparse rows that occur, and let the others coast."""
+    count, mu, nu = moments
+    part = [x._replace(sparse=focus.take(x.sparse)) for x in (copies, params, mu, nu)]
+    moved, (after, *trained), losses = optimise(
+        focus.inputs, focus, *part[:2], Moments(count, *part[2:])
+    )
+    idle = coast(
+        params.sparse, Moments(count, mu.sparse, nu.sparse), copies.sparse, lr, len(losses)
+    )
+    params, mu, nu = (
+        new._replace(sparse=focus.put(table, new.sparse))
+        for table, new in zip(idle, (moved, *trained), strict=True)
+    )
+    return params, Moments(after, mu, nu), losses
 
 
 def shuffle(key: jax.Array, size: int, epochs: int, parts: int) -> jax.Array:
@@ -94,10 +139,16 @@ def minibatches(agent: Agent, samples: Samples) -> Minibatch:
 
 
 def _gradient(
-    agent: Agent, forward: Forward, params: Packed, minibatch: Minibatch, rows: Rows
+    agent: Agent,
+    focus: Focus | None,
+    forward: Forward,
+    params: Packed,
+    minibatch: Minibatch,
+    rows: Rows,
 ) -> tuple[Packed, jax.Array]:
     def objective(networks: Networks) -> tuple[jax.Array, jax.Array]:
-        return loss(agent, Outputs.of(forward(networks, rows)), minibatch)
+        outputs = forward(focus.narrow(networks) if focus else networks, rows)
+        return loss(agent, Outputs.of(outputs), minibatch)
 
     gradient, losses = jax.grad(objective, has_aux=True)(agent.networks(params))
     return network.pack(gradient, jnp.concatenate), losses

@@ -180,6 +180,6 @@ def learn(
         metrics=metrics,
         length=jnp.where(experience[0].done, trace.length, 0),
         outcomes={"success": jnp.stack([rollout.reward > 0 for rollout in experience], -1)},
-        seen=jnp.bitwise_or.reduce(jnp.stack(trace.letters).reshape(len(team), -1), 1),
+        seen=jnp.bitwise_or.reduce(jnp.stack(trace.letters).reshape(len(team), -1), axis=1),
     )
     return state._replace(agents=agents, update=state.update + 1), log

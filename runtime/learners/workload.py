@@ -1,8 +1,8 @@
 """How little of the networks' work a minibatch needs, and programs of fixed sizes to match.
 
-Padding and repeated inputs need no row of their own, and dense features that stay the same through
-a rollout act as a bias. Compiled shapes are fixed, so the gradient is compiled for a few sizes and
-each minibatch takes the smallest that holds it. The largest holds any, so the result is exact.
+Padding and repeated inputs need no row of their own. Compiled shapes are fixed, so the gradient is
+compiled for a few sizes and each minibatch takes the smallest that holds it. The largest holds any,
+so the result is exact.
 """
 
 import math
@@ -18,9 +18,6 @@ from .inputs import Inputs, has_ids
 from .monitor import lookup
 from .network import Networks
 
-_WIDE = 384  # dense features; for fewer, setting the constant ones aside gains nothing
-_VARYING_SHARE = 0.25
-
 
 class Rows(NamedTuple):
     """A minibatch's distinct inputs, at the front, and where among them each sample's is."""
@@ -34,23 +31,26 @@ Forward = Callable[[Networks, Rows], list[jax.Array]]
 
 
 def plan(
-    agent: Agent, inputs: Inputs, rows: jax.Array, valid: jax.Array
+    agent: Agent, inputs: Inputs, rows: jax.Array, valid: jax.Array, *, seldom: bool
 ) -> tuple[Rows, list[Forward]]:
-    """For samples [minibatch, sample]: what to evaluate, and the forward pass of each size."""
+    """For samples [minibatch, sample]: what to evaluate, and the forward pass of each size.
+
+    Code that runs `seldom` is compiled for the largest size alone.
+    """
     steps, size = rows.shape
-    if inputs.count <= size:
-        every = jnp.broadcast_to(jnp.arange(inputs.count), (steps, inputs.count))
-        return Rows(every, rows, jnp.zeros(steps, int)), [partial(_forward, inputs, inputs.count)]
-    slot, needed, capacities = None, jnp.full(steps, size), _capacities(agent, size)
+    if inputs.size <= size:
+        every = jnp.broadcast_to(jnp.arange(inputs.size), (steps, inputs.size))
+        return Rows(every, rows, jnp.zeros(steps, int)), [partial(_forward, inputs, inputs.size)]
+    slot, needed, capacities = (
+        None,
+        jnp.full(steps, size),
+        [] if seldom else _capacities(agent, size),
+    )
     if capacities:
-        rows, slot, needed = jax.vmap(_distinct, (0, 0, None))(rows, valid, inputs.count)
-    forwards: list[Forward] = [partial(_forward, inputs, capacity) for capacity in capacities]
-    fits = True
-    if agent.layout.dense_size >= _WIDE:
-        narrow, capacities = _Narrow.of(inputs), capacities or [size]
-        forwards, fits = [partial(narrow.forward, capacity) for capacity in capacities], narrow.fits
-    too_small = (needed[:, None] > jnp.array(capacities, int)) | jnp.logical_not(fits)
-    return Rows(rows, slot, too_small.sum(1)), [*forwards, partial(_forward, inputs, size)]
+        rows, slot, needed = jax.vmap(_distinct, (0, 0, None))(rows, valid, inputs.size)
+    too_small = needed[:, None] > jnp.array(capacities, int)
+    forwards = [partial(_forward, inputs, capacity) for capacity in (*capacities, size)]
+    return Rows(rows, slot, too_small.sum(1)), list(forwards)
 
 
 def _capacities(agent: Agent, size: int) -> list[int]:
@@ -60,7 +60,7 @@ def _capacities(agent: Agent, size: int) -> list[int]:
     usual = size * states / (states + 1) if agent.cer.enabled else size
     shares = [1.06] if agent.cer.enabled else []
     if has_ids(agent):
-        shares = [0.625, 0.75, 0.875] if agent.cer.enabled else [0.625, 0.8]
+        shares = [0.625, 0.75, 0.875]
     capacities = {8 * math.ceil(share * usual / 8) for share in shares}
     return sorted(capacity for capacity in capacities if capacity < size)
 
@@ -81,32 +81,3 @@ def _distinct(
 def _forward(inputs: Inputs, capacity: int, networks: Networks, rows: Rows) -> list[jax.Array]:
     outputs = inputs.outputs(networks, rows.rows[:capacity])
     return outputs if rows.slot is None else lookup(outputs, rows.slot)
-
-
-class _Narrow(NamedTuple):
-    """Inputs whose dense block holds only changes from the rollout's first observation."""
-
-    inputs: Inputs
-    first: jax.Array
-    columns: jax.Array
-    fits: jax.Array  # whether `columns` has room for all that change
-
-    @classmethod
-    def of(cls, inputs: Inputs) -> "_Narrow":
-        dense = inputs.observations.dense
-        change = dense - dense[0]
-        varies = (change != 0).any(0)
-        room = int(_VARYING_SHARE * len(varies))
-        columns = jnp.argsort(~varies)[:room]
-        observations = inputs.observations._replace(dense=change[:, columns])
-        return cls(
-            inputs._replace(observations=observations), dense[0], columns, varies.sum() <= room
-        )
-
-    def forward(self, capacity: int, networks: Networks, rows: Rows) -> list[jax.Array]:
-        constant = jnp.matmul(self.first, networks.dense, precision="highest")
-        narrow = networks._replace(
-            dense=lookup(networks.dense, self.columns),
-            monitor=networks.monitor.at[-1].add(constant),
-        )
-        return _forward(self.inputs, capacity, narrow, rows)

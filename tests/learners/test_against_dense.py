@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.learners import ppo, workload
+from studyctl.runtime.learners import focus, ppo
 from studyctl.runtime.learners.compiled import collect
 from studyctl.runtime.learners.keys import root_key
 from studyctl.runtime.learners.team import rollouts
@@ -27,7 +27,7 @@ ARMS = {
     "ids, three-agent PR2": lambda: study_arm("capture_3", **SMALL).model_copy(
         update={"learner": Pr2Ippo()}
     ),
-    "narrowed, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
+    "focused, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
     "shared features": lambda: study_arm("harvest", **SMALL),
     "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL),
 }
@@ -106,5 +106,5 @@ def test_fast_paths_match_the_dense_update(path):
 
 
 def test_a_rollout_that_overflows_the_small_programs_takes_the_full_one(monkeypatch):
-    monkeypatch.setattr(workload, "_VARYING_SHARE", 0.01)
+    monkeypatch.setattr(focus, "_VARYING_SHARE", 0.01)
     check(study_arm("territory", **SMALL, rollout_steps=64))

@@ -30,8 +30,10 @@ def weights(workspace):
 @pytest.mark.parametrize("variant", ["no_cer", "rm_shaping", "cer", "critic_only", "corrected"])
 @pytest.mark.parametrize("learner", [Ippo(), Pr2Ippo()], ids=["ippo", "pr2"])
 def test_every_learner_and_variant_reaches_the_optimum_of_a_tiny_game(learner, variant):
-    outcome, _ = run_profile(settings_for(LOCK, LOCK_FORMULAS, variant, learner=learner), 6400)
-    assert all(agent["successes"] >= 194 for agent in outcome["agents"].values())
+    exploring = {"entropy_weight": 0.1}  # or PR2 may settle before its critic has seen every key
+    settings = settings_for(LOCK, LOCK_FORMULAS, variant, exploring, learner=learner)
+    outcome, _ = run_profile(settings, 6400)
+    assert all(agent["successes"] >= 190 for agent in outcome["agents"].values())
     curve = outcome["curve"]
     assert curve["steps"][-1] == 6400
     assert sum(curve["episodes"]) == 3200

@@ -21,6 +21,7 @@ def mixed(variant="no_cer", learner=None, **env_args):
         MIXED,
         MIXED_FORMULAS,
         variant,
+        training={"entropy_weight": 0.1},  # or PR2 may settle before its critic has seen the cue
         learner=learner or Ippo(),
         env_args=env_args,
         max_episode_steps=50,

@@ -50,7 +50,7 @@ class Lock(Game):
         return Step(state + 1, labels, jnp.array(False))
 
     def observe(self, state, agent):
-        return jnp.ones(1 + agent)
+        return jnp.full(1 + agent, 2.0 * state - 1)
 
     def action_mask(self, state, agent):
         return jnp.arange(4) > 0 if agent else None
