@@ -16,6 +16,7 @@ import numpy as np
 import yaml
 from studyctl.spec import Profile, load_study
 from studyctl.spec.amendments import History
+from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import json_line, write_study
 from studyctl.spec.settings import TemporalSettings
@@ -62,10 +63,12 @@ def fill(manifest: Path, paths: StudyPaths) -> int:
     """Give every profile a result, and return their number."""
     study, random = load_study(manifest), np.random.default_rng(0)
     write_study(paths, study, History())
+    fingerprint = Fingerprinter(None)
     for profile in study.profiles:
         files = paths.item(profile.id)
         files.root.mkdir(parents=True)
-        record = {"id": profile.id, "digests": {}, "outcome": made_up_outcome(profile, random)}
+        digests = fingerprint(profile).digests
+        record = {"id": profile.id, "digests": digests, "outcome": made_up_outcome(profile, random)}
         files.result.write_bytes(json_line(record))
     return len(study.profiles)
 

@@ -6,14 +6,14 @@ seeds: [0, 1, 2, 3, 4]
 
 tasks:
   push:  # a fixed opponent that the shield knows, so the constrained optimum can be reached
-    budget: 51200
+    budget: 102400
     limit: 0.25
     others: uniform
-    training: &training {gamma: 1, lr: 1e-3}
+    training: {gamma: 1, lr: 3e-4, anneal_lr: true, entropy_weight: 0}  # chosen on seed 50
   crossing:  # an opponent that learns: only the worst-case shields keep their guarantee
     budget: 12288
     limit: 0.1
-    training: *training
+    training: &training {gamma: 1, lr: 1e-3}
   lake:
     budget: 12288
     limit: 0.1
@@ -27,6 +27,7 @@ learners:
 
 variants:
   unshielded: {}
+  exploring: {training: {lr: 1e-3, entropy_weight: 0.01}}  # to turn back once cost has a price
   long_rollouts: {training: {rollout_steps: 256}}  # CPO needs 2,048 samples an update to settle
 
   ordinary: {shield: &uniform {enabled: true, opponents: uniform}}
@@ -41,14 +42,14 @@ variants:
   model_learned_budgets: {shield: {<<: *model, condition: learned_budgets}}
   model_combined: {shield: {<<: *model, condition: combined}}
   live: {shield: {enabled: true, opponents: live}}
-varies: [training.rollout_steps]
+varies: [training.lr, training.entropy_weight, training.rollout_steps]
 
 blocks:
   - name: known_opponent
     tasks: [push]
     learners: [ippo]
     variants: [unshielded, ordinary, mixture, learned_budgets, combined]
-  - {name: lagrangian, tasks: [push], learners: [ippo_lagrangian], variants: [unshielded]}
+  - {name: lagrangian, tasks: [push], learners: [ippo_lagrangian], variants: [exploring]}
   - {name: trust_region, tasks: [push], learners: [cpo, icpo], variants: [long_rollouts]}
   - name: learning_opponent
     tasks: [crossing]

@@ -35,7 +35,7 @@ def is_outcome_of(profile: Profile, outcome: dict[str, Any]) -> bool:
 
 
 def has_other_digests(planned: Fingerprint, digests: dict[str, str]) -> bool:
-    return any(digests[part] != digest(planned.chosen[part]) for part in _PARTS if part in digests)
+    return any(digests.get(part) != digest(planned.chosen[part]) for part in _PARTS)
 
 
 def has_same_values(planned: Fingerprint, digests: dict[str, str], stored: dict[str, Any]) -> bool:

@@ -163,13 +163,11 @@ class TestCommand:
         assert names == {"curves-a.png", "differences-a.png", "curves-mine.png"}
 
     @pytest.mark.parametrize("bad", [{"steps": 1}, outcome(5) | {"episodes": 2}])
-    def test_a_wrong_outcome_is_named_and_the_last_report_kept(self, tmp_path, capsys, bad):
+    def test_a_wrong_outcome_does_not_count_as_a_result(self, tmp_path, capsys, bad):
         folder = Folder(tmp_path).complete(cer_wins)
-        _, before = folder.report()
         folder.complete(lambda p: bad if p.seed == 2 else None)
-        assert self.run(folder.paths.root) == 2
-        assert "seed_2/result.json does not hold" in capsys.readouterr().err
-        assert (folder.paths.root / "summary.md").read_text() == before
+        assert self.run(folder.paths.root) == 0
+        assert "14 of 16 planned profiles completed" in capsys.readouterr().out
 
     def test_a_folder_that_cannot_take_the_report_is_bad_input(self, tmp_path, capsys):
         folder = Folder(tmp_path).complete(cer_wins)

@@ -9,6 +9,7 @@ from studyctl.reporting import write_report
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec import load_study
 from studyctl.spec.amendments import History
+from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study, write_bytes, write_json, write_study
 
@@ -74,9 +75,11 @@ class Folder:
 
     def complete(self, outcome_of):
         """Give each profile the outcome that the function returns, unless that is None."""
+        fingerprint = Fingerprinter(None)
         for profile in self.study.profiles:
             if (found := outcome_of(profile)) is not None:
-                record = {"id": profile.id, "digests": {}, "outcome": found}
+                digests = fingerprint(profile).digests
+                record = {"id": profile.id, "digests": digests, "outcome": found}
                 write_json(self.paths.item(profile.id).result, record, indent=None)
         return self
 
