@@ -18,7 +18,7 @@ from .monitor import lookup
 from .network import Networks, Packed
 from .optimiser import Moments, coast, descend
 from .rollout import Rollout
-from .surrogate import clipped_surrogate, normalise, shares
+from .surrogate import MAX_LOG_RATIO, clipped_surrogate, normalise, shares
 from .workload import Forward, Rows, plan
 
 LOSSES = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")
@@ -160,9 +160,10 @@ def loss(agent: Agent, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, j
     logits = agent.actions.restrict(outputs.logits, batch.action_mask)
     log_ratio = agent.actions.log_prob(logits, batch.action) - batch.old_log_prob
     log_ratio = jnp.where(batch.actor_share > 0, log_ratio, 0)
-    actor = -batch.actor_share * clipped_surrogate(log_ratio, batch.advantage, training.clip)
+    surrogate, scale = clipped_surrogate(log_ratio, batch.advantage, training.clip)
+    actor = -batch.actor_share * surrogate
     critic = batch.critic_share * agent.learner.critic_loss(outputs.critic, batch.targets)
     entropy = batch.actor_share * agent.actions.entropy(logits)
-    total = actor + training.value_weight * critic - training.entropy_weight * entropy
-    ratio = batch.actor_share * jnp.exp(jnp.minimum(log_ratio, 80))
+    total = actor + scale * (training.value_weight * critic - training.entropy_weight * entropy)
+    ratio = batch.actor_share * jnp.exp(jnp.minimum(log_ratio, MAX_LOG_RATIO))
     return total.sum(), jnp.stack([total, actor, critic, entropy, ratio]).sum(1)

@@ -5,6 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
+MAX_LOG_RATIO = 25.0  # leaves float32 room for the gradient's square
+
 
 def shares(mask: jax.Array) -> jax.Array:
     """Weights that turn a sum over the last axis into the mean of the masked samples."""
@@ -19,8 +21,17 @@ def normalise(advantage: jax.Array, mask: jax.Array) -> jax.Array:
     return centred / jnp.sqrt((share * centred**2).sum(-1, keepdims=True) + 1e-8)
 
 
-def clipped_surrogate(log_ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
-    """min(w A, clip(w) A), clipped before the exponential so that no discarded ratio overflows."""
+def clipped_surrogate(
+    log_ratio: jax.Array, advantage: jax.Array, clip: float
+) -> tuple[jax.Array, jax.Array]:
+    """min(w A, clip(w) A) times a scale, and that scale, which is 1 unless some w is enormous.
+
+    Clipping comes before the exponential, so that no discarded ratio overflows. Nothing clips w
+    where A is negative, so there the whole minibatch is scaled down. Its gradient is still far
+    above any limit on the norm, and clipping that norm undoes the scale.
+    """
     floor = math.log1p(-clip) if clip < 1 else -math.inf
     gain, loss = jnp.minimum(log_ratio, math.log1p(clip)), jnp.maximum(log_ratio, floor)
-    return jnp.exp(jnp.where(advantage >= 0, gain, loss)) * advantage
+    exponent = jnp.where(advantage >= 0, gain, loss)
+    shift = jax.lax.stop_gradient(jnp.maximum(exponent.max() - MAX_LOG_RATIO, 0))
+    return jnp.exp(exponent - shift) * advantage, jnp.exp(-shift)

@@ -63,13 +63,23 @@ def test_the_log_space_surrogate_equals_the_usual_one():
     log_ratio, advantage = np.random.default_rng(0).normal(size=(2, 500))
     ratio = np.exp(log_ratio)
     usual = np.minimum(ratio * advantage, ratio.clip(0.8, 1.2) * advantage)
-    assert clipped_surrogate(log_ratio, advantage, 0.2) == pytest.approx(usual, rel=1e-5)
+    surrogate, scale = clipped_surrogate(log_ratio, advantage, 0.2)
+    assert (surrogate, scale) == (pytest.approx(usual, rel=1e-5), 1)
 
 
 @pytest.mark.parametrize("advantage", [0.0, 2.0])
 def test_a_clipped_ratio_that_would_overflow_has_gradient_zero(advantage):
-    value, gradient = jax.value_and_grad(clipped_surrogate)(200.0, advantage, 0.2)
+    (value, _), gradient = jax.value_and_grad(clipped_surrogate, has_aux=True)(
+        200.0, advantage, 0.2
+    )
     assert (value, gradient) == (pytest.approx(1.2 * advantage), 0)
+
+
+def test_an_unclipped_ratio_that_would_overflow_keeps_the_gradients_direction():
+    log_ratio, advantage = np.array([200.0, 199, 0, 300]), np.array([-1.0, -2, 1, 1])
+    gradient = jax.grad(lambda x: clipped_surrogate(x, advantage, 0.2)[0].sum())(log_ratio)
+    exact = np.exp(log_ratio) * advantage * [1, 1, 1, 0]  # in float64; the last one is clipped
+    assert gradient / jnp.linalg.norm(gradient) == pytest.approx(exact / np.linalg.norm(exact))
 
 
 def test_normalisation_ignores_masked_samples():
