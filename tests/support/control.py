@@ -134,8 +134,6 @@ class Project:
             env=self.env,
             text=True,
             start_new_session=True,
-            # A background job ignores Ctrl-C, and its children would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options,
         )
         self._started.append(process)
