@@ -8,31 +8,45 @@ from typing import Annotated
 import typer
 
 from ..spec import InputError
-from ..spec.kinds import DEFAULT_KIND
+from ..spec.kinds import DEFAULT_KIND, KINDS
+
+_DATA_SUFFIXES = (".jsonl", ".jinja")
+_HINT = "# yaml-language-server: $schema="
 
 
 def init(
     kind: Annotated[str, typer.Argument(help="The kind of study.")] = DEFAULT_KIND,
     path: Annotated[Path, typer.Argument(help="The manifest to write.")] = Path("study.yaml"),
 ) -> None:
-    """Write a starter manifest and its schema for editors."""
+    """Write a starter manifest, the files that it reads, and its schema for editors."""
     from importlib.resources import files
 
     from .. import manifests
     from ..spec.records import write_bytes
     from ..spec.schema import schema_name, schema_text
 
-    schema = schema_text(kind)
+    beside = {schema_name(kind): schema_text(kind).encode()}
     if os.path.lexists(path):
         raise InputError(f"{path} exists. Name a new file: studyctl init {kind} NAME.yaml")
-    schema_path = path.with_name(schema_name(kind))
-    hint = f"# yaml-language-server: $schema=./{schema_path.name}\n"
-    starter = files(manifests).joinpath(f"starter-{kind}.yaml").read_text("utf-8")
+    shipped, folders = files(manifests), KINDS[kind].starter_folders
+    data = {
+        f"{folder}/{file.name}": file.read_bytes()
+        for folder in folders
+        for file in shipped.joinpath(folder).iterdir()
+        if file.name.endswith(_DATA_SUFFIXES)
+    }
+    hint = f"{_HINT}./{schema_name(kind)}\n"
+    starter = shipped.joinpath(f"starter-{kind}.yaml").read_text("utf-8")
+    if starter.startswith(_HINT):  # which is for its place in the repository
+        starter = starter.partition("\n")[2]
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not os.path.lexists(schema_path):
-            write_bytes(schema_path, schema.encode())
+        for name, content in (beside | data).items():
+            if not os.path.lexists(target := path.parent / name):
+                write_bytes(target, content)
+            elif name in data and target.read_bytes() != content:
+                typer.echo(f"Kept {target}, which differs from the starter's.", err=True)
         write_bytes(path, (hint + starter).encode())
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    typer.echo(f"Wrote {path}. Next: studyctl run {shlex.quote(str(path))}")
+        raise InputError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
+    also = "".join(f" and {path.parent / folder}/" for folder in folders)
+    typer.echo(f"Wrote {path}{also}. Next: studyctl run {shlex.quote(str(path))}")

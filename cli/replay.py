@@ -26,6 +26,8 @@ def replay(
     ] = None,
 ) -> None:
     """Play one episode and print its actions, labels and monitor states."""
+    _require_monitors(profile)
+
     from tabulate import tabulate
 
     from ..runtime.kinds import load_kind
@@ -34,8 +36,6 @@ def replay(
 
     saved = SavedProfile(profile, base)
     config, kind = saved.bundle["config"], load_kind(saved.kind)
-    if not hasattr(kind, "replay"):
-        raise InputError(f"A {saved.kind} profile has no monitors to replay. Use load_policy.")
     with blame(f"Playing {config['env']}"):
         team, playing = kind.replay(saved, episode, render=gif is not None)
         frames = list(playing)
@@ -61,6 +61,17 @@ def replay(
     if gif is not None:
         _save_gif(frames, gif)
         typer.echo(printable(f"Saved {gif}"))
+
+
+def _require_monitors(profile: Path) -> None:
+    from ..spec.kinds import KINDS
+    from ..spec.paths import ItemPaths
+    from ..spec.records import read_json
+
+    metadata = ItemPaths(profile).metadata
+    name = read_json(metadata).get("kind") if metadata.is_file() else None
+    if name in KINDS and not KINDS[name].replayable:
+        raise InputError(f"A {name} profile has no monitors to replay.")
 
 
 def _save_gif(frames: "list[Frame]", path: Path) -> None:

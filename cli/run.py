@@ -27,7 +27,8 @@ def run(
     ] = None,
     executor: Annotated[ExecutorName | None, typer.Option(help="Where profiles run.")] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Local workers; one per core by default.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Local workers; by default as many as fit."),
     ] = None,
     only: Annotated[
         list[str] | None,

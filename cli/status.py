@@ -62,6 +62,9 @@ def failures(folder: "StudyFolder") -> Iterator[str]:
         yield "No profile starts until every pilot has passed."
     if any(item in folder.study.shared for item, _ in failed):
         yield "The profiles that need a failed shared stage wait for it."
+    read = {other.id for profile in folder.study.profiles for other in profile.waits_for.values()}
+    if any(item in read for item, _ in failed):
+        yield "The profiles that learn from a failed profile wait for it."
     if failed:
         yield "`studyctl run --retry-failed` tries them again, and keeps these attempts."
 

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from ..spec import InputError, Study, load_study
-from ..spec.kinds import KINDS
 from ..spec.phrases import one_line
 from .common import find_manifest
 
@@ -16,7 +15,7 @@ def validate(
         list[Path] | None, typer.Argument(help="By default the one in the working directory.")
     ] = None,
     deep: Annotated[
-        bool, typer.Option("--deep", help="Also load and step the environments. Runs your code.")
+        bool, typer.Option("--deep", help="Also load environments or tokenizers. Runs your code.")
     ] = False,
 ) -> None:
     """Check manifests, and show all their errors."""
@@ -32,7 +31,7 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
     except InputError as error:
         typer.echo(str(error), err=True)
         return False
-    errors, warnings = _step_environments(study) if deep else ([], [])
+    errors, warnings = _check_deeply(study) if deep else ([], [])
     file = one_line(str(path))
     for warning in (*study.warnings, *warnings):
         typer.echo(f"{file}: warning: {warning}", err=True)
@@ -44,15 +43,7 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
     return not errors
 
 
-def _step_environments(study: Study) -> tuple[list[str], list[str]]:
-    from ..runtime.kinds import load_kind
+def _check_deeply(study: Study) -> tuple[list[str], list[str]]:
+    from ..runtime.control.deep_check import deep_check
 
-    check, case_of = load_kind(study.kind).check, KINDS[study.kind].deep_case
-    errors, warnings = [], []
-    cases = {(arm.task, case_of(arm.settings)): arm.settings for arm in study.arms}
-    for (task, _), settings in cases.items():
-        try:
-            warnings += [f"tasks.{task}: {text}" for text in check(settings, study.base)]
-        except InputError as error:
-            errors.append(f"tasks.{task}: {error}")
-    return list(dict.fromkeys(errors)), list(dict.fromkeys(warnings))
+    return deep_check(study)

@@ -22,8 +22,12 @@ class Setting(NamedTuple):
 
 class Condition(NamedTuple):
     key: str
-    holds: Callable[[Any], bool]  # of the key's value, which is None if it is not written
+    holds: Callable[..., bool]  # of the values of `key` and `also`; one not written is None
     text: str  # completes "acts only ..."
+    also: tuple[str, ...] = ()
+
+    def is_met(self, values: Values) -> bool:
+        return self.holds(*map(values.get, (self.key, *self.also)))
 
 
 Gates = Mapping[str, Sequence[Condition]]
@@ -49,7 +53,7 @@ def written(model: BaseModel, path: KeyPath, prefix: str = "") -> Iterator[Setti
     for name, field in type(model).model_fields.items():
         if name in model.model_fields_set:
             value = getattr(model, name)
-            if isinstance(value, BaseModel):
+            if isinstance(value, BaseModel) and field.annotation is type(value):  # not in a union
                 yield from written(value, (*path, name), f"{prefix}{name}.")
             else:
                 yield Setting(prefix + name, value, (*path, name), value == field.default)
@@ -137,7 +141,7 @@ class Activity:
 
     def _unmet(self, key: str, values: Values) -> Condition | None:
         gate = self.gates.get(key, ())
-        return next((need for need in gate if not need.holds(values.get(need.key))), None)
+        return next((need for need in gate if not need.is_met(values)), None)
 
     def _non_default(self, settings: Sequence[Setting], learner: str) -> tuple[Values, Values]:
         """An arm's non-default values: all of them, and those that act."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from .fingerprints import describe_changes, flatten, unfingerprinted
+from .fingerprints import contents, describe_changes, flatten, unfingerprinted
 from .phrases import counted, listed
 from .profile import Profile
 from .study import Contrast, Study
@@ -123,7 +123,8 @@ def _described(profiles: Sequence[Profile]) -> str:
 
 def _changed_settings(pairs: list[tuple[Profile, Profile]]) -> dict[tuple[str, ...], list[Profile]]:
     def values(profile: Profile) -> dict[str, Any]:
-        return flatten(profile.settings.model_dump(mode="json")) | {"steps": profile.steps}
+        settings = flatten(profile.settings.model_dump(mode="json"))
+        return settings | contents(profile.pins) | {"steps": profile.steps}
 
     by_arm: dict[tuple[str, ...], tuple[str, ...]] = {}
     changed = defaultdict(list)

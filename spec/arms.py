@@ -123,8 +123,20 @@ def _pilots(manifest: Manifest, kind: Kind, arms: Sequence[Arm], findings: Findi
             stage="pilot",
             seeds=(pilot.seed,),
             steps=kind.round_budget(arm.settings, pilot.budget),
-            settings=arm.settings.model_copy(update={"episodes": pilot.episodes}),
+            settings=kind.pilot_settings(arm.settings, pilot),
         )
-        for arm in arms
-        if arm.block == block
+        for arm in _piloted(block, kind, arms)
     ]
+
+
+def _piloted(block: str, kind: Kind, arms: Sequence[Arm]) -> list[Arm]:
+    """The arms of the block, after one of each earlier arm whose results they read."""
+    wanted: set[tuple[str, str, str]] = set()
+    chosen: dict[tuple[str, str, str], Arm] = {}
+    for arm in reversed(arms):
+        key = (arm.task, arm.learner, arm.variant)
+        if arm.block == block or key in wanted:
+            chosen.pop(key, None)  # the earliest stands for it
+            chosen[key] = arm
+            wanted |= {(arm.task, *other) for other in kind.earlier_arms(arm.settings).values()}
+    return list(reversed(chosen.values()))

@@ -1,8 +1,8 @@
 """The settings that a worker of a CMR study acts on. Paths are relative to the manifest."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Discriminator, Field, JsonValue, Tag
 
 from .cmr_method import Cmr, Refinements
 from .settings import Model
@@ -66,10 +66,16 @@ class TeacherArm(Model):
     variant: str = Field(description="The teacher's variant.", examples=["plain"])
 
 
+Teacher = Annotated[
+    Annotated[str, Tag("model")] | Annotated[TeacherArm, Tag("arm")],
+    Discriminator(lambda teacher: "arm" if isinstance(teacher, dict | TeacherArm) else "model"),
+]
+
+
 class Opd(Model):
     """On-policy distillation: the reverse KL to a teacher, on the student's own samples."""
 
-    teacher: str | TeacherArm | None = Field(
+    teacher: Teacher | None = Field(
         default=None, description="A model's name, a folder, or an arm. Required."
     )
 
@@ -101,3 +107,12 @@ class CmrSettings(Model):
     cmr: Cmr = Cmr()
     refinements: Refinements = Refinements()
     evaluation: LmEvaluation = LmEvaluation()
+
+    @property
+    def teacher(self) -> str | TeacherArm | None:
+        return self.learner.teacher if isinstance(self.learner, Opd) else None
+
+    @property
+    def teacher_arm(self) -> TeacherArm | None:
+        teacher = self.teacher
+        return teacher if isinstance(teacher, TeacherArm) else None

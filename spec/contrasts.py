@@ -70,7 +70,7 @@ def _with_control(
             findings.error(("variants",), "there are several variants but no control", fix)
         return pairs
     for task, arm in seeds:
-        control = _select(manifest.control, arm)
+        control = select(manifest.control, arm)
         if control == arm:
             continue
         shared = _shared_seeds(seeds, (task, arm, control))
@@ -91,9 +91,9 @@ def _add_comparison(
     findings: Findings,
 ) -> None:
     candidates = [
-        (task, arm, _select(comparison.against, arm))
+        (task, arm, select(comparison.against, arm))
         for task, arm in seeds
-        if comparison.task in (None, task) and _select(comparison.arm, arm) == arm
+        if comparison.task in (None, task) and select(comparison.arm, arm) == arm
     ]
     found = {
         pair: shared
@@ -111,7 +111,7 @@ def _add_comparison(
         findings.warn(path, "this comparison is already planned, and counts once.")
 
 
-def _select(selector: Selector, other: ArmId) -> ArmId:
+def select(selector: Selector, other: ArmId) -> ArmId:
     return ArmId(selector.learner or other.learner, selector.variant or other.variant)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
@@ -23,10 +23,11 @@ _SETTING_OPTIONS = {
     "qos": "qos",
     "time": "walltime",
 }
+_SEVERAL_PROCESSES = ("nodes", "ntasks", "ntasks-per-node")
 # sbatch options on which submitting, finding and running a job exactly once depend.
 _RELIED_ON = (
     *("array", "chdir", "clusters", "error", "export", "export-file", "get-user-env", "help"),
-    *("hint", "input", "job-name", "no-requeue", "nodes", "ntasks", "ntasks-per-node"),
+    *("hint", "input", "job-name", "no-requeue"),
     *("open-mode", "output", "parsable", "quiet", "requeue", "test-only", "threads-per-core"),
     *("uid", "usage", "version", "wait", "wrap"),
 )
@@ -66,12 +67,24 @@ def _check_option(option: str) -> str:
     for name in _RELIED_ON:
         if name.startswith(match[1]):
             raise ValueError(f"studyctl relies on sbatch's --{name}; remove this option")
+    if any(name.startswith(match[1]) for name in _SEVERAL_PROCESSES):
+        raise ValueError(
+            "studyctl relies on a job being one process on one node; remove this option"
+        )
     return option
 
 
 Duration = Annotated[str, AfterValidator(_check_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_check_positive)]
 Line = Annotated[str, AfterValidator(_check_line)]
+
+
+class Resources(NamedTuple):
+    """What a worker needs of a local machine. On a cluster, the manifest says what to ask for."""
+
+    memory_mib: int = 2000
+    gpus: int = 0
+    threaded: bool = False  # whether it gains from several cores
 
 
 class Slurm(Model):
@@ -125,7 +138,12 @@ class Execution(Model):
         default=None, description="Where profiles run; local by default. --executor overrides it."
     )
     jobs: int | None = Field(
-        default=None, ge=1, description="Local workers; one per core by default."
+        default=None,
+        ge=1,
+        description="Local workers. By default one per core, as far as memory and GPUs go.",
+    )
+    worker_memory_mib: int | None = Field(
+        default=None, ge=1, description="Memory of a local worker, in place of the estimate."
     )
     checkpoint_every: Duration = Field(
         default="1m", description="Time between the checkpoints from which training resumes."

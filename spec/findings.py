@@ -25,7 +25,8 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         place = f"{dotted(self.path)}: " if self.path else ""
-        return f"{place}{self.cause}. {self.fix}"
+        # An error in an input file comes as whole sentences, with no fix of its own.
+        return f"{place}{self.cause}. {self.fix}" if self.fix else place + self.cause
 
 
 class ManifestError(InputError):
@@ -64,7 +65,7 @@ class Findings:
         premises: Iterable[str] = (),
     ) -> None:
         """Record an error, unless it may only follow from an invalid value or `premises` key."""
-        if self.doubts(premises, path) or not self.replaced.isdisjoint(_prefixes(path)):
+        if self.doubts(premises, path) or self.is_replaced(path):
             return
         at = at or next(self.positions[part] for part in _prefixes(path) if part in self.positions)
         self.errors.setdefault((at, cause), Problem(at, path, cause, fix))
@@ -73,6 +74,9 @@ class Findings:
 
     def warn(self, path: KeyPath, text: str) -> None:
         self.warnings.append(one_line(f"{dotted(path)}: {text}"))
+
+    def is_replaced(self, path: KeyPath) -> bool:
+        return not self.replaced.isdisjoint(_prefixes(path))
 
     def doubts(self, keys: Iterable[str], near: KeyPath = ()) -> bool:
         """Whether a key of these names was invalid, other than in a sibling of `near`'s entry."""

@@ -2,48 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .kinds import KINDS
 from .profile import Profile
-from .safety_settings import SafetySettings
 from .shared import SharedStage
 from .sources import own_files, source_digest, user_files
 
 PARTS = ("training", "evaluation", "source")
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """What a kind's settings are for. Those not named here decide training."""
-
-    evaluation: set[str]
-    neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
-    code: tuple[str, ...]  # settings that may hold `module:name`
-
-
-def _untrained_limits(settings: SafetySettings) -> dict[str, Any]:
-    """A limit on which training does not act is a threshold like any other."""
-    keeps_to_limit = settings.constrained and settings.cost_limit is None
-    acts = {"limit": settings.shield.enabled or keeps_to_limit, "cost_limit": settings.constrained}
-    return {key: True for key in acts if not acts[key]}
-
-
-_ROLES = {
-    "temporal": _Roles(
-        evaluation={"episodes"},
-        neither=lambda _: {
-            "objectives": {"__all__": {"threshold", "comparator"}},
-            "exclusive": True,
-            "paper_gamma": True,
-            "diagnostics_interval": True,
-        },
-        code=("env", "labeller"),
-    ),
-    "safety": _Roles(evaluation={"episodes"}, neither=_untrained_limits, code=("env", "others")),
-}
 
 
 def digest(value: Any) -> str:
@@ -71,9 +41,14 @@ def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [f"{key} from {before} to {after}" for key, before, after in pairs if before != after]
 
 
+def contents(pins: Mapping[str, str]) -> dict[str, str]:
+    """Pins as values beside the settings that they belong to."""
+    return {f"{key} (contents)": pin for key, pin in pins.items()}
+
+
 def unfingerprinted(profile: Profile) -> dict[str, Any]:
     """The settings that only judge or describe a result, such as thresholds."""
-    neither = _ROLES[profile.kind].neither(profile.settings)
+    neither = KINDS[profile.kind].roles.neither(profile.settings)
     return flatten(profile.settings.model_dump(mode="json", include=neither))
 
 
@@ -126,7 +101,7 @@ class Fingerprinter:
 
         def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
             inputs = flatten(stage.inputs(exclude_defaults=exclude_defaults))
-            training = inputs | {"seed": stage.profile.seed}
+            training = inputs | contents(stage.pins) | {"seed": stage.seed}
             return {"training": training, "evaluation": {}, "source": source}
 
         return Fingerprint(values=parts(False), chosen=parts(True))
@@ -137,22 +112,27 @@ class Fingerprinter:
             self._arms[key] = self._of_arm(profile)
         arm = self._arms[key]
         own = {"learner_name": profile.learner, "seed": profile.seed, "steps": profile.steps}
+        for name, other in profile.waits_for.items():
+            own[f"the {name}'s training"] = digest(self._of_profile(other).chosen["training"])[:16]
         return Fingerprint(
             arm.values | {"training": arm.values["training"] | own},
             arm.chosen | {"training": arm.chosen["training"] | own},
         )
 
     def _of_arm(self, profile: Profile) -> Fingerprint:
-        roles, settings = _ROLES[profile.kind], profile.settings
+        roles, settings = KINDS[profile.kind].roles, profile.settings
         references = (getattr(settings, name) or "" for name in roles.code)
         source = self._source(tuple(text.partition(":")[0] for text in references if ":" in text))
 
         def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
-            training = settings.model_dump(
+            dumped = settings.model_dump(
                 mode="json", exclude=roles.neither(settings), exclude_defaults=exclude_defaults
             )
-            evaluation = {key: training.pop(key) for key in roles.evaluation if key in training}
-            return {"training": flatten(training), "evaluation": evaluation, "source": source}
+            found: dict[str, dict[str, Any]] = {"training": {}, "evaluation": {}, "source": source}
+            for key, value in (flatten(dumped) | contents(profile.pins)).items():
+                setting = re.split(r"[. ]", key, maxsplit=1)[0]
+                found["evaluation" if setting in roles.evaluation else "training"][key] = value
+            return found
 
         return Fingerprint(values=parts(False), chosen=parts(True))
 

@@ -29,7 +29,7 @@ def load_study(path: str | PathLike[str]) -> Study:
     findings = Findings(str(path))
     root = read_document(path, findings)
     kind = KINDS[_kind_name(root, findings)]
-    manifest = read_model(root, kind.manifest, findings)
+    manifest = read_model(root, kind.manifest, findings, kind.refused_keys)
     check_names(manifest, findings)
     check_execution(manifest, findings)
     kind.check_tasks(manifest, findings)
@@ -49,6 +49,7 @@ def load_study(path: str | PathLike[str]) -> Study:
     base = path.resolve().parent
     study = Study(name, manifest.kind, output, base, manifest, tuple(arms), tuple(contrasts))
     check_statistics(study, findings, complete=complete)
+    kind.check_study(study, findings, complete)
     if findings.errors:
         findings.stop()
     return replace(study, warnings=tuple(dict.fromkeys(findings.warnings)))

@@ -81,13 +81,18 @@ class Block(Model):
     seeds: Seeds | None = Field(default=None, description="By default the manifest's.")
 
 
-class Pilot(Model):
-    """A short run of each arm of a block. All must run through before any full profile starts."""
+class Trial(Model):
+    """What the pilots of every kind have."""
 
     block: str | None = Field(default=None, description="By default the first.")
     budget: Budget = Field(default=4096, description="Training steps.")
-    episodes: Episodes = Field(default=16, description="Evaluation episodes.")
     seed: Seed = Field(default=999_999, description="Must be none of the study's seeds.")
+
+
+class Pilot(Trial):
+    """A short run of each arm of a block. All must run through before any full profile starts."""
+
+    episodes: Episodes = Field(default=16, description="Evaluation episodes.")
 
 
 class Evaluation(Model):

@@ -8,6 +8,7 @@ from typing import Any
 from .errors import listing
 from .execution import Slurm, seconds
 from .kinds import KINDS
+from .kinds.kind import PlanTable
 from .phrases import one_line
 from .power import Requirement, claims, requirements
 from .profile import Profile
@@ -41,6 +42,7 @@ def plan_record(study: Study) -> dict[str, Any]:
             }
             for need in requirements(study)
         ],
+        **{table.key: table.rows for table in KINDS[study.kind].plan_tables(study)},
         "claims": [family._asdict() for family in claims(study)],
         "notes": notes(study),
         "warnings": list(study.warnings),
@@ -48,19 +50,14 @@ def plan_record(study: Study) -> dict[str, Any]:
 
 
 def plan_text(study: Study) -> str:
-    families, episodes = study.manifest.families, study.manifest.evaluation.episodes
     steps = sum(profile.steps for profile in study.profiles)
     shared = f", {_count(len(study.shared), 'shared stage')}" if study.shared else ""
-    thresholds = [_requirement_row(need) for need in requirements(study)]
     sections = [
         f"{study.name}: {_count(len(study.profiles), 'profile')}, {steps:,} training steps, "
         f"{_count(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
         _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
-        f"{KINDS[study.kind].counted[0].capitalize()} in {episodes:,} episodes that certify a "
-        f"threshold ({families.bound}, delta {families.delta:g}):\n"
-        + _table(("Task", "Agent", "Threshold", "Nominal", "Corrected"), thresholds)
-        if thresholds
-        else "",
+        _thresholds(study),
+        *map(_own_table, KINDS[study.kind].plan_tables(study)),
         _table(
             ("Family", "Profiles", "Contrasts", "Seeds", "Seeds for a claim"), _family_rows(study)
         ),
@@ -124,6 +121,25 @@ def _arm_rows(study: Study) -> Iterable[Sequence[str]]:
         variants = [arm.variant for arm in arms]
         shown = ", ".join(variants) if len(variants) <= 8 else _count(len(variants), "variant")
         yield block, task, learner, shown, _seeds(seeds), f"{steps:,}"
+
+
+def _thresholds(study: Study) -> str:
+    rows = [_requirement_row(need) for need in requirements(study)]
+    if not rows:
+        return ""
+    families, episodes = study.manifest.families, study.manifest.evaluation.episodes
+    return (
+        f"{KINDS[study.kind].counted[0].capitalize()} in {episodes:,} episodes that certify a "
+        f"threshold ({families.bound}, delta {families.delta:g}):\n"
+    ) + _table(("Task", "Agent", "Threshold", "Nominal", "Corrected"), rows)
+
+
+def _own_table(table: PlanTable) -> str:
+    def cell(value: object) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else one_line(str(value))
+
+    rows = ([cell(row[key]) for key in table.columns] for row in table.rows)
+    return f"{table.title}\n{_table(list(table.columns.values()), rows)}"
 
 
 def _requirement_row(need: Requirement) -> Sequence[str]:

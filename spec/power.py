@@ -29,12 +29,13 @@ class Claims(NamedTuple):
 
 def requirements(study: Study) -> Iterator[Requirement]:
     manifest = study.manifest
-    families, episodes = manifest.families, manifest.evaluation.episodes
+    families = manifest.families
     for task in dict.fromkeys(arm.task for arm in study.arms if arm.stage == "full"):
         thresholds = KINDS[study.kind].thresholds(manifest, task)
         nominal = families.delta / max(len(thresholds), 1)
         corrected = nominal / max(study.families[families.name_for(task)], 1)
         for each in thresholds:
+            episodes = manifest.evaluation.episodes
             counts = [
                 successes_to_certify(families.bound, episodes, delta, each.value, each.comparator)
                 for delta in (nominal, corrected)

@@ -1,12 +1,14 @@
 """A profile: one task, learner, variant and seed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
+from .cmr_settings import CmrSettings
 from .safety_settings import SafetySettings
 from .settings import TemporalSettings
 
-Settings = TemporalSettings | SafetySettings
+Settings = TemporalSettings | SafetySettings | CmrSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,9 @@ class Profile:
     seed: int
     steps: int  # the budget, rounded up to whole rollouts
     settings: Settings
+    pins: Mapping[str, str] = field(default_factory=dict)  # as its arm's
+    # The earlier profiles whose results it reads, by the name under which it asks for them.
+    waits_for: Mapping[str, "Profile"] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def id(self) -> str:

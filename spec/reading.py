@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -31,9 +32,14 @@ WANTED = {
 }
 
 
-def read_model(root: Node, model: type[M], findings: Findings) -> M:
+Refused = Mapping[
+    str, tuple[str, str]
+]  # the cause and the fix for keys that are unknown on purpose
+
+
+def read_model(root: Node, model: type[M], findings: Findings, refused: Refused | None = None) -> M:
     """Invalid values are reported and then replaced, so that the rules can still check the rest."""
-    data = _Typist(findings).convert(root, Shape(model), ())
+    data = _Typist(findings, refused or {}).convert(root, Shape(model), ())
     try:
         return model.model_validate(data)
     except ValidationError as failure:
@@ -47,8 +53,9 @@ def read_model(root: Node, model: type[M], findings: Findings) -> M:
 
 
 class _Typist:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, refused: Refused) -> None:
         self.findings = findings
+        self.refused = refused
         self.shapes: dict[int, Shape] = {}
 
     def shape(self, annotation: Any) -> Shape:
@@ -69,6 +76,9 @@ class _Typist:
         converted = {}
         for name, (position, child) in content.items():
             if fields is not None and name not in fields:
+                if name in self.refused:
+                    self.findings.error((*path, name), *self.refused[name], at=position)
+                    continue
                 match = closest(name, fields)
                 fix = f"Did you mean '{match}'?" if match else f"The keys are: {', '.join(fields)}."
                 self.findings.error((*path, name), "unknown key", fix, at=position)

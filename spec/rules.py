@@ -35,6 +35,9 @@ def check_execution(manifest: Manifest, findings: Findings) -> None:
     if execution.executor == "slurm" and execution.jobs is not None:
         cause = "this setting counts local workers, and the executor is slurm"
         findings.error(("execution", "jobs"), cause, "Remove it, or set slurm.max_active.")
+    if execution.worker_memory_mib and (execution.executor == "slurm" or execution.jobs):
+        cause = "this setting acts only where studyctl chooses the number of local workers"
+        findings.error(("execution", "worker_memory_mib"), cause, "Remove it.")
     if execution.slurm is None or execution.slurm.gpus:
         return
     for index, option in enumerate(execution.slurm.options):

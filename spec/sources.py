@@ -13,13 +13,14 @@ from .errors import InputError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _INSTALLED = {"site-packages", "dist-packages"}
+_APART = ("runtime/control/", "runtime/verify/", "spec/verification.py")
 
 
 def own_files() -> dict[str, Path]:
-    """`spec/`, and `runtime/` without `control/`, by name."""
+    """`spec/` and `runtime/` by name, without the parts that decide no result."""
     files = (path for part in ("spec", "runtime") for path in (_PACKAGE / part).rglob("[!.]*.py"))
-    named = {f"studyctl/{path.relative_to(_PACKAGE).as_posix()}": path for path in sorted(files)}
-    return {name: path for name, path in named.items() if "/runtime/control/" not in name}
+    named = {path.relative_to(_PACKAGE).as_posix(): path for path in sorted(files)}
+    return {f"studyctl/{name}": path for name, path in named.items() if not name.startswith(_APART)}
 
 
 def own_digest() -> str:

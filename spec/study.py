@@ -1,7 +1,7 @@
 """A validated study: its plan, and the record that stands for it in the output folder."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -32,6 +32,8 @@ class Arm:
     seeds: tuple[int, ...]
     steps: int
     settings: Settings
+    # What each file or model held when `run` began, by the key of the setting that names it.
+    pins: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +90,10 @@ class Study:
             own = profile.settings.model_dump(
                 mode="json", include=need.of_arm, exclude_defaults=True
             )
-            place = f"shared/{profile.task}/{need.name}/{digest(own)[:12]}/seed_{profile.seed}"
-            stages.append(SharedStage(place, need, profile))
+            own = {group: {} for group in need.of_arm} | own  # left out if it is all defaults
+            place = f"shared/{profile.task}/{need.name}/{digest(own)[:12]}"
+            seed = f"/seed_{profile.seed}" if need.per_seed else ""
+            stages.append(SharedStage(place + seed, need, profile))
         return stages
 
     def family_of(self, profile: Profile | Arm) -> str:
@@ -138,14 +142,17 @@ class Study:
         )
 
     def _profiles(self, stage: Literal["pilot", "full"]) -> tuple[Profile, ...]:
-        return tuple(
-            Profile(
-                self.kind, stage, a.block, a.task, a.learner, a.variant, seed, a.steps, a.settings
-            )
-            for a in self.arms
-            if a.stage == stage
-            for seed in a.seeds
-        )
+        planned: dict[tuple[str, str, str, int], Profile] = {}
+        for arm in (arm for arm in self.arms if arm.stage == stage):
+            earlier = KINDS[self.kind].earlier_arms(arm.settings).items()
+            names = (arm.task, arm.learner, arm.variant)
+            for seed in arm.seeds:
+                waits_for = {name: planned[arm.task, *other, seed] for name, other in earlier}
+                planned[*names, seed] = Profile(
+                    *(self.kind, stage, arm.block, *names, seed),
+                    *(arm.steps, arm.settings, arm.pins, waits_for),
+                )
+        return tuple(planned.values())
 
 
 def _fields(item: Arm | Contrast) -> dict[str, Any]:

@@ -144,7 +144,11 @@ def _changes(paths: StudyPaths, item: WorkItem) -> list[str]:
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:
     in_flight = {item for batch in ledger.live.values() for item in batch.items}
     before, after = (
-        {p.id: (p.steps, p.settings) for p in (*plan.pilots, *plan.profiles) if p.id in in_flight}
+        {
+            p.id: (p.steps, p.settings, p.pins)
+            for p in (*plan.pilots, *plan.profiles)
+            if p.id in in_flight
+        }
         | {item: stage.inputs() for item, stage in plan.shared.items() if item in in_flight}
         for plan in (stored, study)
     )

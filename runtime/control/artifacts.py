@@ -5,8 +5,8 @@ import pickle
 import platform
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -21,6 +21,8 @@ from ...spec.profile import Profile
 from ...spec.shared import SharedStage
 from ...spec.study import Study
 from .executor import Order
+from .folders import replacing, tidy
+from .inputs import commit_of
 from .ledger import append_line, drop_torn_line
 
 if TYPE_CHECKING:
@@ -48,8 +50,8 @@ def _pickled(record: dict[str, Any]) -> bytes:
 
 def _identity(work: Profile | SharedStage) -> dict[str, Any]:
     if isinstance(work, SharedStage):
-        borrowed = {key: getattr(work.profile, key) for key in ("kind", "task", "seed")}
-        own = {"stage": "shared", "name": work.need.name, "steps": work.steps}
+        borrowed = {key: getattr(work.profile, key) for key in ("kind", "task")}
+        own = {"seed": work.seed, "stage": "shared", "name": work.need.name, "steps": work.steps}
         return {"id": work.id, **borrowed, **own, "settings": work.inputs()}
     keys = ("id", "kind", "stage", "block", "task", "learner", "variant", "seed", "steps")
     settings = work.settings.model_dump(mode="json")
@@ -58,6 +60,12 @@ def _identity(work: Profile | SharedStage) -> dict[str, Any]:
 
 def _trained_by(fingerprint: Fingerprint) -> dict[str, str]:
     return {part: fingerprint.digests[part] for part in ("training", "source")}
+
+
+def _read_by(work: Profile | SharedStage, study: Study) -> dict[str, Profile | SharedStage]:
+    if isinstance(work, SharedStage):
+        return {}
+    return {**{stage.need.name: stage for stage in study.stages_for(work)}, **work.waits_for}
 
 
 class Artifacts:
@@ -76,8 +84,11 @@ class Artifacts:
         self._attempt = self._files.attempt(order.token)
         fingerprint = fingerprinter(work)
         self._digests, self._trained_by = fingerprint.digests, _trained_by(fingerprint)
-        stages = study.stages_for(work) if isinstance(work, Profile) else ()
-        self._shared = {s.need.name: (s.id, _trained_by(fingerprinter(s))) for s in stages}
+        self._profile = work if isinstance(work, Profile) else work.profile
+        self._shared = {
+            name: (earlier.id, _trained_by(fingerprinter(earlier)))
+            for name, earlier in _read_by(work, study).items()
+        }
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
         self._notes: list[str] = []
@@ -93,8 +104,7 @@ class Artifacts:
         }
 
     def begin(self) -> None:
-        for partial in self._files.root.glob(".*.partial"):
-            partial.unlink()
+        tidy(self._files.root)
         drop_torn_line(self._files.progress)
         self.describe({})
 
@@ -115,6 +125,15 @@ class Artifacts:
     def write_pickle(self, name: str, record: dict[str, Any]) -> None:
         versioned = {"format_version": records.FORMAT_VERSION, **record}
         records.write_bytes(self._files.root / name, _pickled(versioned))
+
+    @contextmanager
+    def write_folder(self, name: str) -> Iterator[Path]:
+        with replacing(self._files.root / name) as folder:
+            yield folder
+            self._check_code()
+
+    def revision_of(self, model: str) -> str | None:
+        return commit_of(self._profile, model)
 
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
         seconds = round(time.monotonic() - self._began, 3)
@@ -153,8 +172,19 @@ class Artifacts:
             bundle = records.read_checkpoint(files.checkpoint(final=True))
             if bundle.get("fingerprint") == trained_by:
                 return bundle
-        raise InputError(
-            f"The shared {name} in {files.root} is missing, damaged or made with other settings. "
+        raise self._unusable(name)
+
+    def folder_of(self, name: str) -> Path:
+        item, trained_by = self._shared[name]
+        result = records.read_result(self._paths, item)
+        if result is None or not trained_by.items() <= result["digests"].items():
+            raise self._unusable(name)
+        return self._paths.item(item).root
+
+    def _unusable(self, name: str) -> InputError:
+        folder = self._paths.item(self._shared[name][0]).root
+        return InputError(
+            f"The {name} in {folder} is missing, damaged or made with other settings. "
             "Delete that folder, then run with --retry-failed."
         )
 

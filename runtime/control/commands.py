@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from ...spec.errors import InputError
 from ...spec.execution import Execution, Slurm, seconds
+from ...spec.kinds import KINDS
 from ...spec.paths import StudyPaths
 from ...spec.records import Results, is_locked, read_ledger, read_state, read_study, write_bytes
 from ...spec.study import Study
@@ -16,10 +18,13 @@ from .admission import admit, assess, create_folder
 from .controller import Controller, order_for
 from .display import Display
 from .executor import Executor
+from .inputs import pin_inputs
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
-from .local import LocalExecutor, default_jobs
+from .local import LocalExecutor
 from .lock import controller_lock, deferred_signals
+from .machine import Seats
+from .preflight import Preflight, left_to_run
 from .schedule import Schedule, Slot
 from .settle import Settler
 from .slurm import SlurmExecutor
@@ -43,10 +48,10 @@ class Run:
     """A study and the options of one `run`, checked before anything is written."""
 
     def __init__(self, study: Study, options: RunOptions) -> None:
-        self._study, self._options = study, options
-        self._execution = study.manifest.execution
+        self._options, self._execution = options, study.manifest.execution
         self.paths = StudyPaths((options.output or study.output).resolve())
         self.executor = _choose_executor(self._execution, options)
+        self._study = study = pin_inputs(study, self.paths)
         self._all_items = work_items(study)
         self.items = select(study, self._all_items, options.only)
         self._retry = {item.id for item in self.items} if options.retry_failed else set()
@@ -60,8 +65,6 @@ class Run:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
         paths, display = self.paths, Display(self.paths)
         executor = self._make_executor(display.say)
-        if self._template:
-            self._template.check_interpreter()
         create_folder(paths)
         with controller_lock(paths), closing(display), closing(executor):
             ledger = Ledger(paths)
@@ -120,11 +123,25 @@ class Run:
         return f"# {shlex.join(self._template.command(token))}\n{self._template.script(order)}"
 
     def _make_executor(self, say: Callable[[str], None]) -> Executor:
-        if self._template:
-            return SlurmExecutor(self.paths, self._template.settings, say, self._template)
-        needs = max((item.resources for item in self.items), key=lambda need: need.memory_mib)
-        jobs = self._options.jobs or self._execution.jobs or default_jobs(needs)
-        return LocalExecutor(self.paths, jobs)
+        """Also makes the checks that come before anything is written."""
+        study, options, template = self._study, self._options, self._template
+        checked = KINDS[study.kind].checked_before_run
+        left = study.profiles
+        if checked:  # which is worth a look at every result, to spare a finished study the check
+            retry, supersede = options.retry_failed, options.supersede
+            left = left_to_run(self.paths, study, self.items, retry=retry, supersede=supersede)
+        preflight = Preflight(study, left, say)
+        if template:
+            executor = SlurmExecutor(self.paths, template.settings, say, template)
+            template.check_interpreter()
+            if preflight.needs().gpus > template.settings.gpus:
+                raise InputError("A task has `device: cuda`; set `execution.slurm.gpus: 1`.")
+        else:
+            seats = preflight.seats(options.jobs or self._execution.jobs)
+            executor = LocalExecutor(self.paths, seats)
+        if checked:
+            preflight.check(template.launch[-1] if template else sys.executable)
+        return executor
 
     def _catch_up(self, ledger: Ledger, say: Callable[[str], None]) -> None:
         """Settle what ended while no controller ran, so that it can be retried or superseded."""
@@ -167,7 +184,7 @@ def _settlers(
         return
     results = Results(paths, read_study(paths)[0])
     if ledger.live("local"):
-        yield "local", Settler(results, ledger, LocalExecutor(paths, jobs=0))
+        yield "local", Settler(results, ledger, LocalExecutor(paths, Seats(0)))
     if ledger.live("slurm"):
         executor = SlurmExecutor(paths, execution.slurm or Slurm(), say)
         yield "slurm", Settler(results, ledger, executor)

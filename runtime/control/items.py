@@ -14,13 +14,6 @@ FILTER_KEYS = ("stage", "block", "task", "learner", "variant", "seed")
 
 
 @dataclass(frozen=True, slots=True)
-class Resources:
-    """What an item needs of a local machine. On a cluster, the manifest says what to ask for."""
-
-    memory_mib: int = 2000
-
-
-@dataclass(frozen=True, slots=True)
 class WorkItem:
     id: str  # also its folder: under pilot/, full/ or, for a stage that arms share, shared/
     stage: str
@@ -29,11 +22,10 @@ class WorkItem:
     steps: int
     fingerprint: Fingerprint
     prerequisites: frozenset[str] = frozenset()
-    resources: Resources = Resources()
 
 
 def work_items(study: Study) -> list[WorkItem]:
-    """Pilots, then the profiles, which wait for every pilot. Each follows its shared stages."""
+    """Pilots, then the profiles, which wait for every pilot. Each follows what it reads."""
     fingerprint = Fingerprinter(study.base)
     gate = frozenset(pilot.id for pilot in study.pilots)
     items: dict[str, WorkItem] = {}
@@ -50,6 +42,7 @@ def work_items(study: Study) -> list[WorkItem]:
                 fingerprint=fingerprint(stage),
                 prerequisites=pilots,
             )
+        read = [*stages, *(earlier.id for earlier in profile.waits_for.values())]
         items[profile.id] = WorkItem(
             id=profile.id,
             stage=profile.stage,
@@ -57,14 +50,22 @@ def work_items(study: Study) -> list[WorkItem]:
             group=f"{profile.task}/{profile.learner}/{profile.variant}",
             steps=profile.steps,
             fingerprint=fingerprint(profile),
-            prerequisites=pilots.union(stages) if stages else pilots,
+            prerequisites=pilots.union(read) if read else pilots,
         )
     return list(items.values())
 
 
 def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[WorkItem]:
-    """The items that match every key's values, with their prerequisites."""
-    profiles: Sequence[Profile] = (*study.pilots, *study.profiles)
+    """The items that match, with their prerequisites."""
+    chosen = matching((*study.pilots, *study.profiles), only)
+    for item in reversed(items):  # prerequisites come before what needs them
+        if item.id in chosen:
+            chosen |= item.prerequisites
+    return [item for item in items if item.id in chosen]
+
+
+def matching(profiles: Sequence[Profile], only: Sequence[str]) -> set[str]:
+    """The ids of the profiles that match every key's values."""
     wanted = defaultdict(set)
     for condition in only:
         key, _, values = condition.partition("=")
@@ -83,7 +84,4 @@ def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[Wor
     }
     if not chosen:
         raise InputError(f"No profile matches all of --only {' '.join(only)}.")
-    for item in reversed(items):  # prerequisites come before what needs them
-        if item.id in chosen:
-            chosen |= item.prerequisites
-    return [item for item in items if item.id in chosen]
+    return chosen

@@ -1,4 +1,4 @@
-"""Long-lived worker processes on this machine, one to a core."""
+"""Long-lived worker processes on this machine."""
 
 import os
 import signal
@@ -16,20 +16,8 @@ from ...spec.paths import StudyPaths
 from ...spec.records import is_locked, read_if_whole
 from .claims import revoke
 from .executor import WORKER_ARGUMENTS, Job, Order, last_line, stopped_job, thread_variables
-from .items import Resources
+from .machine import Seats
 from .schedule import Slot
-
-
-def _allowed_cores() -> list[int]:
-    if sys.platform == "linux":
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
-def default_jobs(needs: Resources) -> int:
-    """One worker per core, as far as the memory goes."""
-    memory_mib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-    return max(1, min(len(_allowed_cores()), memory_mib // needs.memory_mib))
 
 
 @dataclass
@@ -47,9 +35,9 @@ class LocalExecutor:
     grace_seconds = 0.0
     outlives_controller = False
 
-    def __init__(self, paths: StudyPaths, jobs: int) -> None:
-        self._paths, self._jobs = paths, jobs
-        self._workers: dict[int, _Worker] = {}  # by seat, which decides the core
+    def __init__(self, paths: StudyPaths, seats: Seats) -> None:
+        self._paths, self._seats = paths, seats
+        self._workers: dict[int, _Worker] = {}  # by seat, which decides the cores and the GPU
         self._adopted = 0
 
     def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
@@ -107,13 +95,18 @@ class LocalExecutor:
 
     def _free_seat(self) -> int | None:
         busy = {seat for seat, worker in self._workers.items() if worker.token}
-        if len(busy) + self._adopted >= self._jobs:
+        if len(busy) + self._adopted >= self._seats.count:
+            return None
+        if self._adopted and self._seats.gpus:  # it is not known which GPU such a worker holds
             return None
         idle = self._workers.keys() - busy
         return min(idle or set(range(len(busy) + 1)) - busy)
 
     def _spawn(self, seat: int, log: Path) -> _Worker:
         log.parent.mkdir(parents=True, exist_ok=True)
+        variables = {"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(self._seats.threads)}
+        if self._seats.gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = self._seats.gpus[seat]
         ours, theirs = socket.socketpair()
         with theirs, log.open("ab") as errors:
             process = subprocess.Popen(
@@ -121,13 +114,11 @@ class LocalExecutor:
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=errors,
-                env={"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(1)},
+                env=variables,
                 start_new_session=True,  # Ctrl-C is for the controller to act on
             )
         if sys.platform == "linux":
-            # The offset spreads studies that run side by side over the cores.
-            cores = _allowed_cores()
-            os.sched_setaffinity(process.pid, {cores[(os.getpid() + seat) % len(cores)]})
+            os.sched_setaffinity(process.pid, self._seats.cores(seat))
         ours.setblocking(False)
         return _Worker(process, ours, log)
 

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from ...spec.fingerprints import Fingerprinter
 from ...spec.paths import StudyPaths
+from ...spec.phrases import one_line
 from ...spec.profile import Profile
 from ...spec.records import Results, read_study
 from ...spec.shared import SharedStage
@@ -22,6 +23,7 @@ from ..kinds import load_kind
 from .artifacts import Artifacts
 from .claims import claim
 from .executor import DISK_FULL, EXIT_DISK_FULL, EXIT_WRONG_CODE, STOP_MARK, Order
+from .inputs import changed_input
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
@@ -68,6 +70,7 @@ class Worker:
                     f"the {' and '.join(changed)} fingerprint changed after submission."
                 )
         for item in order.items:
+            self._check_inputs(self._items[item])
             files = self._paths.item(item)
             files.root.mkdir(parents=True, exist_ok=True)
             attempt = files.attempt(order.token)
@@ -92,6 +95,11 @@ class Worker:
                 raise
             traceback.print_exc()
             artifacts.fail(error)
+
+    def _check_inputs(self, work: Profile | SharedStage) -> None:
+        profile = work if isinstance(work, Profile) else work.profile
+        if changed := changed_input(profile, self._study.base):
+            raise WrongCode(f"the input {one_line(changed)} changed after submission.")
 
     def _check_new_modules(self) -> None:
         """Modules load late, and a file may have been edited since it was fingerprinted."""

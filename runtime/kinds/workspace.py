@@ -1,5 +1,6 @@
 """What a kind of study may ask of the worker that runs it."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +29,10 @@ class Workspace(Protocol):
         """Store builtins only. The format version is added."""
         ...
 
+    def write_folder(self, name: str) -> AbstractContextManager[Path]:
+        """An empty folder to fill, which then takes this name and replaces an older one."""
+        ...
+
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
         """Append a line to progress.jsonl."""
         ...
@@ -45,5 +50,13 @@ class Workspace(Protocol):
         ...
 
     def load_shared(self, name: str) -> dict[str, Any]:
-        """The final checkpoint of the shared stage of this name, which the profile waited for."""
+        """The final checkpoint of the stage or earlier profile that this one waited for."""
+        ...
+
+    def folder_of(self, name: str) -> Path:
+        """The folder of that stage or profile, if it finished with the planned settings."""
+        ...
+
+    def revision_of(self, model: str) -> str | None:
+        """The commit to which `run` pinned a model on the Hub; None for a folder."""
         ...

@@ -5,11 +5,17 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from ..activity import Condition, Gates, Setting, Values, written
+from ..activity import Condition, Gates, Setting
 from ..errors import suggest
 from ..findings import Findings, KeyPath, quoted
-from ..manifest import Budget, Manifest
+from ..manifest import Budget, Manifest, Pilot
 from ..settings import Model, TemporalSettings, Training
+from .parts import is_import_path, written_for
+
+_OUTCOME_KEYS = {
+    *("steps", "episodes", "train_seconds", "eval_seconds", "mean_length"),
+    *("agents", "curve", "diagnostics"),
+}
 
 
 class GameTask(Model):
@@ -43,23 +49,21 @@ def own_environment(games: Collection[str]) -> Condition:
 def task_and_learner_settings(
     manifest: Manifest, task: str, learner: str, gates: Gates
 ) -> Iterator[Setting]:
-    declared = manifest.tasks[task]
-    yield Setting("env", declared.env or task, ("tasks", task, "env"), is_default=True)
-    for setting in written(declared, ("tasks", task)):
-        if setting.key in gates or setting.key.startswith("training."):
-            yield setting
-    yield from written(getattr(manifest.learners, learner), ("learners", learner), "learner.")
+    env = manifest.tasks[task].env or task
+    yield Setting("env", env, ("tasks", task, "env"), is_default=True)
+    yield from written_for(manifest, task, learner, gates)
 
 
-def group(values: Values, name: str, model: type[Model]) -> dict[str, Any]:
-    """An arm's written values under `name`, for the keys that the model has."""
-    keys = {key: f"{name}.{key}" for key in model.model_fields}
-    return {key: values[dotted] for key, dotted in keys.items() if dotted in values}
+def pilot_settings(settings: Model, pilot: Pilot) -> Model:
+    return settings.model_copy(update={"episodes": pilot.episodes})
 
 
-def is_import_path(text: str) -> bool:
-    module, _, name = text.partition(":")
-    return all(part.isidentifier() for part in (*module.split("."), *name.split(".")))
+def counts_episodes(outcome: dict[str, Any], counted: str, own_keys: set[str]) -> bool:
+    """Whether an outcome has its keys, and for each agent a possible count of episodes."""
+    if not outcome.keys() >= _OUTCOME_KEYS | own_keys:
+        return False
+    episodes, agents = outcome["episodes"], outcome["agents"].values()
+    return episodes >= 1 and all(0 <= agent[counted] <= episodes for agent in agents)
 
 
 def check_environment(

@@ -9,9 +9,16 @@ from ..safety_games import SAFETY_GAMES
 from ..safety_settings import SafetySettings, SafetyTraining
 from ..shared import Need
 from ..shield import SHIELD_GATES, Shield
-from .common import group, own_environment, round_budget, task_and_learner_settings
-from .kind import Kind, Threshold
-from .safety_manifest import LearnerChanges, SafetyManifest
+from .common import (
+    counts_episodes,
+    own_environment,
+    pilot_settings,
+    round_budget,
+    task_and_learner_settings,
+)
+from .kind import Kind, Roles, Threshold
+from .parts import group, matched_keys, restorer
+from .safety_manifest import OWN_SETTINGS, LearnerChanges, SafetyManifest
 from .safety_rules import check_arm, check_tasks
 
 _OWN_ENV = own_environment(SAFETY_GAMES)
@@ -56,9 +63,17 @@ def build_settings(manifest: SafetyManifest, task: str, values: Values) -> Safet
     )
 
 
-def restore_settings(record: dict[str, Any], learner: str) -> SafetySettings:
-    own = SAFETY_LEARNERS[learner].settings.model_validate(record.get("learner", {}))
-    return SafetySettings.model_validate(record | {"learner": own})
+def untrained_limits(settings: SafetySettings) -> dict[str, Any]:
+    """A limit on which training does not act is a threshold like any other."""
+    keeps_to_limit = settings.constrained and settings.cost_limit is None
+    acts = {"limit": settings.shield.enabled or keeps_to_limit, "cost_limit": settings.constrained}
+    return {key: True for key in acts if not acts[key]}
+
+
+def is_outcome(settings: SafetySettings, outcome: dict[str, Any]) -> bool:
+    own_keys = {"focal", "training", "collection", "shield", "exact"}
+    is_whole = counts_episodes(outcome, "violations", own_keys)
+    return is_whole and outcome["focal"] == settings.focal and settings.focal in outcome["agents"]
 
 
 def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
@@ -83,19 +98,19 @@ SAFETY = Kind(
     manifest=SafetyManifest,
     learners=tuple(SAFETY_LEARNERS),
     gates=GATES,
-    matched_keys=(
-        *(f"training.{key}" for key in SafetyTraining.model_fields),
-        *(f"learner.{key}" for key in LearnerChanges.model_fields),
-    ),
+    matched_keys=matched_keys(SafetyTraining, LearnerChanges),
     check_tasks=check_tasks,
     base_settings=base_settings,
     check_arm=check_arm,
     build_settings=build_settings,
-    restore_settings=restore_settings,
+    restore_settings=restorer(SafetySettings, OWN_SETTINGS),
+    pilot_settings=pilot_settings,
     round_budget=round_budget,
     thresholds=thresholds,
     rough_seconds=rough_seconds,
     counted=("violations", "allowed"),
     needs=needs,
+    roles=Roles(evaluation=("episodes",), neither=untrained_limits, code=("env", "others")),
+    is_outcome=is_outcome,
     deep_case=lambda settings: (type(settings.learner), settings.shield),
 )

@@ -1,8 +1,8 @@
 """The grammar of a safety study."""
 
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, create_model
+from pydantic import Field
 
 from ..catalog import SAFETY_LEARNERS
 from ..manifest import Families, Manifest
@@ -12,14 +12,10 @@ from ..safety_settings import CostLimit, Limit, SafetyTraining
 from ..settings import Model, Probability
 from ..shield import Shield
 from .common import Diagnostics, GameTask
+from .parts import learner_changes, learners_field, learners_model, training_changes, variants_field
 
-_own_settings: dict[str, Any] = {
-    name: (facts.settings, Field(default_factory=facts.settings))
-    for name, facts in SAFETY_LEARNERS.items()
-}
-Learners = create_model(
-    "Learners", __base__=Model, __doc__="Each learner's own settings.", **_own_settings
-)
+OWN_SETTINGS = {name: facts.settings for name, facts in SAFETY_LEARNERS.items()}
+Learners = learners_model(OWN_SETTINGS)
 
 
 class LearnerChanges(Lagrangian, Icpo):
@@ -57,14 +53,8 @@ class Variant(Model):
     """What an arm changes."""
 
     shield: Shield = Field(default_factory=Shield)
-    training: SafetyTraining = Field(
-        default_factory=SafetyTraining,
-        description="Changes to the task's. List each key under varies.",
-    )
-    learner: LearnerChanges = Field(
-        default_factory=LearnerChanges.model_construct,
-        description="Changes to the learner's own settings. List each key under varies.",
-    )
+    training: SafetyTraining = training_changes(SafetyTraining)
+    learner: LearnerChanges = learner_changes(LearnerChanges)
 
 
 class SafetyFamilies(Families):
@@ -80,15 +70,8 @@ class SafetyManifest(Manifest):
 
     kind: Literal["safety"] = Field(description="The kind of study.", examples=["safety"])
     tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
-    learners: Learners = Field(  # pyright: ignore[reportInvalidTypeForm]
-        default_factory=Learners.model_construct,
-        description="The learners of blocks that name none, with their settings. By default ippo.",
-    )
-    variants: dict[str, Variant] = Field(
-        default_factory=lambda: {"default": Variant.model_construct()},
-        min_length=1,
-        description="The variants, by name. By default one, named default, that changes nothing.",
-    )
+    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
+    variants: dict[str, Variant] = variants_field(Variant)
     families: SafetyFamilies = Field(default_factory=SafetyFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)
 

@@ -7,7 +7,8 @@ from ..findings import Findings, KeyPath, quoted
 from ..safety_games import SAFETY_GAMES
 from ..safety_learners import Cpo, Lagrangian
 from ..safety_settings import BUILT_IN_OTHERS, SafetySettings
-from .common import check_environment, check_minibatches, is_import_path
+from .common import check_environment, check_minibatches
+from .parts import is_import_path
 from .safety_manifest import SafetyManifest
 
 

@@ -10,13 +10,15 @@ from ..findings import Findings, KeyPath
 from ..settings import Cer, Shaping, TemporalSettings, Training
 from .common import (
     check_minibatches,
-    group,
+    counts_episodes,
     own_environment,
+    pilot_settings,
     round_budget,
     task_and_learner_settings,
 )
-from .kind import Kind, Threshold
-from .temporal_manifest import LearnerChanges, TemporalManifest
+from .kind import Kind, Roles, Threshold
+from .parts import group, matched_keys, restorer
+from .temporal_manifest import OWN_SETTINGS, LearnerChanges, TemporalManifest
 from .temporal_rules import check_tasks
 
 _CER = equals("cer.enabled", True)
@@ -59,9 +61,10 @@ def build_settings(manifest: TemporalManifest, task: str, values: Values) -> Tem
     )
 
 
-def restore_settings(record: dict[str, Any], learner: str) -> TemporalSettings:
-    own = LEARNERS[learner].settings.model_validate(record.get("learner", {}))
-    return TemporalSettings.model_validate(record | {"learner": own})
+def is_outcome(settings: TemporalSettings, outcome: dict[str, Any]) -> bool:
+    own_keys = {"patterns", "unseen_propositions", "flat_potential"}
+    is_whole = counts_episodes(outcome, "successes", own_keys)
+    return is_whole and outcome["agents"].keys() == settings.objectives.keys()
 
 
 def check_arm(
@@ -99,16 +102,27 @@ TEMPORAL = Kind(
     manifest=TemporalManifest,
     learners=tuple(LEARNERS),
     gates=GATES,
-    matched_keys=(
-        *(f"training.{key}" for key in Training.model_fields),
-        *(f"learner.{key}" for key in LearnerChanges.model_fields),
-    ),
+    matched_keys=matched_keys(Training, LearnerChanges),
     check_tasks=check_tasks,
     base_settings=partial(task_and_learner_settings, gates=GATES),
     check_arm=check_arm,
     build_settings=build_settings,
-    restore_settings=restore_settings,
+    restore_settings=restorer(TemporalSettings, OWN_SETTINGS),
+    pilot_settings=pilot_settings,
     round_budget=round_budget,
     thresholds=thresholds,
     rough_seconds=rough_seconds,
+    roles=Roles(
+        evaluation=("episodes",),
+        neither=lambda _: {
+            "objectives": {"__all__": {"threshold", "comparator"}},
+            "exclusive": True,
+            "paper_gamma": True,
+            "diagnostics_interval": True,
+        },
+        code=("env", "labeller"),
+    ),
+    is_outcome=is_outcome,
+    replayable=True,
+    verifiable=True,
 )

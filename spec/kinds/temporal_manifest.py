@@ -1,6 +1,6 @@
 """The grammar of a temporal study."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, create_model
 
@@ -8,17 +8,13 @@ from ..catalog import LEARNERS
 from ..manifest import Manifest
 from ..settings import Cer, Discount, Model, Objective, Shaping, Training
 from .common import Diagnostics, GameTask
+from .parts import learner_changes, learners_field, learners_model, training_changes, variants_field
 
-_own_settings: dict[str, Any] = {
-    name: (facts.settings, Field(default_factory=facts.settings))
-    for name, facts in LEARNERS.items()
-}
-Learners = create_model(
-    "Learners", __base__=Model, __doc__="Each learner's own settings.", **_own_settings
-)
+OWN_SETTINGS = {name: facts.settings for name, facts in LEARNERS.items()}
+Learners = learners_model(OWN_SETTINGS)
 LearnerChanges = create_model(
     "LearnerChanges",
-    __base__=tuple(facts.settings for facts in LEARNERS.values()),
+    __base__=tuple(OWN_SETTINGS.values()),
     __doc__="Any learner's own settings.",
 )
 
@@ -53,13 +49,8 @@ class Variant(Model):
 
     cer: Cer = Field(default_factory=Cer)
     shaping: Shaping = Field(default_factory=Shaping)
-    training: Training = Field(
-        default_factory=Training, description="Changes to the task's. List each key under varies."
-    )
-    learner: LearnerChanges = Field(  # pyright: ignore[reportInvalidTypeForm]
-        default_factory=LearnerChanges.model_construct,
-        description="Changes to the learner's own settings. List each key under varies.",
-    )
+    training: Training = training_changes(Training)
+    learner: LearnerChanges = learner_changes(LearnerChanges)  # pyright: ignore[reportInvalidTypeForm]
 
 
 class TemporalManifest(Manifest):
@@ -67,13 +58,6 @@ class TemporalManifest(Manifest):
 
     kind: Literal["temporal"] = Field(default="temporal", description="The kind of study.")
     tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
-    learners: Learners = Field(  # pyright: ignore[reportInvalidTypeForm]
-        default_factory=Learners.model_construct,
-        description="The learners of blocks that name none, with their settings. By default ippo.",
-    )
-    variants: dict[str, Variant] = Field(
-        default_factory=lambda: {"default": Variant.model_construct()},
-        min_length=1,
-        description="The variants, by name. By default one, named default, that changes nothing.",
-    )
+    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
+    variants: dict[str, Variant] = variants_field(Variant)
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)

@@ -4,7 +4,8 @@ from ..catalog import GAMES, GameFacts
 from ..errors import suggest
 from ..findings import Findings, KeyPath, quoted
 from ..ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
-from .common import check_environment, is_import_path
+from .common import check_environment
+from .parts import is_import_path
 from .temporal_manifest import Task, TemporalManifest
 
 
