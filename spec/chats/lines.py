@@ -111,3 +111,12 @@ def _lines(path: Path | str, name: str) -> Iterator[tuple[int, str]]:
         raise InputError(f"{name}: cannot read the file: {error.strerror}.") from None
     except ValueError:
         raise InputError(f"{name}: no file can have this name.") from None
+
+
+def is_readable(line: str) -> bool:
+    """Whether a line that is about to be written keeps to the limits."""
+    try:
+        parse_json(line)
+    except RowError:
+        return False
+    return len(line) <= MAX_LINE_CHARACTERS

@@ -17,6 +17,10 @@ _CALL_KEYS = ("name", "arguments", "id", "type")
 Part = TypeVar("Part")
 
 
+class NotTextError(RowError):
+    """A message holds an image, a sound or a file."""
+
+
 def _expect(value: object, kind: type[Part], described: str, at: str) -> Part:
     if not isinstance(value, kind):
         cause = "is missing. It must" if value is None else "must"
@@ -93,7 +97,7 @@ def _parse_tool_call(value: object, at: str) -> Object:
 def _parse_text_part(value: object, at: str) -> str:
     part = parse_object(value, at)
     if "text" not in part:
-        raise RowError(f"{at} is not text. Images, sound and files are not supported.")
+        raise NotTextError(f"{at} is not text. Images, sound and files are not supported.")
     return parse_text(part["text"], f"{at}.text")
 
 

@@ -1,0 +1,121 @@
+"""Writes the built files, and tells the user what they hold and how to use them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from ...errors import InputError
+from ...phrases import counted, listed, one_line
+from ...records import write_bytes
+from ..lines import MAX_FILE_BYTES, MAX_LINES
+from .files import DECISION_TOKENS, PROMPTS, WARMUP, Built, file_name
+from .sources import SOURCE
+
+_PRODUCTS = (*DECISION_TOKENS, PROMPTS, WARMUP)
+
+
+def write_files(built: Built, folder: Path, *, force: bool = False) -> None:
+    """Makes every check before it writes the first file."""
+    if not any(_counts(built, family) != (0, 0) for family in DECISION_TOKENS):
+        raise InputError("\n".join(["These sources give no twins.", *_skipped(built)]))
+    files = {folder / name: lines for name, lines in built.files().items()}
+    sources = set(map(os.path.realpath, built.sources))
+    for path in files:
+        if os.path.realpath(path) in sources or os.path.isdir(path):  # noqa: PTH112 (never raises)
+            what = "a source or a folder"
+            raise InputError(f"{one_line(str(path))} is {what}. Choose another --output.")
+    if not force and (present := [str(path) for path in files if os.path.lexists(path)]):
+        raise InputError(
+            f"These files exist: {one_line(listed(present))}. "
+            "Choose another --output, or replace them with --force."
+        )
+    contents = {path: ("\n".join(lines) + "\n").encode() for path, lines in files.items()}
+    for path, data in contents.items():
+        if len(data) > MAX_FILE_BYTES or len(files[path]) > MAX_LINES:
+            raise InputError(
+                f"{one_line(str(path))} would have more than {MAX_FILE_BYTES:,} bytes or "
+                f"{MAX_LINES:,} lines. Use fewer rows, or --max-characters."
+            )
+    for path, data in contents.items():
+        try:
+            write_bytes(path, data)
+        except OSError as error:
+            cause = "its folder is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"Cannot write {one_line(str(path))}: {cause}.") from None
+
+
+def describe(built: Built, folder: Path) -> str:
+    read = [f"Read {path}: {counted(rows, 'row')}" for path, rows in built.sources.items()]
+    sections = (read, _table(built, folder), _skipped(built), _warnings(built, folder))
+    texts = ["\n".join(map(one_line, section)) for section in sections]
+    return "\n\n".join([*filter(None, texts), _manifest_lines(built, folder)])
+
+
+def _counts(built: Built, product: str) -> tuple[int, int]:
+    return len(built.training.get(product, ())), len(built.held_out.get(product, ()))
+
+
+def _table(built: Built, folder: Path) -> Iterator[str]:
+    yield f"Wrote to {folder}:"
+    yield f"  {'':8}{'training':>9}{'held out':>10}"
+    for product in _PRODUCTS:
+        if product in (*built.options.families, PROMPTS, WARMUP):
+            training, held_out = _counts(built, product)
+            yield f"  {product:8}{training:>9}{'-' if product == WARMUP else held_out:>10}"
+
+
+def _skipped(built: Built) -> Iterator[str]:
+    if built.skips:
+        yield "Skipped rows:"
+    order = (SOURCE, *_PRODUCTS)
+    for product, reason in sorted(built.skips, key=lambda key: (order.index(key[0]), key[1])):
+        places = built.skips[product, reason]
+        yield f"  {product:8}{len(places):>6}  {reason} (such as {Path(places[0]).name})"
+
+
+def _warnings(built: Built, folder: Path) -> Iterator[str]:
+    for product in (*DECISION_TOKENS, PROMPTS):
+        if any(counts := _counts(built, product)) and not all(counts):
+            yield (
+                f"Warning: {product} has rows on one side of the split only, so a study cannot "
+                "use it. Add rows, or try another --seed or --held-out."
+            )
+    names = {file_name(product, held_out) for product in _PRODUCTS for held_out in (False, True)}
+    others = sorted(names - built.files().keys())
+    if older := [name for name in others if os.path.lexists(folder / name)]:
+        yield f"Warning: older files may belong to another split: {', '.join(older)}."
+
+
+def _manifest_lines(built: Built, folder: Path) -> str:
+    def path(product: str, held_out: bool = False) -> str:
+        return str(folder / file_name(product, held_out))
+
+    tokens = {name: token for name, token in DECISION_TOKENS.items() if all(_counts(built, name))}
+    if not tokens:
+        return "No family has twins on both sides of the split."
+    task: dict[str, object] = {}
+    if all(_counts(built, PROMPTS)):
+        task |= {"prompts": path(PROMPTS), "held_out_prompts": path(PROMPTS, held_out=True)}
+    if built.training.get(WARMUP):
+        task["warmup"] = {"data": path(WARMUP)}
+    task["twins"] = {
+        name: {"held_out": path(name, held_out=True), "decision_token": token}
+        for name, token in tokens.items()
+    }
+    cmr = {
+        "enabled": True,
+        "families": {name: path(name) for name in tokens},
+        "decision_tokens": tokens,
+    }
+    return (
+        "# For a manifest in this folder. Give your model's own decision tokens.\n"
+        f"# Under the task:\n{_as_yaml(task)}# Under a variant:\n{_as_yaml({'cmr': cmr})}"
+    ).rstrip()
+
+
+def _as_yaml(keys: dict[str, object]) -> str:
+    return yaml.safe_dump(
+        keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=1000
+    )

@@ -1,0 +1,74 @@
+"""Divides examples between training and held-out files, keeping linked ones together."""
+
+from collections.abc import Iterator
+
+from ...errors import InputError
+from .example import Example, draw, names_of, user_turns
+from .words import tool_identity, words
+
+_TELLING_TURN = 6  # words; a shorter turn, such as "yes please", links no chats
+_FEWEST_GROUPS = 2  # on a side, so that it has a tool to swap in
+
+# A group draws its side by its least link. Tools come first: new rows change them least.
+_TOOL, _ID, _REQUEST = range(3)
+Link = tuple[int, str]
+
+
+def split(
+    examples: list[Example], *, share: float, seed: int, share_tools: bool
+) -> tuple[list[Example], list[Example]]:
+    """The training examples and the held-out ones."""
+    groups = _groups([list(_links(example, share_tools)) for example in examples])
+    draws = {group: draw(seed, "split", f"{group[0]} {group[1]}") for group in set(groups)}
+    if len(draws) < 2:
+        fix = "Add rows." if share_tools else "Add rows, or pass --share-tools."
+        raise InputError(
+            f"No row can be held out: all are linked by their ids, requests or tools. {fix}"
+        )
+    fewest = min(_FEWEST_GROUPS, len(draws) // 2)
+    count = sum(number < share for number in draws.values())
+    count = min(max(count, fewest), len(draws) - fewest)
+    held_out = set(sorted(draws, key=lambda group: (draws[group], group))[:count])
+    sides: tuple[list[Example], list[Example]] = ([], [])
+    for example, group in zip(examples, groups, strict=True):
+        sides[group in held_out].append(example)
+    return sides
+
+
+def own_tools(example: Example) -> tuple[str, ...]:
+    """The tools that belong to an example's side: those it needs, or if none, those it offers."""
+    return example.needed or names_of(example.side.tools)
+
+
+def _links(example: Example, share_tools: bool) -> Iterator[Link]:
+    if not share_tools:
+        yield from ((_TOOL, tool_identity(name)) for name in own_tools(example))
+    if example.id is not None:
+        yield _ID, example.id
+    yield from request_links(example.side.messages)
+    if example.vague_messages:
+        yield from request_links(example.vague_messages)
+
+
+def request_links(messages: list[dict]) -> list[Link]:
+    """Equal for requests that differ only in case, spacing and punctuation."""
+    turns = [words(turn) for turn in user_turns(messages)]
+    whole = [word for turn in turns for word in turn]
+    telling = [turn for turn in turns if len(turn) >= _TELLING_TURN]
+    return [(_REQUEST, " ".join(each)) for each in (whole, *telling)]
+
+
+def _groups(links_of_examples: list[list[Link]]) -> list[Link]:
+    """For each example, the least link of all those connected to its own."""
+    parent: dict[Link, Link] = {}
+
+    def root(link: Link) -> Link:
+        while (above := parent.setdefault(link, link)) != link:
+            parent[link] = parent[above]
+            link = above
+        return link
+
+    for links in links_of_examples:
+        roots = [root(link) for link in links]
+        parent.update(dict.fromkeys(roots, min(roots)))
+    return [root(links[0]) for links in links_of_examples]
