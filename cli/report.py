@@ -1,21 +1,49 @@
 """`studyctl report`."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..spec.phrases import counted, printable
 from .common import find_folder
+
+if TYPE_CHECKING:
+    from ..reporting import Report
+
+
+class Format(StrEnum):
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+    pdf = "pdf"
 
 
 def report(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
     ] = None,
+    formats: Annotated[
+        list[Format] | None,
+        typer.Option(
+            "--format",
+            help="Also write the tables as LaTeX (with the plots as PDF) or as CSV, or only the "
+            "plots as PDF. May be repeated. Markdown is always written.",
+        ),
+    ] = None,
 ) -> None:
     """Write summary.json, summary.md and plots from the results so far."""
     from ..reporting import write_report
-    from ..spec.phrases import printable
 
-    written = write_report(find_folder(folder))
+    asked = dict.fromkeys(each.value for each in formats or () if each != Format.markdown)
+    written = write_report(find_folder(folder), *asked)
+    show(written)
+    for name in asked:
+        files = written.exports[name]
+        places = ", ".join(sorted({str(path.parent) for path in files}))
+        print(printable(f"As {name}: {counted(len(files), 'file')}{places and f' in {places}'}"))
+
+
+def show(written: "Report") -> None:
     print(printable("\n".join((*written.conclusions, "", f"Report: {written.markdown}"))))

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..spec.manifest import Families
+from ..spec.contrasts import select
+from ..spec.manifest import Families, Selector
 from ..spec.paths import StudyPaths
 from ..spec.profile import Profile
 from ..spec.records import ProfileState, StudyFolder
 from ..spec.study import ArmId
 from .comparisons import Comparison, compare
-from .kinds import KINDS, Kind
+from .kinds import KINDS, Kind, Verified
 from .results import ArmResults, Result, TaskResults
 
 
@@ -31,6 +32,16 @@ class Analysis:
     @property
     def metric_name(self) -> str:
         return self.kind.metrics[self.families.metric]
+
+    @property
+    def beside(self) -> list[str]:
+        """The metrics that stand beside the declared one in every comparison."""
+        together = self.kind.metrics if self.kind.metrics_go_together else ()
+        return [metric for metric in together if metric != self.families.metric]
+
+    @property
+    def shown_metrics(self) -> list[str]:
+        return [self.families.metric, *self.beside]
 
     @property
     def shared(self) -> dict[str, ProfileState]:
@@ -55,6 +66,10 @@ class Analysis:
     def caveats(self) -> list[str]:
         return self.kind.caveats(list(self.tasks.values()))
 
+    @cached_property
+    def verification(self) -> Verified:
+        return self.kind.verification(self.folder, list(self.tasks.values()))
+
 
 def analyse(folder: StudyFolder) -> Analysis:
     study, sizes = folder.study, folder.family_sizes
@@ -68,8 +83,9 @@ def analyse(folder: StudyFolder) -> Analysis:
     variants = tuple(dict.fromkeys(profile.variant for profile in study.profiles))
     tasks = {}
     for name, members in by_task.items():
-        family = study.family_of(members[0].profile)
-        tasks[name] = TaskResults(name, family, sizes[family], _arms(members), variants)
+        family, arms = study.family_of(members[0].profile), _arms(members)
+        controls, delta = _controls(arms, study.manifest.control), study.manifest.families.delta
+        tasks[name] = TaskResults(name, family, sizes[family], delta, arms, controls, variants)
 
     statuses = Counter(result.state.status for result in results)
     counts = {
@@ -106,10 +122,15 @@ def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) 
 
 def _arms(results: list[Result]) -> dict[ArmId, ArmResults]:
     one_learner = len({result.profile.learner for result in results}) == 1
-    arms: dict[ArmId, ArmResults] = {}
+    by_arm: dict[ArmId, dict[int, Result]] = defaultdict(dict)
     for result in results:
-        arm = ArmId(result.profile.learner, result.profile.variant)
-        if arm not in arms:
-            arms[arm] = ArmResults(arm, arm.variant if one_learner else "/".join(arm))
-        arms[arm].by_seed[result.profile.seed] = result
-    return arms
+        by_arm[ArmId(result.profile.learner, result.profile.variant)][result.profile.seed] = result
+    return {
+        arm: ArmResults(arm, arm.variant if one_learner else "/".join(arm), by_seed)
+        for arm, by_seed in by_arm.items()
+    }
+
+
+def _controls(arms: dict[ArmId, ArmResults], control: Selector | None) -> dict[ArmId, ArmResults]:
+    chosen = {arm: select(control, arm) for arm in arms} if control else {}
+    return {arm: arms[other] for arm, other in chosen.items() if other != arm}

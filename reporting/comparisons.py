@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from statistics import fmean
 from typing import Literal
 
 from ..spec.bounds import Interval, seeds_for_claim
@@ -12,7 +11,7 @@ from ..spec.manifest import Families
 from ..spec.study import Contrast
 from .results import ArmResults, TaskResults
 from .sign_flip import PValue, sign_flip_test
-from .statistics import adjust, t_interval
+from .statistics import adjust, mean_of_known, t_interval
 
 Finding = Literal[
     "better", "worse", "no_claim", "too_few_seeds", "failed_seed", "undefined", "partial"
@@ -24,6 +23,7 @@ class Comparison:
     contrast: Contrast
     arm: ArmResults
     against: ArmResults
+    metric: str  # the declared one, which alone is tested
     differences: dict[int, Fraction]  # arm minus against, on the seeds that both completed
     t_interval: Interval | None  # description only
     p_value: PValue | None  # only once every planned seed has a difference
@@ -34,12 +34,16 @@ class Comparison:
     finding: Finding = "partial"
 
     @property
-    def label(self) -> str:
-        return f"{self.arm.label} − {self.against.label}"
-
-    @property
     def mean(self) -> float | None:
-        return fmean(map(float, self.differences.values())) if self.differences else None
+        return self.mean_in(self.metric)
+
+    def differences_in(self, metric: str) -> dict[int, Fraction]:
+        if metric == self.metric:
+            return self.differences
+        return _differences(self.arm, self.against, self.contrast.seeds, metric)
+
+    def mean_in(self, metric: str) -> float | None:
+        return mean_of_known(map(float, self.differences_in(metric).values()))
 
     @property
     def ranking(self) -> tuple[ArmResults, ArmResults] | None:
@@ -75,25 +79,32 @@ def compare(
     return [replace(c, finding=_finding(c, families.delta, partial, sign)) for c in comparisons]
 
 
+def _differences(
+    arm: ArmResults, against: ArmResults, seeds: Sequence[int], metric: str
+) -> dict[int, Fraction]:
+    ours, theirs = (
+        {seed: judgement.metrics[metric] for seed, judgement in side.judgements.items()}
+        for side in (arm, against)
+    )
+    return {
+        seed: ours_value - theirs_value
+        for seed in seeds
+        if (ours_value := ours.get(seed)) is not None
+        and (theirs_value := theirs.get(seed)) is not None
+    }
+
+
 def _measure(
     contrast: Contrast, task: TaskResults, families: Families, planned: int, exploratory: bool
 ) -> Comparison:
     arm, against = task.arms[contrast.arm], task.arms[contrast.against]
-    ours, theirs = (
-        {seed: judgement.metrics[families.metric] for seed, judgement in side.judgements.items()}
-        for side in (arm, against)
-    )
-    differences = {
-        seed: ours_value - theirs_value
-        for seed in contrast.seeds
-        if (ours_value := ours.get(seed)) is not None
-        and (theirs_value := theirs.get(seed)) is not None
-    }
+    differences = _differences(arm, against, contrast.seeds, families.metric)
     values = list(differences.values())
     return Comparison(
         contrast=contrast,
         arm=arm,
         against=against,
+        metric=families.metric,
         differences=differences,
         t_interval=t_interval([float(value) for value in values], families.delta / planned),
         p_value=sign_flip_test(values) if len(values) == len(contrast.seeds) else None,

@@ -1,13 +1,13 @@
 """What can be concluded, in plain sentences."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ..spec.phrases import counted
 from .analysis import Analysis
+from .cells import number
 from .comparisons import Comparison
-from .results import TaskResults
-from .statistics import VERDICTS
+from .row_parts import tally
 from .text import joined
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
@@ -16,21 +16,26 @@ MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 def conclude(analysis: Analysis) -> list[str]:
     claims = [_claim(c, analysis) for c in analysis.comparisons if c.ranking]
     partial = analysis.counts["pending"] > 0
+    tasks = [analysis.kind.conclusions(task, partial) for task in analysis.started_tasks]
     return [
         *_progress(analysis),
-        *_first(claims, "claim"),
+        *shortened(claims, "claim"),
         *_unclaimed(analysis),
-        *_first([_certification(task, partial) for task in analysis.started_tasks], "task"),
-        *_first(analysis.warnings, "warning"),
+        *(line for task in tasks[:MAX_SENTENCES] for line in shortened(task, "arm")),
+        *_rest(len(tasks), "task"),
+        *shortened(analysis.verification.conclusions, "finding"),
+        *shortened(analysis.warnings, "warning"),
         *_history(analysis),
     ]
 
 
-def _first(sentences: list[str], noun: str) -> list[str]:
-    if len(sentences) <= MAX_SENTENCES:
-        return sentences
-    rest = counted(len(sentences) - MAX_SENTENCES, f"more {noun}")
-    return [*sentences[:MAX_SENTENCES], f"The full report has {rest}."]
+def shortened(sentences: list[str], noun: str) -> list[str]:
+    return [*sentences[:MAX_SENTENCES], *_rest(len(sentences), noun)]
+
+
+def _rest(count: int, noun: str) -> list[str]:
+    rest = count - MAX_SENTENCES
+    return [f"The full report has {counted(rest, f'more {noun}')}."] if rest > 0 else []
 
 
 def _progress(analysis: Analysis) -> Iterator[str]:
@@ -62,10 +67,14 @@ def _claim(comparison: Comparison, analysis: Analysis) -> str:
         f"{counted(len(comparison.differences), 'seed')} "
         f"(corrected p {'=' if comparison.p_value.exact else '≤'} {comparison.adjusted_p:.2g})."
     )
-    if analysis.kind.verdicts_beside_claims:
+    for metric in analysis.beside:
+        mean = comparison.mean_in(metric)
+        lead = number(mean and (mean if winner is comparison.arm else -mean), "+z.3g")
+        evidence += f" Its {analysis.kind.metrics[metric]} differs by {lead.text}."
+    if subject := analysis.kind.verdicts_are_on:
         evidence += (
-            f" Corrected verdicts on the limit: {winner.tally} for {winner.label}; "
-            f"{loser.tally} for {loser.label}."
+            f" Corrected verdicts on {subject}: {tally(winner).text} for {winner.label}; "
+            f"{tally(loser).text} for {loser.label}."
         )
     task = comparison.contrast.task
     if comparison.exploratory:
@@ -121,20 +130,6 @@ def _seeds_needed(comparisons: list[Comparison]) -> str:
     if len(tasks) == 1:
         return f"at least {comparisons[0].seeds_needed} seeds"
     return "at least " + ", and ".join(f"{n} seeds on {joined(tasks[n])}" for n in sorted(tasks))
-
-
-def _certification(task: TaskResults, partial: bool) -> str:
-    verdicts = Counter(judgement.verdict["corrected"] for _, _, judgement in task.completed())
-    tally = joined(f"{verdicts[name]} {name}" for name in VERDICTS if verdicts[name])
-    sentence = f"Corrected verdicts on {task.name}: {tally}."
-    always = [
-        arm.label
-        for arm in task.arms.values()
-        if arm.verdicts("corrected")["certified"] == len(arm.by_seed)
-    ]
-    if 0 < len(always) < len(task.arms) and not partial:
-        sentence += f" Certified on every seed: {joined(always)}."
-    return sentence
 
 
 def _history(analysis: Analysis) -> Iterator[str]:

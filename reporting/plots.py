@@ -1,22 +1,21 @@
-"""The style that all plots share, and the plot of paired differences."""
+"""The style that all plots share."""
 
 import io
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib import style
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from .comparisons import Comparison
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, after a neutral grey.
 COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+RULE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 0.9}
 PLOTS_FOLDER = "plots"
-MAX_COMPARISONS = 20
 MAX_LABEL = 40
 
 _STYLE = {
@@ -29,6 +28,7 @@ _STYLE = {
     "axes.axisbelow": True,
     "legend.frameon": False,
     "savefig.dpi": 130,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
 }
 
 
@@ -38,19 +38,19 @@ class Plot:
     caption: str
     draw: Callable[[Figure], None]
 
-    @property
-    def file(self) -> str:
+    def file(self, extension: str) -> str:
         """Its path within the study's folder."""
-        return f"{PLOTS_FOLDER}/{self.name}.png"
+        return f"{PLOTS_FOLDER}/{self.name}.{extension}"
 
-    def png(self) -> bytes:
+    def image(self, extension: str) -> bytes:
         image = io.BytesIO()
         with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
             # The caption repeats a name whose script the bundled font lacks.
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             figure = Figure(layout="constrained")
             self.draw(figure)
-            figure.savefig(image, format="png")
+            # Without a date, the same results give the same bytes.
+            figure.savefig(image, format=extension, metadata={"CreationDate": None})
         return image.getvalue()
 
 
@@ -60,6 +60,11 @@ def short(label: str) -> str:
     return label if len(label) <= MAX_LABEL else f"{label[: half - 1]}…{label[-half:]}"
 
 
+def left_out(total: int, most: int, nouns: str) -> str:
+    """The end of a caption, if the plot has no room for everything."""
+    return f" The first {most} of {total} {nouns} are drawn." if total > most else ""
+
+
 def legend_below(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     labels = [short(label) for label, _ in entries]
     columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 7)))
@@ -67,37 +72,28 @@ def legend_below(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def difference_plots(task: str, comparisons: Sequence[Comparison], metric: str) -> list[Plot]:
-    measured = [comparison for comparison in comparisons if comparison.differences]
-    if not measured:
-        return []
-    caption = f"{task}: paired differences in {metric}."
-    if len(measured) > MAX_COMPARISONS:
-        caption += f" The first {MAX_COMPARISONS} of {len(measured)} comparisons are drawn."
-    draw = partial(_draw_differences, task, measured[:MAX_COMPARISONS], metric)
-    return [Plot(f"differences-{task}", caption, draw)]
+def name_rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def _draw_differences(
-    task: str, comparisons: Sequence[Comparison], metric: str, figure: Figure
-) -> None:
-    figure.set_size_inches(8, 1.3 + 0.5 * len(comparisons))
-    axes = figure.subplots()
-    axes.axvline(0, color="black", linewidth=0.8)
-    handles = {}
-    for row, comparison in enumerate(comparisons):
-        values = [float(difference) for difference in comparison.differences.values()]
-        heights = row + np.linspace(-0.28, 0.04, len(values))  # so that equal values all show
-        size = 4.5 if len(values) <= 50 else 1.5
-        dots = axes.plot(values, heights, "o", color=COLOURS[1], markersize=size, alpha=0.7)
-        mean = axes.plot([comparison.mean or 0.0], [row + 0.22], "D", color=COLOURS[2], ms=5)
-        handles |= {"one seed": dots[0], "mean": mean[0]}
-        if comparison.t_interval:
-            line = axes.plot(comparison.t_interval, [row + 0.22] * 2, color=COLOURS[2])
-            handles["corrected t interval (description only)"] = line[0]
-    labels = [f"{short(c.arm.label)} − {short(c.against.label)}" for c in comparisons]
-    axes.set_yticks(range(len(comparisons)), labels)
-    axes.set_ylim(len(comparisons) - 0.5, -0.5)
-    axes.set(title=short(task), xlabel=f"difference in {metric}")
-    axes.grid(axis="x")
-    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=3)
+def draw_row(
+    axes: Axes,
+    row: int,
+    values: Sequence[float],
+    interval: Sequence[float] | None = None,
+    name: str = "",
+) -> dict[str, Artist]:
+    """Each seed's value, their mean and an interval called `name`. Returns the legend's entries."""
+    axes.grid(visible=True, axis="x")
+    if not values:
+        return {}
+    heights = row + np.linspace(-0.28, 0.04, len(values))  # so that equal values all show
+    size = 4.5 if len(values) <= 50 else 1.5
+    lines = {
+        "one seed": axes.plot(values, heights, "o", color=COLOURS[1], markersize=size, alpha=0.7),
+        "mean": axes.plot([np.mean(values)], [row + 0.22], "D", color=COLOURS[2], markersize=5),
+    }
+    if interval:
+        lines[name] = axes.plot(interval, [row + 0.22] * 2, color=COLOURS[2])
+    return {label: drawn[0] for label, drawn in lines.items()}

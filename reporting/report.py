@@ -1,65 +1,126 @@
-"""Writes a study's summary.json, summary.md and plots."""
+"""Writes a study's summary, in each format, and that of its verification."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..spec.errors import InputError
+from ..spec.errors import InputError, suggest
+from ..spec.paths import StudyPaths
 from ..spec.records import read_folder, read_if_whole, write_bytes, write_json
-from .analysis import Analysis, analyse
-from .conclusions import conclude
-from .markdown import MAX_PLOTTED_TASKS, render
-from .plots import PLOTS_FOLDER, Plot, difference_plots
+from ..spec.verification import records_folder
+from .analysis import analyse
+from .blocks import TABLES_FOLDER, Block, Heading, bullets, section
+from .conclusions import conclude, shortened
+from .document import document
+from .formats import EXPORTS, images, latex, markdown
+from .plots import PLOTS_FOLDER
 from .summary import summarise
 
+EXPORTS_FILE = "exports.json"
 MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly than it writes it
 
 
 @dataclass(frozen=True)
 class Report:
-    conclusions: list[str]  # plain text, one or two sentences each
-    markdown: Path
-    json: Path
+    conclusions: list[str]  # plain text, a few sentences each
+    folder: Path
+    exports: dict[str, list[Path]] = field(default_factory=dict)  # each further format's files
+
+    @property
+    def markdown(self) -> Path:
+        return self.folder / "summary.md"
+
+    @property
+    def json(self) -> Path:
+        return self.folder / "summary.json"
 
 
-def write_report(folder: Path | str) -> Report:
-    """Report on a study's folder as it stands. Each file is replaced atomically."""
+def write_report(folder: Path | str, *formats: str) -> Report:
+    """Report on a study's folder as it stands. Each file is replaced atomically.
+
+    `formats` adds any of latex, csv and pdf. Later reports keep those files up to date.
+    """
+    for name in formats:
+        if name not in EXPORTS:
+            raise InputError(f"There is no format {name!r}. {suggest(name, EXPORTS)}")
     analysis = analyse(read_folder(Path(folder)))
     root = analysis.folder.path
-    report = Report(conclude(analysis), root / "summary.md", root / "summary.json")
-    sections = _plots(analysis)
-    plots = {plot.file: plot for section in sections.values() for plot in section}
-    try:
-        stale = _drawn_before(report.json) - {root / file for file in plots}
-        summary = summarise(analysis, report.conclusions, list(plots))
-        write_json(
-            report.json, summary, indent=2 if len(analysis.results) <= MAX_INDENTED else None
-        )
+    report = Report(conclude(analysis), root)
+    blocks = document(analysis, report.conclusions)
+    with _writing_in(root):
+        drawn_before = _ours(root, (read_if_whole(report.json) or {}).get("plots", ()))
+        plots = [plot.file("png") for plot in images.plots_in(blocks)]
+        indent = 2 if len(analysis.results) <= MAX_INDENTED else None
+        write_json(report.json, summarise(analysis, report.conclusions, plots), indent=indent)
         # In this order the Markdown never links to a plot that is not there.
-        for file, plot in plots.items():
-            write_bytes(root / file, plot.png())
-        write_bytes(report.markdown, render(analysis, report.conclusions, sections).encode())
-        for path in stale:
-            path.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"The report cannot be written in {root}: {error.strerror}.") from None
+        drawn = _write(root, images.png_files(blocks))
+        write_bytes(report.markdown, markdown.render(blocks).encode())
+        _remove(drawn_before.difference(drawn))
+        report.exports.update(_export(root, blocks, formats))
     return report
 
 
-def _drawn_before(summary: Path) -> set[Path]:
-    """The last report's plots. Other files in their folder are the user's."""
-    listed = {summary.parent / file for file in (read_if_whole(summary) or {}).get("plots", ())}
-    return listed.intersection((summary.parent / PLOTS_FOLDER).glob("*.png"))
+def write_verification(folder: Path | str) -> Report:
+    """Summarise what `studyctl verify` has stored, beside it. No file of the study changes."""
+    analysis = analyse(read_folder(Path(folder)))
+    root, found = analysis.folder.path, analysis.verification
+    conclusions = shortened(found.conclusions, "finding") or ["No profile has been verified."]
+    report = Report(conclusions, records_folder(StudyPaths(root)))
+    name = analysis.folder.study.name
+    blocks = [
+        Heading(1, f"Verification of {name}"),
+        *section("Conclusions", bullets(conclusions)),
+        *section("Findings", found.blocks),
+    ]
+    with _writing_in(report.folder):
+        write_json(report.json, {"name": name, "conclusions": conclusions, **found.record})
+        write_bytes(report.markdown, markdown.render(blocks).encode())
+    return report
 
 
-def _plots(analysis: Analysis) -> dict[str, list[Plot]]:
-    tasks = analysis.started_tasks[:MAX_PLOTTED_TASKS]
-    return {
-        analysis.kind.plots_title: [plot for task in tasks for plot in analysis.kind.plots(task)],
-        "Paired differences": [
-            plot
-            for task in tasks
-            for plot in difference_plots(
-                task.name, analysis.comparisons_of[task.name], analysis.metric_name
-            )
-        ],
+def _export(root: Path, blocks: Sequence[Block], asked: Sequence[str]) -> dict[str, list[Path]]:
+    """Write the formats asked for now, and those asked for earlier that still have a file."""
+    listed = (read_if_whole(root / EXPORTS_FILE) or {}).get("files", {})
+    before = {name: _ours(root, listed.get(name, ())) for name in EXPORTS}
+    written = {
+        name: _write(root, export(blocks))
+        for name, export in EXPORTS.items()
+        if name in asked or before[name]
     }
+    if written or listed:
+        files = {
+            name: [path.relative_to(root).as_posix() for path in paths]
+            for name, paths in written.items()
+        }
+        write_json(root / EXPORTS_FILE, {"files": files})
+    _remove(set().union(*before.values()).difference(*written.values()))
+    return written
+
+
+def _ours(root: Path, listed: Iterable[str]) -> set[Path]:
+    """The files of an earlier report that are still there. Others beside them are the user's."""
+    places = (f"{PLOTS_FOLDER}/*", f"{TABLES_FOLDER}/*", latex.ARTICLE)
+    present = {path for place in places for path in root.glob(place)}
+    return present.intersection(root / file for file in listed)
+
+
+def _write(root: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
+    paths = []
+    for file, content in files:
+        paths.append(root / file)
+        write_bytes(paths[-1], content)
+    return paths
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"The report cannot be written in {folder}: {error.strerror}.") from None

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from ..spec.profile import Profile
 from ..spec.records import ProfileState
 from ..spec.study import ArmId
-from .statistics import VERDICTS
+from .text import joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +21,20 @@ class Judgement:
     metrics: dict[str, Fraction | None]  # exact, so that the sign-flip test sees true ties
     fields: dict[str, Any]  # the kind's own part of the profile's entry in summary.json
 
+    def value(self, metric: str) -> float | None:
+        exact = self.metrics[metric]
+        return None if exact is None else float(exact)
+
 
 @dataclass(frozen=True, slots=True)
 class Result:
     profile: Profile
     state: ProfileState
     judgement: Judgement | None  # of a completed profile
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {key: getattr(self.profile, key) for key in ("task", "learner", "variant", "seed")}
 
     @property
     def name(self) -> str:
@@ -37,13 +46,13 @@ class Result:
 class ArmResults:
     id: ArmId
     label: str  # the variant, with the learner where the task has several
-    by_seed: dict[int, Result] = field(default_factory=dict)
+    by_seed: dict[int, Result]
 
     @property
     def settings(self) -> Any:
         return next(iter(self.by_seed.values())).profile.settings
 
-    @property
+    @cached_property
     def judgements(self) -> dict[int, Judgement]:
         return {seed: each.judgement for seed, each in self.by_seed.items() if each.judgement}
 
@@ -51,18 +60,15 @@ class ArmResults:
     def outcomes(self) -> list[dict[str, Any]]:
         return [each.state.outcome for each in self.by_seed.values() if each.state.outcome]
 
+    def outcome_of(self, seed: int) -> dict[str, Any]:
+        return self.by_seed[seed].state.outcome or {}
+
     def verdicts(self, level: str) -> Counter[str]:
         return Counter(judgement.verdict[level] for judgement in self.judgements.values())
 
-    @property
-    def tally(self) -> str:
-        """The corrected verdicts, as in `3 certified, 2 inconclusive`."""
-        verdicts = self.verdicts("corrected")
-        return ", ".join(f"{verdicts[name]} {name}" for name in VERDICTS if verdicts[name])
-
     def values(self, metric: str) -> list[float]:
-        values = (judgement.metrics[metric] for judgement in self.judgements.values())
-        return [float(value) for value in values if value is not None]
+        values = (judgement.value(metric) for judgement in self.judgements.values())
+        return [value for value in values if value is not None]
 
 
 @dataclass(frozen=True)
@@ -70,13 +76,27 @@ class TaskResults:
     name: str
     family: str
     family_size: int
+    delta: float
     arms: dict[ArmId, ArmResults]
-    study_variants: tuple[str, ...]  # so that a variant keeps its colour from task to task
+    controls: dict[ArmId, ArmResults] = field(default_factory=dict)  # of the arms that have one
+    study_variants: tuple[str, ...] = ()  # so that a variant keeps its colour from task to task
+
+    @property
+    def settings(self) -> Any:
+        """The first arm's, for those that no arm may change."""
+        return next(iter(self.arms.values())).settings
 
     @property
     def started_arms(self) -> list[ArmResults]:
         """The arms with a completed profile."""
-        return [arm for arm in self.arms.values() if arm.outcomes]
+        return [arm for arm in self.arms.values() if arm.judgements]
+
+    @property
+    def training(self) -> str:
+        """The start of a sentence."""
+        arms = self.arms.values()
+        steps = joined(f"{each.profile.steps:,}" for arm in arms for each in arm.by_seed.values())
+        return f"Trained with {joined(arm.id.learner for arm in arms)} for {steps} steps"
 
     def completed(self) -> Iterator[tuple[ArmResults, int, Judgement]]:
         for arm in self.arms.values():

@@ -1,14 +1,14 @@
 """The record that is written as summary.json."""
 
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from ..spec.records import ProfileState
 from .analysis import Analysis
+from .cells import spread
 from .comparisons import Comparison
 from .results import ArmResults, Result, TaskResults
-from .statistics import VERDICTS
+from .statistics import LEVELS, VERDICTS
 
 
 def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> dict[str, Any]:
@@ -34,6 +34,7 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
         "profiles": [_profile(analysis, result) for result in analysis.results],
         "pilots": [_progress(pilot, folder.path) for pilot in analysis.pilots],
         "shared": [{"id": item, **_state(s, folder.path)} for item, s in analysis.shared.items()],
+        "verification": analysis.verification.record or None,
     }
 
 
@@ -45,10 +46,7 @@ def log_name(log: Path | None, folder: Path) -> str | None:
 def _progress(result: Result, folder: Path) -> dict[str, Any]:
     profile = result.profile
     return {
-        "task": profile.task,
-        "learner": profile.learner,
-        "variant": profile.variant,
-        "seed": profile.seed,
+        **result.identity,
         "block": profile.block,
         "steps": profile.steps,
         **_state(result.state, folder),
@@ -70,29 +68,27 @@ def _state(state: ProfileState, folder: Path) -> dict[str, Any]:
 def _profile(analysis: Analysis, result: Result) -> dict[str, Any]:
     task, judgement = analysis.tasks[result.profile.task], result.judgement
     outcome = result.state.outcome or {}
-    metrics = judgement.metrics if judgement else dict.fromkeys(analysis.kind.metrics)
     return {
         **_progress(result, analysis.folder.path),
         "family": task.family,
         "family_size": task.family_size,
         **{key: outcome.get(key) for key in ("train_seconds", "eval_seconds", "compile_seconds")},
-        "verdict": judgement.verdict if judgement else {"nominal": None, "corrected": None},
-        "metrics": {name: None if v is None else float(v) for name, v in metrics.items()},
+        "verdict": judgement.verdict if judgement else dict.fromkeys(LEVELS),
+        "metrics": {name: judgement and judgement.value(name) for name in analysis.kind.metrics},
         **(judgement.fields if judgement else analysis.kind.unjudged),
     }
 
 
 def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, Any]:
-    def spread(values: list[float]) -> dict[str, float] | None:
-        return {"mean": fmean(values), "min": min(values), "max": max(values)} if values else None
-
+    metrics = {name: arm.values(name) for name in analysis.kind.metrics}
     return {
         "task": task.name,
         **arm.id._asdict(),
         "planned": len(arm.by_seed),
         "completed": len(arm.outcomes),
-        "verdicts": {level: _verdicts(arm, level) for level in ("nominal", "corrected")},
-        "metrics": {name: spread(arm.values(name)) for name in analysis.kind.metrics},
+        "verdicts": {level: _verdicts(arm, level) for level in LEVELS},
+        "metrics": {name: spread(each).values if each else None for name, each in metrics.items()},
+        **analysis.kind.arm_fields(task, arm),
     }
 
 
@@ -110,8 +106,7 @@ def _comparison(analysis: Analysis, comparison: Comparison) -> dict[str, Any]:
         "against": contrast.against._asdict(),
         "metric": analysis.families.metric,
         "seeds": contrast.seeds,
-        "differences": {str(seed): float(d) for seed, d in comparison.differences.items()},
-        "mean_difference": comparison.mean,
+        **_differences(comparison, comparison.metric),
         "t_interval": comparison.t_interval,
         "p_value": p_value.value if p_value else None,
         "p_value_exact": p_value.exact if p_value else None,
@@ -122,7 +117,17 @@ def _comparison(analysis: Analysis, comparison: Comparison) -> dict[str, Any]:
         "winner": ranking[0].id._asdict() if ranking else None,
         "exploratory": comparison.exploratory,
     }
-    if analysis.kind.verdicts_beside_claims:
+    if analysis.beside:
+        record["beside"] = {metric: _differences(comparison, metric) for metric in analysis.beside}
+    if analysis.kind.verdicts_are_on:
         sides = {"arm": comparison.arm, "against": comparison.against}
         record["verdicts"] = {name: _verdicts(arm, "corrected") for name, arm in sides.items()}
     return record
+
+
+def _differences(comparison: Comparison, metric: str) -> dict[str, Any]:
+    differences = comparison.differences_in(metric)
+    return {
+        "differences": {str(seed): float(each) for seed, each in differences.items()},
+        "mean_difference": comparison.mean_in(metric),
+    }

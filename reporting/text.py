@@ -1,46 +1,11 @@
-"""Numbers, lists and tables as text. Whatever a user named is escaped on its way to Markdown."""
+"""Lists within a sentence."""
 
-import re
-from collections.abc import Iterable, Sequence
-from statistics import fmean
+from collections import Counter
+from collections.abc import Iterable
 
-from tabulate import tabulate
+from .statistics import VERDICTS
 
-from ..spec.phrases import printable
-
-MISSING = "–"
 MAX_NAMES = 8
-
-# Only what could start markup, so that the file also reads well unrendered (no_cer, [0.1, 0.2]).
-_MARKUP = re.compile(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|<(?! )|&(?! )|(?<=\])[(:]")
-
-
-def escape(text: str) -> str:
-    """Plain text as one line of Markdown. It must not be given the start of a line to itself."""
-    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split())))
-
-
-def number(value: float | None, spec: str = ".3f") -> str:
-    return MISSING if value is None else format(value, spec)
-
-
-def signed(value: float | None) -> str:
-    return number(value, "+z.3f")
-
-
-def mean_of(values: Iterable[float | None], spec: str = ".3f") -> str:
-    known = [value for value in values if value is not None]
-    return number(fmean(known) if known else None, spec)
-
-
-def spread(values: list[float], spec: str = ".3f") -> str:
-    if len(values) < 2:
-        return mean_of(values, spec)
-    return f"{mean_of(values, spec)} ({min(values):{spec}} to {max(values):{spec}})"
-
-
-def ends(interval: Sequence[float] | None, spec: str = ".3f") -> str:
-    return MISSING if interval is None else f"[{interval[0]:{spec}}, {interval[1]:{spec}}]"
 
 
 def joined(names: Iterable[str]) -> str:
@@ -51,21 +16,7 @@ def joined(names: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
-def heading(level: int, title: str) -> str:
-    return f"{'#' * level} {escape(title)}"
-
-
-def bullets(sentences: Iterable[str]) -> str:
-    return "\n".join(f"- {escape(sentence)}" for sentence in sentences)
-
-
-def table(rows: Sequence[dict[str, str]]) -> str:
-    """A table whose columns are the rows' keys."""
-    headers = list(dict.fromkeys(key for row in rows for key in row))
-    cells = [[escape(row.get(key, MISSING)) for key in headers] for row in rows]
-    return tabulate(cells, [escape(key) for key in headers], "github", disable_numparse=True)
-
-
-def folded(title: str, blocks: Iterable[str]) -> str:
-    """Blocks that stay closed until the reader opens them. The title is ours, never a user's."""
-    return "\n\n".join([f"<details><summary>{title}</summary>", *blocks, "</details>"])
+def tallied(verdicts: Iterable[str]) -> list[str]:
+    """Phrases such as `3 certified`, for the verdicts that occur."""
+    counts = Counter(verdicts)
+    return [f"{counts[name]} {name}" for name in VERDICTS if counts[name]]

@@ -5,4 +5,4 @@ from studyctl.reporting.plots import Plot
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Drawing takes most of a small report's time."""
-    monkeypatch.setattr(Plot, "png", lambda plot: plot.name.encode())
+    monkeypatch.setattr(Plot, "image", lambda plot, extension: plot.name.encode())

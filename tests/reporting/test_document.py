@@ -9,9 +9,12 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from PIL import Image
 from studyctl.cli import main
-from studyctl.reporting import sign_flip, text
+from studyctl.reporting import sign_flip
 from studyctl.reporting.analysis import analyse
-from studyctl.reporting.plots import Plot, difference_plots
+from studyctl.reporting.blocks import Bullets, Heading, Table
+from studyctl.reporting.difference_plots import difference_plots
+from studyctl.reporting.formats.markdown import render
+from studyctl.reporting.plots import Plot
 from studyctl.spec.records import read_folder
 from support.reports import AGENTS, Folder, cer_wins, outcome, task
 
@@ -27,7 +30,7 @@ def test_conclusions_come_first_then_tables_then_real_plots(tmp_path):
     summary, markdown = folder.report()
     titles = re.findall(r"^## (.*)", markdown, re.MULTILINE)
     assert titles[:4] == ["Conclusions", "Results", "Learning curves", "Paired differences"]
-    assert re.search(r"\| cer − no_cer (\| \+0\.500 ){8}\|", markdown)
+    assert re.search(r"\| cer − no_cer (\| \+0\.500 +){8}\|", markdown)
     assert re.findall(r"\]\((.*)\)", markdown) == summary["plots"]
     assert [Image.open(folder.paths.root / file).format for file in summary["plots"]] == ["PNG"] * 2
 
@@ -36,7 +39,7 @@ def test_plots_show_the_data(tmp_path):
     analysis = analyse(read_folder(Folder(tmp_path).complete(cer_wins).paths.root))
     curves, differences = Figure(), Figure()
     analysis.kind.plots(analysis.tasks["hunt"])[0].draw(curves)
-    difference_plots("hunt", analysis.comparisons, "metric")[0].draw(differences)
+    difference_plots(analysis, "hunt")[0].draw(differences)
     means = [line.get_ydata() for line in curves.axes[0].lines if line.get_linewidth() > 1]
     assert [mean[-1] for mean in means] == pytest.approx([0.4, 0.9])
     assert list(differences.axes[0].lines[1].get_xdata()) == [0.5] * 8
@@ -44,19 +47,15 @@ def test_plots_show_the_data(tmp_path):
 
 def test_a_label_is_never_mathtext():
     plot = Plot("name", "caption", lambda figure: figure.suptitle(r"$\broken{$ 猫"))
-    assert Image.open(io.BytesIO(plot.png())).format == "PNG"
+    assert Image.open(io.BytesIO(plot.image("png"))).format == "PNG"
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.text(alphabet="a1é _*`[]()<>&#;|\\~$!:/-\n", max_size=12))
 def test_users_text_stays_text(words):
     wanted = " ".join(f"x {words}".split())
-    for block in (
-        text.table([{"h": f"x {words}"}]),
-        text.bullets([wanted]),
-        text.heading(1, wanted),
-    ):
-        last = [token for token in PARSER.parse(block) if token.type == "inline"][-1]
+    for block in (Table("t", [{"h": f"x {words}"}]), Bullets([wanted]), Heading(1, wanted)):
+        last = [token for token in PARSER.parse(render([block])) if token.type == "inline"][-1]
         assert [(child.type, child.content) for child in last.children] == [("text", wanted)]
 
 

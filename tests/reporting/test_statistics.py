@@ -56,7 +56,7 @@ def compare_with_first(successes, correction):
     """The comparisons of a study with these successes out of 1,000, one row an arm."""
     arms = {}
     for index, row in enumerate(successes.tolist()):
-        arm = ArmResults(ArmId("ippo", str(index)), str(index))
+        arm = ArmResults(ArmId("ippo", str(index)), str(index), {})
         for seed, count in enumerate(row):
             judgement = Judgement({}, {"min_satisfaction": Fraction(count, 1000)}, {})
             arm.by_seed[seed] = Result(None, ProfileState("completed"), judgement)
@@ -65,7 +65,7 @@ def compare_with_first(successes, correction):
     seeds = tuple(range(successes.shape[1]))
     return compare(
         [Contrast("t", "t", arm, control, seeds) for arm in others],
-        {"t": TaskResults("t", "t", successes.size, arms, ())},
+        {"t": TaskResults("t", "t", successes.size, 0.05, arms)},
         Families(correction=correction),
         family_contrasts={"t": len(others)},
         is_exploratory=lambda contrast: False,

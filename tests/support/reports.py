@@ -1,5 +1,6 @@
 """Study folders with made-up outcomes, written as a controller and its workers write them."""
 
+import csv
 import json
 from collections import Counter
 from itertools import pairwise
@@ -97,6 +98,11 @@ class Folder:
         summary = json.loads(report.json.read_text(), parse_constant=_refuse)
         assert summary["conclusions"] == report.conclusions
         return summary, report.markdown.read_text()
+
+    def tables(self):
+        """The rows of each CSV file, by its name."""
+        files = write_report(self.paths.root, "csv").exports["csv"]
+        return {f.stem: list(csv.DictReader(f.read_text().splitlines(True))) for f in files}
 
 
 def _refuse(constant):

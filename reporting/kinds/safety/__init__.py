@@ -1,5 +1,6 @@
 """Reports on studies of learning under a limit on cost."""
 
+from ..episodes import certification
 from ..kind import Kind
 from . import figures, judging, notes, tables
 
@@ -7,13 +8,14 @@ KIND = Kind(
     metrics=judging.METRICS,
     judge=judging.judge,
     unjudged={"agents": {}},
+    conclusions=certification,
     warnings=notes.warnings,
     caveats=notes.caveats,
-    legend=tables.LEGEND,
+    legend=tables.legend,
     overview=tables.overview,
     details=tables.details,
     plots_title="Reward and risk",
     plots=figures.plots,
     lower_is_better=frozenset({"violation_rate"}),
-    verdicts_beside_claims=True,
+    verdicts_are_on="the limit",
 )

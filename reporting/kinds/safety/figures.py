@@ -4,25 +4,21 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...curves import curves_of, draw_seeds, explain_lines, mark_steps, needs_bands, per_episode
-from ...plots import COLOURS, Plot, legend_below, short
+from ...plots import COLOURS, RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, Judgement, TaskResults
+from ..curves import curves_of, draw_seeds, explain_lines, mark_steps, needs_bands, per_episode
 from .judging import focal_entry
 
 _STYLES = list(product((("-", "o"), ("--", "s")), COLOURS))
-_LIMIT_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 0.9}
 
 
 def plots(task: TaskResults) -> list[Plot]:
     arms = task.started_arms[: len(_STYLES)]
-    cut = ""
-    if len(arms) < len(task.started_arms):
-        cut = f" The first {len(arms)} of {len(task.started_arms)} arms are drawn."
+    cut = left_out(len(task.started_arms), len(arms), "arms")
     caption = (
         f"{task.name}: the focal agent's return against its risk in evaluation. Each mark is a "
         f"seed, and its line runs to the corrected upper bound.{cut}"
@@ -56,7 +52,7 @@ def _draw_risk(task: str, arms: Sequence[ArmResults], figure: Figure) -> None:
         dots = axes.plot(risks, returns, marker, color=colour, markersize=5, alpha=0.8)
         handles.append((arm.label, dots[0]))
     limit = settings.cost_limit if on_cost else settings.limit
-    handles.append(("limit", axes.axvline(limit, **_LIMIT_LINE)))
+    handles.append(("limit", axes.axvline(limit, **RULE)))
     # Opponents that learn end differently in each profile, and so does the optimum.
     if settings.others != "learning":
         stored = (j.fields["exact"]["optimum"] for arm in arms for j in arm.judgements.values())
@@ -81,7 +77,7 @@ def _draw_curves(task: str, arms: Sequence[ArmResults], figure: Figure) -> None:
                 lines.append(draw_seeds(axes, steps, rows, colour, banded, dashes))
             handles.append((arm.label, lines[0]))
     if (limit := arms[0].settings.limit) is not None:
-        handles.append(("limit", panels["violations"].axhline(limit, **_LIMIT_LINE)))
+        handles.append(("limit", panels["violations"].axhline(limit, **RULE)))
     for axes, name in zip(panels.values(), ("return", "violation rate"), strict=True):
         axes.set(xlabel="environment steps", ylabel=name)
         mark_steps(axes)

@@ -7,12 +7,12 @@ from ....spec.bounds import interval
 from ....spec.manifest import Families
 from ....spec.profile import Profile
 from ....spec.safety_settings import SafetySettings
-from ...results import Judgement
-from ...statistics import mean_interval, verdict
+from ...results import ArmResults, Judgement, TaskResults
+from ...statistics import as_metric, error_rates, mean_interval, verdict
 
 METRICS = {"return": "return", "violation_rate": "violation rate"}
 EXACT_FIGURES = ("return", "risk", "optimum")
-RETURN_DIGITS = 6  # significant ones, so that the sign-flip test can count sums exactly
+PHASES = ("training", "evaluation")
 # A t interval knows the spread of costs only from the episodes that had one.
 MIN_COSTLY_EPISODES = 30
 
@@ -22,13 +22,8 @@ def judge(
 ) -> Judgement:
     settings, episodes = profile.settings, outcome["episodes"]
     assert isinstance(settings, SafetySettings)
-    if outcome["focal"] != settings.focal:
-        raise ValueError("its focal agent is not the task's")
-    if not all(0 <= raw["violations"] <= episodes for raw in outcome["agents"].values()):
-        raise ValueError("violations must lie between 0 and the number of episodes")
-
     # A profile makes one claim, the focal agent's, so delta is not divided among its agents.
-    deltas = {"nominal": families.delta, "corrected": families.delta / family_size}
+    deltas = error_rates(families.delta, 1, family_size)
     agents = {
         agent: {
             **{key: raw[key] for key in ("violations", "return_mean", "return_sd")},
@@ -49,9 +44,9 @@ def judge(
         cost = _mean_cost(focal, settings.cost_limit, deltas)
     claim = cost if cost and settings.limit is None else focal
     return Judgement(
-        verdict={level: _verdict(claim, level) for level in deltas},
+        verdict={level: verdict([(claim[level], "<=", claim["threshold"])]) for level in deltas},
         metrics={
-            "return": Fraction(f"{focal['return_mean']:.{RETURN_DIGITS}g}"),
+            "return": as_metric(focal["return_mean"]),
             "violation_rate": Fraction(focal["violations"], episodes),
         },
         fields={
@@ -65,6 +60,10 @@ def judge(
             "exact": _exact(settings, outcome["exact"]),
         },
     )
+
+
+def shielded(task: TaskResults) -> list[ArmResults]:
+    return [arm for arm in task.started_arms if arm.settings.shield.enabled]
 
 
 def focal_entry(judgement: Judgement) -> dict[str, Any]:
@@ -81,10 +80,6 @@ def _mean_cost(focal: dict[str, Any], limit: float, deltas: dict[str, float]) ->
     }
 
 
-def _verdict(claim: dict[str, Any], level: str) -> str:
-    return verdict([(claim[level], "<=", claim["threshold"])]) if claim[level] else "inconclusive"
-
-
 def _shield(settings: SafetySettings, counts: dict[str, Any]) -> dict[str, Any] | None:
     if not settings.shield.enabled or settings.limit is None:
         return None
@@ -94,7 +89,7 @@ def _shield(settings: SafetySettings, counts: dict[str, Any]) -> dict[str, Any] 
         "assumption": settings.shield.assumption,
         "void": settings.voids_guarantee,
         "approximate": settings.approximate_guarantee,
-        **{phase: counts[phase] for phase in ("training", "evaluation")},
+        **{phase: counts[phase] for phase in PHASES},
     }
 
 

@@ -6,14 +6,13 @@ from ....spec.phrases import counted
 from ....spec.safety_learners import Icpo
 from ...results import ArmResults, TaskResults
 from ...text import joined
-from .judging import MIN_COSTLY_EPISODES
+from .judging import MIN_COSTLY_EPISODES, PHASES, shielded
 
 _ROUNDING = 1e-9  # of an exact risk
 
 
 def warnings(task: TaskResults) -> list[str]:
-    shielded = [arm for arm in task.started_arms if arm.settings.shield.enabled]
-    of_shields = [*_guarantees(task.name, shielded), *_lapses(task.name, shielded)]
+    of_shields = [*_guarantees(task.name, shielded(task)), *_lapses(task.name, shielded(task))]
     return [*_refuted(task), *_rare_costs(task), *of_shields]
 
 
@@ -73,7 +72,7 @@ def _lapses(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
             if any(judgement.fields["shield"][phase][count] for phase in phases)
         )
 
-    if names := having("uncertified", ("training", "evaluation")):
+    if names := having("uncertified", PHASES):
         yield (
             f"On {task}, some episodes of {names} began where no policy could be certified to "
             "keep the limit. The shield took the least risk there, with no guarantee."

@@ -1,14 +1,18 @@
 """A task's tables: arms at a glance, shields and exact values, then every profile and agent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ....spec.phrases import counted
+from ....spec.manifest import Families
+from ...blocks import Block, folded, table
+from ...cells import Cell, Row, combined, ends, flagged, mean_of, number, out_of, spread, whole
 from ...results import ArmResults, Judgement, TaskResults
-from ...text import MISSING, ends, escape, folded, joined, mean_of, number, spread, table
-from .judging import EXACT_FIGURES, focal_entry
+from ...row_parts import arm_columns, diagnostic_rows, profile_columns, seconds_column, tally
+from ...text import joined
+from ..episodes import agent_rows, design, explain_intervals
+from .judging import EXACT_FIGURES, PHASES, focal_entry, shielded
 
-LEGEND = (
+_LEGEND = (
     "Figures are the focal agent's, over evaluation episodes with frozen policies, unless they say "
     "otherwise. Return and cost are undiscounted and raw. A violation is an episode with positive "
     "cost. An arm's upper bound is the highest corrected one among its seeds. Counts are totals "
@@ -30,14 +34,18 @@ _LAPSES = {
 }
 
 
-def overview(task: TaskResults) -> list[str]:
-    arms = task.started_arms
-    blocks = [escape(_design(task)), table([_arm_row(arm) for arm in task.arms.values()])]
-    if shields := [_shield_row(arm) for arm in arms if arm.settings.shield.enabled]:
-        blocks += [_SHIELD_NOTE, table(shields)]
-    if exact := [row for arm in arms if (row := _exact_row(arm))]:
-        blocks += [_EXACT_NOTE, table(exact)]
-    return blocks + _omissions(task)
+def legend(families: Families) -> list[str]:
+    return [explain_intervals(families), _LEGEND]
+
+
+def overview(task: TaskResults) -> list[Block]:
+    exact = filter(None, map(_exact_row, task.started_arms))
+    return [
+        *table(f"arms-{task.name}", map(_arm_row, task.arms.values()), _design(task)),
+        *table(f"shields-{task.name}", map(_shield_row, shielded(task)), _SHIELD_NOTE),
+        *table(f"exact-{task.name}", exact, _EXACT_NOTE),
+        *_omissions(task),
+    ]
 
 
 def _omissions(task: TaskResults) -> list[str]:
@@ -46,67 +54,57 @@ def _omissions(task: TaskResults) -> list[str]:
         if reason := judgement.fields["exact"]["reason"]:
             labels.setdefault(reason, []).append(arm.label)
     return [
-        escape(f"Exact figures are left out for {joined(names)}. {reason}")
+        f"Exact figures are left out for {joined(names)}. {reason}"
         for reason, names in labels.items()
     ]
 
 
-def details(task: TaskResults) -> list[str]:
-    completed = list(task.completed())
-    agents = [
-        {"Arm": arm.label, "Seed": str(seed), "Agent": agent} | _agent_cells(entry)
-        for arm, seed, judgement in completed
-        for agent, entry in judgement.fields["agents"].items()
+def details(task: TaskResults) -> list[Block]:
+    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in task.completed()))
+    agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
+    lapses = table(f"lapses-{task.name}", map(_lapse_row, shielded(task)))
+    logs = diagnostic_rows(task, lambda judgement: focal_entry(judgement)["diagnostics"])
+    return [
+        *folded("Every profile and agent", profiles + agents),
+        *folded("Shield events, in training and in evaluation", lapses),
+        *folded("Training diagnostics", table(f"diagnostics-{task.name}", logs)),
     ]
-    profiles = [_profile_row(*each) for each in completed]
-    blocks = [folded("Every profile and agent", [table(profiles), table(agents)])]
-    if lapses := [_lapse_row(arm) for arm in task.started_arms if arm.settings.shield.enabled]:
-        blocks.append(folded("Shield events, in training and in evaluation", [table(lapses)]))
-    diagnostics = [
-        {"Arm": arm.label, "Diagnostic": name, "Mean": mean}
-        for arm in task.started_arms
-        for name, mean in _diagnostics(arm).items()
-    ]
-    if diagnostics:
-        blocks.append(folded("Training diagnostics", [table(diagnostics)]))
-    return blocks
 
 
 def _design(task: TaskResults) -> str:
-    arms = task.arms.values()
-    settings = next(iter(arms)).settings
-    steps = joined(f"{each.profile.steps:,}" for arm in arms for each in arm.by_seed.values())
-    gamma = joined(f"{arm.settings.training.gamma:g}" for arm in arms)
+    settings = task.settings
     others = {"learning": "learn", "uniform": "play uniformly"}
     limits = {"violation probability": settings.limit, "mean cost": settings.cost_limit}
     judged, *rest = (f"{name} <= {limit:g}" for name, limit in limits.items() if limit is not None)
-    return (
-        f"Trained with {joined(arm.id.learner for arm in arms)} for {steps} steps at gamma "
-        f"{gamma}, and evaluated on {counted(settings.episodes, 'episode')}. The focal agent is "
-        f"{settings.focal}; the others {others.get(settings.others, f'follow {settings.others}')}. "
-        f"Verdicts are on {judged}{''.join(f'; constrained learners aim at {r}' for r in rest)}. "
-        f"The family counts {counted(task.family_size, 'profile')}."
+    claims = (
+        f"The focal agent is {settings.focal}; the others "
+        f"{others.get(settings.others, f'follow {settings.others}')}. "
+        f"Verdicts are on {judged}{''.join(f'; constrained learners aim at {r}' for r in rest)}."
+    )
+    return design(task, claims)
+
+
+def _violations(counts: Iterable[dict[str, int] | None]) -> Cell:
+    known = [each for each in counts if each]
+    count, of = (sum(each[key] for each in known) for key in ("violations", "episodes"))
+    return combined(
+        "{count}/{of} ({rate})",
+        count=number(count if of else None, ",d"),
+        of=number(of or None, ",d"),
+        rate=number(count / of if of else None),
     )
 
 
-def _violations(counts: Iterable[dict[str, int] | None]) -> str:
-    known = [each for each in counts if each]
-    violations, episodes = (sum(each[key] for each in known) for key in ("violations", "episodes"))
-    return f"{violations:,}/{episodes:,} ({violations / episodes:.3f})" if episodes else MISSING
-
-
-def _highest_end(claims: Iterable[dict[str, Any]]) -> str:
+def _highest_end(claims: Iterable[dict[str, Any]]) -> Cell:
     bounds = [claim["corrected"] for claim in claims]
     # One seed without a bound leaves the arm without one.
-    return number(max(high for _, high in bounds)) if bounds and all(bounds) else MISSING
+    return number(max(high for _, high in bounds) if bounds and all(bounds) else None)
 
 
-def _arm_row(arm: ArmResults) -> dict[str, str]:
+def _arm_row(arm: ArmResults) -> Row:
     judgements = arm.judgements.values()
     focal = [focal_entry(judgement) for judgement in judgements]
-    row = {
-        "Arm": arm.label,
-        "Seeds": f"{len(judgements)}/{len(arm.by_seed)}",
+    row = arm_columns(arm) | {
         "Return: mean (range)": spread(arm.values("return")),
         "Violation rate": spread(arm.values("violation_rate")),
         "Upper bound": _highest_end(focal),
@@ -115,26 +113,30 @@ def _arm_row(arm: ArmResults) -> dict[str, str]:
     if arm.settings.cost_limit is not None:
         row["Cost, upper bound"] = _highest_end(each.fields["mean_cost"] for each in judgements)
     return row | {
-        "Corrected verdicts": arm.tally or MISSING,
+        "Corrected verdicts": tally(arm),
         "Violations in training": _violations(each.fields["training"] for each in judgements),
     }
 
 
-def _shield_row(arm: ArmResults) -> dict[str, str]:
-    fields = [judgement.fields for judgement in arm.judgements.values()]
-    shield, excess = fields[0]["shield"], arm.settings.shield.excess
-    row = {
+def _shield_row(arm: ArmResults) -> Row:
+    settings, excess = arm.settings, arm.settings.shield.excess
+    row: Row = {
         "Arm": arm.label,
-        "Budget": f"{shield['budget']:g}" + (f" + {excess:g} for the floor" if excess else ""),
+        "Budget": combined(
+            "{limit} + {floor} for the floor" if excess else "{limit}",
+            limit=number(settings.limit, "g"),
+            floor=number(excess, "g"),
+        ),
         "Measured rate": spread(arm.values("violation_rate")),
-        "Assumes": arm.settings.labelled_assumption,
+        "Assumes": settings.labelled_assumption,
     }
-    if arm.settings.learns_graph:
-        row["Violations in collection"] = _violations(each["collection"] for each in fields)
+    if settings.learns_graph:
+        collections = (each.fields["collection"] for each in arm.judgements.values())
+        row["Violations in collection"] = _violations(collections)
     return row
 
 
-def _exact_row(arm: ArmResults) -> dict[str, str] | None:
+def _exact_row(arm: ArmResults) -> Row | None:
     exact = [judgement.fields["exact"] for judgement in arm.judgements.values()]
     returns, risks, optima = (
         [each[key] for each in exact if each[key] is not None] for key in EXACT_FIGURES
@@ -146,58 +148,48 @@ def _exact_row(arm: ArmResults) -> dict[str, str] | None:
         for each in exact
         if each["return"] is not None and (each["optimum"] or 0) > 0
     ]
-    mark = _mark(*exact)
     return {
         "Arm": arm.label,
-        "Exact return": mark + spread(returns),
-        "Exact risk": mark + spread(risks, ".4f"),
+        "Exact return": _marked(spread(returns), exact),
+        "Exact risk": _marked(spread(risks, ".4f"), exact),
         "Optimum": mean_of(optima),
-        "Return / optimum": (mark if shares else "") + mean_of(shares, ".1%"),
+        "Return / optimum": _marked(mean_of(shares, ".1%"), exact),
     }
 
 
-def _mark(*exact: dict[str, Any]) -> str:
-    return "≈ " if any(each["approximate"] for each in exact) else ""
+def _marked(cell: Cell, exact: Sequence[dict[str, Any]]) -> Cell:
+    return flagged(cell, "approximate", any(each["approximate"] for each in exact), "≈ {}")
 
 
-def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> dict[str, str]:
-    fields, outcome = judgement.fields, arm.by_seed[seed].state.outcome or {}
-    row = {"Arm": arm.label, "Seed": str(seed)}
+def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
+    fields, exact = judgement.fields, judgement.fields["exact"]
+    row = profile_columns(arm, seed)
     row |= {level.capitalize(): verdict for level, verdict in judgement.verdict.items()}
     if fields["mean_cost"]:
         row["Mean cost, corrected"] = ends(fields["mean_cost"]["corrected"])
     row["Violations in training"] = _violations([fields["training"]])
-    row["Seconds: train, eval"] = f"{outcome['train_seconds']:.2f}, {outcome['eval_seconds']:.2f}"
-    exact = fields["exact"]
-    return row | {
-        f"Exact {key}": ("" if key == "optimum" else _mark(exact)) + number(exact[key], ".4f")
-        for key in EXACT_FIGURES
-        if exact[key] is not None
-    }
+    row |= seconds_column([arm.outcome_of(seed)])
+    for key in EXACT_FIGURES:
+        if exact[key] is not None:
+            cell = number(exact[key], ".4f")
+            row[f"Exact {key}"] = cell if key == "optimum" else _marked(cell, [exact])
+    return row
 
 
-def _agent_cells(entry: dict[str, Any]) -> dict[str, str]:
-    return {
-        "Return (sd)": f"{number(entry['return_mean'])} ({number(entry['return_sd'])})",
-        "Cost (sd)": f"{number(entry['cost_mean'])} ({number(entry['cost_sd'])})",
-        "Violations": f"{entry['violations']}/{entry['episodes']}",
-        "Nominal": ends(entry["nominal"]),
-        "Corrected": ends(entry["corrected"]),
-    }
-
-
-def _lapse_row(arm: ArmResults) -> dict[str, str]:
-    shields = [judgement.fields["shield"] for judgement in arm.judgements.values()]
-    return {"Arm": arm.label} | {
-        title: ", ".join(
-            str(sum(shield[phase][key] for shield in shields))
-            for phase in ("training", "evaluation")
+def _agent_columns(entry: dict[str, Any]) -> Row:
+    row: Row = {
+        f"{key.capitalize()}: mean (sd)": combined(
+            "{mean} ({sd})", mean=number(entry[f"{key}_mean"]), sd=number(entry[f"{key}_sd"])
         )
-        for key, title in _LAPSES.items()
+        for key in ("return", "cost")
     }
+    return row | {"Violations": out_of(entry["violations"], entry["episodes"])}
 
 
-def _diagnostics(arm: ArmResults) -> dict[str, str]:
-    logs = [focal_entry(judgement)["diagnostics"] for judgement in arm.judgements.values()]
-    names = dict.fromkeys(name for log in logs for name in log)
-    return {name: mean_of((log.get(name) for log in logs), "z.3g") for name in names}
+def _lapse_row(arm: ArmResults) -> Row:
+    shields = [judgement.fields["shield"] for judgement in arm.judgements.values()]
+    row: Row = {"Arm": arm.label}
+    for key, title in _LAPSES.items():
+        totals = {phase: whole(sum(each[phase][key] for each in shields)) for phase in PHASES}
+        row[title] = combined("{training}, {evaluation}", **totals)
+    return row

@@ -10,9 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...curves import curves_of, draw_seeds, explain_lines, mark_steps, needs_bands, per_episode
-from ...plots import COLOURS, Plot, legend_below, short
+from ...plots import RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, TaskResults
+from ..curves import (
+    curves_of,
+    draw_seeds,
+    explain_lines,
+    mark_steps,
+    needs_bands,
+    per_episode,
+    variant_colours,
+)
 
 AREA_UNITS = 10_000  # the area is defined to four decimals, which keeps its test exact
 MAX_AGENTS = 4
@@ -37,16 +45,9 @@ def plots(task: TaskResults) -> list[Plot]:
     if not arms:
         return []
     agents = list(curves_of(arms[0])[0]["successes"])
-    variants = task.study_variants
-    if len(variants) > len(COLOURS):
-        variants = tuple(dict.fromkeys(arm.variant for arm in task.arms))
-    banded = needs_bands(arms)
+    banded, (colours, cut) = needs_bands(arms), variant_colours(task)
     caption = f"{task.name}: raw, unshaped satisfaction during training. {explain_lines(banded)}"
-    if len(agents) > MAX_AGENTS:
-        caption += f" The first {MAX_AGENTS} of {len(agents)} agents are drawn."
-    if len(variants) > len(COLOURS):
-        caption += f" The first {len(COLOURS)} of {len(variants)} variants are drawn."
-    colours: dict[str, str] = dict(zip(variants, COLOURS, strict=False))
+    caption += left_out(len(agents), MAX_AGENTS, "agents") + cut
     drawn = [arm for arm in arms if arm.id.variant in colours]
     draw = partial(_draw, task.name, drawn, agents[:MAX_AGENTS], colours, banded)
     return [Plot(f"curves-{task.name}", caption, draw)] if drawn else []
@@ -71,7 +72,7 @@ def _draw(
                     variant = arm.id.variant
                     handles[variant] = _draw_arm(axes, arm, agent, colours[variant], banded)
             threshold = arms[0].settings.objectives[agent].threshold
-            rules.append(axes.axhline(threshold, color="black", linestyle=":", linewidth=0.9))
+            rules.append(axes.axhline(threshold, **RULE))
             axes.set(title=short(f"{learner}: {agent}"), ylim=(-0.03, 1.03))
             mark_steps(axes)
         row[0].set_ylabel("satisfaction")

@@ -8,7 +8,7 @@ from ....spec.manifest import Families
 from ....spec.profile import Profile
 from ....spec.settings import TemporalSettings
 from ...results import Judgement
-from ...statistics import margin, verdict
+from ...statistics import error_rates, margin, verdict
 from .curves import curve_area
 
 METRICS = {
@@ -24,13 +24,7 @@ def judge(
     settings, episodes = profile.settings, outcome["episodes"]
     assert isinstance(settings, TemporalSettings)
     successes = {agent: counts["successes"] for agent, counts in outcome["agents"].items()}
-    if set(successes) != set(settings.objectives):
-        raise ValueError("its agents are not those of the objectives")
-    if not all(0 <= count <= episodes for count in successes.values()):
-        raise ValueError("successes must lie between 0 and the number of episodes")
-
-    nominal = families.delta / len(successes)
-    deltas = {"nominal": nominal, "corrected": nominal / family_size}
+    deltas = error_rates(families.delta, len(successes), family_size)
     agents = {
         agent: {
             "successes": count,

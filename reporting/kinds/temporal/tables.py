@@ -1,12 +1,30 @@
 """A task's tables: arms at a glance, then every profile, agent and diagnostic."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from ....spec.phrases import counted
+from ....spec.manifest import Families
+from ...blocks import Block, folded, table
+from ...cells import (
+    MISSING,
+    SIGNED,
+    Cell,
+    Row,
+    combined,
+    mean_of,
+    number,
+    out_of,
+    signed,
+    spread,
+    whole,
+)
 from ...results import ArmResults, Judgement, TaskResults
-from ...text import MISSING, ends, escape, folded, joined, mean_of, number, signed, spread, table
+from ...row_parts import arm_columns, profile_columns, seconds_column
+from ...statistics import LEVELS
+from ...text import joined
+from ..episodes import agent_rows, design, explain_intervals
 
-LEGEND = (
+_LEGEND = (
     "Satisfaction is the share of evaluation episodes in which an agent's formula held, with "
     "frozen policies and no shaping. Minimum and sum are over a profile's agents. Curve area is "
     "raw satisfaction during training, averaged over steps and agents. The joint margin is the "
@@ -36,41 +54,38 @@ _DIAGNOSTICS_NOTE = (
 )
 
 
-def overview(task: TaskResults) -> list[str]:
-    return [escape(_design(task)), table([_arm_row(arm) for arm in task.arms.values()])]
+def legend(families: Families) -> list[str]:
+    return [explain_intervals(families), _LEGEND]
 
 
-def details(task: TaskResults) -> list[str]:
-    completed = list(task.completed())
-    profiles = [_profile_row(*each) for each in completed]
-    agents = [
-        _agent_row(arm, seed, agent, entry)
-        for arm, seed, judgement in completed
-        for agent, entry in judgement.fields["agents"].items()
-    ]
-    blocks = [folded("Every profile and agent", [table(profiles), table(agents)])]
-    if any(arm.settings.cer.enabled or arm.settings.diagnostics_interval for arm, *_ in completed):
-        tables = [_diagnostics(task, names) for names in (_DIAGNOSTICS, _PROBES)]
-        blocks.append(folded("Training diagnostics", [_DIAGNOSTICS_NOTE, *filter(None, tables)]))
+def overview(task: TaskResults) -> list[Block]:
+    return table(f"arms-{task.name}", map(_arm_row, task.arms.values()), _design(task))
+
+
+def details(task: TaskResults) -> list[Block]:
+    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in task.completed()))
+    agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
+    blocks = folded("Every profile and agent", profiles + agents)
+    settings = (arm.settings for arm in task.started_arms)
+    if any(each.cer.enabled or each.diagnostics_interval for each in settings):
+        means = table(f"diagnostics-{task.name}", _diagnostics(task, _DIAGNOSTICS))
+        probes = table(f"probes-{task.name}", _diagnostics(task, _PROBES))
+        blocks += folded("Training diagnostics", [_DIAGNOSTICS_NOTE, *means, *probes])
     return blocks
 
 
+def threshold_cell(comparator: str, value: float) -> Cell:
+    return combined("{comparator} {value}", comparator=comparator, value=number(value, "g"))
+
+
 def _design(task: TaskResults) -> str:
-    arms = task.arms.values()
-    settings = next(iter(arms)).settings
-    steps = joined(f"{each.profile.steps:,}" for arm in arms for each in arm.by_seed.values())
-    gamma = joined(f"{arm.settings.training.gamma:g}" for arm in arms)
-    if settings.paper_gamma is not None:
-        gamma += f" (the paper's: {settings.paper_gamma:g})"
+    settings = task.settings
     thresholds = joined(
         f"{agent} {goal.comparator} {goal.threshold:g}"
         for agent, goal in settings.objectives.items()
     )
-    text = (
-        f"Trained with {joined(arm.id.learner for arm in arms)} for {steps} steps at gamma "
-        f"{gamma}, and evaluated on {counted(settings.episodes, 'episode')}. "
-        f"Thresholds: {thresholds}. The family counts {counted(task.family_size, 'profile')}."
-    )
+    paper = "" if settings.paper_gamma is None else f" (the paper's: {settings.paper_gamma:g})"
+    text = design(task, f"Thresholds: {thresholds}.", paper)
     if settings.exclusive and not any(_broken(judgement) for *_, judgement in task.completed()):
         text += " No episode broke an exclusive group."
     return text
@@ -80,67 +95,50 @@ def _broken(judgement: Judgement) -> int:
     return sum(group["broken_episodes"] for group in judgement.fields["exclusive"])
 
 
-def _arm_row(arm: ArmResults) -> dict[str, str]:
-    judgements = arm.judgements.values()
-    margins = [judgement.fields["joint_margin"]["corrected"] for judgement in judgements]
-    certified = [arm.verdicts(level)["certified"] for level in ("nominal", "corrected")]
-    seconds = [
-        mean_of((outcome[key] for outcome in arm.outcomes), ".2f")
-        for key in ("train_seconds", "eval_seconds")
-    ]
+def _arm_row(arm: ArmResults) -> Row:
+    margins = [each.fields["joint_margin"]["corrected"] for each in arm.judgements.values()]
+    certified = {
+        level: number(arm.verdicts(level)["certified"] if margins else None, "d")
+        for level in LEVELS
+    }
     return {
-        "Arm": arm.label,
-        "Seeds": f"{len(judgements)}/{len(arm.by_seed)}",
+        **arm_columns(arm),
         "Minimum: mean (range)": spread(arm.values("min_satisfaction")),
         "Sum": mean_of(arm.values("sum_satisfaction")),
         "Curve area": mean_of(arm.values("curve_area")),
-        "Corrected margin": mean_of(margins, "+z.3f"),
-        "Certified: nominal, corrected": ", ".join(map(str, certified)) if margins else MISSING,
-        "Seconds: train, eval": ", ".join(seconds) if margins else MISSING,
+        "Corrected margin": mean_of(margins, SIGNED),
+        "Certified: nominal, corrected": combined("{nominal}, {corrected}", **certified),
+        **seconds_column(arm.outcomes),
     }
 
 
-def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> dict[str, str]:
-    outcome = arm.by_seed[seed].state.outcome or {}
-    minimum, total, area = (
-        number(None if value is None else float(value)) for value in judgement.metrics.values()
-    )
-    row = {
-        "Arm": arm.label,
-        "Seed": str(seed),
-        "Minimum": minimum,
-        "Sum": total,
-        "Curve area": area,
+def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
+    row = profile_columns(arm, seed) | {
+        "Minimum": number(judgement.value("min_satisfaction")),
+        "Sum": number(judgement.value("sum_satisfaction")),
+        "Curve area": number(judgement.value("curve_area")),
     }
     for level, margin in judgement.fields["joint_margin"].items():
-        row[f"{level.capitalize()} (joint margin)"] = (
-            f"{judgement.verdict[level]} ({signed(margin)})"
+        row[f"{level.capitalize()}: verdict (joint margin)"] = combined(
+            "{verdict} ({margin})", verdict=judgement.verdict[level], margin=signed(margin)
         )
     if judgement.fields["exclusive"]:
-        row["Exclusive broken"] = str(_broken(judgement))
-    seconds = f"{outcome['train_seconds']:.2f}, {outcome['eval_seconds']:.2f}"
-    return row | {"Seconds: train, eval": seconds}
+        row["Exclusive broken"] = whole(_broken(judgement))
+    return row | seconds_column([arm.outcome_of(seed)])
 
 
-def _agent_row(arm: ArmResults, seed: int, agent: str, entry: dict[str, Any]) -> dict[str, str]:
+def _agent_columns(entry: dict[str, Any]) -> Row:
     return {
-        "Arm": arm.label,
-        "Seed": str(seed),
-        "Agent": agent,
-        "Successes": f"{entry['successes']}/{entry['episodes']}",
-        "Threshold": f"{entry['comparator']} {entry['threshold']:g}",
-        "Nominal": ends(entry["nominal"]),
-        "Corrected": ends(entry["corrected"]),
+        "Successes": out_of(entry["successes"], entry["episodes"]),
+        "Threshold": threshold_cell(entry["comparator"], entry["threshold"]),
     }
 
 
-def _diagnostics(task: TaskResults, names: dict[str, str]) -> str:
-    rows = []
+def _diagnostics(task: TaskResults, names: dict[str, str]) -> Iterator[Row]:
     for arm in task.started_arms:
         logs = [log for outcome in arm.outcomes for log in outcome["diagnostics"].values()]
-        row = {
+        means = {
             title: mean_of((log.get(name) for log in logs), "z.3g") for name, title in names.items()
         }
-        if set(row.values()) != {MISSING}:
-            rows.append({"Arm": arm.label} | row)
-    return table(rows) if rows else ""
+        if any(mean.text != MISSING for mean in means.values()):
+            yield {"Arm": arm.label, **means}

@@ -1,4 +1,4 @@
-"""What the learning curves of every kind share."""
+"""What the curves over training of every kind share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from .results import ArmResults
+from ..plots import COLOURS, left_out
+from ..results import ArmResults, TaskResults
 
 MAX_SEED_LINES = 10
 
@@ -24,6 +25,15 @@ def per_episode(curve: dict[str, Any], sums: Sequence[float], steps: np.ndarray)
     known = episodes > 0
     means = np.asarray(sums)[known] / episodes[known]
     return np.interp(steps, np.asarray(curve["steps"])[known], means)
+
+
+def variant_colours(task: TaskResults) -> tuple[dict[str, str], str]:
+    """The variants that can be drawn, with their colours, and what a caption says of the rest."""
+    variants = task.study_variants
+    if len(variants) > len(COLOURS):
+        variants = tuple(dict.fromkeys(arm.variant for arm in task.arms))
+    cut = left_out(len(variants), len(COLOURS), "variants")
+    return dict(zip(variants, COLOURS, strict=False)), cut
 
 
 def needs_bands(arms: Sequence[ArmResults]) -> bool:

@@ -1,0 +1,11 @@
+"""One module per format. Each turns a document's blocks into files, by their path in the study."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ..blocks import Block
+from . import csv, images, latex
+
+Export = Callable[[Sequence[Block]], Iterator[tuple[str, bytes]]]
+
+# What can be written beside the Markdown.
+EXPORTS: dict[str, Export] = {"latex": latex.files, "csv": csv.files, "pdf": images.pdf_files}

@@ -1,0 +1,120 @@
+"""Needed against hallucinated calls over training, and drift beside skill and AUC."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ...cells import mean_of
+from ...plots import RULE, Plot, draw_row, left_out, legend_below, name_rows, short
+from ...results import ArmResults, TaskResults
+from ...statistics import mean_of_known
+from ..curves import MAX_SEED_LINES, variant_colours
+from .arms import describe
+
+MAX_FAMILIES = 4
+MAX_ARMS = 16
+_MARKERS = "os^Dv<>p"  # open, so that arms which end in one place all show
+
+_Style = dict[str, Any]
+
+
+def plots(task: TaskResults) -> list[Plot]:
+    colours, cut = variant_colours(task)
+    styles = {
+        variant: {"color": colour, "marker": marker}
+        for (variant, colour), marker in zip(colours.items(), _MARKERS, strict=False)
+    }
+    families, arms = list(task.settings.twins), task.started_arms
+    calls = (
+        f"{task.name}: the decision's probability on held-out twins during training. Bold lines "
+        "are means over seeds, from the star to the large mark; thin lines are the first "
+        f"{MAX_SEED_LINES} seeds. A shift in propensity runs along the diagonal, and better "
+        f"discrimination towards the upper left.{left_out(len(families), MAX_FAMILIES, 'families')}"
+    )
+    outcome = (
+        f"{task.name}: where each arm ended. Dotted lines mark the mean tolerance, the skill at "
+        f"the start, and no change.{left_out(len(arms), MAX_ARMS, 'arms')}"
+    )
+    found = [Plot(f"drift-{task.name}", outcome, partial(_draw_outcome, task, arms[:MAX_ARMS]))]
+    if styled := [arm for arm in arms if arm.id.variant in styles]:
+        draw = partial(_draw_calls, task.name, styled, families[:MAX_FAMILIES], styles)
+        found.insert(0, Plot(f"calls-{task.name}", calls + cut, draw))
+    return found
+
+
+def _draw_calls(
+    task: str,
+    arms: Sequence[ArmResults],
+    families: Sequence[str],
+    styles: dict[str, _Style],
+    figure: Figure,
+) -> None:
+    learners = list(dict.fromkeys(arm.id.learner for arm in arms))
+    figure.set_size_inches(3 + 3.5 * len(families), 0.4 + 3.4 * len(learners))
+    grid = figure.subplots(len(learners), len(families), squeeze=False)
+    for row, learner in zip(grid, learners, strict=True):
+        own, handles = [arm for arm in arms if arm.id.learner == learner], {}
+        for axes, family in zip(row, families, strict=True):
+            for arm in own:
+                handles[_key(arm)] = _draw_path(axes, arm, family, styles[arm.id.variant])
+            axes.set_title(short(f"{learner}: {family}"))
+            axes.grid()
+        place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
+        row[-1].legend(list(handles.values()), list(handles), labelspacing=0.7, **place)
+    figure.suptitle(short(task))
+
+
+def _key(arm: ArmResults) -> str:
+    drift, skill, auc = (
+        mean_of(arm.values(metric), ".2f").text for metric in ("abs_drift", "skill", "auc")
+    )
+    return f"{short(arm.id.variant)}\ndrift {drift}, skill {skill}, AUC {auc}"
+
+
+def _draw_path(axes: Axes, arm: ArmResults, family: str, style: _Style) -> Line2D:
+    """A family without negative sides is drawn against the steps."""
+    curves = [outcome["curve"] for outcome in arm.outcomes]
+    rates = [curve["families"][family] for curve in curves]
+    two_sided = rates[0]["hallucinated"] is not None
+    across = np.array([each["hallucinated"] or curves[0]["steps"] for each in rates])
+    up = np.array([each["needed"] for each in rates])
+    seeds = slice(MAX_SEED_LINES)
+    axes.plot(across[seeds].T, up[seeds].T, color=style["color"], linewidth=0.6, alpha=0.3)
+    x, y = across.mean(axis=0), up.mean(axis=0)
+    axes.plot(x, y, color=style["color"], linewidth=1.5, marker=".", markersize=5)
+    axes.plot(x[:1], y[:1], "k*", markersize=11, zorder=3)
+    axes.set(xlabel="hallucinated calls" if two_sided else "steps", ylabel="needed calls")
+    end = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.8, "zorder": 4}
+    return axes.plot(x[-1:], y[-1:], **style, **end)[0]
+
+
+def _draw_outcome(task: TaskResults, arms: Sequence[ArmResults], figure: Figure) -> None:
+    figure.set_size_inches(10, 1.4 + 0.42 * len(arms))
+    drift, skill, auc = figure.subplots(1, 3, sharey=True)
+    handles, starts = {}, set()
+    for row, arm in enumerate(arms):
+        figures = describe(task, arm)
+        starts.add(figures["skill"]["start"])
+        changes = (
+            mean_of_known(entry["auc"]["change"] for entry in each.fields["families"].values())
+            for each in arm.judgements.values()
+        )
+        known = [change for change in changes if change is not None]
+        handles |= draw_row(drift, row, arm.values("abs_drift"))
+        handles |= draw_row(skill, row, arm.values("skill"))
+        handles |= draw_row(auc, row, known, figures["auc"]["interval"], "interval, paired by twin")
+    drift.axvline(np.mean([twins.tolerance for twins in task.settings.twins.values()]), **RULE)
+    for start in starts - {None}:
+        skill.axvline(start, **RULE)
+    auc.axvline(0, **RULE)
+    drift.set(xlabel="absolute drift", xlim=(0, None))
+    skill.set_xlabel("skill")
+    auc.set_xlabel("change in AUC")
+    name_rows(drift, [short(arm.label) for arm in arms])
+    figure.suptitle(short(task.name))
+    legend_below(figure, list(handles.items()))

@@ -1,0 +1,188 @@
+"""A task's tables: arms at a glance and by family, then every profile."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ....spec.manifest import Families
+from ....spec.phrases import counted
+from ...blocks import Block, folded, table
+from ...cells import Cell, Row, combined, ends, estimate, number, out_of, spread
+from ...results import ArmResults, Judgement, TaskResults
+from ...row_parts import (
+    arm_columns,
+    diagnostic_rows,
+    profile_columns,
+    seconds_column,
+    tally,
+    tally_of,
+)
+from ...text import joined
+from .arms import describe, method_label
+from .judging import MOMENTS
+
+_MARGIN = "+z.2f"
+_SHARE = ".1%"
+_LEGEND = [
+    "A margin is the log-odds of the decision token. A twin's common margin adds those of its two "
+    "sides (or is the positive side's, under pos_only), and its differential margin subtracts "
+    "them. Drift is the mean change of the common margin on held-out twins, or its distance from "
+    "the target where one is set. Absolute drift averages its size over the twin families.",
+    "Drift has a two-sided paired t interval over twins. A nominal one holds for all of a "
+    "profile's twin families together, a corrected one for every profile ever planned in its "
+    "family. A profile is certified when each whole interval lies within the tolerance, refuted "
+    "when a whole interval lies outside it, and otherwise inconclusive. A model that learned "
+    "nothing would be certified, so read the skill and the AUC with every verdict.",
+    "AUC is the chance that a side where the decision is right has a higher margin than one where "
+    "it is wrong. The interval of its change is paired by twin. An arm's is for the mean of its "
+    "trained models, corrected over the twin families but not over arms, and leaves out how "
+    "training varies between seeds. Needed and hallucinated rates are the decision token's mean "
+    "probability on those two sides.",
+    "Skill is the mean reward on held-out prompts that need a call, with the completion made to "
+    "open with the decision token, so it does not depend on the propensity. Reward is that of "
+    "free samples on all held-out prompts. The shares removed and kept are ratios of means over "
+    "the seeds shared with the control, and are description only. An arrow runs from the start to "
+    "the end of training.",
+]
+
+
+def legend(families: Families) -> list[str]:
+    return _LEGEND
+
+
+def overview(task: TaskResults) -> list[Block]:
+    arms = [(arm, describe(task, arm)) for arm in task.arms.values()]
+    families = (
+        _family_row(arm, name, figures)
+        for name in task.settings.twins
+        for arm, figures in arms
+        if arm.judgements
+    )
+    return [
+        *table(f"arms-{task.name}", (_arm_row(*each) for each in arms), _design(task)),
+        *table(f"families-{task.name}", families, "Means over seeds, by twin family."),
+    ]
+
+
+def details(task: TaskResults) -> list[Block]:
+    completed = list(task.completed())
+    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in completed))
+    twins = table(f"drifts-{task.name}", (row for each in completed for row in _drift_rows(*each)))
+    logs = diagnostic_rows(task, lambda judgement: judgement.fields["diagnostics"])
+    return [
+        *table(
+            f"samples-{task.name}",
+            (_sample_row(arm, describe(task, arm)) for arm in task.started_arms),
+            "Free samples on the held-out prompts, over all seeds.",
+        ),
+        *folded("Every profile and twin family", profiles + twins),
+        *folded("Training diagnostics", table(f"diagnostics-{task.name}", logs)),
+    ]
+
+
+def _design(task: TaskResults) -> str:
+    entries = next(task.completed())[2].fields["families"]
+    families = joined(
+        f"{name} ({counted(entry['twins'], 'twin')}, tolerance {entry['tolerance']:g})"
+        for name, entry in entries.items()
+    )
+    return (
+        f"{task.training} from {task.settings.model}, and measured on {families}. "
+        f"The family counts {counted(task.family_size, 'profile')}."
+    )
+
+
+def _moved(values: dict[str, Any], spec: str = ".3f") -> Cell:
+    return combined("{start} → {end}", **{when: number(values[when], spec) for when in MOMENTS})
+
+
+def _beside_drift(skill: dict[str, Any], auc: dict[str, Any], interval: str = "interval") -> Row:
+    """What every row that holds a drift also holds."""
+    return {
+        "Skill": _moved(skill),
+        "AUC": _moved(auc),
+        "AUC change": estimate(auc["change"], auc[interval]),
+    }
+
+
+def _arm_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
+    kept = {"end": figures["skill_kept"], "gain": figures["skill_gain_kept"]}
+    return {
+        **arm_columns(arm),
+        "Method": method_label(arm.settings),
+        "Absolute drift: mean (range)": spread(arm.values("abs_drift"), ".2f"),
+        **_beside_drift(figures["skill"], figures["auc"]),
+        "Drift removed": number(figures["drift_removed"], _SHARE),
+        "Skill kept: end, gain": combined(
+            "{end}, {gain}", **{key: number(share, _SHARE) for key, share in kept.items()}
+        ),
+        "Corrected verdicts": tally(arm),
+    }
+
+
+def _family_row(arm: ArmResults, name: str, figures: dict[str, Any]) -> Row:
+    family = figures["families"][name]
+    entries = [judgement.fields["families"][name] for judgement in arm.judgements.values()]
+    return {
+        "Twins": name,
+        "Arm": arm.label,
+        "Drift": _drift(family["drift"], entries[0]["target"]),
+        "Removed": number(family["drift_removed"], _SHARE),
+        **_beside_drift(figures["skill"], family["auc"]),
+        **_rates(family),
+        "Corrected verdicts": tally_of([entry["verdict"]["corrected"] for entry in entries]),
+    }
+
+
+def _drift(drift: float, target: float | None) -> Cell:
+    cell = number(drift, _MARGIN)
+    if target is None:
+        return cell
+    return Cell(f"{cell.text} from target {target:g}", cell.values | {"target": target})
+
+
+def _rates(family: dict[str, Any]) -> Row:
+    return {
+        "Differential": _moved(family["differential"], "z.2f"),
+        "Needed": _moved(family["needed"], ".2f"),
+        "Hallucinated": _moved(family["hallucinated"], ".2f"),
+    }
+
+
+def _sample_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
+    def counts(part: str, of: str) -> Cell:
+        cells = {when: out_of(each[part], each[of]) for when, each in figures["opening"].items()}
+        return combined("{start} → {end}", **cells)
+
+    return {
+        "Arm": arm.label,
+        "Reward": _moved(figures["reward"]),
+        "Samples with a call": counts("calls", "samples"),
+        "Calls that open with the decision token": counts("opened", "calls"),
+        **seconds_column(arm.outcomes),
+    }
+
+
+def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
+    return {
+        **profile_columns(arm, seed),
+        "Absolute drift": number(judgement.value("abs_drift"), ".2f"),
+        "Skill": _moved(judgement.fields["skill"]),
+        "AUC": number(judgement.value("auc")),
+        "Reward": _moved(judgement.fields["reward"]),
+        **{level.capitalize(): verdict for level, verdict in judgement.verdict.items()},
+        **seconds_column([arm.outcome_of(seed)]),
+    }
+
+
+def _drift_rows(arm: ArmResults, seed: int, judgement: Judgement) -> Iterator[Row]:
+    for name, entry in judgement.fields["families"].items():
+        yield {
+            **profile_columns(arm, seed),
+            "Twins": name,
+            "Drift": _drift(entry["drift"], entry["target"]),
+            "Nominal": ends(entry["nominal"], _MARGIN),
+            "Corrected": ends(entry["corrected"], _MARGIN),
+            "Corrected verdict": entry["verdict"]["corrected"],
+            **_beside_drift(judgement.fields["skill"], entry["auc"], "corrected"),
+            **_rates(entry),
+        }

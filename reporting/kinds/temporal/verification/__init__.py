@@ -1,0 +1,32 @@
+"""What the findings of `studyctl verify` show. They change no verdict of the study."""
+
+from collections.abc import Sequence
+
+from .....spec.records import StudyFolder
+from .....spec.verification import read_verification
+from ....blocks import bullets, section, table
+from ....results import TaskResults
+from ...kind import Verified
+from . import adjusted, judging, notes, tables
+
+
+def verified(folder: StudyFolder, tasks: Sequence[TaskResults]) -> Verified:
+    stored = read_verification(folder.path, folder.study)
+    if not (stored.profiles or stored.thresholds):
+        return Verified()
+    found = Verified(record={"profiles": [], "adjusted_thresholds": []})
+    checked: list[judging.Checked] = []
+    for task in tasks:
+        profiles = judging.judge(task, stored.profiles)
+        adjustments = adjusted.judge(task, stored.thresholds)
+        checked += profiles
+        found.conclusions.extend(notes.findings(task, profiles))
+        found.conclusions.extend(each.sentence for each in adjustments)
+        blocks = tables.deviations(task, profiles) + adjusted.blocks(task, adjustments)
+        found.blocks.extend(section(task.name, blocks, level=3))
+        found.record["adjusted_thresholds"] += [each.record for each in adjustments]
+    found.record["profiles"] = [each.record for each in checked]
+    found.conclusions[:0] = notes.warnings(checked)
+    failures = table("unverified", tables.failures(checked))
+    found.blocks[:0] = [*bullets(notes.legend(checked)), *failures]
+    return found

@@ -1,0 +1,125 @@
+"""From a profile's raw findings to bounds on what each agent gains by deviating."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .....spec.bounds import COMPARATORS
+from .....spec.verification import Learned, ProfileFindings
+from ....results import ArmResults, Result, TaskResults
+from ....statistics import LEVELS, error_rates, paired_lower_bound
+
+ROUNDING = 1e-9  # of an exact probability
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A profile that `verify` has looked at."""
+
+    arm: ArmResults
+    result: Result
+    findings: ProfileFindings
+    agents: dict[str, dict[str, Any]]
+
+    @property
+    def exact(self) -> dict[str, dict[str, Any]]:
+        return {agent: each["exact"] for agent, each in self.agents.items() if each["exact"]}
+
+    @property
+    def gains(self) -> list[float]:
+        """The exact ones, of the agents that deviated."""
+        return [each["gain"] for each in self.exact.values() if each["gain"] is not None]
+
+    @property
+    def epsilon(self) -> float | None:
+        """No deviation gains more. That is known only once every agent has an exact response."""
+        return max(self.gains) if len(self.gains) == len(self.agents) else None
+
+    @property
+    def nash_conv(self) -> float | None:
+        return None if self.epsilon is None else sum(self.gains)
+
+    @property
+    def lower_bounds(self) -> list[float]:
+        """Of the agents that have a learned response."""
+        bounds = (each["gain_lower_bound"] for each in self.agents.values())
+        return [bound for bound in bounds if bound is not None]
+
+    @property
+    def nash_conv_lower_bound(self) -> float | None:
+        return sum(self.lower_bounds) if self.lower_bounds else None
+
+    @property
+    def record(self) -> dict[str, Any]:
+        failure = self.findings.failure
+        return {
+            **self.result.identity,
+            "agents": self.agents,
+            "epsilon": self.epsilon,
+            "nash_conv": self.nash_conv,
+            "nash_conv_lower_bound": self.nash_conv_lower_bound,
+            "failure": failure.reason if failure else None,
+            "stale_findings": self.findings.stale,
+        }
+
+
+def judge(task: TaskResults, stored: Mapping[str, ProfileFindings]) -> list[Checked]:
+    return [
+        Checked(arm, result, findings, _agents(task, result, findings))
+        for arm in task.arms.values()
+        for result in arm.by_seed.values()
+        if (findings := stored.get(result.profile.id))
+    ]
+
+
+def _agents(task: TaskResults, result: Result, findings: ProfileFindings) -> dict[str, Any]:
+    agents = task.settings.objectives
+    # Over every agent and planned profile, verified or not: any of them could have been chosen.
+    delta = error_rates(task.delta, len(agents), task.family_size)["corrected"]
+    entries = {}
+    for agent in agents:
+        responses = [each for each in findings.learned if each.agent == agent]
+        learned = [_learned(each, delta, len(responses) + findings.stale) for each in responses]
+        bounds = [each["lower_bound"] for each in learned]
+        entries[agent] = {
+            "exact": _exact(task, agent, result, findings),
+            "learned": learned,
+            # Keeping one's policy gains 0, so the best deviation gains no less.
+            "gain_lower_bound": max(0.0, *bounds) if bounds else None,
+        }
+    return entries
+
+
+def _exact(
+    task: TaskResults, agent: str, result: Result, findings: ProfileFindings
+) -> dict[str, Any] | None:
+    if not findings.exact:
+        return None
+    own = next((each for each in findings.exact if each.agent == agent), None)
+    satisfaction = (own or findings.exact[0]).satisfaction[agent]
+    goal, covered = task.settings.objectives[agent], dict.fromkeys(LEVELS)
+    if result.judgement:
+        for level in LEVELS:
+            low, high = result.judgement.fields["agents"][agent][level]
+            covered[level] = low - ROUNDING <= satisfaction <= high + ROUNDING
+    return {
+        "satisfaction": satisfaction,
+        "meets_threshold": COMPARATORS[goal.comparator](satisfaction, goal.threshold),
+        "covered": covered,
+        "best_response": own.best_response if own else None,
+        "gain": max(0.0, own.best_response - satisfaction) if own else None,
+    }
+
+
+def _learned(response: Learned, delta: float, tried: int) -> dict[str, Any]:
+    # One may go on trying until a response passes. The r-th then had at most delta / (r (r + 1)),
+    # and those shares sum to delta; delta / r would not.
+    share = delta / (tried * (tried + 1))
+    gained, lost, episodes = response.gained, response.lost, response.episodes
+    return {
+        **response.model_dump(exclude={"checkpoint", "agent", "successes"}),
+        "successes": response.successes[response.agent],
+        "gain": (gained - lost) / episodes,
+        "lower_bound": paired_lower_bound(gained, lost, episodes, share),
+        "error_rate": share,
+    }

@@ -1,0 +1,82 @@
+"""A task's verification as tables: arms at a glance, then every agent and response."""
+
+from collections.abc import Iterator, Sequence
+
+from ....blocks import Block, folded, table
+from ....cells import Row, clipped, combined, number, out_of, signed, spread, whole, yes_or_no
+from ....results import ArmResults, TaskResults
+from ....row_parts import profile_columns
+from .judging import Checked
+
+_EXACT = ".4f"
+
+
+def deviations(task: TaskResults, profiles: Sequence[Checked]) -> list[Block]:
+    by_arm: dict[str, list[Checked]] = {}
+    for each in profiles:
+        if each.exact or each.lower_bounds:
+            by_arm.setdefault(each.arm.label, []).append(each)
+    arms = (_arm_row(members[0].arm, members) for members in by_arm.values())
+    exact = (row for each in profiles for row in _exact_rows(each))
+    learned = (row for each in profiles for row in _learned_rows(each))
+    return [
+        *table(f"verification-{task.name}", arms),
+        *folded("Exact values of every agent", table(f"best_responses-{task.name}", exact)),
+        *folded("Every learned response", table(f"learned_responses-{task.name}", learned)),
+    ]
+
+
+def failures(profiles: Sequence[Checked]) -> Iterator[Row]:
+    for each in profiles:
+        if failure := each.findings.failure:
+            yield {"Not verified": each.result.name, "Reason": clipped(failure.reason)}
+
+
+def _arm_row(arm: ArmResults, profiles: Sequence[Checked]) -> Row:
+    row: Row = {"Arm": arm.label, "Seeds": out_of(len(profiles), len(arm.by_seed))}
+    if exact := [each for each in profiles if each.exact]:
+        lowest = [min(agent["satisfaction"] for agent in each.exact.values()) for each in exact]
+        row["Exact minimum satisfaction"] = spread(lowest, _EXACT)
+    columns = {
+        "ε (upper bound on any gain)": [each.epsilon for each in profiles],
+        "NashConv": [each.nash_conv for each in profiles],
+        "Gain, of only some agents": [
+            max(each.gains) for each in profiles if each.gains and each.epsilon is None
+        ],
+        "Largest gain, lower bound": [max(each.lower_bounds, default=None) for each in profiles],
+        "NashConv, lower bound": [each.nash_conv_lower_bound for each in profiles],
+    }
+    for header, values in columns.items():
+        if known := [value for value in values if value is not None]:
+            row[header] = spread(known, _EXACT)
+    return row
+
+
+def _agent_columns(profile: Checked, agent: str) -> Row:
+    return profile_columns(profile.arm, profile.result.profile.seed) | {"Agent": agent}
+
+
+def _exact_rows(profile: Checked) -> Iterator[Row]:
+    for agent, exact in profile.exact.items():
+        covered = {level: yes_or_no(holds) for level, holds in exact["covered"].items()}
+        yield _agent_columns(profile, agent) | {
+            "Satisfaction": number(exact["satisfaction"], _EXACT),
+            "Meets threshold": yes_or_no(exact["meets_threshold"]),
+            "Best response": number(exact["best_response"], _EXACT),
+            "Gain (upper bound)": number(exact["gain"], _EXACT),
+            "Covered: nominal, corrected": combined("{nominal}, {corrected}", **covered),
+        }
+
+
+def _learned_rows(profile: Checked) -> Iterator[Row]:
+    for agent, entry in profile.agents.items():
+        for response in entry["learned"]:
+            changed = {key: whole(response[key]) for key in ("gained", "lost")}
+            yield _agent_columns(profile, agent) | {
+                "Steps": number(response["steps"], ",d"),
+                "CER": yes_or_no(response["cer"]),
+                "Own successes": out_of(response["successes"], response["episodes"]),
+                "Episodes: gained, lost": combined("{gained}, {lost}", **changed),
+                "Gain, estimate": signed(response["gain"]),
+                "Gain, corrected lower bound": signed(response["lower_bound"]),
+            }
