@@ -1,0 +1,186 @@
+"""What `studyctl verify` stores under DIR/verify/: raw findings, which `reporting` judges.
+
+Each finding has a file of its own, so agents and budgets accumulate and writers need no lock.
+"""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+
+from pydantic import Field, ValidationError, model_validator
+
+from .fingerprints import digest
+from .paths import StudyPaths
+from .records import read_if_whole, write_json
+from .settings import Model, Probability
+from .study import Study
+
+FOLDER = "verify"
+
+Count = Annotated[int, Field(ge=0)]
+
+
+class Record(Model):
+    prefix: ClassVar[str]
+    identity: ClassVar[tuple[str, ...]]  # a record replaces one that agrees with it in these
+
+    def write(self, folder: Path) -> Path:
+        fields = self.model_dump(mode="json")
+        key = digest({name: fields[name] for name in self.identity})[:12]
+        path = folder / f"{self.prefix}-{key}.json"
+        write_json(path, fields)
+        return path
+
+
+class Finding(Record):
+    """What one agent can get by deviating while the others keep their policies."""
+
+    checkpoint: str  # the SHA-256 of the file that was checked
+    agent: str
+    seconds: float  # of CPU time
+
+
+class Exact(Finding):
+    """Probabilities from backward induction. They hold no sampling error."""
+
+    prefix = "exact"
+    identity = ("agent",)
+
+    satisfaction: dict[str, Probability]  # of every agent, when none deviates
+    best_response: Probability  # no deviation of this agent is satisfied more often
+    nodes: Count  # pairs of a game state and the monitors' states
+
+
+class Learned(Finding):
+    """One trained response, played on the same fresh episodes as the profile.
+
+    Its gain is estimated by (gained - lost) / episodes, and bounds the best gain from below only.
+    """
+
+    prefix = "learned"
+    identity = ("agent", "steps", "episodes", "cer")
+
+    steps: Count
+    episodes: int = Field(ge=1)
+    cer: bool  # whether the response trained with the profile's CER settings
+    successes: dict[str, Count]  # of every agent, when none deviates
+    gained: Count  # episodes in which this agent was satisfied with the response alone,
+    lost: Count  # and with its own policy alone
+    seed: int  # of the training and the episodes; no study can have it
+    gamma: float
+    fresh_critic: bool  # and optimiser
+    why_not_exact: str | None  # None where an exact finding was made too
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        own = self.successes.get(self.agent, -1)
+        if not self.lost <= own <= self.episodes - self.gained:
+            raise ValueError("the counts contradict each other")
+        if max(self.successes.values()) > self.episodes:
+            raise ValueError("there are more successes than episodes")
+        return self
+
+
+class Failure(Record):
+    """Why a profile's latest verification stopped. One that runs through removes this."""
+
+    prefix = "failure"
+    identity = ()
+
+    reason: str
+    traceback: str = ""
+
+
+class AdjustedThreshold(Record):
+    """A threshold chosen after results were seen. It never replaces the study's."""
+
+    prefix = "adjusted-threshold"
+    identity = ("task", "agent", "value")
+
+    task: str
+    agent: str
+    value: Probability  # under the comparator of the agent's objective
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class ProfileFindings:
+    """Those that are about the profile's present checkpoint."""
+
+    exact: tuple[Exact, ...] = ()  # at most one per agent
+    learned: tuple[Learned, ...] = ()  # by agent, then steps, then episodes
+    failure: Failure | None = None
+    stale: int = 0  # findings left out, because the checkpoint has since been replaced or removed
+
+
+@dataclass(frozen=True)
+class Verification:
+    profiles: dict[str, ProfileFindings]  # by id, in the plan's order; only those with records
+    thresholds: tuple[AdjustedThreshold, ...]  # by task, agent and value
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def records_folder(paths: StudyPaths, profile_id: str = "") -> Path:
+    """A profile's records lie under its id; the adjusted thresholds lie at the top."""
+    return paths.root / FOLDER / profile_id
+
+
+def checkpoint_digest(paths: StudyPaths, profile_id: str) -> str | None:
+    """None if the profile has no final checkpoint that can be read."""
+    with suppress(OSError), paths.item(profile_id).checkpoint(final=True).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def clear_failure(folder: Path) -> None:
+    for path in _files(folder, Failure):
+        path.unlink(missing_ok=True)
+
+
+def read_findings(paths: StudyPaths, profile_id: str) -> ProfileFindings:
+    folder = records_folder(paths, profile_id)
+    exact, learned = _read(folder, Exact), _read(folder, Learned)
+    present = checkpoint_digest(paths, profile_id) if exact or learned else None
+    exact.sort(key=_order)
+    learned.sort(key=_order)
+    return ProfileFindings(
+        exact=tuple(finding for finding in exact if finding.checkpoint == present),
+        learned=tuple(finding for finding in learned if finding.checkpoint == present),
+        failure=next(iter(_read(folder, Failure)), None),
+        stale=sum(finding.checkpoint != present for finding in (*exact, *learned)),
+    )
+
+
+def read_verification(folder: Path, study: Study) -> Verification:
+    """All that `verify` has stored in a study's folder. Empty if it has never run."""
+    paths = StudyPaths(Path(folder))
+    if not records_folder(paths).is_dir():
+        return Verification({}, ())
+    found = {profile.id: read_findings(paths, profile.id) for profile in study.profiles}
+    thresholds = sorted(_read(records_folder(paths), AdjustedThreshold), key=_order)
+    return Verification(
+        {item: findings for item, findings in found.items() if findings != ProfileFindings()},
+        tuple(thresholds),
+    )
+
+
+def _order(record: Record) -> list[Any]:
+    return [getattr(record, name) for name in record.identity]
+
+
+def _files(folder: Path, model: type[Record]) -> list[Path]:
+    return list(folder.glob(f"{model.prefix}-*.json"))
+
+
+def _read(folder: Path, model: type[AnyRecord]) -> list[AnyRecord]:
+    """A damaged record counts as none, so `verify` makes it again."""
+    records = []
+    for path in _files(folder, model):
+        fields = read_if_whole(path) or {}
+        with suppress(ValidationError):
+            records.append(model(**{k: v for k, v in fields.items() if k in model.model_fields}))
+    return records
