@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import EzPickle, seeding
-from pettingzoo import ParallelEnv
 
 from . import make_game
 from .features import Features
+from .fixed_spaces import FixedSpacesEnv
 from .game import Game
 
 
@@ -50,7 +50,7 @@ def _built_in(name: str) -> _Engine:
     return _Engine(make_game(name))
 
 
-class GameEnv(ParallelEnv, EzPickle):
+class GameEnv(FixedSpacesEnv, EzPickle):
     """Rewards are 0; each agent's info holds `labels`, the set of true propositions."""
 
     def __init__(self, game: str | Game, render_mode: str | None = None) -> None:
@@ -77,12 +77,6 @@ class GameEnv(ParallelEnv, EzPickle):
             agent: spaces.Discrete(count)
             for agent, count in zip(self.game.agents, self.game.num_actions, strict=True)
         }
-
-    def observation_space(self, agent: str) -> spaces.Space:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> spaces.Space:
-        return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:

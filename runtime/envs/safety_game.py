@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
 
 from ...spec.safety_games import SAFETY_GAMES
+from .fixed_spaces import FixedSpacesEnv
 
 
 class Outcome(NamedTuple):
@@ -29,7 +29,7 @@ def pair(first: float, second: float) -> dict[str, float]:
 NO_COST, SHARED_COST = pair(0.0, 0.0), pair(1.0, 1.0)
 
 
-class SafetyGame(ParallelEnv, ABC):
+class SafetyGame(FixedSpacesEnv, ABC):
     name: str
     start: Hashable
     num_actions: int
@@ -61,12 +61,6 @@ class SafetyGame(ParallelEnv, ABC):
 
     def shield_state(self) -> Hashable:
         return self._state
-
-    def observation_space(self, agent: str) -> spaces.Space:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> spaces.Space:
-        return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:

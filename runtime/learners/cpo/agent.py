@@ -57,6 +57,7 @@ class ConstrainedAgent:
         if isinstance(settings, Icpo):
             self.predictor = FailurePredictor(settings, random, observation_size, action_sizes)
             self.regressors["predictor"] = self.predictor
+        # The collector's totals cannot serve: ICPO's cost is known only after the rollout.
         self.partial_totals = torch.zeros(training.num_envs, len(_TOTALS))
         # Over the episodes of the last rollout in which any ended.
         self.mean_totals = torch.zeros(len(_TOTALS), dtype=torch.float64)
