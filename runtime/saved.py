@@ -1,5 +1,6 @@
 """A finished profile's folder, opened for use."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,24 @@ class SavedProfile:
                 f"{folder} holds no final checkpoint. Name the folder of a trained profile, "
                 "such as DIR/full/TASK/LEARNER/VARIANT/seed_N."
             )
-        metadata = read_json(files.metadata)
-        self.kind, self.base = metadata["kind"], base or Path(metadata["base"])
+        self._files, self._base = files, base
         try:
             self.weights = restore_weights(self.bundle["train_states"])
         except FloatingPointError as error:
             raise InputError(f"{folder}: {error}.") from error
+
+    @property
+    def kind(self) -> str:
+        return self._metadata["kind"]
+
+    @property
+    def base(self) -> Path:
+        return self._base or Path(self._metadata["base"])
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        """Read late, since a caller that knows the kind and the base needs the checkpoint alone."""
+        return read_json(self._files.metadata)
 
     def weights_for(self, team: Team) -> dict[str, Any]:
         """The weights, if the environment still has the spaces that they were trained for."""

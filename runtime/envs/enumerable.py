@@ -20,6 +20,14 @@ class Successors(NamedTuple):
     terminated: np.ndarray  # bool[..., outcomes]
 
 
+class Moves(NamedTuple):
+    """A step in two parts: each action becomes its agent's move, and the moves decide the rest."""
+
+    # Per agent, float64[state, action, move], drawn independently. None: the moves are the actions.
+    probability: tuple[np.ndarray, ...] | None
+    successors: Successors  # [state, joint move, outcome]; the last agent's move varies fastest
+
+
 class EnumerableGame(Game):
     """A game whose state is one integer below `num_states`, and which starts in `start`.
 
@@ -35,3 +43,8 @@ class EnumerableGame(Game):
     @abstractmethod
     def successors(self, state: ArrayLike, actions: ArrayLike) -> Successors:
         """The distribution that `step` samples; state[...] and actions[..., agents] broadcast."""
+
+    def moves(self, states: np.ndarray) -> Moves:
+        """Every step from these states. Override it where that saves listing all joint actions."""
+        actions = np.indices(self.num_actions).reshape(len(self.agents), -1).T
+        return Moves(None, self.successors(states[:, None], actions))

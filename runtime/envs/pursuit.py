@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from . import canvas
 from .chance import below
-from .enumerable import EnumerableGame, Successors
+from .enumerable import EnumerableGame, Moves, Successors
 from .features import Features, Layout
 from .fields import numbered
 from .game import Step
@@ -56,7 +56,6 @@ def _move_distribution() -> tuple[np.ndarray, np.ndarray]:
     return destination, (1 - SLIP) * np.eye(len(_MOVES)) + SLIP * slipped[:, None]
 
 
-# Agents move independently, so exact methods may also work with these factors directly.
 DESTINATION, PROBABILITY = _move_distribution()
 # Each destination holds tickets in proportion to its probability; a step draws one per agent.
 _LOTTERY = np.repeat(
@@ -113,10 +112,14 @@ class Pursuit(EnumerableGame):
     def successors(self, state: ArrayLike, actions: ArrayLike) -> Successors:
         state = np.asarray(state)
         cells, actions = np.broadcast_arrays(self.cells(state), actions)
-        after = _combine(np.add, DESTINATION[cells] * self._places[:, None])
         probability = _combine(np.multiply, PROBABILITY[cells, actions])
-        labels, terminated = _conclude(self._events[state[..., None]], self._events[after])
-        return Successors(after, probability, labels, np.broadcast_to(terminated, after.shape))
+        return self._arrivals(state, cells)._replace(probability=probability)
+
+    def moves(self, states: np.ndarray) -> Moves:
+        """Agents slip independently, and a joint move has one outcome."""
+        cells = self.cells(states)
+        arrivals = Successors(*(part[:, :, None] for part in self._arrivals(states, cells)))
+        return Moves(tuple(PROBABILITY[cells.T]), arrivals)
 
     def observe(self, state: jax.Array, agent: int) -> Features:
         index = jnp.asarray(self._slots)[np.arange(len(self.agents)), self.cells(state)]
@@ -130,6 +133,13 @@ class Pursuit(EnumerableGame):
             # Later agents are smaller, so that all show in a collision.
             picture.disc(cell, canvas.PLAYERS[agent], size=0.9 - 0.2 * agent)
         return picture.pixels()
+
+    def _arrivals(self, state: np.ndarray, cells: np.ndarray) -> Successors:
+        """Where each joint move leads, with certainty."""
+        after = _combine(np.add, DESTINATION[cells] * self._places[:, None])
+        labels, terminated = _conclude(self._events[state[..., None]], self._events[after])
+        ends = np.broadcast_to(terminated, after.shape)
+        return Successors(after, np.ones(after.shape), labels, ends)
 
     def _list_events(self) -> np.ndarray:
         """For every state: any collision, an intruder in the goal, the guard on an intruder."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...spec.profile import Profile
-from ...spec.settings import Model
+from ...spec.safety_settings import SafetySettings
+from ...spec.settings import Model, TemporalSettings
 from ..learners.checkpoint import pack, require_finite, unpack
 from ..learners.collector import Program
 from ..learners.history import History
@@ -48,6 +49,7 @@ def publish_history(
 
     `compiled` is what `Program.compile_seconds` was when the profile began.
     """
+    assert isinstance(profile.settings, TemporalSettings | SafetySettings)
     history = History(team, unpack(bundle["history"]))
     arrays = history.arrays()
     metrics, lengths = history.means(arrays), arrays["episode_length"]

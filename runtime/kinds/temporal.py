@@ -12,6 +12,7 @@ import numpy as np
 from ...spec.catalog import GAMES
 from ...spec.profile import Profile
 from ...spec.settings import Shaping, TemporalSettings
+from ...spec.verification import Finding
 from ..environment import cap_warning, live_team, make_collector, open_live
 from ..learners.checkpoint import actors_from, restore_weights
 from ..learners.collector import Collector, Frame, Program, working_clock
@@ -22,6 +23,7 @@ from ..learners.training import initial_state, train
 from ..policy import Policy
 from ..saved import SavedProfile
 from ..user_code import blame
+from ..verify.request import Request
 from .shared import final_bundle, publish_history, reused
 from .workspace import Workspace
 
@@ -32,10 +34,9 @@ _RUN_TIME_DATA = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0
 
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     configure_jax()
-    settings, base, compiled = profile.settings, workspace.base, Program.compile_seconds
+    settings, compiled = profile.settings, Program.compile_seconds
     assert isinstance(settings, TemporalSettings)
-    program = settings.model_copy(update=_RUN_TIME_DATA)
-    collector = reused(program, base, partial(make_collector, program, base))
+    collector = _collector(settings, workspace.base)
     team = collector.team
     workspace.describe(_facts(settings, collector))
     bundle = workspace.load_checkpoint(final=True) or _train(
@@ -100,6 +101,23 @@ def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, It
     )
 
 
+def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[Finding]:
+    """What agents gain by deviating. `checkpoint` is the digest that the findings carry."""
+    from ..verify.findings import Examiner  # SciPy is of no use to training
+    from ..verify.learned import needs_fresh_critic, response_settings
+
+    configure_jax()
+    trained = TemporalSettings.model_validate(saved.bundle["config"])
+    settings = response_settings(trained, cer=request.cer)
+    collector, fresh = _collector(settings, saved.base), needs_fresh_critic(trained, settings)
+    return Examiner(saved, collector, checkpoint, fresh_critic=fresh).findings(request)
+
+
+def _collector(settings: TemporalSettings, base: Path) -> Collector:
+    program = settings.model_copy(update=_RUN_TIME_DATA)
+    return reused(program, base, partial(make_collector, program, base))
+
+
 def _train(
     profile: Profile, settings: TemporalSettings, collector: Collector, workspace: Workspace
 ) -> dict[str, Any]:
@@ -113,14 +131,7 @@ def _train(
         probe_interval=settings.diagnostics_interval,
     )
     states = {agent.name: agent.export(trained.state.agents[agent.index], seed) for agent in team}
-    monitors = {
-        agent.name: {
-            "propositions": list(agent.monitor.propositions),
-            "transitions": agent.monitor.transitions.tolist(),
-            "accepting": agent.monitor.accepting.tolist(),
-        }
-        for agent in team
-    }
+    monitors = {agent.name: agent.monitor.to_record() for agent in team}
     bundle = final_bundle(profile, trained, states)
     bundle |= {"monitor_numbering": "canonical", "monitors": monitors}
     workspace.save_checkpoint(bundle, final=True)

@@ -1,5 +1,6 @@
 """What is fixed about one agent, and what training changes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,7 +73,13 @@ class Agent:
         ]
 
     def initial_state(self, seed: int, potential: np.ndarray | None = None) -> AgentState:
-        params = network.pack(weights.fold(self.initial_weights(seed), self.layout), np.concatenate)
+        return self.state_with(self.initial_weights(seed), potential)
+
+    def state_with(
+        self, dense: Sequence[DenseWeights], potential: np.ndarray | None = None
+    ) -> AgentState:
+        """This actor and these critics, under a new optimiser."""
+        params = self._packed(dense)
         mu, nu = (jax.tree.map(np.zeros_like, params) for _ in range(2))
         moments, memory = Moments(np.int32(0), mu, nu), self.learner.initial_memory()
         return jax.device_put(AgentState(params, moments, memory, potential))
@@ -82,6 +89,25 @@ class Agent:
         params, (count, *moments), memory, _ = jax.device_get(state)
         trained = weights.unfold(self.networks(params), self.initial_weights(seed), self.layout)
         spread = [weights.spread(self.networks(moment), self.layout) for moment in moments]
-        names = ("actor", *self.learner.critics)
+        names = self._network_names
         named, mu, nu = (dict(zip(names, each, strict=True)) for each in (trained, *spread))
         return {"params": named, "opt_state": {"count": count, "mu": mu, "nu": nu}, **memory}
+
+    def restore(self, exported: Mapping[str, Any]) -> AgentState:
+        """The inverse of `export`, without shaping."""
+        adam, copies = exported["opt_state"], network.pack(self.multiplicity, np.concatenate)
+        params, *sums = (
+            self._packed([named[name] for name in self._network_names])
+            for named in (exported["params"], adam["mu"], adam["nu"])
+        )
+        # Weights that move together add up, whereas each holds the same moment.
+        moments = Moments(adam["count"], *(jax.tree.map(np.divide, x, copies) for x in sums))
+        memory = {name: exported[name] for name in self.learner.initial_memory()}
+        return jax.device_put(AgentState(params, moments, memory, None))
+
+    @property
+    def _network_names(self) -> tuple[str, ...]:
+        return ("actor", *self.learner.critics)
+
+    def _packed(self, dense: Sequence[DenseWeights]) -> Packed:
+        return network.pack(weights.fold(dense, self.layout), np.concatenate)

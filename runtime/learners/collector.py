@@ -52,6 +52,14 @@ class Collector(Trainer, Protocol):
         """The `world` of a fresh TrainState."""
         ...
 
+    def with_team(self, team: Team) -> "Collector":
+        """A collector of its own for the same environment, as when some agents are frozen."""
+        ...
+
+    def close(self) -> None:
+        """Release the environments that training opened."""
+        return
+
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation: ...
 
     def replay(

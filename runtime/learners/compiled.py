@@ -55,7 +55,7 @@ def _stuck(trace: Trace) -> jax.Array:
     return jnp.array([~mask.any(-1).all() for mask in masks], bool).any()
 
 
-def _refuse_if(stuck: Any) -> None:
+def refuse_if_stuck(stuck: Any) -> None:
     if np.any(stuck):
         raise InputError("The game's action mask allows no action in a running episode.")
 
@@ -91,11 +91,14 @@ class CompiledCollector(Collector):
     def start(self, seed: int) -> World:
         return self._begin(root_key(seed))
 
+    def with_team(self, team: Team) -> "CompiledCollector":
+        return CompiledCollector(self.arena.game, team)
+
     def advance(
         self, state: TrainState, schedule: Schedule, count: int
     ) -> tuple[TrainState, UpdateLog]:
         state, (logs, stuck) = self._iterate(state, schedule, count)
-        _refuse_if(stuck)
+        refuse_if_stuck(stuck)
         return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
@@ -106,7 +109,7 @@ class CompiledCollector(Collector):
         success, seen, stuck = (
             np.concatenate(part)[:episodes] for part in zip(*batches, strict=True)
         )
-        _refuse_if(stuck)
+        refuse_if_stuck(stuck)
         return Evaluation(success, np.bitwise_or.reduce(seen))
 
     def replay(

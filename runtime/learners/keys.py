@@ -14,6 +14,7 @@ class Purpose(IntEnum):
     SHUFFLE = 4
     EVALUATION_ENV = 5
     EVALUATION_ACTIONS = 6
+    VERIFICATION = 7
 
 
 def root_key(seed: int) -> np.ndarray:

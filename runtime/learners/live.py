@@ -72,8 +72,14 @@ class LiveCollector(LiveTrainer, Collector):
     def start(self, seed: int) -> None:
         self.player.begin(self.make_env, seed)
 
-    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
+    def with_team(self, team: Team) -> "LiveCollector":
+        return LiveCollector(self.make_env, team, self.facts["hidden_cap"])
+
+    def close(self) -> None:
         self.player.close()
+
+    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
+        self.close()
         monitors = [agent.monitor for agent in self.team]
         absorbing = [monitor.absorbing for monitor in monitors]
         success, seen = np.zeros((episodes, len(monitors)), bool), np.zeros(len(monitors), int)

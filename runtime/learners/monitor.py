@@ -31,6 +31,13 @@ class Monitor:
         """For an agent that learns from the environment's rewards: one state, and no input."""
         return cls((), np.zeros((1, 1), np.int32), np.zeros(1, bool), "", False, shown=False)
 
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "propositions": list(self.propositions),
+            "transitions": self.transitions.tolist(),
+            "accepting": self.accepting.tolist(),
+        }
+
     @property
     def num_states(self) -> int:
         return len(self.accepting)

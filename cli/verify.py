@@ -1,0 +1,124 @@
+"""`studyctl verify`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..spec.errors import InputError
+from ..spec.manifest import MAX_EPISODES
+from ..spec.phrases import counted, printable
+from .common import find_folder
+from .report import show
+
+if TYPE_CHECKING:
+    from ..runtime.verify.command import Verify
+
+_EXIT_INTERRUPTED = 130
+_MAX_BUDGET = 2_000_000_000
+
+
+def verify(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Verify only this block, task, learner, variant or seed. May be repeated.",
+        ),
+    ] = None,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Let only this agent deviate. May be repeated."),
+    ] = None,
+    learned: Annotated[
+        bool, typer.Option("--learned", help="Learn responses where there is an exact one too.")
+    ] = False,
+    budget: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=_MAX_BUDGET,
+            metavar="STEPS",
+            help="Training steps per learned response; by default a quarter of the profile's.",
+        ),
+    ] = None,
+    episodes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_EPISODES,
+            metavar="N",
+            help="Paired episodes per learned response; by default as many as the study's.",
+        ),
+    ] = None,
+    cer: Annotated[
+        bool, typer.Option("--cer", help="Let responses keep the profile's CER settings.")
+    ] = False,
+    threshold: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[AGENT=]VALUE",
+            help="Also judge the chosen tasks by this, labelled as adjusted. May be repeated.",
+        ),
+    ] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why the threshold was adjusted.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Workers; one per core by default.")
+    ] = None,
+    base: Annotated[
+        Path | None, typer.Option(help="The folder of the manifest's modules, if it has moved.")
+    ] = None,
+) -> None:
+    """Find what each agent would gain by deviating. Run it again to resume."""
+    from ..reporting import write_verification
+    from ..runtime.verify.command import Verify, VerifyOptions
+
+    options = VerifyOptions(
+        only=only or (),
+        agents=agent or (),
+        learned=learned,
+        budget=budget,
+        episodes=episodes,
+        cer=cer,
+        thresholds=threshold or (),
+        reason=reason,
+        jobs=jobs,
+        base=base,
+    )
+    prepared = Verify(find_folder(folder), options)
+    try:
+        failed = _follow(prepared)
+    except OSError as error:
+        raise InputError(printable(f"Cannot store the findings: {error}.")) from None
+    except KeyboardInterrupt:
+        print("Stopped. The same command resumes.")
+        raise typer.Exit(_EXIT_INTERRUPTED) from None
+    if (budget or episodes or cer) and prepared.needed_no_response():
+        print("All findings are exact, so no response was trained; --learned asks for them.")
+    print()
+    show(write_verification(prepared.paths.root))
+    if failed:
+        print(f"{counted(failed, 'profile')} could not be verified.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _follow(prepared: "Verify") -> int:
+    """Print each profile as it ends, and count those that failed."""
+    total, failed = len(prepared.jobs), 0
+    counts = {
+        "already done": len(prepared.trained) - total,
+        "without a checkpoint": prepared.untrained,
+    }
+    others = "".join(f", {count} {what}" for what, count in counts.items() if count)
+    print(f"{counted(total, 'profile')} to verify{others}.", flush=True)
+    for number, (profile, failure) in enumerate(prepared.start(), 1):
+        ending = f"failed: {failure.reason}" if failure else "done"
+        print(printable(f"[{number}/{total}] {profile} {ending}"), flush=True)
+        failed += failure is not None
+    return failed

@@ -1,0 +1,1 @@
+"""What an agent gains by deviating from a saved profile: exact and learned best responses."""

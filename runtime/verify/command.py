@@ -1,0 +1,154 @@
+"""One `verify`: which profiles it covers, what they still lack, and the running of that."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...spec.errors import InputError, suggest
+from ...spec.execution import Resources
+from ...spec.kinds import KINDS
+from ...spec.paths import StudyPaths
+from ...spec.phrases import listed, one_line
+from ...spec.profile import Profile
+from ...spec.records import read_study
+from ...spec.settings import TemporalSettings
+from ...spec.verification import (
+    AdjustedThreshold,
+    Failure,
+    clear_failure,
+    read_findings,
+    records_folder,
+)
+from ..control.items import matching
+from ..control.machine import Seats, default_jobs
+from .pool import run_jobs
+from .request import Request
+from .worker import Job
+
+_BUDGET_SHARE = 0.25  # of a profile's training steps, for each response
+_NEEDS = Resources(memory_mib=4000)
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    only: Sequence[str] = ()
+    agents: Sequence[str] = ()
+    learned: bool = False
+    budget: int | None = None
+    episodes: int | None = None
+    cer: bool = False
+    thresholds: Sequence[str] = ()  # VALUE or AGENT=VALUE
+    reason: str | None = None
+    jobs: int | None = None
+    base: Path | None = None
+
+
+class Verify:
+    """A study's folder and the options of one `verify`, checked before anything is written."""
+
+    def __init__(self, folder: Path, options: VerifyOptions) -> None:
+        self.paths, self._options = StudyPaths(folder.resolve()), options
+        self._study, _ = read_study(self.paths)
+        self._kind = KINDS[self._study.kind]
+        if not self._kind.verifiable:
+            able = listed(name for name, kind in KINDS.items() if kind.verifiable)
+            raise InputError(
+                f"This is a {self._study.kind} study, which has no equilibrium to verify. "
+                f"`verify` takes {able} studies; `studyctl report` judges this one."
+            )
+        if options.base and not options.base.is_dir():
+            raise InputError(f"--base: there is no folder {one_line(str(options.base))}.")
+        if options.reason is not None and not options.thresholds:
+            raise InputError("--reason explains a --threshold. Give one, or leave it out.")
+
+        chosen = matching(self._study.profiles, options.only)
+        profiles = [profile for profile in self._study.profiles if profile.id in chosen]
+        tasks = dict.fromkeys(profile.task for profile in profiles)
+        self._agents = {
+            task: [each.agent for each in self._kind.thresholds(self._study.manifest, task)]
+            for task in tasks
+        }
+        self._check_agents("--agent", options.agents)
+        self.thresholds = [each for text in options.thresholds for each in self._adjusted(text)]
+        profiles = [profile for profile in profiles if self._designated(profile.task)]
+        self.trained = [
+            p for p in profiles if self.paths.item(p.id).checkpoint(final=True).is_file()
+        ]
+        self.untrained = len(profiles) - len(self.trained)
+        if not self.trained:
+            raise InputError(
+                f"No {'chosen ' * bool(options.only)}profile in {one_line(str(folder))} has a "
+                "final checkpoint. `studyctl run` trains them."
+            )
+        self._all_jobs = [self._job(profile) for profile in self.trained]
+        self.jobs = [job for job in self._all_jobs if not job.request.is_empty]
+
+    def start(self) -> Iterator[tuple[str, Failure | None]]:
+        """The id of each profile as it ends, with its failure if it had one."""
+        records_folder(self.paths).mkdir(exist_ok=True)
+        for threshold in self.thresholds:
+            threshold.write(records_folder(self.paths))
+        for job in self._all_jobs:
+            if job.request.is_empty:
+                clear_failure(job.records)
+        seats = Seats(self._options.jobs or default_jobs(_NEEDS))
+        with closing(run_jobs(self.jobs, seats)) as ended:
+            for job, failure in ended:
+                if failure:
+                    failure.write(job.records)
+                else:
+                    clear_failure(job.records)
+                yield job.profile, failure
+
+    def needed_no_response(self) -> bool:
+        """Whether exact answers made every response needless."""
+        found = (read_findings(self.paths, profile.id) for profile in self.trained)
+        return not self._options.learned and all(findings.exact for findings in found)
+
+    def _designated(self, task: str) -> list[str]:
+        named = self._options.agents
+        return [agent for agent in self._agents[task] if not named or agent in named]
+
+    def _check_agents(self, option: str, names: Sequence[str]) -> None:
+        known = dict.fromkeys(agent for agents in self._agents.values() for agent in agents)
+        for name in names:
+            if name not in known:
+                fix = one_line(suggest(name, known))
+                raise InputError(f"{option}: no chosen task has an agent {name!r}. {fix}")
+
+    def _adjusted(self, text: str) -> list[AdjustedThreshold]:
+        named, equals, number = text.rpartition("=")
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value <= 1:
+            raise InputError(
+                f"--threshold takes VALUE or AGENT=VALUE with a value from 0 to 1, not {text!r}."
+            )
+        if equals:
+            self._check_agents("--threshold", [named])
+        return [
+            AdjustedThreshold(task=task, agent=agent, value=value, reason=self._options.reason)
+            for task, agents in self._agents.items()
+            for agent in agents
+            if (agent == named if equals else agent in self._designated(task))
+        ]
+
+    def _job(self, profile: Profile) -> Job:
+        options, settings = self._options, profile.settings
+        assert isinstance(settings, TemporalSettings)
+        budget = options.budget or math.ceil(_BUDGET_SHARE * profile.steps)
+        steps = self._kind.round_budget(settings, budget)
+        episodes, cer = options.episodes or settings.episodes, options.cer and settings.cer.enabled
+
+        found, agents = read_findings(self.paths, profile.id), self._designated(profile.task)
+        same = [f for f in found.learned if (f.steps, f.episodes, f.cer) == (steps, episodes, cer)]
+        settled = {f.agent for f in found.exact} | {f.agent for f in same if f.why_not_exact}
+        solve = tuple(agent for agent in agents if agent not in settled)
+        respond = tuple(agent for agent in agents if all(f.agent != agent for f in same))
+        request = Request(solve, respond, options.learned, steps, episodes, cer)
+        base = options.base.resolve() if options.base else self._study.base
+        return Job(self.paths, base, self._study.kind, profile.id, request)

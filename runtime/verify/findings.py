@@ -1,0 +1,94 @@
+"""From a saved profile to its findings: exact where that can be, learned otherwise."""
+
+from collections.abc import Iterator
+from time import process_time
+
+from ...spec.errors import InputError
+from ...spec.verification import Exact, Finding, Learned
+from ..learners.checkpoint import actors_from, unpack
+from ..learners.collector import Collector
+from ..learners.compiled import CompiledCollector
+from ..saved import SavedProfile
+from . import exact, learned
+from .product import NotExactError, explore
+from .request import Request
+
+
+class Examiner:
+    def __init__(
+        self, saved: SavedProfile, collector: Collector, checkpoint: str, *, fresh_critic: bool
+    ) -> None:
+        """The collector's team has the settings with which responses train."""
+        self.saved, self.collector, self.team = saved, collector, collector.team
+        self.checkpoint, self.fresh_critic = checkpoint, fresh_critic
+        self._check_agents()
+        self.actors = actors_from(self.team, saved.weights_for(self.team))
+        self._clock = process_time()
+
+    def findings(self, request: Request) -> Iterator[Finding]:
+        why_not_exact = None
+        if request.solve:
+            try:
+                yield from self._solve(request)
+            except NotExactError as error:
+                why_not_exact = str(error)
+        if request.respond and (why_not_exact or request.always_learn):
+            yield from self._learn(request, why_not_exact)
+
+    def _solve(self, request: Request) -> Iterator[Exact]:
+        if not isinstance(self.collector, CompiledCollector):
+            raise NotExactError("a PettingZoo environment does not list its states")
+        product = explore(self.collector.arena, self.actors)
+        values = exact.satisfaction(product).tolist()
+        for agent in (agent for agent in self.team if agent.name in request.solve):
+            best = exact.best_response(product, agent.index)
+            yield Exact(
+                checkpoint=self.checkpoint,
+                agent=agent.name,
+                seconds=self._lap(),
+                satisfaction={each.name: values[each.index] for each in self.team},
+                best_response=max(best, values[agent.index]),  # rounding may have put it below
+                nodes=len(product.accepting),
+            )
+
+    def _learn(self, request: Request, why_not_exact: str | None) -> Iterator[Learned]:
+        bundle, steps, episodes = self.saved.bundle, request.steps, request.episodes
+        seed = learned.fresh_seed(bundle["run_seed"], steps, episodes, cer=request.cer)
+        exported = [unpack(bundle["train_states"][agent.name]) for agent in self.team]
+        # An episode's randomness depends on the seed and its number alone, which pairs the two.
+        kept = self.collector.evaluate(self.actors, seed, episodes).success
+        for agent in (agent for agent in self.team if agent.name in request.respond):
+            states = [
+                learned.starting_state(each, own, seed, fresh_critic=self.fresh_critic)
+                for each, own in zip(self.team, exported, strict=True)
+            ]
+            actors = learned.respond(self.collector, agent.index, states, seed=seed, steps=steps)
+            deviated = self.collector.evaluate(actors, seed, episodes).success
+            before, after = kept[:, agent.index], deviated[:, agent.index]
+            yield Learned(
+                checkpoint=self.checkpoint,
+                agent=agent.name,
+                seconds=self._lap(),
+                steps=steps,
+                episodes=episodes,
+                cer=request.cer,
+                successes={each.name: int(kept[:, each.index].sum()) for each in self.team},
+                gained=int((after & ~before).sum()),
+                lost=int((before & ~after).sum()),
+                seed=seed,
+                gamma=agent.training.gamma,
+                fresh_critic=self.fresh_critic,
+                why_not_exact=why_not_exact,
+            )
+
+    def _check_agents(self) -> None:
+        """The source may have changed, and a monitor's numbering is part of a policy's input."""
+        for agent in self.team:
+            if self.saved.bundle["monitors"].get(agent.name) != agent.monitor.to_record():
+                raise InputError(
+                    f"{agent.name}'s formula no longer compiles to the monitor in its checkpoint."
+                )
+
+    def _lap(self) -> float:
+        before, self._clock = self._clock, process_time()
+        return round(self._clock - before, 3)

@@ -1,0 +1,64 @@
+"""Worker processes, one to a core. One that dies costs its present job and no other."""
+
+from collections import deque
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from multiprocessing import get_context
+from multiprocessing.connection import wait
+
+from ...spec.verification import Failure
+from ..control.machine import Seats
+from .worker import Job, serve
+
+
+class _Worker:
+    def __init__(self, cores: set[int]) -> None:
+        context = get_context("spawn")
+        self.cores, (self.channel, theirs) = cores, context.Pipe()
+        self.process = context.Process(target=serve, args=(theirs, cores))
+        with theirs:
+            self.process.start()
+
+    def begin(self, job: Job) -> None:
+        with suppress(ConnectionError):  # it has just died, as `answer` will find
+            self.channel.send(job)
+
+    def answer(self) -> Failure | None:
+        try:
+            return self.channel.recv()
+        except (EOFError, ConnectionError):
+            self.process.join()
+            return Failure(reason=f"Its worker died with status {self.process.exitcode}.")
+
+    def stop(self) -> None:
+        self.process.kill()  # every record is written atomically
+        self.process.join()
+        self.channel.close()
+
+
+def run_jobs(jobs: Sequence[Job], seats: Seats) -> Generator[tuple[Job, Failure | None]]:
+    """Each job as it ends, with its failure if it had one."""
+    waiting = deque(jobs)
+    busy: dict[_Worker, Job] = {}
+
+    def assign(worker: _Worker) -> None:
+        busy[worker] = waiting.popleft()
+        worker.begin(busy[worker])
+
+    try:
+        for seat in range(min(seats.count, len(jobs))):
+            assign(_Worker(seats.cores(seat)))
+        while busy:
+            ready = wait([worker.channel for worker in busy])
+            for worker in [worker for worker in busy if worker.channel in ready]:
+                failure, job = worker.answer(), busy.pop(worker)
+                if waiting and worker.process.is_alive():
+                    assign(worker)
+                else:
+                    worker.stop()
+                    if waiting:
+                        assign(_Worker(worker.cores))
+                yield job, failure
+    finally:
+        for worker in busy:
+            worker.stop()

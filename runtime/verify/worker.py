@@ -1,0 +1,62 @@
+"""The process that verifies profiles, one after another."""
+
+import os
+import signal
+import sys
+import traceback
+from contextlib import chdir, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from ...spec.errors import InputError
+from ...spec.paths import StudyPaths
+from ...spec.phrases import printable
+from ...spec.verification import Failure, checkpoint_digest, records_folder
+from ..control.executor import thread_variables
+from ..kinds import load_kind
+from .request import Request
+
+
+@dataclass(frozen=True)
+class Job:
+    paths: StudyPaths
+    base: Path
+    kind: str
+    profile: str  # its id
+    request: Request
+
+    @property
+    def records(self) -> Path:
+        return records_folder(self.paths, self.profile)
+
+
+def carry_out(job: Job) -> Failure | None:
+    """Each finding is stored as soon as it is made."""
+    from ..saved import SavedProfile
+
+    try:
+        # Should the file be replaced in between, this order leaves the findings stale, not wrong.
+        checkpoint = checkpoint_digest(job.paths, job.profile)
+        saved = SavedProfile(job.paths.item(job.profile).root, job.base)
+        # Users' code ran there in training. Built-in games need no such folder.
+        with chdir(job.base if job.base.is_dir() else Path.cwd()):
+            for finding in load_kind(job.kind).verify(saved, job.request, checkpoint):
+                finding.write(job.records)
+    except (Exception, SystemExit) as error:
+        name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        reason = printable(f"{name}{error}"[:2000])
+        return Failure(reason=reason, traceback=printable(traceback.format_exc()))
+    return None
+
+
+def serve(channel: Connection, cores: set[int]) -> None:
+    """Answer jobs until the other end closes. NumPy and JAX must not have been loaded yet."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ |= thread_variables(1)
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, cores)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            channel.send(carry_out(channel.recv()))

@@ -1,0 +1,169 @@
+"""Games, planted policies and saved studies for the tests of verification."""
+
+import os
+import pickle
+from functools import cache
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import softmax
+from studyctl.runtime.environment import make_collector
+from studyctl.runtime.envs.enumerable import EnumerableGame, Successors
+from studyctl.runtime.envs.features import Features
+from studyctl.runtime.envs.game import Step
+from studyctl.runtime.envs.pursuit import Pursuit
+from studyctl.runtime.learners.checkpoint import pack
+from studyctl.spec import compile_ltlf
+from studyctl.spec.amendments import History
+from studyctl.spec.paths import StudyPaths
+from studyctl.spec.records import write_bytes, write_study
+
+from .spec import ROOT, load
+
+TESTS = ROOT / "tests"
+
+
+class Tangle(EnumerableGame):
+    """Random dynamics, with early ends, masks, unequal actions and a half-hidden state."""
+
+    agents = ("a", "b")
+    num_actions = (2, 3)
+    propositions = ("p", "q")
+    num_states, start = 7, 2
+
+    def __init__(self, seed=0, horizon=3, mass=1.0, shift=0):
+        random, shape = np.random.default_rng(seed), (self.num_states, *self.num_actions, 2)
+        self.horizon = horizon
+        self.table = Successors(
+            random.integers(self.num_states, size=shape) + shift,
+            mass * random.dirichlet([1, 1], shape[:-1]),
+            random.random((*shape, 2)) < 0.5,
+            random.random(shape) < 0.2,
+        )
+
+    def successors(self, state, actions):
+        actions = np.asarray(actions)
+        return Successors(*(part[state, actions[..., 0], actions[..., 1]] for part in self.table))
+
+    def step(self, state, actions, chance):
+        after, weight, labels, ends = (jnp.asarray(x)[state, *actions] for x in self.table)
+        outcome = jax.random.choice(chance, 2, p=weight)
+        return Step(after[outcome], labels[outcome], ends[outcome])
+
+    def observe(self, state, agent):
+        return jax.nn.one_hot(state % (3 + agent), 3 + agent)
+
+    def action_mask(self, state, agent):
+        return jnp.arange(3) != state % 4 if agent else None
+
+
+TANGLE = "support.deviations:Tangle"
+TANGLE_FORMULAS = {"a": "F (p & X q)", "b": "(p U q) & F !p"}
+
+
+def skirmish(agents, horizon, *, factored=True):
+    """Pursuit with everyone at a door, so that a few steps decide it."""
+    game = Pursuit(agents)
+    game.start, game.horizon = game.state_at([(5, 3), (4, 2), (3, 2)][:agents]), horizon
+    if not factored:
+        game.moves = lambda states: EnumerableGame.moves(game, states)
+    return game
+
+
+def crash():
+    os._exit(7)
+
+
+def random_weights(team, seed, sharpness=100):
+    """Policies that depend strongly on the observation and on the monitor."""
+    weights = {
+        agent.name: agent.export(agent.initial_state(seed), seed)["params"] for agent in team
+    }
+    for own in weights.values():
+        own["actor"][f"Dense_{len(own['actor']) - 1}"]["kernel"] *= sharpness
+    return weights
+
+
+class BruteForce:
+    """Walks the tree of all histories, judging whole traces, with plain dense networks."""
+
+    def __init__(self, game, settings, weights):
+        self.game, self.weights = game, weights
+        self.dfas = [compile_ltlf(settings.objectives[name].formula) for name in game.agents]
+        self.one_hot = settings.training.monitor_encoding == "one_hot"
+        self.policy, self.outcomes = cache(self.policy), cache(self.outcomes)
+
+    def policy(self, agent, state, monitor):
+        seen = self.game.observe(jnp.int32(state), agent)
+        x = self.game.layout.expand(seen) if isinstance(seen, Features) else seen
+        shown = np.eye(self.dfas[agent].num_states)[monitor] if self.one_hot else [monitor]
+        x = np.concatenate([x, shown])
+        layers = self.weights[self.game.agents[agent]]["actor"]
+        for number in range(len(layers)):
+            layer = layers[f"Dense_{number}"]
+            x = (np.tanh(x) if number else x) @ layer["kernel"] + layer["bias"]
+        mask = self.game.action_mask(state, agent)
+        allowed = np.arange(len(x)) if mask is None else np.flatnonzero(mask)
+        return dict(zip(allowed.tolist(), softmax(x[allowed]), strict=True))
+
+    def outcomes(self, state, actions):
+        names = np.array(self.game.propositions)
+        listed = zip(*self.game.successors(state, np.array(actions)), strict=True)
+        return [(int(s), p, frozenset(names[on]), bool(end)) for s, p, on, end in listed if p]
+
+    def value(self, agent, *, deviates):
+        @cache
+        def after(state, trace, over):
+            if over or len(trace) == self.game.horizon:
+                return float(self.dfas[agent].accepts(trace))
+            policies = [self.policy(i, state, run(dfa, trace)) for i, dfa in enumerate(self.dfas)]
+            worth = dict.fromkeys(policies[agent], 0.0)
+            for actions in product(*policies):
+                others = np.prod([policies[i][a] for i, a in enumerate(actions) if i != agent])
+                worth[actions[agent]] += others * sum(
+                    p * after(s, (*trace, labels), end)
+                    for s, p, labels, end in self.outcomes(state, actions)
+                )
+            own = policies[agent]
+            return max(worth.values()) if deviates else sum(own[a] * worth[a] for a in own)
+
+        return after(self.game.start, (), False)
+
+
+def run(dfa, trace):
+    state = 0
+    for labels in trace:
+        state = dfa.transitions[state][dfa.letter(labels)]
+    return state
+
+
+def planted_bundle(settings, biases, seed=0, base=TESTS):
+    """A checkpoint whose agents ignore all that they see, and play by these logits."""
+    team, states = make_collector(settings, base).team, {}
+    for agent in team:
+        states[agent.name] = agent.export(agent.initial_state(seed), seed)
+        last = states[agent.name]["params"]["actor"][f"Dense_{len(settings.training.hidden)}"]
+        last["kernel"] *= 0
+        last["bias"] += np.float32(biases.get(agent.name, 0))
+    return {
+        "format_version": 1,
+        "train_states": {name: pack(state) for name, state in states.items()},
+        "config": settings.model_dump(mode="json"),
+        "run_seed": seed,
+        "monitors": {agent.name: agent.monitor.to_record() for agent in team},
+    }
+
+
+def save_bundle(paths, profile, bundle):
+    write_bytes(paths.item(profile.id).checkpoint(final=True), pickle.dumps(bundle))
+
+
+def planted_study(folder, changes, biases):
+    """A study's folder that holds its plan and planted checkpoints, and nothing else."""
+    study, paths = load(folder, changes), StudyPaths(folder / "out")
+    write_study(paths, study, History())
+    for profile in study.profiles:
+        save_bundle(paths, profile, planted_bundle(profile.settings, biases, profile.seed))
+    return study, paths

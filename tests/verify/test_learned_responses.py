@@ -1,0 +1,127 @@
+import math
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from studyctl.runtime.environment import make_collector
+from studyctl.runtime.kinds.temporal import verify
+from studyctl.runtime.learners.checkpoint import pack, restore_weights, unpack
+from studyctl.runtime.verify import learned
+from studyctl.runtime.verify.request import Request
+from studyctl.spec.settings import Cer, Pr2Ippo
+from support.deviations import TESTS, planted_bundle
+from support.environments import MIXED, MIXED_FORMULAS
+from support.spec import HUNT
+from support.training import settings_for, study_arm
+
+HUNTERS = dict.fromkeys(("player_0", "player_1"), HUNT)
+
+
+def findings(bundle, agent, steps, episodes=1000):
+    weights = restore_weights(bundle["train_states"])
+    saved = SimpleNamespace(bundle=bundle, base=TESTS, weights_for=lambda _: weights)
+    return list(verify(saved, Request((agent,), (agent,), True, steps, episodes, False), "digest"))
+
+
+def hunt(variant, **biases):
+    """Its optimiser has taken a whole budget of steps, so a schedule that went on would be at 0."""
+    settings = settings_for("stag_hunt", HUNTERS, variant, {"anneal_lr": True, "lr": 3e-3})
+    bundle = planted_bundle(settings, biases)
+    for name, state in bundle["train_states"].items():
+        state = unpack(state)
+        state["opt_state"]["count"] = np.array(10**6, np.int32)
+        state["opt_state"]["nu"] = jax.tree.map(lambda nu: nu + 1e-4, state["opt_state"]["nu"])
+        bundle["train_states"][name] = pack(state)
+    return bundle
+
+
+def lower_bound(response):
+    """Hoeffding's, at 1%, for differences between -1 and 1."""
+    gain = (response.gained - response.lost) / response.episodes
+    return gain - math.sqrt(2 * math.log(100) / response.episodes)
+
+
+@pytest.mark.parametrize("variant", ["corrected", "rm_shaping"])
+def test_a_planted_deviation_is_found_and_its_bound_stays_below_the_exact_gain(variant):
+    exact, response = findings(hunt(variant, player_1=[0, 2]), "player_0", 12_800)
+    gain = exact.best_response - exact.satisfaction["player_0"]
+    assert 0.3 < lower_bound(response) < gain
+    assert (response.gained - response.lost) / 1000 == pytest.approx(gain, abs=0.1)
+    assert response.fresh_critic == (variant == "rm_shaping")
+
+
+def test_an_equilibrium_shows_no_gain():
+    exact, response = findings(hunt("no_cer", player_0=[0, 30], player_1=[0, 30]), "player_0", 640)
+    assert exact.best_response == pytest.approx(exact.satisfaction["player_0"], abs=1e-9)
+    assert (response.successes["player_0"], response.gained, response.lost) == (1000, 0, 0)
+
+
+def test_episodes_are_paired_and_the_others_stay_frozen(monkeypatch):
+    bundle, respond, trained = hunt("no_cer", player_1=[0, 2]), learned.respond, []
+
+    def undone(collector, responder, states, **budget):
+        before = jax.tree.map(np.array, [collector.team[0].networks(s.params) for s in states])
+        trained.extend(zip(before, respond(collector, responder, states, **budget), strict=True))
+        return jax.device_put([networks.actor() for networks in before])
+
+    monkeypatch.setattr(learned, "respond", undone)
+    _, response = findings(bundle, "player_0", 640)
+    assert 100 < response.successes["player_0"] < 900
+    assert response.gained == response.lost == 0
+    same = [jax.tree.all(jax.tree.map(np.array_equal, a.actor(), b)) for a, b in trained]
+    assert same == [False, True]
+
+
+def test_a_pettingzoo_environment_gets_a_learned_response():
+    settings = settings_for(MIXED, MIXED_FORMULAS, training={"entropy_weight": 0.1})
+    bundle = planted_bundle(settings.model_copy(update={"learner": Pr2Ippo()}), {})
+    (response,) = findings(bundle, "dial", 3200, episodes=200)
+    assert "PettingZoo" in response.why_not_exact
+    assert 0.4 < lower_bound(response) < 0.75  # guessing the cue twice succeeds one time in four
+
+
+def test_a_response_trains_on_plain_satisfaction():
+    corrected = study_arm("stag_hunt", variant="corrected")
+    assert learned.response_settings(corrected, cer=False).cer == Cer()
+    assert learned.response_settings(corrected, cer=True).cer.update_mode == "corrected"
+    for profile, gamma, fresh in [
+        (corrected, 0.99, False),
+        (study_arm("stag_hunt", variant="rm_shaping"), 0.99, True),
+        (study_arm("classic_2"), 1, False),
+        (study_arm("classic_2", gamma=0.99), 1, True),
+    ]:
+        response = learned.response_settings(profile, cer=False)
+        assert (response.training.gamma, response.shaping.enabled) == (gamma, False)
+        assert learned.needs_fresh_critic(profile, response) == fresh
+
+
+def test_a_response_starts_from_the_saved_state_or_from_its_actor_alone():
+    agent = make_collector(study_arm("classic_2"), TESTS).team[1]
+    random, state = np.random.default_rng(0), agent.initial_state(0)
+    params, mu, nu = (
+        jax.tree.map(lambda leaf: random.random(leaf.shape, np.float32), state.params)
+        for _ in range(3)
+    )
+    moments = state.moments._replace(count=np.int32(9), mu=mu, nu=nu)
+    state = state._replace(params=params, moments=moments)
+    exported = unpack(pack(agent.export(state, 0)))
+
+    def assert_close(actual, expected):
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actual, expected)
+
+    assert_close(learned.starting_state(agent, exported, 5, fresh_critic=False), state)
+    fresh, new = (
+        learned.starting_state(agent, exported, 5, fresh_critic=True),
+        agent.initial_state(5),
+    )
+    assert_close(agent.networks(fresh.params).actor(), agent.networks(params).actor())
+    assert_close(agent.networks(fresh.params).later[1], agent.networks(new.params).later[1])
+    assert_close(fresh.moments, new.moments)
+
+
+def test_every_budget_has_randomness_that_no_study_has():
+    cases = [(0, 64, 9), (1, 64, 9), (0, 128, 9), (0, 64, 10)]
+    seeds = {learned.fresh_seed(*case, cer=cer) for case in cases for cer in (False, True)}
+    assert len(seeds) == 8
+    assert min(seeds) >= 2**31

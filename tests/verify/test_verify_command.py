@@ -1,0 +1,202 @@
+import json
+import pickle
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from studyctl.cli import main
+from studyctl.runtime.verify import command, product
+from studyctl.runtime.verify.worker import carry_out
+from studyctl.spec import load_study
+from studyctl.spec.amendments import History
+from studyctl.spec.paths import StudyPaths
+from studyctl.spec.records import read_study, write_study
+from studyctl.spec.verification import read_findings, read_verification, records_folder
+from support.deviations import TESTS, planted_bundle, planted_study, save_bundle
+from support.spec import ROOT
+
+# The shapes of test_learned_responses.py, whose compiled programs then serve here too.
+TRAINING = {"num_envs": 4, "rollout_steps": 16, "anneal_lr": True, "lr": 3e-3}
+ALWAYS_STAG = {"player_1": [0, 30]}
+
+
+def studyctl(*arguments):
+    with pytest.raises(SystemExit) as ending:
+        main([str(argument) for argument in arguments])
+    return ending.value.code
+
+
+@pytest.fixture
+def planted(tmp_path):
+    return planted_study(tmp_path, {"seeds": [0, 1], "task.training": TRAINING}, ALWAYS_STAG)
+
+
+@pytest.fixture
+def worked(monkeypatch):
+    """Does the workers' part in this process, and lists the jobs."""
+    done = []
+
+    def run_jobs(jobs, seats):
+        done.extend(jobs)
+        return ((job, carry_out(job)) for job in jobs)
+
+    monkeypatch.setattr(command, "run_jobs", run_jobs)
+    return done
+
+
+def study_files(root):
+    files = (path for path in root.rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if root / "verify" not in path.parents}
+
+
+def test_a_moved_folder_of_checkpoints_is_verified_and_left_as_it_was(planted, worked, tmp_path):
+    study, paths = planted
+    moved = paths.root.rename(tmp_path / "elsewhere é")
+    (tmp_path / "study.yaml").unlink()
+    before = study_files(moved)
+    assert studyctl("verify", moved) == 0
+    assert study_files(moved) == before
+    found = read_verification(moved, study).profiles
+    assert list(found) == [profile.id for profile in study.profiles]
+    for findings in found.values():
+        waverer, hunter = findings.exact
+        # The last two steps must both be stag, and the first agent tosses a coin for each.
+        assert waverer.satisfaction == pytest.approx({"player_0": 0.25, "player_1": 0.25})
+        assert waverer.best_response == pytest.approx(1)
+        assert hunter.best_response >= 0.25
+        assert not findings.learned
+
+
+def test_only_what_is_missing_stale_or_damaged_is_done(planted, worked):
+    study, paths = planted
+    first, second, *_ = study.profiles
+    assert studyctl("verify", paths.root, "--only", "variant=plain", "--agent", "player_1") == 0
+    assert [(job.profile, job.request.solve) for job in worked] == [
+        (first.id, ("player_1",)),
+        (second.id, ("player_1",)),
+    ]
+    assert studyctl("verify", paths.root) == 0
+    assert [len(job.request.solve) for job in worked[2:]] == [1, 1, 2, 2]
+
+    worked.clear()
+    save_bundle(paths, first, planted_bundle(first.settings, {}))
+    next(records_folder(paths, second.id).iterdir()).write_text('{"format_version": 1}')
+    stale = read_findings(paths, first.id)
+    assert (stale.exact, stale.stale) == ((), 2)
+    assert studyctl("verify", paths.root) == 0
+    assert [len(job.request.solve) for job in worked] == [2, 1]
+    assert read_findings(paths, first.id).stale == 0
+
+
+def test_budgets_accumulate_and_a_game_past_the_limit_gets_responses(planted, worked, monkeypatch):
+    study, paths = planted
+    chosen = ("--only", "variant=cer", "--only", "seed=1", "--agent", "player_0", "--episodes", 50)
+    monkeypatch.setattr(product, "MAX_NODES", 3)
+    for budget in ((), ("--budget", 65), ()):
+        assert studyctl("verify", paths.root, *chosen, *budget) == 0
+    found = read_findings(paths, study.profiles[-1].id)
+    assert (len(worked), found.exact) == (2, ())
+    assert [(each.steps, each.episodes) for each in found.learned] == [(128, 50), (256, 50)]
+    assert "more than 3 reachable" in found.learned[0].why_not_exact
+
+
+def test_a_budget_that_nothing_needed_is_pointed_out(planted, worked, capsys):
+    assert studyctl("verify", planted[1].root, "--budget", 100) == 0
+    assert "--learned asks for them" in capsys.readouterr().out
+
+
+def test_adjusted_thresholds_lie_beside_those_of_the_study(planted, worked, capsys):
+    study, paths = planted
+    assert studyctl("verify", paths.root, "--threshold", "player_1=0.2", "--reason", "a | b") == 0
+    assert studyctl("verify", paths.root, "--threshold", ".1", "--agent", "player_0") == 0
+    stored = read_verification(paths.root, study).thresholds
+    assert [(each.agent, each.value, each.reason) for each in stored] == [
+        ("player_0", 0.1, None),
+        ("player_1", 0.2, "a | b"),
+    ]
+    assert read_study(paths)[0].profiles == study.profiles
+    assert "adjusted" in (paths.root / "verify/summary.md").read_text().lower()
+
+
+def test_bad_profiles_fail_alone(planted, worked, capsys):
+    study, paths = planted
+    cut, renumbered, absent, _ = files = [
+        paths.item(profile.id).checkpoint(final=True) for profile in study.profiles
+    ]
+    whole = [file.read_bytes() for file in files]
+    cut.write_bytes(whole[0][:999])
+    bundle = pickle.loads(whole[1])
+    bundle["monitors"]["player_0"]["accepting"].reverse()
+    renumbered.write_bytes(pickle.dumps(bundle))
+    absent.unlink()
+
+    assert studyctl("verify", paths.root) == 1
+    assert "3 profiles to verify, 1 without a checkpoint." in capsys.readouterr().out
+    first, second, last = read_verification(paths.root, study).profiles.values()
+    assert "not a usable checkpoint" in first.failure.reason
+    assert "no longer compiles" in second.failure.reason
+    assert (len(last.exact), last.failure) == (2, None)
+
+    for file, content in zip(files, whole, strict=True):
+        file.write_bytes(content)
+    assert studyctl("verify", paths.root) == 0
+    assert not any(each.failure for each in read_verification(paths.root, study).profiles.values())
+
+
+def test_a_worker_that_dies_costs_one_profile(planted):
+    study, paths = planted
+    bundle = planted_bundle(study.profiles[0].settings, {})
+    bundle["config"]["env"] = "support.deviations:crash"
+    save_bundle(paths, study.profiles[0], bundle)
+    assert studyctl("verify", paths.root, "--jobs", 1, "--base", TESTS) == 1
+    crashed, *others = read_verification(paths.root, study).profiles.values()
+    assert crashed.failure.reason == "Its worker died with status 7."
+    assert [len(findings.exact) for findings in others] == [2, 2, 2]
+
+
+def test_bad_options_are_refused_before_anything_is_written(planted, capsys):
+    _, paths = planted
+    for options, words in [
+        ("--agent player0", "Did you mean 'player_"),
+        ("--only seed=9", "no seed is '9'"),
+        ("--threshold 1.5", "from 0 to 1"),
+        ("--threshold nan", "from 0 to 1"),
+        ("--threshold player_0=", "from 0 to 1"),
+        ("--threshold 0.5 --threshold nobody=0.5", "no chosen task has an agent 'nobody'"),
+        ("--reason why", "explains a --threshold"),
+        ("--base nowhere", "no folder nowhere"),
+        ("--budget 0", "--budget"),
+    ]:
+        assert studyctl("verify", paths.root, *options.split()) == 2
+        assert words in capsys.readouterr().err
+    assert not records_folder(paths).exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"), [("safety", "takes temporal studies"), ("temporal", "final checkpoint")]
+)
+def test_a_study_with_nothing_to_verify_is_refused(kind, words, tmp_path, capsys):
+    write_study(
+        StudyPaths(tmp_path), load_study(ROOT / f"manifests/starter-{kind}.yaml"), History()
+    )
+    assert studyctl("verify", tmp_path) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_the_documented_example_runs(tmp_path, monkeypatch, worked):
+    page = (ROOT / "docs/verify.md").read_text()
+    manifest, commands = (
+        re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)[0] for language in ("yaml", "sh")
+    )
+    monkeypatch.chdir(tmp_path)
+    Path("hunt.yaml").write_text(manifest)
+    for line in commands.splitlines():
+        assert studyctl(*shlex.split(line, comments=True)[1:]) == 0
+    folder = Path("exports/hunt")
+    (findings,) = read_verification(folder, load_study("hunt.yaml")).profiles.values()
+    assert (len(findings.exact), len(findings.learned)) == (2, 1)
+    (profile,) = json.loads((folder / "summary.json").read_text())["profiles"]
+    low, high = profile["agents"]["player_0"]["nominal"]
+    assert low <= findings.exact[0].satisfaction["player_0"] <= high
+    assert "adjusted" in (folder / "summary.md").read_text().lower()
