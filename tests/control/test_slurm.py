@@ -9,7 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
 from support.cluster import jobs_of, use_slurm
+from support.cmr_studies import DISTIL, manifest_text, write_files
 from support.control import PILOT_SEED, Project, full, unavailable, wait_until, with_graphs
 
 pytestmark = pytest.mark.usefixtures("overrunning")
@@ -65,6 +67,18 @@ def test_profiles_are_submitted_only_after_their_shared_stage(project, cluster):
     assert second == ["full/push/ippo/a/seed_1", "full/push/ippo/b/seed_1"]
     assert len(project.diary("prepare")) == 1
     project.assert_complete()
+
+
+def test_students_are_submitted_only_after_their_teacher_and_it_after_the_start(project, cluster):
+    write_files(project.root)
+    changes = yaml.safe_load(manifest_text(DISTIL | {"seeds": [1]}))
+    use_slurm(project, cluster, changes=changes, profiles_per_job=4)
+    project.cli("run", "--only", "learner=opd")
+    start, teacher, students = (event["items"] for event in project.ledger("intent"))
+    assert start[0].startswith("shared/calls/start/") and len(start) == 1
+    assert teacher == ["full/calls/grpo/plain/seed_1"]
+    pasts = [(project.out / item / "weights/past").read_text() for item in students]
+    assert pasts == ["start, grpo 1 at 0.0, opd 1 at 0.0"] * 2
 
 
 def test_limits_hold_with_one_query_a_pass_and_cancel_spares_other_jobs(project, cluster):

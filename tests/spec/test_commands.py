@@ -46,6 +46,18 @@ def test_init_overwrites_nothing(studyctl):
     )
 
 
+def test_init_copies_a_starters_files_beside_it_and_keeps_the_users(studyctl):
+    code, output, _ = studyctl("init", "cmr", "mine/first.yaml")
+    assert (code, "mine/tool-calls/" in output) == (0, True)
+    assert studyctl("validate", "mine/first.yaml")[::2] == (0, "")
+    assert Path("mine/first.yaml").read_text().count("$schema=") == 1
+    template = Path("mine/tool-calls/template.jinja")
+    template.write_text("mine")
+    code, _, error = studyctl("init", "cmr", "mine/second.yaml")
+    assert (code, template.read_text()) == (0, "mine")
+    assert error == f"Kept {template}, which differs from the starter's.\n"
+
+
 def test_validate_goes_on_after_a_bad_manifest(studyctl):
     write(Path(), {"seeds": [1, 1]}).rename("bad.yaml")
     write(Path(), {"variants.again": {}})
@@ -84,16 +96,19 @@ def test_plan(studyctl):
     assert ["stag_hunt", "player_0", ">=", "0.5", "536", "546"] in rows
 
 
-def test_validate_and_plan_import_nothing_heavy():
+@pytest.mark.parametrize(
+    ("manifest", "commands"), [("quickstart", ["validate", "plan"]), ("starter-cmr", ["validate"])]
+)
+def test_validate_and_plan_import_nothing_heavy(manifest, commands):
     script = """
 import sys
 from studyctl.cli import app
-for command in ("validate", "plan"):
+for command in sys.argv[2:]:
     app([command, sys.argv[1]], standalone_mode=False)
-heavy = {"jax", "numpy", "scipy", "matplotlib", "torch", "rich"} & sys.modules.keys()
-sys.exit(", ".join(heavy) or 0)
+heavy = {"jax", "numpy", "scipy", "matplotlib", "torch", "rich", "huggingface_hub"}
+sys.exit(", ".join(heavy & sys.modules.keys()) or 0)
 """
-    command = [sys.executable, "-c", script, ROOT / "manifests" / "quickstart.yaml"]
+    command = [sys.executable, "-c", script, ROOT / "manifests" / f"{manifest}.yaml", *commands]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 from studyctl.spec import compile_ltlf
-from support.generated import generated_files
+from support.generated import PAGES, generated_files
 from support.spec import ROOT, changed, load
 
 
@@ -33,7 +33,8 @@ def test_generated_files_are_current():
 
 def test_the_schema_accepts_the_shipped_and_documented_manifests(tmp_path):
     texts = [path.read_text("utf-8") for path in (ROOT / "manifests").glob("*.yaml")]
-    pages = page("manifest.md") + page("safety-manifest.md")
+    pages = "".join(map(page, PAGES.values()))
+    (tmp_path / "tool-calls").symlink_to(ROOT / "manifests/tool-calls")
     for text in texts + re.findall(r"(?s)```yaml\n(.*?)```", pages):
         study = load(tmp_path, text)
         validator(study.kind).validate(as_an_editor_reads(text))

@@ -6,6 +6,7 @@ import yaml
 from studyctl.spec import InputError, Study, load_study
 from studyctl.spec.findings import ManifestError, dotted
 from studyctl.spec.plan import plan_text
+from support.cmr_studies import DISTIL, manifest_text, write_files
 from support.spec import DROP, ROOT, assert_one_error, load, problems
 
 TEXT = """\
@@ -164,6 +165,7 @@ def test_errors_stop_at_a_hundred(tmp_path):
 
 ODD = [None, "", "x", "ippo", "cer", "coins", True, 0, -1, 7, 1e-320, 1e308, 10**50, "é\n", "a:b"]
 ODD += [[], {}, [[]], [None], ["cer", "cer"], {"x": {}}, [{}], {"count": 2}, {"learner": "ippo"}]
+ODD += ["opd", "plain", "swap", "swap.jsonl", ".", "a\0b", "x" * 300, {"variant": "cmr"}]
 
 
 def places(tree):
@@ -195,16 +197,32 @@ def mutated_bytes(rng, text):
     return bytes(data)
 
 
+def documented(page, number):
+    return (ROOT / "docs" / page).read_text("utf-8").split("```yaml\n")[number].split("```")[0]
+
+
+def sound_manifests(kind):
+    if kind == "safety":
+        return [documented("safety-manifest.md", 1), manifest_of("safety-shields")]
+    if kind == "cmr":
+        steered = {"cmr.mode": "target", "cmr.target.swap": 1, "cmr.decision_tokens.swap": "<"}
+        steered |= {"task.twins.swap.decision_token": "<", "task.chat_template": "template.jinja"}
+        rich = {"task.warmup.data": "warmup.jsonl", "pilot.block": "distil"}
+        rich |= {"task.device": "cuda", "execution.slurm.gpus": 1}
+        return [manifest_text(DISTIL | changes) for changes in (steered, rich)]
+    rich = documented("manifest.md", 2)
+    return [TEXT, rich, rich + "families: {sizes: {stag_hunt: 24}}\nexecution: {slurm: {poll: 1m}}"]
+
+
+def manifest_of(name):
+    return (ROOT / "manifests" / f"{name}.yaml").read_text("utf-8")
+
+
 @pytest.mark.parametrize("mutate", [mutated_values, mutated_bytes])
-def test_a_damaged_manifest_loads_whole_or_gets_located_errors(tmp_path, mutate, rounds=400):
-    rng = random.Random(0)
-    page = (ROOT / "docs" / "manifest.md").read_text("utf-8")
-    rich = page.split("```yaml\n")[2].split("```")[0]
-    texts = [
-        TEXT,
-        rich,
-        rich + "families: {sizes: {stag_hunt: 24}}\nexecution: {slurm: {poll: 1m}}",
-    ]
+@pytest.mark.parametrize(("kind", "rounds"), [("temporal", 400), ("safety", 100), ("cmr", 250)])
+def test_a_damaged_manifest_loads_whole_or_gets_located_errors(tmp_path, mutate, kind, rounds):
+    rng, texts = random.Random(0), sound_manifests(kind)
+    write_files(tmp_path)
     for _ in range(rounds):
         try:
             study = load(tmp_path, mutate(rng, rng.choice(texts)))

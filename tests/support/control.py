@@ -41,6 +41,7 @@ def install(site, *, toy):
     if toy:
         for kind in ("temporal", "safety"):
             shutil.copy(toy_kind.__file__, package / f"runtime/kinds/{kind}.py")
+        shutil.copy(Path(__file__).with_name("toy_cmr.py"), package / "runtime/kinds/cmr.py")
         (package / "runtime/late.py").write_text("VALUE = 1\n")
         (package / "reporting").mkdir()
         (package / "reporting/__init__.py").write_text(STUB_REPORT)

@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 
 from pydantic import BaseModel
+from studyctl.spec.cmr_settings import TeacherArm
 from studyctl.spec.kinds import DEFAULT_KIND, KINDS
 from studyctl.spec.manifest import SeedRange, Selector
 from studyctl.spec.schema import schema_name, schema_text
 from studyctl.spec.shapes import Shape
 
 ROOT = Path(__file__).parents[2]
-PAGES = {"temporal": "manifest.md", "safety": "safety-manifest.md"}
+PAGES = {"temporal": "manifest.md", "safety": "safety-manifest.md", "cmr": "cmr-manifest.md"}
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
@@ -81,7 +82,7 @@ def key_row(name, field):
 def describe(shape):
     if shape.choices:
         return ", ".join(f"`{choice}`" for choice in shape.choices)
-    if shape.model in (SeedRange, Selector):
+    if shape.model in (SeedRange, Selector, TeacherArm):
         return f"{'list' if shape.items else 'text'} or mapping"
     if shape.is_mapping or shape.items:
         return "mapping" if shape.is_mapping else "list"

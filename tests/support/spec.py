@@ -24,9 +24,9 @@ BASE = {
 DROP = object()
 
 
-def changed(changes):
+def changed(changes, base=BASE):
     """BASE with values set by dotted key. `task.` is short for `tasks.stag_hunt.`."""
-    manifest = copy.deepcopy(BASE)
+    manifest = copy.deepcopy(base)
     for key, value in changes.items():
         *parents, last = key.replace("task.", "tasks.stag_hunt.").split(".")
         place = manifest
