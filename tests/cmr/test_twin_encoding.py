@@ -1,0 +1,173 @@
+"""Twins as tokens, the refusals that need a tokenizer, and the margins."""
+
+import math
+
+import pytest
+import torch
+from studyctl.runtime.cmr import margins as margin_module
+from studyctl.runtime.cmr.margins import margins, read_margins
+from studyctl.runtime.cmr.reader import Reader
+from studyctl.runtime.cmr.twins import (
+    check_tools_rendered,
+    context_length,
+    encode,
+    encode_family,
+    token_id,
+)
+from studyctl.spec.chats import Side
+from studyctl.spec.errors import InputError
+from support.rejection import plain_margin
+from support.tiny_lm import TEMPLATE, tiny_model, tiny_tokenizer, tool, twin, write_rows
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import GPT2Config, LlamaConfig, MambaConfig, MptConfig, PreTrainedTokenizerFast
+
+HELLO = [{"role": "user", "content": "héllo 你好"}]
+CALLS = [{"name": "map", "arguments": {"city": city}} for city in ("Oslo", "Lima")]
+NO_TOOLS = TEMPLATE.replace("if tools", "if false")
+NO_CALLS = TEMPLATE.replace("message.tool_calls or []", "[]")
+THINK_SWITCH = TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}"
+AFTER_A_CALL = [
+    *HELLO,
+    {"role": "assistant", "content": "", "tool_calls": [{"function": CALLS[0]}]},
+    {"role": "tool", "content": "north"},
+]
+
+
+def family_of(folder, rows, template=TEMPLATE, **changes):
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = template
+    settings = {
+        "decision_token": "<tool_call>",
+        "pos_only": False,
+        "template_kwargs": {},
+        "context_length": 512,
+    }
+    return encode_family(tokenizer, write_rows(folder / "t.jsonl", rows), **settings | changes)
+
+
+def test_a_side_ends_where_the_assistant_begins_and_gains_no_special_token():
+    tokenizer = tiny_tokenizer()
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", tokenizer.pad_token_id)]
+    )
+    assert tokenizer.encode("a")[0] == tokenizer.pad_token_id
+    text = tokenizer.decode(encode(tokenizer, Side(HELLO), {}))
+    assert text == "<|im_start|>user\nhéllo 你好<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_a_side_with_prefix_calls_ends_after_its_last_call():
+    tokenizer, side = tiny_tokenizer(), Side(HELLO, prefix_calls=CALLS, prefix_content="On it.")
+    assert tokenizer.decode(encode(tokenizer, side, {})).endswith(
+        '<|im_start|>assistant\nOn it.<tool_call>{"name": "map", "arguments": {"city": "Oslo"}}'
+        '</tool_call><tool_call>{"name": "map", "arguments": {"city": "Lima"}}</tool_call>'
+    )
+
+
+def test_negative_sides_are_kept_when_every_row_has_one(tmp_path):
+    whole = family_of(tmp_path, [twin(0), twin(1)], pos_only=True)
+    assert (len(whole.neg), whole.sequences()) == (2, whole.pos)
+    assert family_of(tmp_path, [twin(0), {"pos": twin(1)["pos"]}], pos_only=True).neg is None
+
+
+@pytest.mark.parametrize(
+    ("row", "changes", "message"),
+    [
+        (twin(0), {"decision_token": "<call>"}, r"t.jsonl: .*'<call>' is 6 tokens.* Try '<'"),
+        (twin(0), {"decision_token": "你"}, "is 3 tokens of this tokenizer. Choose the token"),
+        (twin(0), {"template": None}, ":1: the tokenizer has no chat template"),
+        (twin(0), {"template": "{{ raise_exception('no') }}"}, ":1: the chat template fails: no"),
+        (twin(0), {"template": "{% if %}"}, ":1: the chat template fails"),
+        (twin(0, "missing"), {"template": NO_TOOLS}, ":1: the chat template drops the tools"),
+        (
+            {"pos": {"messages": AFTER_A_CALL}, "neg": {"messages": HELLO}},
+            {"template": NO_CALLS},
+            ":1: the chat template drops the tool calls",
+        ),
+        (twin(0, "stop"), {"template": NO_CALLS}, ":1: .*renders no </tool_call>"),
+        (twin(0, "stop"), {"template": "End with </tool_call>." + NO_CALLS}, "no </tool_call>"),
+        (twin(0), {"template": "{{ tools | length if tools }}"}, ":1: pos and neg render alike"),
+        (twin(0), {"context_length": 30}, r":1: pos has \d+ tokens, past .* length of 30"),
+        (twin(0), {"template": TEMPLATE + "<think>\n\n"}, ":1: thinking is on"),
+        (twin(0), {"template": THINK_SWITCH}, ":1: thinking is on"),
+        ({"pos": twin(0)["pos"]}, {}, ":1: there is no neg side"),
+    ],
+)
+def test_twins_that_would_mislead_are_refused_by_file_and_line(tmp_path, row, changes, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        family_of(tmp_path, [row], **changes)
+    assert str(refusal.value).startswith(str(tmp_path / "t.jsonl"))
+
+
+def test_closed_or_quoted_think_tags_and_a_prompt_that_just_fits_are_accepted(tmp_path):
+    row = twin(0)
+    row["pos"]["messages"] = [{"role": "user", "content": "What is <think>"}]
+    switched_off = {"template": THINK_SWITCH, "template_kwargs": {"enable_thinking": False}}
+    for changes in ({}, switched_off):
+        family = family_of(tmp_path, [row], **changes)
+        longest = max(map(len, family.sequences()))
+        assert family_of(tmp_path, [row], context_length=longest, **changes) == family
+
+
+def test_every_cause_comes_at_once_and_the_list_is_bounded(tmp_path):
+    alike = {"pos": twin(0)["pos"], "neg": twin(0)["pos"]}
+    long = [
+        twin(0) | {"neg": {"messages": [{"role": "user", "content": "x" * (100 + extra)}]}}
+        for extra in range(25)
+    ]
+    with pytest.raises(InputError) as refusal:
+        family_of(tmp_path, [twin(1), alike, alike, alike, *long], context_length=100)
+    lines = str(refusal.value).splitlines()
+    assert "t.jsonl:2: pos and neg render alike" in lines[0]
+    assert lines[0].endswith("Likewise 2 more lines.")
+    assert "t.jsonl:5: neg has" in lines[1]
+    assert lines[20:] == ["... and 6 more lines."]
+
+
+def test_a_prompts_tools_are_checked_at_its_line():
+    tokenizer, side = tiny_tokenizer(), Side(HELLO, [tool("map")])
+    check_tools_rendered(tokenizer, side, {}, "p.jsonl:3")
+    tokenizer.chat_template = NO_TOOLS
+    with pytest.raises(InputError, match=r"p\.jsonl:3: the chat template drops the tools"):
+        check_tools_rendered(tokenizer, side, {}, "p.jsonl:3")
+
+
+def test_a_decision_token_is_the_one_without_sentencepieces_leading_space():
+    backend = Tokenizer(models.BPE({"?": 0, "▁": 1, "<": 2, "▁<": 3}, [("▁", "<")], unk_token="?"))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="?")
+    assert (tokenizer.encode("<"), token_id(tokenizer, "<")) == ([3], 2)
+    with pytest.raises(InputError, match="decision token 'x'"):
+        token_id(tokenizer, "x")
+    assert tiny_tokenizer().decode([token_id(tiny_tokenizer(), " for")]) == " for"
+
+
+def test_context_lengths_go_by_several_names():
+    configs = [LlamaConfig(max_position_embeddings=7), GPT2Config(n_positions=8)]
+    configs += [MptConfig(max_seq_len=9), MambaConfig()]
+    assert list(map(context_length, configs)) == [7, 8, 9, None]
+
+
+@pytest.mark.parametrize("lead", [-1e4, -17.0, 0.0, 17.0, 40.0, 1e4])
+def test_margins_and_their_gradients_are_exact_at_saturation(lead):
+    logits = torch.tensor([[0.0, lead, 0.0]], requires_grad=True)
+    margin = margins(logits, 1)
+    margin.sum().backward()
+    assert margin.item() == pytest.approx(lead - math.log(2), rel=1e-6)
+    assert logits.grad[0].tolist() == pytest.approx([-0.5, 1, -0.5])
+
+
+def test_margins_are_read_in_bounded_batches_and_returned_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(margin_module, "TOKENS_PER_READ", 200)
+    model, family = tiny_model(), family_of(tmp_path, [twin(index) for index in range(5)])
+    sizes, sequences = [], family.sequences()
+
+    class Watched(Reader):
+        def last_logits(self, sequences):
+            sizes.append(sum(map(len, sequences)))
+            return super().last_logits(sequences)
+
+    found = read_margins(Watched(model), sequences, family.token)
+    expected = [plain_margin(model, tokens, family.token).item() for tokens in sequences]
+    assert found.tolist() == pytest.approx(expected, abs=1e-5)
+    assert 100 < max(sizes) <= 200 < sum(sizes)
+    assert read_margins(Reader(model), [], family.token).shape == (0,)
