@@ -9,7 +9,10 @@ import typer
 from ..spec.errors import InputError
 
 # Each is the function of that name in the module of that name.
-COMMANDS = ("init", "validate", "plan", "run", "status", "report", "replay", "cancel", "schema")
+COMMANDS = (
+    *("init", "twins", "validate", "plan", "run", "status"),
+    *("report", "verify", "replay", "cancel", "schema"),
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -15,12 +15,11 @@ from support.training import (
     LOCK,
     LOCK_FORMULAS,
     ROOT,
-    Interrupted,
-    MemoryWorkspace,
     run_profile,
     settings_for,
     study_arm,
 )
+from support.workspace import Interrupted, MemoryWorkspace
 
 
 def weights(workspace):

@@ -1,7 +1,8 @@
 import re
 
 import numpy as np
-from support.training import ROOT, MemoryWorkspace, run_profile, settings_for
+from support.training import ROOT, run_profile, settings_for
+from support.workspace import MemoryWorkspace
 
 
 def python_blocks(page):

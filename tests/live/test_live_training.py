@@ -9,11 +9,10 @@ from support.training import (
     LOCK,
     LOCK_FORMULAS,
     ROOT,
-    Interrupted,
-    MemoryWorkspace,
     run_profile,
     settings_for,
 )
+from support.workspace import Interrupted, MemoryWorkspace
 
 
 def mixed(variant="no_cer", learner=None, **env_args):

@@ -14,7 +14,8 @@ from studyctl.spec.safety_learners import Cpo, Lagrangian
 from studyctl.spec.safety_settings import SafetySettings
 from studyctl.spec.settings import Training
 from support.environments import Mixed
-from support.training import ROOT, Interrupted, MemoryWorkspace, run_profile
+from support.training import ROOT, run_profile
+from support.workspace import Interrupted, MemoryWorkspace
 
 QUICK = {"lr": 3e-3, "gamma": 1}
 PUSH = partial(parallel_env, "push")

@@ -1,6 +1,5 @@
-"""Settings, tiny games and an in-memory workspace for tests of training."""
+"""Settings and tiny games for tests of training."""
 
-import pickle
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ from studyctl.runtime.kinds import load_kind
 from studyctl.spec import load_study
 from studyctl.spec.profile import Profile
 from studyctl.spec.settings import Objective, TemporalSettings, Training
+from support.workspace import MemoryWorkspace
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,41 +68,6 @@ class Jammed(Lock):
 
 LOCK = "support.training:Lock"
 LOCK_FORMULAS = {"a": "a1 & X a2", "b": "b3 & X b1 & G !b0"}
-
-
-class Interrupted(Exception):
-    pass
-
-
-class MemoryWorkspace:
-    base = ROOT / "tests"
-
-    def __init__(self, stop_after_checkpoints=None):
-        self.files, self.facts, self.lines, self.checkpoints = {}, {}, [], {}
-        self.stop_after_checkpoints = stop_after_checkpoints
-
-    def describe(self, facts):
-        self.facts |= facts
-
-    def write_json(self, name, record):
-        self.files[name] = record
-
-    write_arrays = write_pickle = write_json
-
-    def progress(self, steps, facts):
-        self.lines.append({"steps": steps, **facts})
-
-    def checkpoint_due(self):
-        return self.stop_after_checkpoints is not None
-
-    def save_checkpoint(self, bundle, *, final):
-        self.checkpoints[final] = pickle.dumps(bundle)
-        if self.stop_after_checkpoints == len(self.lines):
-            self.stop_after_checkpoints = None
-            raise Interrupted
-
-    def load_checkpoint(self, *, final):
-        return pickle.loads(self.checkpoints[final]) if final in self.checkpoints else None
 
 
 def run_profile(settings, steps, seed=0, workspace=None, kind="temporal"):

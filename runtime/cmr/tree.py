@@ -1,0 +1,92 @@
+"""Token sequences as a tree, so that a model reads each shared prefix once."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Tokens = tuple[int, ...]
+ROOT = -1
+
+
+class TokenTree:
+    """Nodes are numbered as they are added, so a parent comes before its children."""
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self._depths: list[int] = []
+        self._lineages: list[int] = []  # a bit for the node and for each of its ancestors
+        self._children: dict[tuple[int, int], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def child(self, parent: int, token: int) -> int:
+        node = self._children.setdefault((parent, token), len(self))
+        if node == len(self):
+            self.tokens.append(token)
+            self._depths.append(0 if parent == ROOT else self._depths[parent] + 1)
+            self._lineages.append(1 << node | (0 if parent == ROOT else self._lineages[parent]))
+        return node
+
+    def add(self, sequence: Iterable[int]) -> list[int]:
+        """The node of each token."""
+        node = ROOT
+        return [node := self.child(node, token) for token in sequence]
+
+    def seal(self) -> int:
+        """Make every later child a new node, even where a prompt went that way. Gives the size."""
+        self._children.clear()
+        return len(self)
+
+    def inputs(self, device: torch.device, dtype: torch.dtype, first: int = 0) -> dict[str, Tensor]:
+        """The nodes from `first` on as one row, in which each attends to its lineage alone."""
+        width = -(-len(self) // 8)
+        packed = b"".join(bits.to_bytes(width, "little") for bits in self._lineages[first:])
+        rows = np.frombuffer(packed, np.uint8).reshape(-1, width)
+        sees = torch.from_numpy(np.unpackbits(rows, axis=1, count=len(self), bitorder="little"))
+        mask = torch.where(sees.to(device).bool(), 0.0, torch.finfo(dtype).min).to(dtype)
+        return {
+            "input_ids": torch.tensor([self.tokens[first:]], device=device),
+            "position_ids": torch.tensor([self._depths[first:]], device=device),
+            "attention_mask": mask[None, None],
+        }
+
+
+def tree_groups(sequences: Sequence[Tokens], *, aim: int, limit: int) -> list[list[int]]:
+    """Split sequences into trees of about `aim` nodes. Only a lone sequence passes `limit`.
+
+    Attention costs the square of a tree's size, so a tree outgrows `aim` only for a sequence
+    that is mostly in it already.
+    """
+    groups: list[list[int]] = []
+    size, previous = 0, ()
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = sequences[index]
+        new = len(sequence) - _shared_length(previous, sequence)
+        room = aim + len(sequence) if 2 * new <= len(sequence) else aim
+        if groups and size + new <= min(room, limit):
+            groups[-1].append(index)
+            size += new
+        else:
+            groups.append([index])
+            size = len(sequence)
+        previous = sequence
+    return groups
+
+
+def padded_groups(sequences: Sequence[Tokens], *, aim: int) -> list[list[int]]:
+    """Split sequences into batches of like length, with about `aim` tokens each."""
+    groups: list[list[int]] = []
+    for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
+        if groups and (len(groups[-1]) + 1) * len(sequences[index]) <= aim:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+    return groups
+
+
+def _shared_length(first: Tokens, second: Tokens) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

@@ -1,0 +1,143 @@
+"""Trees, kept states and sampling, against transformers' plain forward pass."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+from studyctl.runtime.cmr.frozen import FrozenReader
+from studyctl.runtime.cmr.losses import Divergence, Example, backward, group_advantages
+from studyctl.runtime.cmr.reader import Reader
+from studyctl.runtime.cmr.sampling import Sampler
+from support.tiny_lm import DEVICE, tiny_model
+from transformers import AutoConfig, AutoModelForCausalLM
+
+SIZES = {"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}
+HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 32}
+ARCHITECTURES = {
+    "llama": HEADS,
+    "qwen3": HEADS | {"head_dim": 8},
+    "mistral": HEADS | {"sliding_window": 18},
+    "gemma2": HEADS | {"head_dim": 8, "final_logit_softcapping": 2.0},
+    "gpt2": {"n_head": 2, "n_positions": 64, "bos_token_id": 0, "eos_token_id": 0},
+    "bloom": {"n_head": 2},
+    "mamba": {"state_size": 4},
+}
+
+
+def model_of(architecture):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(architecture, **SIZES, **ARCHITECTURES[architecture])
+    return AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
+
+
+def plain_logits(model, sequence):
+    return model(torch.tensor([sequence], device=DEVICE)).logits[0]
+
+
+def related_sequences(count, longest=24):
+    rng = np.random.default_rng(0)
+    stem = rng.integers(40, size=longest).tolist()
+    cuts = rng.integers(1, longest // 2, size=(count, 2))
+    return [(*stem[:shared], *rng.integers(40, size=own).tolist()) for shared, own in cuts]
+
+
+def gradient(model):
+    found = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+    model.zero_grad()
+    return found
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_architecture_reads_and_samples_as_it_plainly_would(architecture):
+    model, sequences = model_of(architecture), related_sequences(12)
+    reader = FrozenReader(model, [], {})
+    with torch.no_grad():
+        expected = torch.stack([plain_logits(model, sequence)[-1] for sequence in sequences])
+        torch.testing.assert_close(reader.last_logits(sequences), expected, atol=2e-4, rtol=1e-4)
+    assert (reader.tree_limit > 0) == (architecture not in ("bloom", "mamba"))
+
+    prompts = [sequences[0], sequences[0][:-1], sequences[1]]
+    greedy = Sampler(reader, {39}, 4, 1e-4).sample(prompts, 2, np.random.default_rng(0))
+    for prompt, (first, second) in zip(prompts, greedy, strict=True):
+        likeliest = plain_logits(model, prompt + first)[len(prompt) - 1 : -1].argmax(-1)
+        assert first == second == tuple(likeliest.tolist())
+
+
+def test_reading_switches_dropout_off_and_back_on():
+    model = tiny_model(attention_dropout=0.5).train()
+    logits = Reader(model).last_logits([(1, 2, 3), (1, 2, 4)])
+    assert all(module.training for module in model.modules())
+    torch.testing.assert_close(logits[0], plain_logits(model.eval(), (1, 2, 3))[-1])
+
+
+def test_samples_follow_the_models_distribution_and_stop():
+    model, prompt = model_of("llama"), (5, 6, 7)
+    sampler = Sampler(FrozenReader(model, [], {}), {0}, 2, 2.0)
+    rng = np.random.default_rng(0)
+    samples = [each for _ in range(12) for each in sampler.sample([prompt], 500, rng)[0]]
+    with torch.no_grad():
+        first = (plain_logits(model, prompt)[-1] / 2).softmax(-1)
+        after = [(plain_logits(model, (*prompt, t))[-1] / 2).softmax(-1) for t in range(1, 40)]
+    second = first[1:] @ torch.stack(after)
+    assert all((len(each) == 1) == (each[0] == 0) for each in samples)
+    for place, chances in enumerate([first, second]):
+        counts = np.bincount([each[place] for each in samples if len(each) > place], minlength=40)
+        chances = chances.cpu().double().numpy()
+        assert chisquare(counts, chances / chances.sum() * counts.sum()).pvalue > 0.001
+
+
+def test_frozen_layers_run_once_and_change_nothing():
+    model, sequences, store = tiny_model(layers=3).eval(), related_sequences(80), {}
+    frozen, runs = model.model.layers[:2], []
+    model.requires_grad_(False).model.layers[2].requires_grad_(True)
+    frozen[0].mlp.register_forward_hook(lambda *_: runs.append(1))
+    Reader(model).last_logits(sequences[::3]).square().sum().backward()
+    expected, found = gradient(model), []
+    for _ in range(2):
+        reader = FrozenReader(model, frozen, store)
+        reader.remember(sequences)
+        runs.clear()
+        reader.last_logits(sequences[::3]).square().sum().backward()
+        found.append((gradient(model), len(runs)))
+    assert found[0][1] > 0 == found[1][1]
+    assert found[0][0].equal(found[1][0]) or DEVICE == "cuda"
+    torch.testing.assert_close(found[0][0], expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.7])
+def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
+    model, other = tiny_model(layers=3).eval(), tiny_model(seed=1).eval()
+    model.requires_grad_(False).model.layers[2].requires_grad_(True)
+    reader, prompts = FrozenReader(model, model.model.layers[:2], {}), related_sequences(5)
+    rng = np.random.default_rng(0)
+    groups = Sampler(reader, range(0, 400, 5), 6, 0.2).sample(prompts, 6, rng)
+    examples = [
+        Example(prompt, completion, rng.normal())
+        for prompt, group in zip(prompts, groups, strict=True)
+        for completion in group
+    ]
+    assert {example.context for example in examples} == reader.sampled.keys()
+    anchor = Divergence("kl", 0.3, Reader(other).logits_at)
+    figures = backward(reader, examples, [anchor], temperature)
+    found = gradient(model)
+
+    losses, divergences = [], []
+    for prompt, completion, weight in examples:
+        own, reference = (
+            torch.distributions.Categorical(
+                logits=plain_logits(each, prompt + completion)[len(prompt) - 1 : -1] / temperature
+            )
+            for each in (model, other)
+        )
+        losses.append(-weight * own.log_prob(torch.tensor(completion, device=DEVICE)))
+        divergences.append(torch.distributions.kl_divergence(own, reference))
+    loss = torch.cat(losses).mean() + 0.3 * torch.cat(divergences).mean()
+    loss.backward()
+    assert figures["loss"] == pytest.approx(loss.item(), abs=1e-4)
+    assert figures["kl"] == pytest.approx(torch.cat(divergences).mean().item(), abs=1e-4)
+    torch.testing.assert_close(found, gradient(model), atol=1e-5, rtol=1e-3)
+
+
+def test_advantages_are_standardised_within_a_prompt():
+    rewards = np.array([[1.0, 0, 0, 0], [0.1, 0.1, 0.1, 0.1]])
+    assert group_advantages(rewards).tolist() == [[1.5, -0.5, -0.5, -0.5], [0, 0, 0, 0]]
