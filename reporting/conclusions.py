@@ -19,17 +19,17 @@ def conclude(analysis: Analysis) -> list[str]:
     tasks = [analysis.kind.conclusions(task, partial) for task in analysis.started_tasks]
     return [
         *_progress(analysis),
-        *shortened(claims, "claim"),
+        *_first(claims, "claim"),
         *_unclaimed(analysis),
-        *(line for task in tasks[:MAX_SENTENCES] for line in shortened(task, "arm")),
+        *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm")),
         *_rest(len(tasks), "task"),
-        *shortened(analysis.verification.conclusions, "finding"),
-        *shortened(analysis.warnings, "warning"),
+        *_first(analysis.verification.conclusions, "finding"),
+        *_first(analysis.warnings, "warning"),
         *_history(analysis),
     ]
 
 
-def shortened(sentences: list[str], noun: str) -> list[str]:
+def _first(sentences: list[str], noun: str) -> list[str]:
     return [*sentences[:MAX_SENTENCES], *_rest(len(sentences), noun)]
 
 
@@ -103,8 +103,10 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
         return f"{len(comparisons)} comparisons on {tasks}"
 
     if unclear := by_finding["no_claim"]:
+        untested = joined(analysis.kind.metrics[metric] for metric in analysis.beside)
         yield (
-            f"No difference in {analysis.metric_name} is shown for {which(unclear)}. "
+            f"No difference in {analysis.metric_name} is shown for {which(unclear)}"
+            f"{untested and f'; {untested} are not tested'}. "
             "That does not show that the arms are equal."
         )
     if few := by_finding["too_few_seeds"]:

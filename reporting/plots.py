@@ -17,6 +17,7 @@ COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 RULE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 0.9}
 PLOTS_FOLDER = "plots"
 MAX_LABEL = 40
+MAX_LINE = 110
 
 _STYLE = {
     "text.parse_math": False,  # users' names are text
@@ -67,7 +68,8 @@ def left_out(total: int, most: int, nouns: str) -> str:
 
 def legend_below(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     labels = [short(label) for label, _ in entries]
-    columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 7)))
+    widths = [len(label) + 7 for label in labels]  # in characters, with the handle
+    columns = len(labels) if sum(widths) <= MAX_LINE else MAX_LINE // max(widths)
     handles = [handle for _, handle in entries]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
@@ -86,6 +88,7 @@ def draw_row(
 ) -> dict[str, Artist]:
     """Each seed's value, their mean and an interval called `name`. Returns the legend's entries."""
     axes.grid(visible=True, axis="x")
+    axes.locator_params(axis="x", nbins=5)
     if not values:
         return {}
     heights = row + np.linspace(-0.28, 0.04, len(values))  # so that equal values all show

@@ -11,7 +11,7 @@ from ..spec.records import read_folder, read_if_whole, write_bytes, write_json
 from ..spec.verification import records_folder
 from .analysis import analyse
 from .blocks import TABLES_FOLDER, Block, Heading, bullets, section
-from .conclusions import conclude, shortened
+from .conclusions import conclude
 from .document import document
 from .formats import EXPORTS, images, latex, markdown
 from .plots import PLOTS_FOLDER
@@ -65,7 +65,7 @@ def write_verification(folder: Path | str) -> Report:
     """Summarise what `studyctl verify` has stored, beside it. No file of the study changes."""
     analysis = analyse(read_folder(Path(folder)))
     root, found = analysis.folder.path, analysis.verification
-    conclusions = shortened(found.conclusions, "finding") or ["No profile has been verified."]
+    conclusions = found.conclusions or ["No profile has been verified."]
     report = Report(conclusions, records_folder(StudyPaths(root)))
     name = analysis.folder.study.name
     blocks = [

@@ -25,7 +25,7 @@ _PREAMBLE = r"""\documentclass{article}
 _HEADINGS = {1: "section", 2: "subsection", 3: "subsubsection"}
 _MATHS = {
     **{"<": "<", ">": ">", "|": "|", "−": "-", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx"},
-    **{"→": r"\rightarrow", "δ": r"\delta", "·": r"\cdot"},
+    **{"→": r"\rightarrow", "δ": r"\delta", "ε": r"\varepsilon"},
 }
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}

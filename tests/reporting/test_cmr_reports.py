@@ -196,7 +196,7 @@ def test_the_published_method_is_told_from_its_refinements(tmp_path):
     assert "cmr (published CMR): absolute drift 0.20 (2 certified); skill 0.800" in published
     assert "removed 98.0% of the drift and kept 80.0% of the skill (75.0% of its gain)" in published
     assert "mine (refined CMR: project both, feedback 0.5)" in refined
-    assert "mine are not those of the published method" in summary["caveats"][0]
+    assert "(mine) depart from the published method" in summary["caveats"][0]
     assert float(folder.tables()["arms-calls"][1]["Skill kept: gain"]) == pytest.approx(0.75)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -55,6 +56,12 @@ def test_csv_text_reads_back(words):
 )
 def test_text_is_never_latex(text, source):
     assert latex.escape(text) == source
+
+
+def test_every_symbol_of_our_own_has_a_latex_command():
+    sources = Path(latex.__file__).parents[1].rglob("*.py")
+    symbols = {char for file in sources for char in file.read_text(encoding="utf-8")}
+    assert [char for char in symbols if not latex.escape(char).isascii()] == []
 
 
 @pytest.mark.usefixtures("no_drawing")

@@ -65,7 +65,7 @@ def test_an_equilibrium_is_bounded_only_once_every_agent_has_deviated(folder):
     exact(folder, "player_1", 0.61)
     profile, said = verified(folder)
     assert [profile["epsilon"], profile["nash_conv"]] == pytest.approx([0.2, 0.26])
-    assert "largest gain from any deviation is 0.2000" in said
+    assert "largest gain from any deviation is 0.2." in said
     assert "meets every threshold in 0 of 1 profile" in said
 
 

@@ -34,7 +34,8 @@ def plots(task: TaskResults) -> list[Plot]:
         f"{task.name}: the decision's probability on held-out twins during training. Bold lines "
         "are means over seeds, from the star to the large mark; thin lines are the first "
         f"{MAX_SEED_LINES} seeds. A shift in propensity runs along the diagonal, and better "
-        f"discrimination towards the upper left.{left_out(len(families), MAX_FAMILIES, 'families')}"
+        "discrimination towards the upper left. The key's figures are means over all families."
+        f"{left_out(len(families), MAX_FAMILIES, 'families')}"
     )
     outcome = (
         f"{task.name}: where each arm ended. Dotted lines mark the mean tolerance, the skill at "

@@ -123,7 +123,8 @@ def caveats(tasks: Sequence[TaskResults]) -> list[str]:
     found = []
     if names := joined(arm.id.variant for _, arm in arms if method_of(arm.settings) == "refined"):
         found.append(
-            f"The results of {names} are not those of the published method: they add refinements."
+            f"Variants with refinements ({names}) depart from the published method, and their "
+            "results are no evidence about it."
         )
     if names := joined(arm.id.variant for _, arm in arms if arm.settings.cmr.mode == "target"):
         found.append(

@@ -42,9 +42,11 @@ class Adjustment:
         return "; ".join(filter(None, reasons)) or None
 
     def verdict(self, judgement: Judgement, level: str = "corrected") -> str:
+        agents: dict[str, Any] = judgement.fields["agents"]
+        thresholds = {agent: entry["threshold"] for agent, entry in agents.items()} | self.values
         return verdict(
-            (entry[level], entry["comparator"], self.values.get(agent, entry["threshold"]))
-            for agent, entry in judgement.fields["agents"].items()
+            (entry[level], entry["comparator"], thresholds[agent])
+            for agent, entry in agents.items()
         )
 
     @property

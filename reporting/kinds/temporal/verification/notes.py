@@ -36,7 +36,7 @@ def _exact(profiles: Sequence[Checked]) -> Iterator[str]:
 
 
 def _range(ordered: Sequence[float]) -> str:
-    return " to ".join(dict.fromkeys(f"{end:.4f}" for end in (ordered[0], ordered[-1])))
+    return " to ".join(dict.fromkeys(f"{end:.3g}" for end in (ordered[0], ordered[-1])))
 
 
 def _learned(profiles: Sequence[Checked]) -> Iterator[str]:
@@ -47,7 +47,7 @@ def _learned(profiles: Sequence[Checked]) -> Iterator[str]:
     if shown := sum(bound > 0 for bound in bounds):
         yield (
             f"A learned response is shown to gain in {shown} of {tried}; the highest corrected "
-            f"lower bound is {max(bounds):.3f}."
+            f"lower bound is {max(bounds):.3g}."
         )
     else:
         yield f"No learned response is shown to gain in {tried}."

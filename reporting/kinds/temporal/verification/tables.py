@@ -9,6 +9,7 @@ from ....row_parts import profile_columns
 from .judging import Checked
 
 _EXACT = ".4f"
+_GAIN = ".3g"  # so that a small gain never reads as none
 
 
 def deviations(task: TaskResults, profiles: Sequence[Checked]) -> list[Block]:
@@ -48,7 +49,7 @@ def _arm_row(arm: ArmResults, profiles: Sequence[Checked]) -> Row:
     }
     for header, values in columns.items():
         if known := [value for value in values if value is not None]:
-            row[header] = spread(known, _EXACT)
+            row[header] = spread(known, _GAIN)
     return row
 
 
@@ -63,7 +64,7 @@ def _exact_rows(profile: Checked) -> Iterator[Row]:
             "Satisfaction": number(exact["satisfaction"], _EXACT),
             "Meets threshold": yes_or_no(exact["meets_threshold"]),
             "Best response": number(exact["best_response"], _EXACT),
-            "Gain (upper bound)": number(exact["gain"], _EXACT),
+            "Gain (upper bound)": number(exact["gain"], _GAIN),
             "Covered: nominal, corrected": combined("{nominal}, {corrected}", **covered),
         }
 
