@@ -164,7 +164,7 @@ def main() -> None:
     print(tabulate(rows, headers, floatfmt=("", ".3f", ".2f", "", "", ".7f")))
     lengths = [len(side) for sides in found["batches"] for side in sides]
     print(f"\nSides of {min(lengths)} to {max(lengths)} tokens, {fmean(lengths):.0f} on average")
-    print(f"Memory per family: {found['family_bytes'] / 2**20:.1f} MiB")
+    print(f"Memory per family: {found['family_bytes'] / 2**20:.4g} MiB")
     print(f"A correction: {found['correction'] * 1e3:.1f} ms")
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-CPU_PIECE = 1 << 15
+CPU_PIECE = 1 << 16
 GPU_PIECE = 1 << 22
 
 Piece = tuple[Tensor, Tensor]  # [families, n] of the vectors, and the matching [n] of a tensor

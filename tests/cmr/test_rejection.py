@@ -312,3 +312,11 @@ def test_one_vector_per_family_is_kept_and_passes_allocate_one_piece(tmp_path, m
     assert allocations.largest == 3 * 8 * 1000
     assert_close(gram, (vectors.double() @ vectors.double().T).cpu(), rtol=1e-12, atol=0)
     assert (vectors.double() @ (flat(trained(model)) - before)).abs().max() < 1e-6
+
+
+def test_a_refresh_within_autocast_gives_the_same_directions(tmp_path):
+    model, cmr = build(two_families(tmp_path))
+    with torch.autocast(model.device.type, torch.bfloat16):
+        cmr.refresh()
+    for vector, family in zip(cmr.directions.vectors, cmr.families.values(), strict=True):
+        assert relative_error(vector, plain_direction(model, family)) < 0.05
