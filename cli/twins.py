@@ -24,7 +24,8 @@ def twins(
         "twins"
     ),
     family: Annotated[
-        list[Family] | None, typer.Option(help="Build only this family. May be repeated.")
+        list[Family] | None,
+        typer.Option(metavar="NAME", help="Build only swap, missing or stop. May be repeated."),
     ] = None,
     held_out: Annotated[
         float, typer.Option(metavar="SHARE", help="The share to hold out, between 0 and 1.")

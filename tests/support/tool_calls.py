@@ -7,11 +7,12 @@ from studyctl.spec.chats import function_of
 from studyctl.spec.chats.building import Options, build_files
 
 # No two share a stem.
-SUBJECTS = (
+_SUBJECTS = (
     "tide ferry bakery glacier violin orchard comet harbour museum pollen tram lantern volcano "
     "cinema falcon garden island jungle kayak library marble nectar otter puzzle quarry river "
     "saddle temple umbrella walnut"
-).split()
+)
+SUBJECTS = _SUBJECTS.split()
 
 
 def write_rows(path, rows):

@@ -58,7 +58,7 @@ def test_nothing_leaks(folder):
         return found
 
     training, held_out = traces(""), traces("-held-out")
-    assert len(held_out) > 500
+    assert len(held_out) > 300
     assert training & held_out == set()
 
 

@@ -95,6 +95,14 @@ def test_a_small_source_has_swaps_on_both_sides(tmp_path, share):
     assert len(files.rows["swap"]) == len(files.rows["swap-held-out"]) == 4
 
 
+def test_a_group_with_most_of_the_rows_is_for_training(tmp_path):
+    rows = [question(f"q{n}", f"Gale {n}?", tool("storm")) for n in range(20)]
+    for seed in range(8):
+        assert (
+            "q0" not in Files(tmp_path, rows, SUBJECTS[:6], seed=seed, held_out=0.7).held_out_ids()
+        )
+
+
 def test_rows_of_one_tool_can_be_split_only_by_sharing_it(tmp_path):
     rows = [question(f"q{n}", f"Gale {n}?", tool("storm")) for n in range(400)]
     with pytest.raises(InputError, match="pass --share-tools"):

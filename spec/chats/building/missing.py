@@ -69,13 +69,15 @@ def _without(request: str, argument: str, value: object) -> str | None:
     """Cuts out "in Oslo" or "and a height of 5 m", if the request has just one such phrase."""
     if len(str(value)) > _MAX_VALUE_LENGTH or str(value) not in request:
         return None
+    label = " ".join(words(argument[:_MAX_VALUE_LENGTH]))
     if isinstance(value, str) and value[:1].isupper():
         name = rf"(?:the )?{_QUOTE}{re.escape(value)}{_QUOTE}"
         phrase = rf" (?:in|for|at|on|near|of) {name}(?={_END}|{_NEXT_PHRASE})"
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        label = re.escape(" ".join(words(argument[:_MAX_VALUE_LENGTH])))
+    elif type(value) in (int, float) and f" {label} " in request:
         amount = rf"\$?{re.escape(str(value))}(?:%| ?[a-zA-Z/]+)?"
-        phrase = rf",? (?:with|and) (?:an? |the )?{label} (?:of |is |= ?)?{amount}(?={_END})"
+        phrase = (
+            rf",? (?:with|and) (?:an? |the )?{re.escape(label)} (?:of |is |= ?)?{amount}(?={_END})"
+        )
     else:
         return None
     shorter, count = re.subn(phrase, "", request)

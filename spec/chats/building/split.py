@@ -1,8 +1,10 @@
 """Divides examples between training and held-out files, keeping linked ones together."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ...errors import InputError
+from ..rows import Object
 from .example import Example, draw, names_of, user_turns
 from .words import tool_identity, words
 
@@ -25,6 +27,9 @@ def split(
         raise InputError(
             f"No row can be held out: all are linked by their ids, requests or tools. {fix}"
         )
+    ((largest, size),) = Counter(groups).most_common(1)
+    if size > len(examples) / 2:
+        draws[largest] = 1.0  # most of the data is never held out by one draw
     fewest = min(_FEWEST_GROUPS, len(draws) // 2)
     count = sum(number < share for number in draws.values())
     count = min(max(count, fewest), len(draws) - fewest)
@@ -50,7 +55,7 @@ def _links(example: Example, share_tools: bool) -> Iterator[Link]:
         yield from request_links(example.vague_messages)
 
 
-def request_links(messages: list[dict]) -> list[Link]:
+def request_links(messages: list[Object]) -> list[Link]:
     """Equal for requests that differ only in case, spacing and punctuation."""
     turns = [words(turn) for turn in user_turns(messages)]
     whole = [word for turn in turns for word in turn]
