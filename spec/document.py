@@ -48,6 +48,8 @@ def read_document(path: Path, findings: Findings) -> Node:
         if "nesting depth" in str(error.problem):  # the scanner reads ahead of our own check
             fix = f"Keep to {MAX_DEPTH} levels."
         at = _position(error.problem_mark)
+        if line := _line_with_no_break_space(data, at):
+            fix = f"Line {line} has a no-break space; type a plain space in its place."
         _refuse(findings, at, f"invalid YAML: {error.problem}{context}", fix)
     except ReaderError as error:
         lines = data[: error.position].split(b"\n")
@@ -144,6 +146,12 @@ class _Composer:
             _refuse(self.findings, at, cause, "Use fewer aliases, or split the study.")
         if depth > MAX_DEPTH:
             _refuse(self.findings, at, f"nested more than {MAX_DEPTH} levels deep", "Flatten it.")
+
+
+def _line_with_no_break_space(data: bytes, at: Position) -> int | None:
+    """Pasted text brings them in, and YAML takes them for letters. The fault shows a line late."""
+    lines = list(enumerate(data.splitlines(), start=1))[max(at.line - 2, 0) : at.line]
+    return next((number for number, line in lines if "\xa0".encode() in line), None)
 
 
 def _position(mark: Any) -> Position:

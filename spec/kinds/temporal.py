@@ -39,6 +39,18 @@ GATES = learner_gates(
 )
 
 
+# This is the default kind, so these most likely show that `kind` was forgotten.
+_OTHER_KINDS = {
+    "safety": ("shield", "limit", "cost_limit", "focal"),
+    "cmr": ("cmr", "model", "twins"),
+}
+REFUSED_KEYS = {
+    key: (f"this key belongs to a {kind} study", f"Set `kind: {kind}` at the top, or remove it.")
+    for kind, keys in _OTHER_KINDS.items()
+    for key in keys
+}
+
+
 def build_settings(manifest: TemporalManifest, task: str, values: Values) -> TemporalSettings:
     models = {"training": Training, "cer": Cer, "shaping": Shaping}
     groups = {name: group(values, name, model) for name, model in models.items()}
@@ -103,6 +115,7 @@ TEMPORAL = Kind(
     learners=tuple(LEARNERS),
     gates=GATES,
     matched_keys=matched_keys(Training, LearnerChanges),
+    refused_keys=REFUSED_KEYS,
     check_tasks=check_tasks,
     base_settings=partial(task_and_learner_settings, gates=GATES),
     check_arm=check_arm,

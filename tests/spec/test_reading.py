@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 import yaml
@@ -82,6 +83,7 @@ def test_errors_of_every_stage_come_at_once_with_their_places(tmp_path):
         ({"version": "1"}, "version", "Remove the quotes"),
         ({"kind": "temporl"}, "kind", "Did you mean 'temporal'?"),
         ({"zzz": 1}, "zzz", "The keys are: version, kind"),
+        ({"variants.cer.shield": {}}, "variants.cer.shield", "Set `kind: safety`"),
         ({"task.budget": DROP}, "task.budget", "Add it, as in `budget: 20000`"),
         ({"task.budget": True}, "task.budget", "must be a whole number"),
         ({"task.budget": 1.5}, "task.budget", "must be a whole number"),
@@ -127,6 +129,7 @@ def bomb(level):
         ("- a", 1, "is a mapping"),
         ("a: [1\nb: 2", 2, "invalid YAML"),
         ("a:\n\tb: 1", 2, "Indent with spaces"),
+        ("a:\xa01\nb: 2", 2, "Line 1 has a no-break space"),
         ("a: 1\n---\nb: 2", 2, "second YAML document"),
         ("a: 1\nb: !!python/name:os.getcwd", 2, "as a tag"),
         ("formula: !a U b", 1, "quotes"),
@@ -142,7 +145,7 @@ def bomb(level):
         ("a0: &a0 []\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99)), 32, "32"),
         ("#" * 1_000_001, 1, "larger than"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_files_that_cannot_be_read(tmp_path, source, line, words):
     (problem,) = problems(tmp_path, source)
@@ -233,3 +236,10 @@ def test_a_damaged_manifest_loads_whole_or_gets_located_errors(tmp_path, mutate,
             assert study.profiles and plan_text(study)
             record = json.dumps(study.to_record(), allow_nan=False)
             assert Study.from_record(json.loads(record)) == study
+
+
+@pytest.mark.parametrize("kind", ["safety", "cmr"])
+def test_a_plan_of_a_million_profiles_is_refused_before_it_is_built(tmp_path, kind):
+    text = re.sub(r"(?m)^seeds:.*", "seeds: {count: 1e6}", manifest_of(f"starter-{kind}"))
+    (problem,) = problems(tmp_path, text)
+    assert re.search(r"\d,000,000 profiles, and the limit is 100,000", problem.cause)
