@@ -18,7 +18,7 @@ from ..learners.network import Networks
 
 MAX_JOINT_ACTIONS = 100_000
 MAX_NODES = 1_000_000
-MAX_BRANCHES = 50_000_000  # at about 40 bytes each
+MAX_BRANCHES = 50_000_000  # at about 55 bytes each
 MAX_BACKUPS = 10_000_000_000  # branches times the horizon
 
 _BATCH_NODES, _BATCH_BRANCHES = 512, 1 << 18

@@ -46,6 +46,8 @@ def carry_out(job: Job) -> Failure | None:
     except (Exception, SystemExit) as error:
         name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         reason = printable(f"{name}{error}"[:2000])
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            reason += ". If the manifest's modules have moved, name their folder with --base."
         return Failure(reason=reason, traceback=printable(traceback.format_exc()))
     return None
 

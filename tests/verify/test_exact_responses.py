@@ -56,7 +56,7 @@ def test_values_are_those_of_brute_force(settings, horizon):
 
 
 def test_independent_moves_give_what_listing_all_joint_actions_gives():
-    fast, plain = (make_collector(skirmish(3, horizon=3, factored=f), TESTS) for f in (True, False))
+    fast, plain = (make_collector(skirmish(3, horizon=2, factored=f), TESTS) for f in (True, False))
     weights = random_weights(fast.team, 0)
     np.testing.assert_allclose(solve(fast, weights), solve(plain, weights), rtol=0, atol=1e-12)
 

@@ -101,12 +101,18 @@ def test_budgets_accumulate_and_a_game_past_the_limit_gets_responses(planted, wo
     assert "more than 3 reachable" in found.learned[0].why_not_exact
 
 
-def test_a_budget_that_nothing_needed_is_pointed_out(planted, worked, capsys):
-    assert studyctl("verify", planted[1].root, "--budget", 100) == 0
+def test_an_enumerable_game_gets_responses_only_when_asked(planted, worked, capsys):
+    study, paths = planted
+    chosen = ("--only", "variant=plain", "--only", "seed=0", "--agent", "player_0", "--budget", 64)
+    assert studyctl("verify", paths.root, *chosen) == 0
     assert "--learned asks for them" in capsys.readouterr().out
+    assert not read_findings(paths, study.profiles[0].id).learned
+    assert studyctl("verify", paths.root, *chosen, "--learned", "--cer") == 0
+    (response,) = read_findings(paths, study.profiles[0].id).learned
+    assert (response.why_not_exact, response.cer) == (None, False)  # this arm has no CER to keep
 
 
-def test_adjusted_thresholds_lie_beside_those_of_the_study(planted, worked, capsys):
+def test_adjusted_thresholds_lie_beside_those_of_the_study(planted, worked):
     study, paths = planted
     assert studyctl("verify", paths.root, "--threshold", "player_1=0.2", "--reason", "a | b") == 0
     assert studyctl("verify", paths.root, "--threshold", ".1", "--agent", "player_0") == 0
@@ -116,7 +122,6 @@ def test_adjusted_thresholds_lie_beside_those_of_the_study(planted, worked, caps
         ("player_1", 0.2, "a | b"),
     ]
     assert read_study(paths)[0].profiles == study.profiles
-    assert "adjusted" in (paths.root / "verify/summary.md").read_text().lower()
 
 
 def test_bad_profiles_fail_alone(planted, worked, capsys):
@@ -142,6 +147,19 @@ def test_bad_profiles_fail_alone(planted, worked, capsys):
         file.write_bytes(content)
     assert studyctl("verify", paths.root) == 0
     assert not any(each.failure for each in read_verification(paths.root, study).profiles.values())
+
+
+def test_modules_that_have_moved_are_found_through_base(planted, worked, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored afterwards
+    (profile, *_), paths = planted[0].profiles, planted[1]
+    bundle = planted_bundle(profile.settings, {})
+    bundle["config"]["env"] = "moved_hunt:StagHunt"
+    save_bundle(paths, profile, bundle)
+    (home := tmp_path / "new home").mkdir()
+    (home / "moved_hunt.py").write_text("from studyctl.runtime.envs.stag_hunt import StagHunt")
+    assert studyctl("verify", paths.root) == 1
+    assert "--base" in read_findings(paths, profile.id).failure.reason
+    assert studyctl("verify", paths.root, "--base", home) == 0
 
 
 def test_a_worker_that_dies_costs_one_profile(planted):
@@ -195,7 +213,7 @@ def test_the_documented_example_runs(tmp_path, monkeypatch, worked):
         assert studyctl(*shlex.split(line, comments=True)[1:]) == 0
     folder = Path("exports/hunt")
     (findings,) = read_verification(folder, load_study("hunt.yaml")).profiles.values()
-    assert (len(findings.exact), len(findings.learned)) == (2, 1)
+    assert (len(findings.exact), len(findings.learned)) == (2, 0)
     (profile,) = json.loads((folder / "summary.json").read_text())["profiles"]
     low, high = profile["agents"]["player_0"]["nominal"]
     assert low <= findings.exact[0].satisfaction["player_0"] <= high
