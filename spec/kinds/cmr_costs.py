@@ -9,7 +9,7 @@ from .kind import ConfigOf
 
 _LIBRARIES_MIB = 900  # torch, transformers and a tokenizer
 _FP32 = 4
-_PROMPT_TOKENS = 256  # assumed, as no tokenizer is at hand
+_PASS_TOKENS = 512  # about what the trainers put through the model at once on a CPU
 
 
 class ModelSize(NamedTuple):
@@ -79,10 +79,11 @@ def _working_numbers(settings: CmrSettings, size: ModelSize, config_of: ConfigOf
     teacher = size.total if settings.teacher_arm else 0
     if isinstance(settings.teacher, str):
         teacher = ModelSize.of(config_of("learner.teacher")).total
-    sampled = training.prompts_per_step * training.samples_per_prompt * training.max_new_tokens
-    tokens = sampled + training.prompts_per_step * _PROMPT_TOKENS
-    activations = tokens * size.trained_layers(training) * 16 * size.width
-    return vectors + teacher + activations + 3 * sampled * size.vocabulary
+    in_a_pass = max(_PASS_TOKENS, training.max_new_tokens)
+    activations = in_a_pass * (
+        size.trained_layers(training) * 16 * size.width + 3 * size.vocabulary
+    )
+    return vectors + teacher + activations
 
 
 def rough_seconds(settings: CmrSettings, steps: int) -> float:
