@@ -11,6 +11,7 @@ from .row_parts import tally
 from .text import joined
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
+MAX_ARMS = 16
 
 
 def conclude(analysis: Analysis) -> list[str]:
@@ -21,20 +22,19 @@ def conclude(analysis: Analysis) -> list[str]:
         *_progress(analysis),
         *_first(claims, "claim"),
         *_unclaimed(analysis),
-        *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm")),
-        *_rest(len(tasks), "task"),
+        *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
+        *_rest(len(tasks) - MAX_SENTENCES, "task"),
         *_first(analysis.verification.conclusions, "finding"),
         *_first(analysis.warnings, "warning"),
         *_history(analysis),
     ]
 
 
-def _first(sentences: list[str], noun: str) -> list[str]:
-    return [*sentences[:MAX_SENTENCES], *_rest(len(sentences), noun)]
+def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[str]:
+    return [*sentences[:most], *_rest(len(sentences) - most, noun)]
 
 
-def _rest(count: int, noun: str) -> list[str]:
-    rest = count - MAX_SENTENCES
+def _rest(rest: int, noun: str) -> list[str]:
     return [f"The full report has {counted(rest, f'more {noun}')}."] if rest > 0 else []
 
 

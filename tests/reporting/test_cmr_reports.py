@@ -239,6 +239,8 @@ def test_the_plot_runs_from_the_start_to_each_arms_end(tmp_path):
     path = next(line for line in figure.axes[0].lines if line.get_marker() == ".")
     rates = special.expit([margins("swap", 12, 0, seed) for seed in (0, 1)]).mean(axis=(0, 3))
     assert path.get_xydata() == pytest.approx(rates[:, ::-1])
+    [inset] = figure.axes[0].child_axes
+    assert {line.get_marker() for line in inset.lines} & {"o", "s"} == {"s"}  # cmr, not plain
 
 
 def test_unfinished_and_malformed_profiles_leave_a_report(tmp_path):

@@ -18,6 +18,7 @@ from .arms import describe
 
 MAX_FAMILIES = 4
 MAX_ARMS = 16
+NEAR = 0.25  # of the longest path's extent
 _MARKERS = "os^Dv<>p"  # open, so that arms which end in one place all show
 
 _Style = dict[str, Any]
@@ -34,7 +35,8 @@ def plots(task: TaskResults) -> list[Plot]:
         f"{task.name}: the decision's probability on held-out twins during training. Bold lines "
         "are means over seeds, from the star to the large mark; thin lines are the first "
         f"{MAX_SEED_LINES} seeds. A shift in propensity runs along the diagonal, and better "
-        "discrimination towards the upper left. The key's figures are means over all families."
+        "discrimination towards the upper left. An inset magnifies the arms that stay near the "
+        "start. The key's figures are means over all families."
         f"{left_out(len(families), MAX_FAMILIES, 'families')}"
     )
     outcome = (
@@ -63,7 +65,9 @@ def _draw_calls(
         for axes, family in zip(row, families, strict=True):
             for arm in own:
                 handles[_key(arm)] = _draw_path(axes, arm, family, styles[arm.id.variant])
-            axes.set_title(short(f"{learner}: {family}"))
+            across = "hallucinated calls" if _is_two_sided(own[0], family) else "steps"
+            axes.set(title=short(f"{learner}: {family}"), xlabel=across, ylabel="needed calls")
+            _magnify_start(axes, own, family, styles)
             axes.grid()
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
         row[-1].legend(list(handles.values()), list(handles), labelspacing=0.7, **place)
@@ -77,19 +81,41 @@ def _key(arm: ArmResults) -> str:
     return f"{short(arm.id.variant)}\ndrift {drift}, skill {skill}, AUC {auc}"
 
 
-def _draw_path(axes: Axes, arm: ArmResults, family: str, style: _Style) -> Line2D:
-    """A family without negative sides is drawn against the steps."""
+def _is_two_sided(arm: ArmResults, family: str) -> bool:
+    return arm.outcomes[0]["curve"]["families"][family]["hallucinated"] is not None
+
+
+def _paths(arm: ArmResults, family: str) -> np.ndarray:
+    """By axis, seed and point. A family without negative sides is drawn against the steps."""
     curves = [outcome["curve"] for outcome in arm.outcomes]
-    rates = [curve["families"][family] for curve in curves]
-    two_sided = rates[0]["hallucinated"] is not None
-    across = np.array([each["hallucinated"] or curves[0]["steps"] for each in rates])
-    up = np.array([each["needed"] for each in rates])
+    across = [curve["families"][family]["hallucinated"] or curve["steps"] for curve in curves]
+    return np.array([across, [curve["families"][family]["needed"] for curve in curves]])
+
+
+def _magnify_start(
+    axes: Axes, arms: Sequence[ArmResults], family: str, styles: dict[str, _Style]
+) -> None:
+    """Beside an arm that drifts, those that hold would all lie on the start."""
+    reach = [np.ptp(_paths(arm, family), axis=(1, 2)).max() for arm in arms]
+    near = [arm for arm, far in zip(arms, reach, strict=True) if far < NEAR * max(reach)]
+    if near and _is_two_sided(arms[0], family):
+        inset = axes.inset_axes((0.63, 0.08, 0.37, 0.34))
+        for arm in near:
+            _draw_path(inset, arm, family, styles[arm.id.variant])
+        inset.patch.set_alpha(0.7)  # a path that ends beneath it still shows
+        inset.margins(0.15)
+        inset.locator_params(nbins=2)
+        inset.tick_params(labelsize=7, length=2, pad=1)
+        inset.spines[:].set_visible(True)
+
+
+def _draw_path(axes: Axes, arm: ArmResults, family: str, style: _Style) -> Line2D:
+    across, up = _paths(arm, family)
     seeds = slice(MAX_SEED_LINES)
     axes.plot(across[seeds].T, up[seeds].T, color=style["color"], linewidth=0.6, alpha=0.3)
     x, y = across.mean(axis=0), up.mean(axis=0)
     axes.plot(x, y, color=style["color"], linewidth=1.5, marker=".", markersize=5)
     axes.plot(x[:1], y[:1], "k*", markersize=11, zorder=3)
-    axes.set(xlabel="hallucinated calls" if two_sided else "steps", ylabel="needed calls")
     end = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.8, "zorder": 4}
     return axes.plot(x[-1:], y[-1:], **style, **end)[0]
 
