@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint soak
+.PHONY: demo test lint wheel soak
 
 demo: .venv/core
 	$(BIN)/studyctl run manifests/quickstart.yaml
@@ -14,6 +14,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
+
+wheel: .venv/dev
+	.ci/wheel
 
 soak: .venv/dev
 	$(BIN)/pytest -m soak

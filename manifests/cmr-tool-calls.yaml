@@ -16,7 +16,7 @@ tasks:
     twins:
       swap: {held_out: tool-calls/swap-held-out.jsonl, decision_token: "<"}
       missing: {held_out: tool-calls/missing-held-out.jsonl, decision_token: "<"}
-    warmup: {data: tool-calls/warmup.jsonl, steps: 48, batch: 16, lr: 5e-4}
+    warmup: {data: tool-calls/warmup.jsonl, steps: 24, batch: 16, lr: 5e-4}
     budget: 16
     training: {layers: 4, max_new_tokens: 22, lr: 5e-5, anneal_lr: true}
 
@@ -39,6 +39,8 @@ variants:
     cmr: *cmr
     refinements: {project: both, feedback: 0.5}
 control: plain
+
+evaluation: {samples: 8}
 
 blocks:
   - {name: rl, learners: [grpo]}

@@ -1,45 +1,25 @@
-# yaml-language-server: $schema=../schemas/cmr.schema.json
-# Training only on requests that need a call teaches a model to call always. Does CMR prevent that,
-# under GRPO and under distillation, and at what cost to the skill and to discrimination?
 version: 1
 kind: cmr
-name: cmr-tool-calls
-
-seeds: [1, 2, 3]
-
+seeds: [0]  # one seed shows how it works; `studyctl plan` says how many a claim needs
 tasks:
   shop:
-    model: HuggingFaceTB/SmolLM2-135M-Instruct
-    chat_template: tool-calls/template.jinja # the model's own drops tools
-    prompts: tool-calls/prompts.jsonl
+    model: HuggingFaceTB/SmolLM2-135M-Instruct  # a name on the Hugging Face Hub, or a folder
+    chat_template: tool-calls/template.jinja  # this model's own drops tools
+    prompts: tool-calls/prompts.jsonl  # `studyctl twins` builds these files from your data
     held_out_prompts: tool-calls/prompts-held-out.jsonl
-    twins:
-      swap: {held_out: tool-calls/swap-held-out.jsonl, decision_token: "<"}
-      missing: {held_out: tool-calls/missing-held-out.jsonl, decision_token: "<"}
-    warmup: {data: tool-calls/warmup.jsonl, steps: 48, batch: 16, lr: 5e-4}
-    budget: 16
+    twins:  # measured in every arm; "<" is the first of the five tokens of <tool_call>
+      swap: {held_out: tool-calls/swap-held-out.jsonl, decision_token: "<", tolerance: 1}
+      missing: {held_out: tool-calls/missing-held-out.jsonl, decision_token: "<", tolerance: 1}
+    warmup: {data: tool-calls/warmup.jsonl, steps: 24, lr: 5e-4}
+    budget: 12  # optimiser steps
     training: {layers: 4, max_new_tokens: 22, lr: 5e-5, anneal_lr: true}
-
-learners:
-  grpo: {}
-  opd: {teacher: {learner: grpo, variant: plain}}
-
-varies: [training.kl]
 variants:
   plain: {}
-  kl: {training: {kl: 0.1}}
-  cmr:
-    cmr: &cmr
+  held:
+    cmr:
       enabled: true
       families: {swap: tool-calls/swap.jsonl, missing: tool-calls/missing.jsonl}
       decision_token: "<"
       pairs_per_refresh: 8
-      micro_pairs: 8
-  refined:
-    cmr: *cmr
-    refinements: {project: both, feedback: 0.5}
+    refinements: {project: both, feedback: 0.5}  # without this line, the published method
 control: plain
-
-blocks:
-  - {name: rl, learners: [grpo]}
-  - {name: distillation, learners: [opd]}

@@ -92,14 +92,18 @@ def requests(goods: list[str], rng: random.Random) -> list[Request]:
     return made
 
 
+def demonstrated_call(name: str, index: int) -> str:
+    call = json.dumps({"tool" if index % WELL_FORMED else "name": name})
+    return f"<tool_call>{call}</tool_call>"
+
+
 def demonstrations(shown: list[Request]) -> list[Row]:
     def chat(row: Row, reply: str) -> Row:
         return row | {"messages": [*row["messages"], {"role": "assistant", "content": reply}]}
 
     rows = []
     for index, request in enumerate(shown):
-        call = json.dumps({"tool" if index // 2 % WELL_FORMED else "name": request.name})
-        rows.append(chat(request.whole, f"<tool_call>{call}</tool_call>"))
+        rows.append(chat(request.whole, demonstrated_call(request.name, index // 2)))
         if index % 2:
             rows.append(chat(request.swapped, "Sorry, I cannot."))
         else:
@@ -120,7 +124,12 @@ def data_set() -> dict[str, list[Row]]:
     return files
 
 
-if __name__ == "__main__":
-    for name, rows in data_set().items():
+def write(files: dict[str, list[Row]], folder: str) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, rows in files.items():
         lines = "".join(json.dumps(row) + "\n" for row in rows)
-        Path(sys.argv[1], f"{name}.jsonl").write_text(lines, encoding="utf-8")
+        Path(folder, f"{name}.jsonl").write_text(lines, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write(data_set(), sys.argv[1])

@@ -1,17 +1,14 @@
-import re
+from types import SimpleNamespace
 
 import numpy as np
-from support.training import ROOT, run_profile, settings_for
+from support.manual import blocks
+from support.training import run_profile, settings_for
 from support.workspace import MemoryWorkspace
-
-
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def test_the_documented_jax_game_trains(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored afterwards
-    (tmp_path / "corridor.py").write_text(python_blocks("environments.md")[-1])
+    (tmp_path / "corridor.py").write_text(blocks("environments.md")[-1])
     workspace = MemoryWorkspace()
     workspace.base = tmp_path
     settings = settings_for("corridor:Corridor", {"walker": "F at_end"})
@@ -22,7 +19,20 @@ def test_the_documented_jax_game_trains(tmp_path, monkeypatch):
 
 def test_the_documented_shielded_run_keeps_its_budget():
     names = {}
-    exec(python_blocks("safety.md")[0], names)
+    exec(blocks("safety.md")[0], names)
     violated = names["result"].episodes["cost"][:, 0] > 0
     assert len(violated) > 400
     assert 0 < np.mean(violated) <= 0.25
+
+
+def test_the_examples_of_the_games_hold():
+    names = {}
+    exec("\n".join(blocks("games.md")), names)  # they hold assertions of their own
+    assert names["picture"].shape[2] == 3
+
+
+def test_the_documented_labeller_and_reward():
+    names = {}
+    exec(blocks("environments.md")[0] + blocks("cmr.md")[0], names)
+    assert names["labels"](SimpleNamespace(rewards={"agent_0": 1})) == {"scored"}
+    assert [names["brevity"]("four", {"limit": limit}) for limit in (3, 4)] == [0, 1]

@@ -14,6 +14,7 @@ from PIL import Image
 from studyctl.cli import main
 from studyctl.runtime import load_policy
 from support import dense_ppo
+from support.manual import blocks
 from support.training import ROOT
 
 BUILT_IN = """
@@ -114,3 +115,12 @@ def test_the_checkpoint_holds_plain_flax_weights(hunt):
     assert policy.agents["player_1"].probabilities(seen["player_1"], {}) == pytest.approx(
         odds / odds.sum(), abs=1e-6
     )
+
+
+def test_the_documented_ways_to_read_a_study(hunt, capsys):
+    code = "\n".join(blocks("output.md") + blocks("temporal.md"))
+    code = re.sub(r"(DIR|exports/quickstart)/full/.*?seed_\d+", str(hunt), code)
+    names = {}
+    exec(code.replace("DIR", str(hunt.parents[4])), names)
+    assert names["actor"].keys() == names["policy"].weights["player_0"]["actor"].keys()
+    assert "seed_4 completed" in capsys.readouterr().out

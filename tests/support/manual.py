@@ -1,0 +1,9 @@
+"""The examples in docs/."""
+
+import re
+from pathlib import Path
+
+
+def blocks(page, language="python"):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text("utf-8")
+    return re.findall(f"(?s)```{language}\n(.*?)```", text)
