@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..spec.report_files import TABLES_FOLDER
 from .cells import MISSING, Row, as_cell
 from .plots import Plot
-
-TABLES_FOLDER = "tables"
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..spec.report_files import PLOTS_FOLDER
+
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, after a neutral grey.
 COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 RULE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 0.9}
-PLOTS_FOLDER = "plots"
 MAX_LABEL = 40
 MAX_LINE = 110
 

@@ -7,17 +7,24 @@ from pathlib import Path
 
 from ..spec.errors import InputError, suggest
 from ..spec.paths import StudyPaths
-from ..spec.records import read_folder, read_if_whole, write_bytes, write_json
+from ..spec.records import read_folder, write_bytes, write_json
+from ..spec.report_files import (
+    JSON,
+    MARKDOWN,
+    drawn_plots,
+    has_verification_summary,
+    read_exports,
+    remove,
+    write_exports,
+)
 from ..spec.verification import records_folder
-from .analysis import analyse
-from .blocks import TABLES_FOLDER, Block, Heading, bullets, section
+from .analysis import Analysis, analyse
+from .blocks import Block, Heading, bullets, section
 from .conclusions import conclude
 from .document import document
-from .formats import EXPORTS, images, latex, markdown
-from .plots import PLOTS_FOLDER
+from .formats import EXPORTS, images, markdown
 from .summary import summarise
 
-EXPORTS_FILE = "exports.json"
 MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly than it writes it
 
 
@@ -29,11 +36,11 @@ class Report:
 
     @property
     def markdown(self) -> Path:
-        return self.folder / "summary.md"
+        return self.folder / MARKDOWN
 
     @property
     def json(self) -> Path:
-        return self.folder / "summary.json"
+        return self.folder / JSON
 
 
 def write_report(folder: Path | str, *formats: str) -> Report:
@@ -49,21 +56,26 @@ def write_report(folder: Path | str, *formats: str) -> Report:
     report = Report(conclude(analysis), root)
     blocks = document(analysis, report.conclusions)
     with _writing_in(root):
-        drawn_before = _ours(root, (read_if_whole(report.json) or {}).get("plots", ()))
+        drawn_before = drawn_plots(root)
         plots = [plot.file("png") for plot in images.plots_in(blocks)]
         indent = 2 if len(analysis.results) <= MAX_INDENTED else None
         write_json(report.json, summarise(analysis, report.conclusions, plots), indent=indent)
         # In this order the Markdown never links to a plot that is not there.
         drawn = _write(root, images.png_files(blocks))
         write_bytes(report.markdown, markdown.render(blocks).encode())
-        _remove(drawn_before.difference(drawn))
+        remove(drawn_before.difference(drawn))
         report.exports.update(_export(root, blocks, formats))
+    if analysis.verification.record or has_verification_summary(root):
+        _write_verification(analysis)
     return report
 
 
 def write_verification(folder: Path | str) -> Report:
     """Summarise what `studyctl verify` has stored, beside it. No file of the study changes."""
-    analysis = analyse(read_folder(Path(folder)))
+    return _write_verification(analyse(read_folder(Path(folder))))
+
+
+def _write_verification(analysis: Analysis) -> Report:
     root, found = analysis.folder.path, analysis.verification
     conclusions = found.conclusions or ["No profile has been verified."]
     report = Report(conclusions, records_folder(StudyPaths(root)))
@@ -80,29 +92,16 @@ def write_verification(folder: Path | str) -> Report:
 
 
 def _export(root: Path, blocks: Sequence[Block], asked: Sequence[str]) -> dict[str, list[Path]]:
-    """Write the formats asked for now, and those asked for earlier that still have a file."""
-    listed = (read_if_whole(root / EXPORTS_FILE) or {}).get("files", {})
-    before = {name: _ours(root, listed.get(name, ())) for name in EXPORTS}
+    """Write the formats asked for now, and those that earlier reports keep current."""
+    before = read_exports(root)
     written = {
         name: _write(root, export(blocks))
         for name, export in EXPORTS.items()
-        if name in asked or before[name]
+        if name in asked or name in before
     }
-    if written or listed:
-        files = {
-            name: [path.relative_to(root).as_posix() for path in paths]
-            for name, paths in written.items()
-        }
-        write_json(root / EXPORTS_FILE, {"files": files})
-    _remove(set().union(*before.values()).difference(*written.values()))
+    write_exports(root, written)
+    remove(set().union(*before.values()).difference(*written.values()))
     return written
-
-
-def _ours(root: Path, listed: Iterable[str]) -> set[Path]:
-    """The files of an earlier report that are still there. Others beside them are the user's."""
-    places = (f"{PLOTS_FOLDER}/*", f"{TABLES_FOLDER}/*", latex.ARTICLE)
-    present = {path for place in places for path in root.glob(place)}
-    return present.intersection(root / file for file in listed)
 
 
 def _write(root: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
@@ -111,11 +110,6 @@ def _write(root: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
         paths.append(root / file)
         write_bytes(paths[-1], content)
     return paths
-
-
-def _remove(paths: Iterable[Path]) -> None:
-    for path in paths:
-        path.unlink(missing_ok=True)
 
 
 @contextmanager

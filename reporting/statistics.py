@@ -1,26 +1,20 @@
 """Verdicts, margins, t intervals, the AUC, and corrections."""
 
-import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtrit
 
-from ..spec.bounds import COMPARATORS, Interval, certifies, clopper_pearson
+from ..spec.bounds import COMPARATORS, Interval, certifies, clopper_pearson, t_half_width
+from ..spec.bounds import error_rates as error_rates
 from ..spec.settings import Comparator
 
 Verdict = Literal["certified", "refuted", "inconclusive"]
 VERDICTS: tuple[Verdict, ...] = ("certified", "refuted", "inconclusive")
 LEVELS = ("nominal", "corrected")
 METRIC_DIGITS = 6
-
-
-def error_rates(delta: float, claims: int, family_size: int) -> dict[str, float]:
-    """Of one claim, at each level: among a profile's `claims`, and among its whole family's."""
-    return dict(zip(LEVELS, (delta / claims, delta / claims / family_size), strict=True))
 
 
 def verdict(claims: Iterable[tuple[Interval | None, Comparator, float]]) -> Verdict:
@@ -58,7 +52,7 @@ def t_interval(values: Sequence[float] | np.ndarray, delta: float) -> Interval |
 
 def mean_interval(mean: float, sd: float, count: int, delta: float) -> Interval:
     """The same from a sample's mean, standard deviation and size."""
-    half_width = -float(stdtrit(count - 1, delta / 2)) * (sd / math.sqrt(count))
+    half_width = t_half_width(sd, count, delta)
     return mean - half_width, mean + half_width
 
 

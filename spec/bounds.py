@@ -1,4 +1,4 @@
-"""Two-sided confidence intervals for a success rate, and what a design can show with them."""
+"""Error rates, two-sided confidence intervals, and what a design can show with them."""
 
 import math
 import operator
@@ -18,6 +18,18 @@ COMPARATORS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
     "<": operator.lt,
 }
+
+
+def error_rates(delta: float, claims: int, family_size: int) -> dict[str, float]:
+    """Of one claim, at each level: among a profile's `claims`, and among its whole family's."""
+    return {"nominal": delta / claims, "corrected": delta / claims / family_size}
+
+
+def t_half_width(sd: float, count: int, delta: float) -> float:
+    """Of Student's interval for the mean of `count` values with this standard deviation."""
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(count - 1, delta / 2)) * (sd / math.sqrt(count))
 
 
 def hoeffding(successes: int, episodes: int, delta: float) -> Interval:

@@ -19,7 +19,6 @@ class Batch:
     token: str
     executor: str
     items: tuple[str, ...]
-    created: float
     job: str | None = None  # the executor's id, once it has confirmed the submission
     cancelled: bool = False
     ended: float | None = None  # when the job was first seen to be over
@@ -57,7 +56,7 @@ class LedgerState:
             case "intent":
                 token, items = event["token"], tuple(event["items"])
                 self.batches += 1
-                self.live[token] = Batch(token, event["executor"], items, event["time"])
+                self.live[token] = Batch(token, event["executor"], items)
                 for item in items:
                     self.tries.setdefault(item, []).append(Try(token))
             case "submitted":

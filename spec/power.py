@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .bounds import seeds_for_claim, successes_to_certify
+from .bounds import error_rates, seeds_for_claim, successes_to_certify
 from .kinds import KINDS
 from .kinds.kind import Threshold
 from .study import Study
@@ -32,8 +32,9 @@ def requirements(study: Study) -> Iterator[Requirement]:
     families = manifest.families
     for task in dict.fromkeys(arm.task for arm in study.arms if arm.stage == "full"):
         thresholds = KINDS[study.kind].thresholds(manifest, task)
-        nominal = families.delta / max(len(thresholds), 1)
-        corrected = nominal / max(study.families[families.name_for(task)], 1)
+        size = study.families[families.name_for(task)]
+        rates = error_rates(families.delta, max(len(thresholds), 1), max(size, 1))
+        nominal, corrected = rates["nominal"], rates["corrected"]
         for each in thresholds:
             episodes = manifest.evaluation.episodes
             counts = [

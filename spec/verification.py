@@ -60,7 +60,8 @@ class Learned(Finding):
     """
 
     prefix = "learned"
-    identity = ("agent", "steps", "episodes", "cer")
+    # With the checkpoint, so that no try is ever replaced: the correction counts them all.
+    identity = ("agent", "steps", "episodes", "cer", "checkpoint")
 
     steps: Count
     episodes: int = Field(ge=1)
@@ -93,15 +94,14 @@ class Failure(Record):
     traceback: str = ""
 
 
-class AdjustedThreshold(Record):
-    """A threshold chosen after results were seen. It never replaces the study's."""
+class AdjustedThresholds(Record):
+    """A task's thresholds, chosen together after results were seen. The study's own remain."""
 
     prefix = "adjusted-threshold"
-    identity = ("task", "agent", "value")
+    identity = ("task", "values")
 
     task: str
-    agent: str
-    value: Probability  # under the comparator of the agent's objective
+    values: dict[str, Probability]  # by agent, each under the comparator of its objective
     reason: str | None = None
 
 
@@ -112,13 +112,24 @@ class ProfileFindings:
     exact: tuple[Exact, ...] = ()  # at most one per agent
     learned: tuple[Learned, ...] = ()  # by agent, then steps, then episodes
     failure: Failure | None = None
-    stale: int = 0  # findings left out, because the checkpoint has since been replaced or removed
+    stale: tuple[Finding, ...] = ()  # left out: their checkpoint has been replaced or removed
+
+    def responses_tried(self, agent: str) -> int:
+        """On this checkpoint and on every earlier one."""
+        found = (*self.learned, *self.stale)
+        return sum(isinstance(each, Learned) and each.agent == agent for each in found)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether some agent has findings on an earlier checkpoint alone."""
+        current = {each.agent for each in (*self.exact, *self.learned)}
+        return any(each.agent not in current for each in self.stale)
 
 
 @dataclass(frozen=True)
 class Verification:
     profiles: dict[str, ProfileFindings]  # by id, in the plan's order; only those with records
-    thresholds: tuple[AdjustedThreshold, ...]  # by task, agent and value
+    thresholds: tuple[AdjustedThresholds, ...]  # by task, then values
 
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
@@ -151,7 +162,7 @@ def read_findings(paths: StudyPaths, profile_id: str) -> ProfileFindings:
         exact=tuple(finding for finding in exact if finding.checkpoint == present),
         learned=tuple(finding for finding in learned if finding.checkpoint == present),
         failure=next(iter(_read(folder, Failure)), None),
-        stale=sum(finding.checkpoint != present for finding in (*exact, *learned)),
+        stale=tuple(finding for finding in (*exact, *learned) if finding.checkpoint != present),
     )
 
 
@@ -161,11 +172,15 @@ def read_verification(folder: Path, study: Study) -> Verification:
     if not records_folder(paths).is_dir():
         return Verification({}, ())
     found = {profile.id: read_findings(paths, profile.id) for profile in study.profiles}
-    thresholds = sorted(_read(records_folder(paths), AdjustedThreshold), key=_order)
     return Verification(
         {item: findings for item, findings in found.items() if findings != ProfileFindings()},
-        tuple(thresholds),
+        read_thresholds(paths),
     )
+
+
+def read_thresholds(paths: StudyPaths) -> tuple[AdjustedThresholds, ...]:
+    stored = _read(records_folder(paths), AdjustedThresholds)
+    return tuple(sorted(stored, key=lambda each: (each.task, sorted(each.values.items()))))
 
 
 def _order(record: Record) -> list[Any]:

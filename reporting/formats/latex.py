@@ -1,14 +1,15 @@
 """A document as LaTeX: each table in a file for a paper to input, and the whole as an article."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import one_line
+from ...spec.report_files import ARTICLE
 from ..blocks import Block, Bullets, Folded, Heading, Table, unfolded
 from ..plots import Plot
 from .images import pdf_files
 
-ARTICLE = "summary.tex"
 ROWS_PER_PAGE = 30
 MAX_UNWRAPPED = 70  # characters in a cell
 
@@ -23,9 +24,15 @@ _PREAMBLE = r"""\documentclass{article}
 \begin{document}
 """
 _HEADINGS = {1: "section", 2: "subsection", 3: "subsubsection"}
-_MATHS = {
-    **{"<": "<", ">": ">", "|": "|", "−": "-", "≤": r"\leq", "≥": r"\geq", "≈": r"\approx"},
-    **{"→": r"\rightarrow", "δ": r"\delta", "ε": r"\varepsilon"},
+_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_SYMBOLS = "leq geq approx neq rightarrow leftarrow infty in wedge vee surd"
+_MATHS = {"<": "<", ">": ">", "|": "|", "−": "-"} | {
+    char: f"\\{name}"
+    for chars, names in (("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK), ("≤≥≈≠→←∞∈∧∨✓", _SYMBOLS))
+    for char, name in zip(chars, names.split(), strict=True)
 }
 _ESCAPES = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -34,15 +41,23 @@ _ESCAPES = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"`": r"\textasciigrave{}", "–": "--", "…": r"\dots{}"}
 )
+# Beyond what pdfLaTeX sets in the T1 encoding: all past Latin Extended-A, and a few within it.
+_FOREIGN = re.compile("[^\0-ž‘’“”—€]|[ĦħĸĿŀŉŦŧ]")
 _LIGATURE = re.compile(r"([-,'])(?=\1)")
 _MINUS = re.compile(r"(?<![^\s(\[])-(?=\d)")
 
 
 def escape(text: str) -> str:
     """Plain text as one line of LaTeX that prints it."""
-    text = _MINUS.sub("−", one_line(" ".join(text.split())))
+    text = _MINUS.sub("−", one_line(" ".join(unicodedata.normalize("NFC", text).split())))
     # A ligature is broken by a mark that `one_line` has ruled out of the text itself.
-    return _LIGATURE.sub("\\1\0", text).translate(_ESCAPES).replace("\0", r"\kern0pt{}")
+    text = _LIGATURE.sub("\\1\0", text).translate(_ESCAPES).replace("\0", r"\kern0pt{}")
+    return _FOREIGN.sub(_by_engine, text)
+
+
+def _by_engine(found: re.Match[str]) -> str:
+    """The character for XeLaTeX and LuaLaTeX; its code point for pdfLaTeX, which would stop."""
+    return rf"{{\ifdefined\Umathchar {found[0]}\else[U+{ord(found[0]):04X}]\fi}}"
 
 
 def files(blocks: Sequence[Block]) -> Iterator[tuple[str, bytes]]:

@@ -17,12 +17,12 @@ from ...spec.records import (
     write_bytes,
     write_study,
 )
+from ...spec.report_files import SUMMARIES, discard_report
 from ...spec.study import Study
 from .items import WorkItem
 from .ledger import Ledger
 
-_SUMMARIES = ("summary.md", "summary.json")
-_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *_SUMMARIES)
+_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *SUMMARIES)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def admit(
     )
     amended = history.amending(stored, study, after_results=after_results) != history
     if amended or admission.superseded or admission.retried:
-        _discard_report(paths)
+        discard_report(paths.root)
     if admission.retried:
         ledger.record("reopened", items=admission.retried)
     if items := list(admission.superseded):
@@ -120,16 +120,6 @@ def admit(
     history = history.amending(stored, study, after_results=after_results)
     write_study(paths, study, history)
     return history.amendments[known:]
-
-
-def _discard_report(paths: StudyPaths) -> None:
-    """Remove the report before what it describes changes. Plots it does not list are the user's."""
-    summary = read_if_whole(paths.root / "summary.json") or {}
-    drawn = {paths.root / file for file in summary.get("plots", ())}
-    for path in drawn.intersection(paths.root.glob("plots/*.png")):
-        path.unlink()
-    for name in _SUMMARIES:
-        (paths.root / name).unlink(missing_ok=True)
 
 
 def _changes(paths: StudyPaths, item: WorkItem) -> list[str]:

@@ -1,7 +1,7 @@
 """Games small enough to list every state, for exact graphs and verification."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,13 @@ class EnumerableGame(Game):
 
     num_states: int
     start: int
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """An inherited `moves` describes the parent's rules, so new `successors` discard it."""
+        super().__init_subclass__(**keywords)
+        nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"moves", "successors"})
+        if "moves" not in nearest:
+            cls.moves = EnumerableGame.moves
 
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.int32(self.start)

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 WAIT, FORWARD, BACKWARD, STEP_LEFT, STEP_RIGHT, TURN_LEFT, TURN_RIGHT, ZAP, CLAIM = range(9)
 NOWHERE = -1
 HEADINGS = np.array([(0, -1), (1, 0), (0, 1), (-1, 0)])
-_STEPS = [(0, 0), (0, 1), (0, -1), (-1, 0), (1, 0)] + [(0, 0)] * 4  # by action
+_OFFSETS = {FORWARD: (0, 1), BACKWARD: (0, -1), STEP_LEFT: (-1, 0), STEP_RIGHT: (1, 0)}
+_STEPS = [_OFFSETS.get(action, (0, 0)) for action in range(CLAIM + 1)]
 
 
 def look_up(table: np.ndarray, *index: ArrayLike) -> jax.Array:

@@ -5,20 +5,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...spec.errors import InputError, suggest
 from ...spec.execution import Resources
 from ...spec.kinds import KINDS
 from ...spec.paths import StudyPaths
-from ...spec.phrases import listed, one_line
+from ...spec.phrases import listed, one_line, printable
 from ...spec.profile import Profile
 from ...spec.records import read_study
-from ...spec.settings import TemporalSettings
 from ...spec.verification import (
-    AdjustedThreshold,
+    AdjustedThresholds,
     Failure,
     clear_failure,
     read_findings,
+    read_thresholds,
     records_folder,
 )
 from ..control.items import matching
@@ -71,7 +72,7 @@ class Verify:
             for task in tasks
         }
         self._check_agents("--agent", options.agents)
-        self.thresholds = [each for text in options.thresholds for each in self._adjusted(text)]
+        self.thresholds = list(self._adjusted())
         profiles = [profile for profile in profiles if self._designated(profile.task)]
         self.trained = [
             p for p in profiles if self.paths.item(p.id).checkpoint(final=True).is_file()
@@ -118,7 +119,24 @@ class Verify:
                 fix = one_line(suggest(name, known))
                 raise InputError(f"{option}: no chosen task has an agent {name!r}. {fix}")
 
-    def _adjusted(self, text: str) -> list[AdjustedThreshold]:
+    def _adjusted(self) -> Iterator[AdjustedThresholds]:
+        """One record per task. A named agent's value overrides a bare one."""
+        given: dict[str | None, float] = {}
+        for agent, value in map(self._threshold, self._options.thresholds):
+            if given.setdefault(agent, value) != value:
+                raise InputError(
+                    f"--threshold gives {one_line(agent or 'every agent')} both {given[agent]:g} "
+                    f"and {value:g}. To judge by each, run `verify` once for each."
+                )
+        bare, stored = given.pop(None, None), read_thresholds(self.paths)
+        for task, agents in self._agents.items():
+            chosen = given if bare is None else dict.fromkeys(self._designated(task), bare) | given
+            if values := {agent: chosen[agent] for agent in agents if agent in chosen}:
+                earlier = (old.reason for old in stored if (old.task, old.values) == (task, values))
+                reason = printable(self._options.reason or "") or next(earlier, None)
+                yield AdjustedThresholds(task=task, values=values, reason=reason)
+
+    def _threshold(self, text: str) -> tuple[str | None, float]:
         named, equals, number = text.rpartition("=")
         try:
             value = float(number)
@@ -130,16 +148,11 @@ class Verify:
             )
         if equals:
             self._check_agents("--threshold", [named])
-        return [
-            AdjustedThreshold(task=task, agent=agent, value=value, reason=self._options.reason)
-            for task, agents in self._agents.items()
-            for agent in agents
-            if (agent == named if equals else agent in self._designated(task))
-        ]
+        return named if equals else None, value
 
     def _job(self, profile: Profile) -> Job:
-        options, settings = self._options, profile.settings
-        assert isinstance(settings, TemporalSettings)
+        options = self._options
+        settings: Any = profile.settings  # those of a verifiable kind have `episodes` and `cer`
         budget = options.budget or math.ceil(_BUDGET_SHARE * profile.steps)
         steps = self._kind.round_budget(settings, budget)
         episodes, cer = options.episodes or settings.episodes, options.cer and settings.cer.enabled

@@ -53,7 +53,9 @@ class Examiner:
 
     def _learn(self, request: Request, why_not_exact: str | None) -> Iterator[Learned]:
         bundle, steps, episodes = self.saved.bundle, request.steps, request.episodes
-        seed = learned.fresh_seed(bundle["run_seed"], steps, episodes, cer=request.cer)
+        seed = learned.fresh_seed(
+            bundle["run_seed"], self.checkpoint, steps, episodes, cer=request.cer
+        )
         exported = [unpack(bundle["train_states"][agent.name]) for agent in self.team]
         # An episode's randomness depends on the seed and its number alone, which pairs the two.
         kept = self.collector.evaluate(self.actors, seed, episodes).success

@@ -38,9 +38,10 @@ def needs_fresh_critic(profile: TemporalSettings, response: TemporalSettings) ->
     return profile.shaping.enabled or profile.training.gamma != response.training.gamma
 
 
-def fresh_seed(run_seed: int, steps: int, episodes: int, *, cer: bool) -> int:
-    """Another budget gets other episodes, since it may have been chosen in view of the last."""
-    random = host_generator(run_seed, Purpose.VERIFICATION, steps, episodes, int(cer))
+def fresh_seed(run_seed: int, checkpoint: str, steps: int, episodes: int, *, cer: bool) -> int:
+    """Another budget or checkpoint may have been chosen in view of the last try's episodes."""
+    counters = (steps, episodes, int(cer), int(checkpoint, 16))
+    random = host_generator(run_seed, Purpose.VERIFICATION, *counters)
     return int(random.integers(*_SEEDS))
 
 

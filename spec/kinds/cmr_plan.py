@@ -1,10 +1,10 @@
 """What a CMR study's held-out twins can certify, known before anything runs."""
 
-import math
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ..bounds import error_rates, t_half_width
 from ..chats import read_twins
 from .kind import PlanTable
 
@@ -30,14 +30,13 @@ def plan_tables(study: "Study") -> list[PlanTable]:
 
 
 def _rows(study: "Study") -> Iterator[dict[str, Any]]:
-    from scipy.special import stdtrit
-
     count_twins = cache(lambda file: len(read_twins(study.base / file)))
     families = study.manifest.families
     for task, declared in study.manifest.tasks.items():
-        delta = families.delta / (len(declared.twins) * study.families[families.name_for(task)])
+        size = study.families[families.name_for(task)]
+        delta = error_rates(families.delta, len(declared.twins), size)["corrected"]
         for name, family in declared.twins.items():
             twins = count_twins(family.held_out)
-            per_tolerance = math.sqrt(twins) / -float(stdtrit(twins - 1, delta / 2))
+            largest_sd = family.tolerance / t_half_width(1.0, twins, delta)
             values = (task, name, family.decision_token, twins, family.tolerance)
-            yield dict(zip(_COLUMNS, (*values, family.tolerance * per_tolerance), strict=True))
+            yield dict(zip(_COLUMNS, (*values, largest_sd), strict=True))

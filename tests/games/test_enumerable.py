@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import sparse
-from studyctl.runtime.envs.pursuit import CELLS
+from studyctl.runtime.envs.pursuit import CELLS, Pursuit
 from studyctl.spec import compile_ltlf
 from support.games import assert_frequencies, compiled, sample
 
@@ -232,3 +232,19 @@ def test_pursuit_observations_in_reachable_states(name):
     for seen in jax.vmap(vectors)(states):
         np.testing.assert_array_equal(seen, expected)
     np.testing.assert_array_equal(game.layout.source >= 0, expected.any(axis=0))
+
+
+def test_new_successors_are_not_bypassed_by_inherited_moves():
+    class Endless:
+        def successors(self, state, actions):
+            listed = super().successors(state, actions)
+            return listed._replace(terminated=np.zeros_like(listed.terminated))
+
+    class Mixed(Endless, Pursuit): ...
+
+    class Renamed(Pursuit): ...
+
+    collided = np.array([0])
+    assert not Mixed(2).moves(collided).successors.terminated.any()
+    kept = Renamed(2).moves(collided)
+    assert kept.probability is not None and kept.successors.terminated.all()

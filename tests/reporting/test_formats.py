@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from studyctl.cli import main
 from studyctl.reporting import write_report
-from studyctl.reporting.blocks import Table
+from studyctl.reporting.blocks import Heading, Table
 from studyctl.reporting.cells import signed
 from studyctl.reporting.formats import csv as csv_format
 from studyctl.reporting.formats import latex
 from studyctl.spec.errors import InputError
+from studyctl.spec.report_files import discard_report
 from support.reports import Folder, cer_wins, outcome, task
 
 
@@ -51,6 +52,7 @@ def test_csv_text_reads_back(words):
         ("~^^M", r"\textasciitilde{}\textasciicircum{}\textasciicircum{}M"),
         ("[-0.5, 1e-05] a-1", r"{[}\ensuremath{-}0.5, 1e-05{]} a-1"),
         ("*--only\n\nx", r"{*}-\kern0pt{}-only x"),
+        ("α≠猫", r"\ensuremath{\alpha}\ensuremath{\neq}{\ifdefined\Umathchar 猫\else[U+732B]\fi}"),
         ("≤ δ", r"\ensuremath{\leq} \ensuremath{\delta}"),
     ],
 )
@@ -59,7 +61,7 @@ def test_text_is_never_latex(text, source):
 
 
 def test_every_symbol_of_our_own_has_a_latex_command():
-    sources = Path(latex.__file__).parents[1].rglob("*.py")
+    sources = set(Path(latex.__file__).parents[1].rglob("*.py")) - {Path(latex.__file__)}
     symbols = {char for file in sources for char in file.read_text(encoding="utf-8")}
     assert [char for char in symbols if not latex.escape(char).isascii()] == []
 
@@ -113,6 +115,16 @@ class TestFiles:
         write_report(folder.paths.root)
         assert folder.manifest.exists() and folder.paths.study.exists()
 
+    @pytest.mark.parametrize("damage", [None, [], 3, [1], {"csv": None}, {"csv": [[]]}])
+    def test_damaged_lists_of_files_name_nothing(self, tmp_path, damage):
+        root = Folder(tmp_path, seeds=[0]).complete(cer_wins).paths.root
+        record = {"format_version": 1} | dict.fromkeys(("files", "due", "plots"), damage)
+        for act in (discard_report, write_report):
+            for name in ("exports.json", "summary.json"):
+                (root / name).write_text(json.dumps(record))
+            act(root)
+            assert (root / "summary.md").exists() == (act is write_report)
+
     def test_the_command_says_where_files_went_and_refuses_other_formats(self, tmp_path, capsys):
         root = Folder(tmp_path).complete(cer_wins).paths.root
         assert run(root, "--format", "csv", "--format", "pdf") == 0
@@ -136,3 +148,15 @@ def test_latex_comes_with_vector_plots_and_compiles_where_there_is_an_engine(tmp
     if engine := shutil.which("pdflatex"):
         command = [engine, "-halt-on-error", "-interaction=nonstopmode", "summary.tex"]
         subprocess.run(command, cwd=root, check=True, capture_output=True)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_any_text_compiles(tmp_path):
+    codes = (*range(0x500), *range(0x2000, 0x2300), *map(ord, "✓猫🙂\udce9"))
+    text = "".join(map(chr, codes))
+    pieces = [text[at : at + 20] for at in range(0, len(text), 20)]
+    blocks = [Heading(1, "猫 α"), *pieces, Table("t", [{"猫": piece} for piece in pieces])]
+    (tmp_path / "summary.tex").write_bytes(dict(latex.files(blocks))["summary.tex"])
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "summary.tex"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert ended.returncode == 0, ended.stdout[-600:]

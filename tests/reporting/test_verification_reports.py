@@ -2,10 +2,11 @@ import json
 
 import pytest
 from statsmodels.stats.proportion import proportion_confint
-from studyctl.reporting import write_verification
+from studyctl.reporting import write_report, write_verification
 from studyctl.spec.records import write_bytes
+from studyctl.spec.report_files import discard_report
 from studyctl.spec.verification import (
-    AdjustedThreshold,
+    AdjustedThresholds,
     Exact,
     Failure,
     Learned,
@@ -43,8 +44,8 @@ def learned(folder, agent, gained, lost, steps=256):
     store(folder, Learned, agent, steps=steps, episodes=1000, **counts, **setup)
 
 
-def adjust(folder, value, agent="player_1", reason=None):
-    record = AdjustedThreshold(task="hunt", agent=agent, value=value, reason=reason)
+def adjust(folder, reason=None, **values):
+    record = AdjustedThresholds(task="hunt", values=values, reason=reason)
     record.write(records_folder(folder.paths))
 
 
@@ -120,7 +121,7 @@ def test_verification_changes_no_file_or_verdict_of_the_study(folder):
 
     before, _ = folder.report()
     exact(folder, "player_0", 0.75)
-    adjust(folder, 0.3, reason="=Both cannot win")
+    adjust(folder, player_1=0.3, reason="=Both cannot win")
     stored = files()
     report = write_verification(folder.paths.root)
     assert files() == stored and report.markdown == folder.paths.root / "verify/summary.md"
@@ -141,18 +142,52 @@ def test_verification_changes_no_file_or_verdict_of_the_study(folder):
     )
 
 
-def test_thresholds_apply_together_unless_an_agent_has_several(folder):
+def test_each_set_of_thresholds_is_judged_as_it_was_given(folder):
     def adjusted():
         records = folder.report()[0]["verification"]["adjusted_thresholds"]
         return [
             (r["thresholds"], r["profiles"][0]["adjusted_verdict"]["corrected"]) for r in records
         ]
 
-    adjust(folder, 0.3)
-    adjust(folder, 0.7, "player_0")
-    assert adjusted() == [({"player_0": 0.7, "player_1": 0.3}, "inconclusive")]
-    adjust(folder, 0.7)
-    assert adjusted() == [({"player_1": 0.3}, "certified"), (dict.fromkeys(AGENTS, 0.7), "refuted")]
+    mixed, even = {"player_0": 0.5, "player_1": 0.3}, dict.fromkeys(AGENTS, 0.5)
+    adjust(folder, **even)
+    adjust(folder, **mixed)
+    assert adjusted() == [(mixed, "certified"), (even, "refuted")]
+
+
+def test_tries_on_an_earlier_checkpoint_count_and_warn_only_until_the_agent_is_verified(folder):
+    learned(folder, "player_0", 200, 30)
+    learned(folder, "player_0", 200, 30, steps=512)
+    write_bytes(folder.paths.item(PROFILE).checkpoint(final=True), b"other weights")
+    assert "earlier checkpoint" in verified(folder)[1]
+    learned(folder, "player_0", 200, 30)
+    profile, said = verified(folder)
+    (response,) = profile["agents"]["player_0"]["learned"]
+    assert response["error_rate"] == pytest.approx(0.05 / (6 * 2 * 3 * 4))
+    assert "earlier checkpoint" not in said
+
+
+def test_a_discarded_report_leaves_no_numbers_and_returns_in_the_same_formats(folder):
+    def files():
+        return {path for path in root.rglob("*") if path.is_file()}
+
+    root = folder.paths.root
+    exact(folder, "player_0", 0.75)
+    write_bytes(root / "tables/mine.csv", b"")
+    kept = files()
+    write_report(root, "latex", "csv")
+    reported = files()
+    assert {root / "verify/summary.md", root / "summary.tex"} < reported
+    for _ in range(2):
+        discard_report(root)
+        assert files() == kept | {root / "exports.json"}
+    write_bytes(folder.paths.item(PROFILE).checkpoint(final=True), b"other weights")
+    write_report(root)
+    assert files() >= {path for path in reported if path.parent.name != "tables"}
+    assert {"tables/arms-hunt.csv", "tables/arms-hunt.tex"} < {
+        path.relative_to(root).as_posix() for path in files()
+    }
+    assert "earlier checkpoint" in (root / "verify/summary.md").read_text()
 
 
 def test_stale_findings_and_failures_are_named(folder):

@@ -7,6 +7,7 @@ import pytest
 import yaml
 from studyctl.spec import compile_ltlf
 from support.generated import PAGES, generated_files
+from support.manual import blocks
 from support.spec import ROOT, changed, load
 
 
@@ -33,9 +34,9 @@ def test_generated_files_are_current():
 
 def test_the_schema_accepts_the_shipped_and_documented_manifests(tmp_path):
     texts = [path.read_text("utf-8") for path in (ROOT / "manifests").glob("*.yaml")]
-    pages = "".join(map(page, PAGES.values()))
+    texts += [block for name in PAGES.values() for block in blocks(name, "yaml")]
     (tmp_path / "tool-calls").symlink_to(ROOT / "manifests/tool-calls")
-    for text in texts + re.findall(r"(?s)```yaml\n(.*?)```", pages):
+    for text in texts:
         study = load(tmp_path, text)
         validator(study.kind).validate(as_an_editor_reads(text))
         # The shipped safety study shows on purpose what opponents that learn do to a model of them.
@@ -53,7 +54,7 @@ def test_the_schema_refuses(changes):
 
 def test_the_formula_page_is_right():
     text = page("formulas.md")
-    exec(re.search(r"(?s)```python\n(.*?)```", text)[1], {})
+    exec(blocks("formulas.md")[0], {})
     rows = re.findall(r"(?m)^\| `(.+)` \| .+ \| (\d+) \|$", text)
     assert len(rows) == 5
     for formula, states in rows:

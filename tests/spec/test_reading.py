@@ -8,6 +8,7 @@ from studyctl.spec import InputError, Study, load_study
 from studyctl.spec.findings import ManifestError, dotted
 from studyctl.spec.plan import plan_text
 from support.cmr_studies import DISTIL, manifest_text, write_files
+from support.manual import blocks
 from support.spec import DROP, ROOT, assert_one_error, load, problems
 
 TEXT = """\
@@ -201,7 +202,7 @@ def mutated_bytes(rng, text):
 
 
 def documented(page, number):
-    return (ROOT / "docs" / page).read_text("utf-8").split("```yaml\n")[number].split("```")[0]
+    return blocks(page, "yaml")[number - 1]
 
 
 def sound_manifests(kind):

@@ -120,8 +120,8 @@ def test_a_response_starts_from_the_saved_state_or_from_its_actor_alone():
     assert_close(fresh.moments, new.moments)
 
 
-def test_every_budget_has_randomness_that_no_study_has():
-    cases = [(0, 64, 9), (1, 64, 9), (0, 128, 9), (0, 64, 10)]
+def test_every_budget_and_checkpoint_has_randomness_that_no_study_has():
+    cases = [(0, "a", 64, 9), (1, "a", 64, 9), (0, "a", 128, 9), (0, "a", 64, 10), (0, "b", 64, 9)]
     seeds = {learned.fresh_seed(*case, cer=cer) for case in cases for cer in (False, True)}
-    assert len(seeds) == 8
+    assert len(seeds) == 10
     assert min(seeds) >= 2**31

@@ -1,6 +1,5 @@
 import json
 import pickle
-import re
 import shlex
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study, write_study
 from studyctl.spec.verification import read_findings, read_verification, records_folder
 from support.deviations import TESTS, planted_bundle, planted_study, save_bundle
+from support.manual import blocks
 from support.spec import ROOT
 
 # The shapes of test_learned_responses.py, whose compiled programs then serve here too.
@@ -83,10 +83,10 @@ def test_only_what_is_missing_stale_or_damaged_is_done(planted, worked):
     save_bundle(paths, first, planted_bundle(first.settings, {}))
     next(records_folder(paths, second.id).iterdir()).write_text('{"format_version": 1}')
     stale = read_findings(paths, first.id)
-    assert (stale.exact, stale.stale) == ((), 2)
+    assert (stale.exact, len(stale.stale)) == ((), 2)
     assert studyctl("verify", paths.root) == 0
     assert [len(job.request.solve) for job in worked] == [2, 1]
-    assert read_findings(paths, first.id).stale == 0
+    assert read_findings(paths, first.id).stale == ()
 
 
 def test_budgets_accumulate_and_a_game_past_the_limit_gets_responses(planted, worked, monkeypatch):
@@ -117,11 +117,20 @@ def test_adjusted_thresholds_lie_beside_those_of_the_study(planted, worked):
     assert studyctl("verify", paths.root, "--threshold", "player_1=0.2", "--reason", "a | b") == 0
     assert studyctl("verify", paths.root, "--threshold", ".1", "--agent", "player_0") == 0
     stored = read_verification(paths.root, study).thresholds
-    assert [(each.agent, each.value, each.reason) for each in stored] == [
-        ("player_0", 0.1, None),
-        ("player_1", 0.2, "a | b"),
+    assert [(each.values, each.reason) for each in stored] == [
+        ({"player_0": 0.1}, None),
+        ({"player_1": 0.2}, "a | b"),
     ]
     assert read_study(paths)[0].profiles == study.profiles
+
+
+def test_the_thresholds_of_one_command_stay_together_and_keep_their_reason(planted, worked):
+    study, paths = planted
+    bare, named = ("--threshold", 0.5), ("--threshold", "player_1=0.3")
+    for options in ((*bare, *named, "--reason", "caf\udce9"), (*named, *bare)):
+        assert studyctl("verify", paths.root, *options) == 0
+        (stored,) = read_verification(paths.root, study).thresholds
+        assert (stored.values, stored.reason) == ({"player_0": 0.5, "player_1": 0.3}, r"caf\udce9")
 
 
 def test_bad_profiles_fail_alone(planted, worked, capsys):
@@ -182,6 +191,7 @@ def test_bad_options_are_refused_before_anything_is_written(planted, capsys):
         ("--threshold nan", "from 0 to 1"),
         ("--threshold player_0=", "from 0 to 1"),
         ("--threshold 0.5 --threshold nobody=0.5", "no chosen task has an agent 'nobody'"),
+        ("--threshold 0.5 --threshold 0.3", "both 0.5 and 0.3"),
         ("--reason why", "explains a --threshold"),
         ("--base nowhere", "no folder nowhere"),
         ("--budget 0", "--budget"),
@@ -203,10 +213,7 @@ def test_a_study_with_nothing_to_verify_is_refused(kind, words, tmp_path, capsys
 
 
 def test_the_documented_example_runs(tmp_path, monkeypatch, worked):
-    page = (ROOT / "docs/verify.md").read_text()
-    manifest, commands = (
-        re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)[0] for language in ("yaml", "sh")
-    )
+    manifest, commands = (blocks("verify.md", language)[0] for language in ("yaml", "sh"))
     monkeypatch.chdir(tmp_path)
     Path("hunt.yaml").write_text(manifest)
     for line in commands.splitlines():

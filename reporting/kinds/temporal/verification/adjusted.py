@@ -1,12 +1,10 @@
 """Verdicts under thresholds that were chosen after results were seen."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from .....spec.verification import AdjustedThreshold
+from .....spec.verification import AdjustedThresholds
 from ....blocks import Block, table
 from ....cells import Row, clipped
 from ....results import Judgement, TaskResults
@@ -25,21 +23,13 @@ class Adjustment:
     """At most one new threshold for each of a task's agents."""
 
     task: TaskResults
-    thresholds: Sequence[AdjustedThreshold]
-
-    @cached_property
-    def values(self) -> dict[str, float]:
-        return {each.agent: each.value for each in self.thresholds}
+    values: dict[str, float]
+    reason: str | None
 
     @property
     def label(self) -> str:
         goals = self.task.settings.objectives
         return ", ".join(f"{a} {goals[a].comparator} {value:g}" for a, value in self.values.items())
-
-    @property
-    def reason(self) -> str | None:
-        reasons = dict.fromkeys(each.reason for each in self.thresholds)
-        return "; ".join(filter(None, reasons)) or None
 
     def verdict(self, judgement: Judgement, level: str = "corrected") -> str:
         agents: dict[str, Any] = judgement.fields["agents"]
@@ -76,18 +66,15 @@ class Adjustment:
         }
 
 
-def judge(task: TaskResults, stored: Sequence[AdjustedThreshold]) -> list[Adjustment]:
-    """A task's thresholds apply together. If an agent has several, each value applies apart."""
+def judge(task: TaskResults, stored: Sequence[AdjustedThresholds]) -> list[Adjustment]:
+    """The thresholds of one record apply together, and apart from every other record's."""
     agents = task.settings.objectives
-    own = [each for each in stored if each.task == task.name and each.agent in agents]
-    if not (own and task.started_arms):
-        return []
-    if len({each.agent for each in own}) == len(own):
-        return [Adjustment(task, own)]
-    by_value: dict[float, list[AdjustedThreshold]] = defaultdict(list)
-    for each in own:
-        by_value[each.value].append(each)
-    return [Adjustment(task, by_value[value]) for value in sorted(by_value)]
+    return [
+        Adjustment(task, values, each.reason)
+        for each in stored
+        if each.task == task.name and task.started_arms
+        if (values := {agent: each.values[agent] for agent in agents if agent in each.values})
+    ]
 
 
 def blocks(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Block]:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .....spec.bounds import COMPARATORS
+from .....spec.bounds import COMPARATORS, error_rates
 from .....spec.verification import Learned, ProfileFindings
 from ....results import ArmResults, Result, TaskResults
-from ....statistics import LEVELS, error_rates, paired_lower_bound
+from ....statistics import LEVELS, paired_lower_bound
 
 ROUNDING = 1e-9  # of an exact probability
 
@@ -59,7 +59,7 @@ class Checked:
             "nash_conv": self.nash_conv,
             "nash_conv_lower_bound": self.nash_conv_lower_bound,
             "failure": failure.reason if failure else None,
-            "stale_findings": self.findings.stale,
+            "stale_findings": len(self.findings.stale),
         }
 
 
@@ -79,7 +79,7 @@ def _agents(task: TaskResults, result: Result, findings: ProfileFindings) -> dic
     entries = {}
     for agent in agents:
         responses = [each for each in findings.learned if each.agent == agent]
-        learned = [_learned(each, delta, len(responses) + findings.stale) for each in responses]
+        learned = [_learned(each, delta, findings.responses_tried(agent)) for each in responses]
         bounds = [each["lower_bound"] for each in learned]
         entries[agent] = {
             "exact": _exact(task, agent, result, findings),

@@ -58,7 +58,7 @@ def _learned(profiles: Sequence[Checked]) -> Iterator[str]:
 def warnings(profiles: Sequence[Checked]) -> Iterator[str]:
     if failed := [each.result.name for each in profiles if each.findings.failure]:
         yield f"Verification failed for {joined(failed)}."
-    if stale := [each.result.name for each in profiles if each.findings.stale]:
+    if stale := [each.result.name for each in profiles if each.findings.is_outdated]:
         yield (
             f"Findings on an earlier checkpoint of {joined(stale)} are left out. "
             "Run `studyctl verify` again."
