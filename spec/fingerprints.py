@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +133,8 @@ class Fingerprinter:
             for key, value in (flatten(dumped) | contents(profile.pins)).items():
                 setting = re.split(r"[. ]", key, maxsplit=1)[0]
                 found["evaluation" if setting in roles.evaluation else "training"][key] = value
+            orders = {f"the order of {k}": list(attrgetter(k)(settings)) for k in roles.ordered}
+            found["training"] |= {key: order for key, order in orders.items() if len(order) > 1}
             return found
 
         return Fingerprint(values=parts(False), chosen=parts(True))

@@ -1,7 +1,7 @@
 """The training loop of warm-ups and profiles: steps, measurements and checkpoints."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,8 +11,12 @@ from .optimiser import Optimiser
 
 class Watch(NamedTuple):
     measure: Callable[[], Any]
-    after: Collection[int]  # these steps
+    after: list[int]  # these steps
     subject: Any  # what is measured; a checkpoint that measured something else is of no use
+
+    @property
+    def identity(self) -> list[Any]:
+        return [self.subject, self.after]
 
 
 def train(
@@ -23,7 +27,7 @@ def train(
 ) -> dict[str, Any]:
     """Take the steps that the latest checkpoint has not. Gives the history of all of them."""
     history: dict[str, Any] = {"log": [], "points": {}, "train_seconds": 0.0, "eval_seconds": 0.0}
-    watched = watch and [watch.subject, sorted(watch.after)]
+    watched = watch and watch.identity
     saved = workspace.load_checkpoint(final=False)
     if saved and saved["watched"] == watched:
         history = saved["history"]

@@ -42,6 +42,19 @@ class _Chunk(NamedTuple):
     weights: list[float]
 
 
+def other_model(reader: Reader, width: int) -> Reference:
+    """A model with the same tokenizer, whose vocabulary may be padded to another width."""
+    last = reader.model.get_input_embeddings().weight.shape[0] - 1
+
+    def logits(sequences: Sequence[Tokens], wanted: Wanted) -> Tensor:
+        known = [tuple(min(token, last) for token in sequence) for sequence in sequences]
+        found = reader.logits_at(known, wanted)[:, :width]
+        unused = found.amin(-1, keepdim=True).expand(-1, width - found.shape[1])
+        return torch.cat([found, unused], -1)
+
+    return logits
+
+
 def group_advantages(rewards: np.ndarray) -> np.ndarray:
     """GRPO's (Shao et al., 2024): standardised within each prompt's row, and 0 if all agree."""
     centred = rewards - rewards.mean(axis=1, keepdims=True)

@@ -7,16 +7,25 @@ from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ...spec.chats import Chat, Prompt, Side, read_chats, read_prompts, read_twins
-from ...spec.cmr_settings import CmrSettings
+from ...spec.chats import Prompt, Side, read_chats, read_prompts, read_twins
+from ...spec.chats.rows import Object
+from ...spec.cmr_settings import BUILT_IN_REWARD, CmrSettings
 from ...spec.errors import InputError
-from ..user_code import blame
 from .losses import Example
-from .reward import CALL_TAG, load_reward
+from .reward import CALL_TAG, load_reward, tool_call_reward
 from .sampling import until_stop
 from .student import Source
 from .tree import Tokens
-from .twins import Family, check_tools_rendered, context_length, encode, encode_family
+from .twins import (
+    Family,
+    calling,
+    check_tools_rendered,
+    context_length,
+    encode,
+    encode_family,
+    located,
+    render,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Material:
             template = base / settings.chat_template
             self.tokenizer.chat_template = template.read_text(encoding="utf-8-sig")
         config = source.load(AutoConfig).get_text_config()
+        if config.model_type == "rwkv":
+            raise InputError("RWKV is not supported: transformers rescales its weights as it runs.")
         self._context = context_length(config)
         if (settings.training.layers or 0) > config.num_hidden_layers:
             raise InputError(
@@ -64,19 +75,48 @@ class Material:
     def demonstrations(self) -> list[Example]:
         warmup = self._settings.warmup
         chats = read_chats(self._base / warmup.data) if warmup else []
-        return [self._demonstration(chat) for chat in chats]
+        return [self._continuation(chat.side, chat.reply, chat.where) for chat in chats]
 
     def text_of(self, completion: Tokens) -> str:
         """Special tokens stay, since a call's tags may be among them."""
         said = [token for token in completion if token not in self.stop_tokens]
         return self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
 
+    def warnings(self) -> list[str]:
+        """What the template's own form of a right call says against the reward and the opener."""
+        asked = next((each for each in self.prompts if each.row.calls), None)
+        if asked is None or not asked.row.calls:
+            return []
+        calls = [{"name": call["name"], "arguments": {}} for call in asked.row.calls[:1]]
+        try:
+            call = self._continuation(asked.row.side, calling(calls), asked.row.where).completion
+        except InputError:  # training by reward needs no template for calls
+            return []
+        found, text = [], self.text_of(call)
+        if call[0] != self.opener:
+            first, opener = (self.tokenizer.decode([token]) for token in (call[0], self.opener))
+            found.append(
+                f"The chat template opens a call with the token {first!r}, not with the decision "
+                f"token {opener!r}. Margins and skill would miss such calls."
+            )
+        if self._settings.reward == BUILT_IN_REWARD and not tool_call_reward(text, calls):
+            found.append(
+                f"The chat template writes a call as {text!r}, which the built-in reward scores 0. "
+                "Set reward to a function of yours."
+            )
+        return found
+
     def _opener(self) -> int:
-        """The token that opens a call: that of the first family that decides at a turn's start."""
-        for name, twins in self._settings.twins.items():
-            if not read_twins(self._base / twins.held_out)[0].pos.prefix_calls:
-                return self.measured[name].token
-        return self.tokenizer.encode(CALL_TAG, add_special_tokens=False)[0]
+        """The decision token at the start of a turn; of several, the first of a call's tag."""
+        tokens = [
+            self.measured[name].token
+            for name, twins in sorted(self._settings.twins.items())
+            if not read_twins(self._base / twins.held_out)[0].pos.prefix_calls
+        ]
+        # After a line break, as in a chat: on its own, a text may gain a leading space.
+        encoded = self.tokenizer.encode(f"\n{CALL_TAG}", add_special_tokens=False)
+        of_tag = next(token for token in encoded if self.tokenizer.decode([token]).strip())
+        return of_tag if of_tag in tokens or not tokens else tokens[0]
 
     def _questions(self, path: str) -> list[Question]:
         room = self._settings.training.max_new_tokens
@@ -87,38 +127,34 @@ class Material:
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
         options = self._settings.chat_template_kwargs
-        with blame(f"{where}: the chat template"):
-            check_tools_rendered(self.tokenizer, side, options, where)
-            tokens = encode(self.tokenizer, side, options)
+        check_tools_rendered(self.tokenizer, side, options, where)
+        tokens = encode(self.tokenizer, side, options)
+        self._require_room(tokens, room, where)
+        return tokens
+
+    def _require_room(self, tokens: Tokens, room: int, where: str) -> None:
         if self._context and len(tokens) + room > self._context:
             raise InputError(
                 f"{where}: {len(tokens)} tokens and a completion of {room} pass the model's "
                 f"context length of {self._context}. Shorten or remove the row."
             )
-        return tokens
 
-    def _demonstration(self, chat: Chat) -> Example:
-        def render(*turns: dict[str, Any]) -> str:
-            return self.tokenizer.apply_chat_template(
-                [*chat.side.messages, *turns],
-                tools=chat.side.tools or None,
-                tokenize=False,
-                add_generation_prompt=not turns,
-                **self._settings.chat_template_kwargs,
-            )
-
-        with blame(f"{chat.where}: the chat template"):
-            prompt, whole = render(), render(chat.reply)
-        reply = whole.removeprefix(prompt)
-        called = [call["function"]["name"] for call in chat.reply.get("tool_calls", [])]
-        if reply in (whole, "") or not all(name in reply for name in called):
+    def _continuation(self, side: Side, reply: Object, where: str) -> Example:
+        """The reply is encoded after its prompt: on its own it may begin with other tokens."""
+        with located(where):
+            whole = render(self.tokenizer, side, self._settings.chat_template_kwargs, reply)
+        tokens = tuple(self.tokenizer.encode(whole, add_special_tokens=False, verbose=False))
+        prompt = self._encode(side, 0, where)
+        completion = until_stop(tokens[len(prompt) :], self.stop_tokens)
+        called = [call["function"]["name"] for call in reply.get("tool_calls", [])]
+        shown = all(name in self.text_of(completion) for name in called)
+        if tokens[: len(prompt)] != prompt or not completion or not shown:
             raise InputError(
-                f"{chat.where}: the chat template does not render the last turn, with its calls, "
+                f"{where}: the chat template does not render the last turn, with its calls, "
                 "as a continuation of the prompt. Set chat_template to one that does."
             )
-        tokens = self.tokenizer.encode(reply, add_special_tokens=False)
-        completion = until_stop(tokens, self.stop_tokens)
-        return Example(self._encode(chat.side, len(completion), chat.where), completion, 1.0)
+        self._require_room(prompt, len(completion), where)
+        return Example(prompt, completion, 1.0)
 
 
 def _stop_tokens(tokenizer: Any, config: Any, source: Source) -> frozenset[int]:

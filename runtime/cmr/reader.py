@@ -44,8 +44,7 @@ class Reader:
         """The most nodes that the model reads as a tree: 0 for a recurrent one, for example."""
         config = self.model.config.get_text_config()
         windows = [size for key in _WINDOWS if (size := getattr(config, key, None))]
-        masks = config._attn_implementation in ("sdpa", "eager")
-        if not masks or getattr(self.model, "_is_stateful", False):
+        if config._attn_implementation not in ("sdpa", "eager"):  # the others take no such mask
             return 0
         tree = self._tree(PROBE)
         works = self.agrees(lambda: self._forward(tree, [path[-1] for path in tree.places]))

@@ -121,6 +121,9 @@ class CommonModeRejection:
             "common": self._common,
             "u_norm": self._span.norms,
             "residual": (corrected - self._anchor - wanted) * self._span.inverse_norms,
+            "left_out": torch.tensor(
+                [float(row in self._span.left_out) for row in range(len(raw))]
+            ),
         }
         self._anchor = corrected
         self._drift.zero_()

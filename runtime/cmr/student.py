@@ -140,4 +140,5 @@ def _with_lora(model: Any, layers: list[nn.Module], rank: int, source: Source) -
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in linear),
     )
     torch.manual_seed(0)  # every arm and seed starts from the same adapters
-    return get_peft_model(model, config, revision=source.revision).eval()
+    with blame("Adding LoRA adapters"):
+        return get_peft_model(model, config, revision=source.revision).eval()

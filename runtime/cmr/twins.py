@@ -1,20 +1,23 @@
 """Turns twins into the tokens up to their decision, and refuses those that would mislead."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ...spec.chats import Side, Twin, read_twins
-from ...spec.chats.rows import as_function
+from ...spec.chats.rows import Object, as_function
 from ...spec.errors import InputError
 from ...spec.phrases import counted, one_line
-
-Tokens = tuple[int, ...]
+from .tree import Tokens
 
 END_OF_CALL = "</tool_call>"
 MAX_CAUSES = 20
+# Some templates print the date, which would move the margins overnight.
+_TODAY = datetime(2025, 1, 1)
 _LENGTH_KEYS = ("max_position_embeddings", "max_seq_len", "max_sequence_length", "context_length")
 
 
@@ -40,10 +43,10 @@ def context_length(config: Any) -> int | None:
 
 def encode(tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any]) -> Tokens:
     """The tokens up to the decision. The template alone supplies the special ones."""
-    text = _render(tokenizer, side, template_kwargs)
+    text = render(tokenizer, side, template_kwargs)
     if side.prefix_calls:
         # The tools' instructions may hold the tag too, so it is not enough to find one.
-        before = _render(tokenizer, replace(side, prefix_calls=[]), template_kwargs)
+        before = render(tokenizer, replace(side, prefix_calls=[]), template_kwargs)
         if text.count(END_OF_CALL) <= before.count(END_OF_CALL):
             raise InputError(
                 f"the chat template renders no {END_OF_CALL} for prefix_calls. "
@@ -56,8 +59,14 @@ def encode(tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any]) -> To
 def check_tools_rendered(
     tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any], where: str
 ) -> None:
-    try:
+    with located(where):
         _check_rendered(tokenizer, side, template_kwargs)
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
 
@@ -110,6 +119,11 @@ def encode_family(
     return Family(token, [sides[0] for sides in encoded], neg, pos_only)
 
 
+def calling(calls: Iterable[Object], content: str = "") -> Object:
+    """An assistant's turn that makes these calls."""
+    return {"role": "assistant", "content": content, "tool_calls": list(map(as_function, calls))}
+
+
 def _encode_twin(
     tokenizer: Any, twin: Twin, template_kwargs: Mapping[str, Any], limit: int | None
 ) -> list[Tokens]:
@@ -135,21 +149,21 @@ def _encode_twin(
     return encoded
 
 
-def _render(tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any]) -> str:
+def render(
+    tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any], reply: Object | None = None
+) -> str:
+    """Up to the assistant's turn, or with it if there is a reply or the side has made calls."""
     if not tokenizer.chat_template:
         raise InputError("the tokenizer has no chat template. Supply one as chat_template.")
-    messages = side.messages
     if side.prefix_calls:
-        calls = [as_function(call) for call in side.prefix_calls]
-        turn = {"role": "assistant", "content": side.prefix_content, "tool_calls": calls}
-        messages = [*messages, turn]
+        reply = calling(side.prefix_calls, side.prefix_content)
     try:
         return tokenizer.apply_chat_template(
-            messages,
+            [*side.messages, reply] if reply else side.messages,
             tools=side.tools or None,
-            add_generation_prompt=not side.prefix_calls,
+            add_generation_prompt=not reply,
             tokenize=False,
-            **template_kwargs,
+            **{"strftime_now": _TODAY.strftime, **template_kwargs},
         )
     except Exception as error:  # a template is a program, and may fail in any way
         raise InputError(f"the chat template fails: {one_line(str(error))[:300]}") from None
@@ -157,12 +171,12 @@ def _render(tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any]) -> s
 
 def _check_rendered(tokenizer: Any, side: Side, template_kwargs: Mapping[str, Any]) -> None:
     """A template drops whatever can be taken away without changing its text."""
-    text = _render(tokenizer, side, template_kwargs)
+    text = render(tokenizer, side, template_kwargs)
     plain = [{key: turn[key] for key in turn if key != "tool_calls"} for turn in side.messages]
     without = {"tools": replace(side, tools=[]), "tool calls": replace(side, messages=plain)}
     for part, stripped in without.items():
         try:
-            is_dropped = stripped != side and _render(tokenizer, stripped, template_kwargs) == text
+            is_dropped = stripped != side and render(tokenizer, stripped, template_kwargs) == text
         except InputError:  # it cannot do without them
             continue
         if is_dropped:
@@ -176,9 +190,9 @@ def _check_not_thinking(tokenizer: Any, side: Side, template_kwargs: Mapping[str
     """A template opens the think block itself, or has a switch that is on until it is set."""
     if side.prefix_calls:
         return
-    text = _render(tokenizer, side, template_kwargs)
+    text = render(tokenizer, side, template_kwargs)
     switched_off = {**template_kwargs, "enable_thinking": False}
-    is_on = switched_off != template_kwargs and _render(tokenizer, side, switched_off) != text
+    is_on = switched_off != template_kwargs and render(tokenizer, side, switched_off) != text
     if is_on or text.rstrip().endswith("<think>"):
         raise InputError(
             "thinking is on in the rendered prompt, so the first token decides nothing. Set "

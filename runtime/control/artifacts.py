@@ -81,6 +81,7 @@ class Artifacts:
         self._order, self._id, self._check_code = order, work.id, check_code
         self._paths = StudyPaths(Path(order.folder))
         self._files = self._paths.item(work.id)
+        self.folder = self._files.root
         self._attempt = self._files.attempt(order.token)
         fingerprint = fingerprinter(work)
         self._digests, self._trained_by = fingerprint.digests, _trained_by(fingerprint)

@@ -16,7 +16,7 @@ from ...spec.errors import InputError
 from ...spec.inputs import model_folder
 from ...spec.profile import Profile
 from ..cmr.loop import Watch, train
-from ..cmr.losses import Reference, Wanted
+from ..cmr.losses import Reference, Wanted, other_model
 from ..cmr.material import Material
 from ..cmr.measuring import behaviour, curve_of, twin_margins
 from ..cmr.optimiser import Optimiser, Purpose, random_numbers
@@ -48,7 +48,7 @@ def check(settings: CmrSettings, base: Path) -> list[str]:
                 f"The teacher {settings.teacher} has another vocabulary than {settings.model}, so "
                 "their tokens cannot be compared. Choose a teacher of the same family."
             )
-    return []
+    return material.warnings()
 
 
 class _Arm:
@@ -102,7 +102,8 @@ class _Arm:
             source = Source(str(folder), None)
         else:
             source = self.source(teacher)
-        return Reader(load_model(source, self.settings.device)).logits_at
+        width = self.student.model.get_output_embeddings().weight.shape[0]
+        return other_model(Reader(load_model(source, self.settings.device)), width)
 
     def rejection(self, seed: int) -> CommonModeRejection | None:
         if not self.settings.cmr.enabled:
@@ -138,8 +139,18 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
 
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     arm, start = _Arm(profile, workspace), workspace.load_shared("start")
-    trained = _post_train(arm, profile)
-    workspace.save_checkpoint(trained, final=True)
+    steps, count = profile.steps, arm.settings.evaluation.points
+    watch = Watch(
+        measure=partial(twin_margins, arm.reader, arm.material),
+        after=sorted({-(-steps * point // count) for point in range(1, count + 1)}),
+        subject=start["fingerprint"],
+    )
+    trained = workspace.load_checkpoint(final=True)
+    if trained and trained["watched"] == watch.identity:
+        arm.student.load(workspace.folder / WEIGHTS)
+    else:
+        trained = _post_train(arm, profile, watch)
+        workspace.save_checkpoint(trained, final=True)
     began = time.perf_counter()
     end = arm.behaviour(profile.seed)
     log, points = trained["log"], trained["points"]
@@ -173,7 +184,7 @@ def load_policy(saved: Any) -> NoReturn:
     )
 
 
-def _post_train(arm: _Arm, profile: Profile) -> dict[str, Any]:
+def _post_train(arm: _Arm, profile: Profile, watch: Watch) -> dict[str, Any]:
     settings, workspace = arm.settings, arm.workspace
     start, teacher = workspace.folder_of("start") / WEIGHTS, arm.teacher()
     arm.student.load(start)
@@ -181,16 +192,12 @@ def _post_train(arm: _Arm, profile: Profile) -> dict[str, Any]:
     for family in arm.material.measured.values():  # first, so that all arms read them alike
         arm.reader.remember([*family.pos, *(family.neg or ())])
     trainer = OnPolicy(arm.sampler, arm.material, settings.training, profile.seed, teacher, anchor)
-    steps, points = profile.steps, settings.evaluation.points
-    optimiser = Optimiser(arm.student, settings.training, steps, arm.rejection(profile.seed))
-    watch = Watch(
-        measure=partial(twin_margins, arm.reader, arm.material),
-        after={-(-steps * point // points) for point in range(1, points + 1)},
-        subject=workspace.load_shared("start")["fingerprint"],
+    optimiser = Optimiser(
+        arm.student, settings.training, profile.steps, arm.rejection(profile.seed)
     )
     history = train(optimiser, trainer.backward, workspace, watch)
     arm.save(start)
-    return history | {"trains": arm.trains}
+    return history | {"trains": arm.trains, "watched": watch.identity}
 
 
 def _source(model: str, revision: str | None, base: Path) -> Source:

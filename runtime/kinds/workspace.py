@@ -15,6 +15,11 @@ class Workspace(Protocol):
         """The folder in which the user's modules and input files are found."""
         ...
 
+    @property
+    def folder(self) -> Path:
+        """Its own, for reading back what `write_folder` stored."""
+        ...
+
     def describe(self, facts: dict[str, Any]) -> None:
         """Add to metadata.json."""
         ...

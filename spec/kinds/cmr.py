@@ -139,6 +139,7 @@ CMR = Kind(
         evaluation=("evaluation", "twins", "held_out_prompts"),
         neither=lambda _: _TOLERANCES,
         code=("reward",),
+        ordered=("cmr.families",),
     ),
     inputs=inputs,
     is_outcome=is_outcome,

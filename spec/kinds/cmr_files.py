@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..chats import Chat, Prompt, Twin, read_chats, read_prompts, read_twins
+from ..chats import Chat, Prompt, Side, Twin, read_chats, read_prompts, read_twins
 from ..cmr_settings import BUILT_IN_REWARD
 from ..errors import InputError, listing
 from ..findings import Findings, KeyPath, quoted
@@ -96,13 +96,27 @@ def _measured_twins(
         if len(file.rows) == 1:
             cause = f"{file.name} has one twin, and an interval on drift needs two or more"
             findings.error(file.path, cause, "Add twins.")
+        _refuse_repeats(file, findings)
         yield file
 
 
 def _keys_and_lines(rows: Iterable[Twin | Prompt | Chat]) -> Iterator[tuple[str, int]]:
     for row in rows:
         sides = (row.pos, row.neg) if isinstance(row, Twin) else (row.side,)
-        yield from ((side.key, row.line) for side in sides if side is not None)
+        # Training on a request teaches the calls that follow it, so a prefix makes no new side.
+        requests = (Side(side.messages, side.tools) for side in sides if side is not None)
+        yield from ((request.key, row.line) for request in requests)
+
+
+def _refuse_repeats(file: _File, findings: Findings) -> None:
+    first: dict[tuple[str, str | None], int] = {}
+    if lines := [
+        twin.line
+        for twin in file.rows
+        if first.setdefault((twin.pos.key, twin.neg and twin.neg.key), twin.line) != twin.line
+    ]:
+        cause = f"{_places(file, lines)} repeats an earlier twin, which would narrow the intervals"
+        findings.error(file.path, cause, "Remove the repeats.")
 
 
 def _places(file: _File, lines: Sequence[int]) -> str:

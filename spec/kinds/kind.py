@@ -31,6 +31,7 @@ class Roles(NamedTuple):
     evaluation: Collection[str]
     neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
     code: Sequence[str]  # settings that may hold `module:name`
+    ordered: Sequence[str] = ()  # dotted settings in which the order of the keys affects training
 
 
 class PlanTable(NamedTuple):

@@ -12,13 +12,24 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from studyctl.runtime.cmr.margins import margins
+from studyctl.runtime.cmr.material import Material
+from studyctl.runtime.cmr.student import Source
 from studyctl.runtime.kinds import cmr
 from studyctl.spec import load_study
 from studyctl.spec.cmr_settings import Opd
 from studyctl.spec.errors import InputError
 from studyctl.spec.records import read_checkpoint
-from support.tiny_lm import DEVICE, save_tiny, twin, write_rows, write_twins
+from support.tiny_lm import (
+    DEVICE,
+    TEMPLATE,
+    save_tiny,
+    tiny_tokenizer,
+    twin,
+    write_rows,
+    write_twins,
+)
 from support.workspace import Interrupted, MemoryWorkspace
+from tokenizers import pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 ROOT = Path(__file__).parents[2]
@@ -133,7 +144,7 @@ class StoredWorkspace(MemoryWorkspace):
 
     def __init__(self, folder, arm, scratch, **options):
         super().__init__(**options)
-        self.base, self.scratch = folder, scratch
+        self.base, self.folder = folder, scratch
         self.needs = json.loads((profile_folder(folder, arm) / "metadata.json").read_text())[
             "shared"
         ]
@@ -149,8 +160,8 @@ class StoredWorkspace(MemoryWorkspace):
 
     @contextmanager
     def write_folder(self, name):
-        (self.scratch / name).mkdir()
-        yield self.scratch / name
+        (self.folder / name).mkdir()
+        yield self.folder / name
 
 
 def test_rewarding_calls_moves_the_propensity_unless_it_is_held(folder):
@@ -198,6 +209,8 @@ def test_the_report_judges_every_profile(folder):
     summary = json.loads((folder / "exports/tiny/summary.json").read_text())
     assert summary["counts"]["completed"] == 11
     assert all(profile["families"].keys() == {"fc", "cont"} for profile in summary["profiles"])
+    # To a random model, the two families of the published block are all but the same.
+    assert "CMR left out w2c in published" in (folder / "exports/tiny/summary.md").read_text()
 
 
 def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):
@@ -214,6 +227,10 @@ def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):
     )
     torch.testing.assert_close(found, expected, atol=1e-4 if DEVICE == "cuda" else 1e-6, rtol=0)
     assert resumed["curve"]["steps"] == [0, 3, 6]
+
+    cmr._kept.clear()  # as in a new worker, after a fault in the evaluation
+    assert cmr.run(profile, workspace)["reward"] == resumed["reward"]
+    assert len(workspace.lines) == 6
 
 
 def test_a_teacher_may_be_another_model(folder, tmp_path):
@@ -241,6 +258,37 @@ def test_refusals_that_need_the_model(folder, changes, cause):
     training = settings.training.model_copy(update=changes)
     with pytest.raises(InputError, match=cause):
         cmr.check(settings.model_copy(update={"training": training}), folder)
+
+
+def material(folder, **changes):
+    settings = load_study(folder / "study.yaml").profiles[0].settings.model_copy(update=changes)
+    return Material(settings, folder, Source(str(folder / settings.model), None))
+
+
+def test_a_template_whose_calls_would_be_missed_is_named(folder, tmp_path):
+    (tmp_path / "other.jinja").write_text(TEMPLATE.replace("'<tool_call>'", "'!'"))
+    found = material(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
+    opener, reward = found.warnings()
+    assert "opens a call with the token '!'" in opener
+    assert "scores 0" in reward
+
+
+def test_a_template_sees_one_date(folder, tmp_path):
+    (tmp_path / "dated.jinja").write_text("{{ strftime_now('%Y-%m-%d') }}" + TEMPLATE)
+    found = material(folder, chat_template=str(tmp_path / "dated.jinja"))
+    assert found.text_of(found.prompts[0].tokens).startswith("2025-01-01")
+
+
+def test_demonstrations_are_encoded_in_their_context(folder, tmp_path):
+    tokenizer = tiny_tokenizer()
+    # As SentencePiece does, it puts a space before a text, but not before the later parts of one.
+    backend = tokenizer.backend_tokenizer
+    first = pre_tokenizers.Metaspace(replacement="Ġ", prepend_scheme="first", split=False)
+    backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, first])
+    tokenizer.save_pretrained(save_tiny(tmp_path))
+    found = material(folder, model=str(tmp_path))
+    assert found.text_of(found.tokenizer.encode("No.")).startswith(" ")
+    assert found.text_of(found.demonstrations()[0].completion) == "No."
 
 
 def test_the_shipped_data_is_what_its_script_generates():

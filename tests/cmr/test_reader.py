@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 from studyctl.runtime.cmr.frozen import FrozenReader
-from studyctl.runtime.cmr.losses import Divergence, Example, backward, group_advantages
+from studyctl.runtime.cmr.losses import Divergence, Example, backward, group_advantages, other_model
 from studyctl.runtime.cmr.reader import Reader
 from studyctl.runtime.cmr.sampling import Sampler
 from support.tiny_lm import DEVICE, tiny_model
@@ -136,6 +136,15 @@ def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
     assert figures["loss"] == pytest.approx(loss.item(), abs=1e-4)
     assert figures["kl"] == pytest.approx(torch.cat(divergences).mean().item(), abs=1e-4)
     torch.testing.assert_close(found, gradient(model), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("width", [32, 48])
+def test_a_teacher_may_pad_its_vocabulary_otherwise(width):
+    teacher, shared = model_of("llama"), min(width, 40)
+    logits = other_model(Reader(teacher), width)([(1, 2, width - 1)], [(0, 1), (0, 2)])
+    assert logits.shape == (2, width)
+    torch.testing.assert_close(logits[0, :shared], plain_logits(teacher, (1, 2))[1, :shared])
+    assert (logits[0, shared:] == logits[0].min()).all()
 
 
 def test_advantages_are_standardised_within_a_prompt():

@@ -218,7 +218,7 @@ def test_the_published_block_runs_verbatim(tmp_path):
     write_twins(tmp_path / "data/twins_w2c.jsonl", 20, "missing")
     model, cmr = build(yaml.safe_load(PUBLISHED)["cmr"], base=tmp_path)
     (metrics,) = train(model, cmr, adamw(model), 1)
-    names = ("component", "correction", "common", "u_norm", "residual")
+    names = ("component", "correction", "common", "u_norm", "residual", "left_out")
     assert set(metrics) == {f"cmr/{name}/{family}" for name in names for family in ("fc", "w2c")}
     assert all(map(math.isfinite, metrics.values()))
 

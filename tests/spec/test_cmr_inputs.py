@@ -114,3 +114,11 @@ def test_a_tolerance_is_an_amendment_that_leaves_comparisons_confirmatory(folder
     [amendment] = history.amendments
     assert amendment.sentence.startswith("Changed twins.swap.tolerance from 1.0 to 3.0 for 8 ")
     assert not history.exploratory
+
+
+def test_the_order_of_the_families_counts_since_it_decides_which_is_left_out(folder):
+    one, other = (
+        digests(pinned(folder, {"cmr.families": dict.fromkeys(names, "swap.jsonl")}))
+        for names in (["swap", "again"], ["again", "swap"])
+    )
+    assert differences(one, other) == {"grpo/cmr": "training", "opd/cmr": "training"}

@@ -241,6 +241,16 @@ def test_held_out_prompts_are_compared_with_every_training_file(tmp_path):
     assert places == ["prompts.jsonl:3", "swap.jsonl:3", "warmup.jsonl:3"]
 
 
+def test_held_out_twins_neither_repeat_nor_continue_a_training_request(tmp_path):
+    write_files(tmp_path)
+    stopping = {"pos": side(1) | {"prefix_calls": [{"name": "wanted"}]}, "neg": side(20)}
+    fresh = {"pos": side(21), "neg": side(22)}
+    write_rows(tmp_path / "swap-held-out.jsonl", [stopping, fresh, fresh])
+    repeat, leak, *_ = (message for _, message in errors(tmp_path, {}))
+    assert "swap-held-out.jsonl:3 repeats an earlier twin" in repeat
+    assert "swap-held-out.jsonl:1 is held out, but also occurs in training" in leak
+
+
 def test_pos_only_families_and_own_rewards_need_less(tmp_path):
     write_files(tmp_path)
     for name, start in (("swap", 0), ("swap-held-out", 10)):

@@ -53,7 +53,25 @@ def _shares(figures: dict[str, Any]) -> Iterator[str]:
 
 def warnings(task: TaskResults) -> list[str]:
     figures = {arm.label: describe(task, arm) for arm in task.started_arms}
-    return [*_openings(task, figures), *_idle_controls(task, figures), *_weak_families(task)]
+    return [
+        *_openings(task, figures),
+        *_idle_controls(task, figures),
+        *_weak_families(task),
+        *_left_out(task),
+    ]
+
+
+def _left_out(task: TaskResults) -> Iterator[str]:
+    if names := joined(
+        f"{family} in {arm.label}"
+        for arm in task.started_arms
+        for family in arm.settings.cmr.families
+        if any(each["diagnostics"].get(f"cmr/left_out/{family}") for each in arm.outcomes)
+    ):
+        yield (
+            f"On {task.name}, CMR left out {names} at some steps, as too like an earlier family "
+            "(min_residual). At those steps it was neither steered nor held on its own."
+        )
 
 
 def _openings(task: TaskResults, figures: dict[str, Any]) -> Iterator[str]:
