@@ -95,7 +95,8 @@ class Executor(Protocol):
 def thread_variables(threads: int) -> dict[str, str]:
     libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
     names = (*(f"{library}_NUM_THREADS" for library in libraries), "PJRT_NPROC")  # XLA's pool
-    return dict.fromkeys(names, str(threads))
+    # Threads that spin while they wait make torch many times slower on a busy machine.
+    return dict.fromkeys(names, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def last_line(path: Path) -> str:
