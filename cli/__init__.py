@@ -1,5 +1,6 @@
 """The `studyctl` command."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -47,6 +48,9 @@ for _name in COMMANDS:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Plans and results are many objects that all stay. At Python's default, searching them for
+    # cycles takes a third of the time of loading a large study.
+    gc.set_threshold(50_000)
     try:
         app(arguments, prog_name="studyctl")
     except InputError as error:
