@@ -35,9 +35,9 @@ variants:
       decision_token: "<"
       pairs_per_refresh: 8
       micro_pairs: 8
-  refined:
+  feedback: # the best refinement in cmr-refinements.yaml
     cmr: *cmr
-    refinements: {project: both, feedback: 0.5}
+    refinements: {feedback: 0.5}
 control: plain
 
 evaluation: {samples: 8}

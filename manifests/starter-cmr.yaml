@@ -21,5 +21,5 @@ variants:
       families: {swap: tool-calls/swap.jsonl, missing: tool-calls/missing.jsonl}
       decision_token: "<"
       pairs_per_refresh: 8
-    refinements: {project: both, feedback: 0.5}  # without this line, the published method
+    refinements: {feedback: 0.5}  # without this line, the published method
 control: plain
