@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from ..spec.bounds import COMPARATORS, Interval, certifies, clopper_pearson, t_half_width
-from ..spec.bounds import error_rates as error_rates
 from ..spec.settings import Comparator
 
 Verdict = Literal["certified", "refuted", "inconclusive"]
