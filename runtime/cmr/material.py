@@ -1,5 +1,6 @@
 """An arm's input files as tokens. Whatever the tokenizer can refuse is refused here."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from ...spec.chats import Prompt, Side, read_chats, read_prompts, read_twins
 from ...spec.chats.rows import Object
 from ...spec.cmr_settings import BUILT_IN_REWARD, CmrSettings
 from ...spec.errors import InputError
+from ...spec.phrases import counted
 from .losses import Example
 from .reward import CALL_TAG, load_reward, tool_call_reward
 from .sampling import until_stop
@@ -26,6 +28,8 @@ from .twins import (
     located,
     render,
 )
+
+_LENGTH_SAMPLE = 200
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,28 @@ class Material:
                 f"The chat template writes a call as {text!r}, which the built-in reward scores 0. "
                 "Set reward to a function of yours."
             )
+        if self._settings.reward == BUILT_IN_REWARD:
+            found.extend(self._cut_short())
         return found
+
+    def _cut_short(self) -> Iterator[str]:
+        rows = [each.row for each in self.prompts if each.row.calls][:_LENGTH_SAMPLE]
+        lengths = []
+        for row in rows:
+            calls = [
+                {"name": call["name"], "arguments": call.get("arguments", {})}
+                for call in row.calls or []
+            ]
+            with suppress(InputError):  # some templates take only one call in a turn
+                tokens = self._continuation(row.side, calling(calls), row.where).completion
+                lengths.append(sum(token not in self.stop_tokens for token in tokens))
+        room = self._settings.training.max_new_tokens
+        if cut := sum(length > room for length in lengths):
+            yield (
+                f"In {cut} of {counted(len(lengths), 'prompt')} checked, the right calls take more "
+                f"than max_new_tokens ({room}), and a call that is cut short earns no reward. "
+                f"Raise it to {max(lengths)} or more."
+            )
 
     def _opener(self) -> int:
         """The decision token at the start of a turn; of several, the first of a call's tag."""

@@ -94,7 +94,14 @@ class Student:
         """For `from_pretrained`. The frozen parameters are a hard link to those in `start`."""
         if self._adapted:
             self._adapted.save_pretrained(str(folder), save_embedding_layers=False)
-            return
+        else:
+            self._save_shards(folder, start)
+        # safetensors writes for the owner alone, whatever the umask.
+        for file in folder.glob("*.safetensors"):
+            if file.stat().st_nlink == 1:  # a link has the start's mode, and may be another user's
+                shutil.copymode(next(folder.glob("*config.json")), file)
+
+    def _save_shards(self, folder: Path, start: Path | None) -> None:
         state = self.model.state_dict(keep_vars=True)
         once = {id(tensor): name for name, tensor in reversed(state.items())}  # tied weights
         shards = {name: _TRAINED if name in self.trained else _FROZEN for name in once.values()}

@@ -83,7 +83,9 @@ def token_id(tokenizer: Any, text: str) -> int:
         return pieces[0]
     first = next(filter(None, texts), "")
     fix = "Choose the token that the decision opens with."
-    if first and text.startswith(first):
+    if text.startswith(("“", "\N{LEFT SINGLE QUOTATION MARK}")):
+        fix = "Write it in straight quotes: curly ones are part of the text."
+    elif first and text.startswith(first):
         fix = f"Try {first!r}, its first, if nothing else that the model writes opens with that."
     found = f"{len(pieces)} tokens" if len(pieces) > 1 else "not a token"
     raise InputError(f"the decision token {text!r} is {found} of this tokenizer. {fix}")

@@ -268,9 +268,28 @@ def material(folder, **changes):
 def test_a_template_whose_calls_would_be_missed_is_named(folder, tmp_path):
     (tmp_path / "other.jinja").write_text(TEMPLATE.replace("'<tool_call>'", "'!'"))
     found = material(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
-    opener, reward = found.warnings()
+    opener, reward, _ = found.warnings()
     assert "opens a call with the token '!'" in opener
     assert "scores 0" in reward
+
+
+def test_right_calls_that_would_be_cut_short_are_named(folder):
+    training = load_study(folder / "study.yaml").profiles[0].settings.training
+
+    def warnings(room):
+        roomy = training.model_copy(update={"max_new_tokens": room})
+        return material(folder, reward="tool_call", training=roomy).warnings()
+
+    [warning] = warnings(3)
+    needed = int(warning.split("Raise it to ")[1].split()[0])
+    assert [len(warnings(room)) for room in (needed - 1, needed)] == [1, 0]
+
+
+def test_weights_are_as_readable_as_the_other_files(folder):
+    saved = {file.parent for file in folder.rglob("weights/*.safetensors")}
+    assert saved
+    for weights in saved:
+        assert len({file.stat().st_mode for file in weights.iterdir()}) == 1, weights
 
 
 def test_a_template_sees_one_date(folder, tmp_path):

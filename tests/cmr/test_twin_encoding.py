@@ -74,6 +74,7 @@ def test_negative_sides_are_kept_when_every_row_has_one(tmp_path):
     [
         (twin(0), {"decision_token": "<call>"}, r"t.jsonl: .*'<call>' is 6 tokens.* Try '<'"),
         (twin(0), {"decision_token": "你"}, "is 3 tokens of this tokenizer. Choose the token"),
+        (twin(0), {"decision_token": "“<”"}, "Write it in straight quotes"),
         (twin(0), {"template": None}, ":1: the tokenizer has no chat template"),
         (twin(0), {"template": "{{ raise_exception('no') }}"}, ":1: the chat template fails: no"),
         (twin(0), {"template": "{% if %}"}, ":1: the chat template fails"),

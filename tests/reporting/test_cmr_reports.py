@@ -216,6 +216,16 @@ def test_a_control_that_neither_drifts_nor_learns_is_a_warning(tmp_path):
     assert "little to remove" in steady and "gained no skill" in idle
 
 
+def test_a_seed_that_never_had_a_gradient_is_a_warning(tmp_path):
+    def stuck(profile):
+        moved = profile.variant == "plain" or profile.seed > 0
+        return held(profile) | {"diagnostics": {"grad_norm": 1e-9 * moved}}
+
+    summary, _ = study(tmp_path).complete(stuck).report()
+    [warning] = summary["warnings"]
+    assert "0 at every step of cmr (1 of 2 seeds)," in warning
+
+
 def test_pos_only_families_hold_one_side_and_have_an_auc_only_with_the_other(tmp_path):
     twins = {name: {"pos_only": True} for name in FAMILIES}
     folder = study(tmp_path, twins, variants=None, control=None)

@@ -65,8 +65,14 @@ def _draw_calls(
         for axes, family in zip(row, families, strict=True):
             for arm in own:
                 handles[_key(arm)] = _draw_path(axes, arm, family, styles[arm.id.variant])
-            across = "hallucinated calls" if _is_two_sided(own[0], family) else "steps"
-            axes.set(title=short(f"{learner}: {family}"), xlabel=across, ylabel="needed calls")
+            # Not "calls": a family's decision may be to end the turn.
+            across = "hallucinated: P(decision) where wrong"
+            axes.set(
+                title=short(f"{learner}: {family}"),
+                xlabel=across if _is_two_sided(own[0], family) else "steps",
+                ylabel="needed: P(decision) where right",
+            )
+            axes.locator_params(axis="x", nbins=4)  # small rates have long labels
             _magnify_start(axes, own, family, styles)
             axes.grid()
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}

@@ -54,11 +54,25 @@ def _shares(figures: dict[str, Any]) -> Iterator[str]:
 def warnings(task: TaskResults) -> list[str]:
     figures = {arm.label: describe(task, arm) for arm in task.started_arms}
     return [
+        *_without_gradient(task),
         *_openings(task, figures),
         *_idle_controls(task, figures),
         *_weak_families(task),
         *_left_out(task),
     ]
+
+
+def _without_gradient(task: TaskResults) -> Iterator[str]:
+    if names := joined(
+        f"{arm.label} ({idle} of {counted(len(arm.outcomes), 'seed')})"
+        for arm in task.started_arms
+        if (idle := sum(each["diagnostics"].get("grad_norm") == 0 for each in arm.outcomes))
+    ):
+        yield (
+            f"On {task.name}, the task's gradient was 0 at every step of {names}, so those "
+            "verdicts say nothing about training. GRPO learns only where a prompt's samples differ "
+            "in reward: try a longer warm-up, more samples or a higher max_new_tokens."
+        )
 
 
 def _left_out(task: TaskResults) -> Iterator[str]:
