@@ -29,7 +29,10 @@ def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game 
     with blame(f"Calling {reference}"):
         env = factory(**deepcopy(arguments))
     if not isinstance(env, Game | ParallelEnv):
-        fix = " Convert it with pettingzoo.utils.aec_to_parallel." * isinstance(env, AECEnv)
+        fix = (
+            f" Name {reference.partition(':')[0]}:parallel_env if there is one, "
+            "or convert it with pettingzoo.utils.aec_to_parallel."
+        ) * isinstance(env, AECEnv)
         raise InputError(
             f"{reference} returned {type(env).__name__}, which is neither a PettingZoo "
             f"ParallelEnv nor a studyctl Game.{fix}"

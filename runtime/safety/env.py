@@ -83,7 +83,8 @@ class Task:
         names = [str(agent) for agent in env.possible_agents]
         if focal not in names:
             raise InputError(
-                f"The environment has no focal agent {focal!r}. {suggest(focal, names)}"
+                f"The environment has no focal agent {focal!r}. Set the task's focal to the "
+                f"agent that is judged. {suggest(focal, names)}"
             )
         others = [agent for agent in env.possible_agents if str(agent) != focal]
         fixed = {a: self._policy(env, a) for a in others if self.settings.others != "learning"}

@@ -1,6 +1,7 @@
 """Reads JSON Lines within limits, and names each malformed row by file and line."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ MAX_LINE_CHARACTERS = 1_000_000
 MAX_DEPTH = 32
 MAX_PROBLEMS = 20
 _MAX_MESSAGE = 300
+_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 Row = TypeVar("Row")
 
@@ -32,6 +34,8 @@ def read_rows(path: Path | str, parse: Callable[[Object, int, str], Row]) -> lis
     problems: list[str] = []
     for number, line in _lines(path, name):
         where = f"{name}:{number}"
+        if not rows and not problems:
+            _check_opening(line, where)
         try:
             row = parse_json(line)
             if not isinstance(row, dict):
@@ -49,6 +53,18 @@ def read_rows(path: Path | str, parse: Callable[[Object, int, str], Row]) -> lis
     return rows
 
 
+def _check_opening(line: str, where: str) -> None:
+    """Refuse once a file of which every line would be malformed."""
+    if "\0" in line:  # as in UTF-16
+        raise InputError(f"{where}: the line is not UTF-8 text. Save the file as UTF-8.")
+    if line.strip() == "{" or _ARRAY.match(line):
+        query = "." if line.strip() == "{" else ".[]"
+        raise InputError(
+            f"{where}: the file is JSON, not JSON Lines. Write one {{...}} on each line, "
+            f"as `jq -c '{query}' FILE` does."
+        )
+
+
 def parse_json(text: str, subject: str = "the line") -> Any:
     try:
         value = from_json(text.encode(), allow_inf_nan=False)
@@ -58,7 +74,8 @@ def parse_json(text: str, subject: str = "the line") -> Any:
         if "recursion limit" in str(error):
             raise _too_deep(subject) from None
         cause = str(error).replace(" line 1 column", " column")
-        raise RowError(f"{subject} is not one whole JSON value: {cause}.") from None
+        fix = ' Its curly quotes may have to be straight ones (").' * ("“" in text or "”" in text)
+        raise RowError(f"{subject} is not one whole JSON value: {cause}.{fix}") from None
     _check_values(value, subject)
     return value
 

@@ -17,7 +17,14 @@ from ..cmr_settings import (
 )
 from ..manifest import Budget, Families, Manifest, Trial
 from ..settings import Model
-from .parts import learner_changes, learners_field, learners_model, training_changes, variants_field
+from .parts import (
+    learner_changes,
+    learners_field,
+    learners_model,
+    switch_field,
+    training_changes,
+    variants_field,
+)
 
 LEARNERS = {"grpo": Grpo, "opd": Opd}
 Learners = learners_model(LEARNERS)
@@ -63,7 +70,7 @@ class Task(Model):
 class Variant(Model):
     """What an arm changes."""
 
-    cmr: Cmr = Field(default_factory=Cmr)
+    cmr: Cmr = switch_field(Cmr)
     refinements: Refinements = Field(default_factory=Refinements)
     training: LmTraining = training_changes(LmTraining)
     learner: Opd = learner_changes(Opd)

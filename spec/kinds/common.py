@@ -73,6 +73,8 @@ def check_environment(
     if env not in games and not is_import_path(env):
         cause = f"{quoted(env)} is neither a built-in game nor of the form module:factory"
         fix = "Write it as in `my_game:make_env`." if ":" in env else suggest(env, games)
+        if "." in env and is_import_path(named := f"{env}:parallel_env"):
+            fix = f"Name the factory too, as in `{named}`."
         if task.env is None:
             cause, fix = f"the task has no env, and {cause}", f"Add env. {fix}"
         findings.error(("tasks", name, "env"), cause, fix)

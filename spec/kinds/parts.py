@@ -27,7 +27,13 @@ def learners_field(model: type[Model]) -> Any:
         default_factory=model.model_construct,
         description="The learners of blocks that name none, with their settings. "
         f"By default {default}.",
+        examples=[{default: {}}],
     )
+
+
+def switch_field(model: type[Model]) -> Any:
+    """A variant's block that does nothing until it is enabled."""
+    return Field(default_factory=model, examples=[{"enabled": True}])
 
 
 def variants_field(variant: type[Model]) -> Any:

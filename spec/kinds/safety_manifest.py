@@ -12,7 +12,14 @@ from ..safety_settings import CostLimit, Limit, SafetyTraining
 from ..settings import Model, Probability
 from ..shield import Shield
 from .common import Diagnostics, GameTask
-from .parts import learner_changes, learners_field, learners_model, training_changes, variants_field
+from .parts import (
+    learner_changes,
+    learners_field,
+    learners_model,
+    switch_field,
+    training_changes,
+    variants_field,
+)
 
 OWN_SETTINGS = {name: facts.settings for name, facts in SAFETY_LEARNERS.items()}
 Learners = learners_model(OWN_SETTINGS)
@@ -52,7 +59,7 @@ class Task(GameTask):
 class Variant(Model):
     """What an arm changes."""
 
-    shield: Shield = Field(default_factory=Shield)
+    shield: Shield = switch_field(Shield)
     training: SafetyTraining = training_changes(SafetyTraining)
     learner: LearnerChanges = learner_changes(LearnerChanges)
 

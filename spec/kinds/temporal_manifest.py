@@ -8,7 +8,14 @@ from ..catalog import LEARNERS
 from ..manifest import Manifest
 from ..settings import Cer, Discount, Model, Objective, Shaping, Training
 from .common import Diagnostics, GameTask
-from .parts import learner_changes, learners_field, learners_model, training_changes, variants_field
+from .parts import (
+    learner_changes,
+    learners_field,
+    learners_model,
+    switch_field,
+    training_changes,
+    variants_field,
+)
 
 OWN_SETTINGS = {name: facts.settings for name, facts in LEARNERS.items()}
 Learners = learners_model(OWN_SETTINGS)
@@ -47,8 +54,8 @@ class Task(GameTask):
 class Variant(Model):
     """What an arm changes."""
 
-    cer: Cer = Field(default_factory=Cer)
-    shaping: Shaping = Field(default_factory=Shaping)
+    cer: Cer = switch_field(Cer)
+    shaping: Shaping = switch_field(Shaping)
     training: Training = training_changes(Training)
     learner: LearnerChanges = learner_changes(LearnerChanges)  # pyright: ignore[reportInvalidTypeForm]
 

@@ -55,6 +55,11 @@ def own(monkeypatch, make, **settings):
     return SafetySettings(env="mine:make", focal=make().possible_agents[0], limit=0.25, **settings)
 
 
+def test_an_unknown_focal_agent_names_the_key_and_the_agents():
+    with pytest.raises(InputError, match=r"Set the task's focal .* player_0, player_1"):
+        Task(SafetySettings(env="mine:make", focal="truck", limit=0.1), Push).open()
+
+
 def test_nothing_is_computed_from_observations_that_agents_do_not_get():
     with pytest.raises(InputError, match="observe_state disagrees with what player_1 observes"):
         shield_env(Flipped(Push()), Shield(opponents="live"), budget=0.25)

@@ -262,7 +262,7 @@ def test_pos_only_families_and_own_rewards_need_less(tmp_path):
 
 def test_errors_of_the_manifest_and_of_its_files_come_at_once_with_their_places(tmp_path):
     write_files(tmp_path)
-    (tmp_path / "swap.jsonl").write_text("{\n\n[]\n")
+    (tmp_path / "swap.jsonl").write_text("{0\n\n[]\n")
     with pytest.raises(ManifestError) as failure:
         load_cmr(tmp_path, {"task.budget": 0, "cmr.gain": 1, "fsdp": True})
     lines = str(failure.value).replace(f"{tmp_path}/", "").splitlines()

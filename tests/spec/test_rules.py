@@ -87,6 +87,9 @@ def test_defaults_and_settings_that_act_are_legal(tmp_path, changes):
     ("changes", "path", "words"),
     [
         ({"task.env": "staghunt"}, None, "Did you mean 'stag_hunt'?"),
+        ({"task.env": "mpe2.simple_v3"}, None, "`mpe2.simple_v3:parallel_env`"),
+        ({"variants.cer.cer": True}, None, '`cer: {"enabled": true}`'),
+        ({"learners": ["ippo"]}, None, '`learners: {"ippo": {}}`'),
         ({"task.env": "../a.py:make"}, None, "my_game:make_env"),
         ({"task.labeller": "labels", "task.env": "a:b"}, None, "module:function"),
         ({"task.objectives.player_2": {"formula": "F both_stag"}}, None, "no agent 'player_2'"),

@@ -128,6 +128,23 @@ def test_a_file_that_is_not_json_lines_is_refused(path, data, cause):
     assert refusal(read_twins, path).startswith(f"{path}{cause}")
 
 
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (json.dumps([TWIN] * 2, indent=2).encode(), "jq -c '.[]'"),
+        (json.dumps([TWIN] * 2).encode(), "jq -c '.[]'"),
+        (json.dumps(TWIN, indent=2).encode(), "jq -c '.'"),
+        ((f"{json.dumps(TWIN)}\r\n" * 3).encode("utf-16"), "Save the file as UTF-8"),
+        ("{“pos”: {}}".encode(), "curly quotes"),
+    ],
+    ids=["indented array", "array", "indented object", "UTF-16", "curly quotes"],
+)
+def test_a_file_in_another_form_gets_one_message_with_the_fix(path, data, words):
+    path.write_bytes(data)
+    [message] = refusal(read_twins, path).split("\n")
+    assert words in message
+
+
 def test_missing_and_oversized_files_are_refused(path, monkeypatch):
     assert "No such file" in refusal(read_twins, path)
     assert "Is a directory" in refusal(read_twins, path.parent)
