@@ -1,12 +1,12 @@
-"""Times validate, plan, status and report on the CER study and on 10,000 synthetic profiles.
+"""Times the commands on finished studies of several sizes, in which every result is made up.
 
-Run: python benchmarks/commands.py
+Run: python benchmarks/commands.py [STUDY ...] [--commands COMMAND ...] [--repeats N]
 """
 
+import argparse
 import resource
 import subprocess
 import sys
-import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,6 +19,7 @@ from studyctl.spec.amendments import History
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import json_line, write_study
+from studyctl.spec.report_files import EXPORTS_FILE
 from studyctl.spec.settings import TemporalSettings
 from tabulate import tabulate
 
@@ -27,16 +28,30 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from support.reports import CER, outcome, task  # noqa: E402
 
-REPEATS, BINS, EPISODES_PER_BIN = 3, 50, 200
+BINS, EPISODES_PER_BIN = 50, 200
+RESULTS = "results"
+
+# Tasks and seeds; each task has five variants.
+STUDIES = {
+    "small": (1, 2),
+    "usual": (8, 4),
+    "tenfold": (80, 4),
+    "seeds": (100, 20),
+    "arms": (2000, 1),
+}
+COMMANDS = (
+    *("validate", "validate --deep", "plan", "status", "cancel", "report"),
+    *("report --format csv", "report --format latex", "report --format pdf", "run"),
+)
 
 
-def synthetic_manifest(folder: Path) -> Path:
-    """100 tasks, 5 variants and 20 seeds."""
+def synthetic_manifest(folder: Path, tasks: int, seeds: int) -> Path:
     modes = ("uncorrected", "corrected", "critic_only")
     variants = {mode: {"cer": CER["cer"] | {"update_mode": mode}} for mode in modes}
     manifest = {
-        "seeds": {"count": 20},
-        "tasks": {f"task_{number}": task(budget=20_000) for number in range(100)},
+        "output": str(folder / RESULTS),
+        "seeds": {"count": seeds},
+        "tasks": {f"task_{number}": task(budget=20_000) for number in range(tasks)},
         "variants": {"plain": {}, "shaped": {"shaping": {"enabled": True}}, **variants},
         "control": "plain",
     }
@@ -59,11 +74,12 @@ def made_up_outcome(profile: Profile, random: np.random.Generator) -> dict[str, 
     return outcome(*successes, episodes=settings.episodes, agents=agents, curve=curve)
 
 
-def fill(manifest: Path, paths: StudyPaths) -> int:
+def fill(manifest: Path) -> int:
     """Give every profile a result, and return their number."""
     study, random = load_study(manifest), np.random.default_rng(0)
+    paths = StudyPaths(study.output)
     write_study(paths, study, History())
-    fingerprint = Fingerprinter(None)
+    fingerprint = Fingerprinter(study.base)
     for profile in study.profiles:
         files = paths.item(profile.id)
         files.root.mkdir(parents=True)
@@ -73,36 +89,38 @@ def fill(manifest: Path, paths: StudyPaths) -> int:
     return len(study.profiles)
 
 
-def seconds(command: str, argument: Path) -> tuple[float, float]:
-    """Wall and CPU time of one call, start-up included."""
+def cpu_seconds(*arguments: str, folder: Path) -> float:
+    """Of one call, with its start-up and any processes that it starts."""
 
-    def clocks() -> tuple[float, float]:
+    def used() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.perf_counter(), usage.ru_utime + usage.ru_stime
+        return usage.ru_utime + usage.ru_stime
 
-    before = clocks()
-    call = [sys.executable, "-m", "studyctl.cli", command, str(argument)]
-    subprocess.run(call, check=True, capture_output=True)
-    after = clocks()
-    return after[0] - before[0], after[1] - before[1]
+    # Or a report would also bring the formats of earlier calls up to date.
+    (folder / RESULTS / EXPORTS_FILE).unlink(missing_ok=True)
+    before = used()
+    call = [sys.executable, "-m", "studyctl.cli", *arguments]
+    subprocess.run(call, check=True, cwd=folder, stdout=subprocess.DEVNULL)
+    return used() - before
 
 
 def main() -> None:
-    rows = []
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        for manifest in (ROOT / "manifests/cer-20261012.yaml", synthetic_manifest(folder)):
-            results = folder / manifest.stem
-            profiles = fill(manifest, StudyPaths(results))
-            calls = {"validate": manifest, "plan": manifest, "status": results, "report": results}
-            for command, argument in calls.items():
-                walls, cpus = zip(
-                    *(seconds(command, argument) for _ in range(REPEATS)), strict=True
-                )
-                rows.append((manifest.stem, profiles, command, median(walls), median(cpus)))
-    headers = ("Study", "Profiles", "Command", "Wall seconds", "CPU seconds")
-    print(tabulate(rows, headers, "github", floatfmt=".2f", intfmt=","))
-    print(f"\nMedians of {REPEATS} calls. Every profile has a made-up result.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=", ".join(STUDIES))
+    parser.add_argument("--commands", nargs="+", default=COMMANDS)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    columns = {"Command": options.commands}
+    for study in options.studies or ("small", "usual", "tenfold"):
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            profiles = fill(synthetic_manifest(folder, *STUDIES[study]))
+            columns[f"{study}: {profiles:,}"] = [
+                median(cpu_seconds(*command.split(), folder=folder) for _ in range(options.repeats))
+                for command in options.commands
+            ]
+    print(tabulate(columns, "keys", "github", floatfmt=".2f"))
+    print(f"\nCPU seconds by number of profiles, as medians of {options.repeats}.")
 
 
 if __name__ == "__main__":
