@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from .shared import SharedStage
 from .sources import own_files, source_digest, user_files
 
 PARTS = ("training", "evaluation", "source")
+Parts = dict[str, dict[str, Any]]
 
 
 def digest(value: Any) -> str:
@@ -57,8 +59,17 @@ def unfingerprinted(profile: Profile) -> dict[str, Any]:
 class Fingerprint:
     """Digests leave out defaults, so a key that a later release adds does not change them."""
 
-    values: dict[str, dict[str, Any]]
-    chosen: dict[str, dict[str, Any]]  # the values that are not defaults
+    # Told whether to leave out the defaults. Most readers never need them, and they are many.
+    parts: Callable[[bool], Parts]
+
+    @cached_property
+    def values(self) -> Parts:
+        return self.parts(False)
+
+    @cached_property
+    def chosen(self) -> Parts:
+        """The values that are not defaults."""
+        return self.parts(True)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -100,12 +111,12 @@ class Fingerprinter:
     def _of_stage(self, stage: SharedStage) -> Fingerprint:
         source = self._of_profile(stage.profile).values["source"]
 
-        def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
+        def parts(exclude_defaults: bool) -> Parts:
             inputs = flatten(stage.inputs(exclude_defaults=exclude_defaults))
             training = inputs | contents(stage.pins) | {"seed": stage.seed}
             return {"training": training, "evaluation": {}, "source": source}
 
-        return Fingerprint(values=parts(False), chosen=parts(True))
+        return Fingerprint(parts)
 
     def _of_profile(self, profile: Profile) -> Fingerprint:
         key = (profile.stage, profile.block, profile.task, profile.learner, profile.variant)
@@ -115,21 +126,23 @@ class Fingerprinter:
         own = {"learner_name": profile.learner, "seed": profile.seed, "steps": profile.steps}
         for name, other in profile.waits_for.items():
             own[f"the {name}'s training"] = digest(self._of_profile(other).chosen["training"])[:16]
-        return Fingerprint(
-            arm.values | {"training": arm.values["training"] | own},
-            arm.chosen | {"training": arm.chosen["training"] | own},
-        )
+
+        def parts(exclude_defaults: bool) -> Parts:
+            of_arm = arm.chosen if exclude_defaults else arm.values
+            return of_arm | {"training": of_arm["training"] | own}
+
+        return Fingerprint(parts)
 
     def _of_arm(self, profile: Profile) -> Fingerprint:
         roles, settings = KINDS[profile.kind].roles, profile.settings
         references = (getattr(settings, name) or "" for name in roles.code)
         source = self._source(tuple(text.partition(":")[0] for text in references if ":" in text))
 
-        def parts(exclude_defaults: bool) -> dict[str, dict[str, Any]]:
+        def parts(exclude_defaults: bool) -> Parts:
             dumped = settings.model_dump(
                 mode="json", exclude=roles.neither(settings), exclude_defaults=exclude_defaults
             )
-            found: dict[str, dict[str, Any]] = {"training": {}, "evaluation": {}, "source": source}
+            found: Parts = {"training": {}, "evaluation": {}, "source": source}
             for key, value in (flatten(dumped) | contents(profile.pins)).items():
                 setting = re.split(r"[. ]", key, maxsplit=1)[0]
                 found["evaluation" if setting in roles.evaluation else "training"][key] = value
@@ -137,7 +150,7 @@ class Fingerprinter:
             found["training"] |= {key: order for key, order in orders.items() if len(order) > 1}
             return found
 
-        return Fingerprint(values=parts(False), chosen=parts(True))
+        return Fingerprint(parts)
 
     def _source(self, modules: tuple[str, ...]) -> dict[str, str]:
         if modules not in self._sources:
