@@ -32,7 +32,10 @@ class Cmr(Model):
         default={}, description="The common margin to steer to, by family. The others are held."
     )
     gain: float = Field(
-        default=0.1, gt=0, le=1, description="The share of the gap to the target that a step closes."
+        default=0.1,
+        gt=0,
+        le=1,
+        description="The share of the gap to the target that a step closes.",
     )
     micro_pairs: int = Field(default=4, ge=1, description="Twins per backward pass.")
     min_residual: float = Field(
