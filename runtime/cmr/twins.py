@@ -17,7 +17,11 @@ from .tree import Tokens
 END_OF_CALL = "</tool_call>"
 MAX_CAUSES = 20
 # Some templates print the date, which would move the margins overnight.
-_TODAY = datetime(2025, 1, 1)
+_FIXED_DATE = (
+    "{% macro strftime_now(form) %}{{ form"
+    + "".join(f" | replace('%{code}', '{datetime(2025, 1, 1):%{code}}')" for code in "YymdbBaAHMS")
+    + " }}{% endmacro %}\n"
+)
 _LENGTH_KEYS = ("max_position_embeddings", "max_seq_len", "max_sequence_length", "context_length")
 
 
@@ -165,7 +169,8 @@ def render(
             tools=side.tools or None,
             add_generation_prompt=not reply,
             tokenize=False,
-            **{"strftime_now": _TODAY.strftime, **template_kwargs},
+            chat_template=_FIXED_DATE + tokenizer.get_chat_template(tools=side.tools or None),
+            **template_kwargs,
         )
     except Exception as error:  # a template is a program, and may fail in any way
         raise InputError(f"the chat template fails: {one_line(str(error))[:300]}") from None

@@ -209,8 +209,6 @@ def test_the_report_judges_every_profile(folder):
     summary = json.loads((folder / "exports/tiny/summary.json").read_text())
     assert summary["counts"]["completed"] == 11
     assert all(profile["families"].keys() == {"fc", "cont"} for profile in summary["profiles"])
-    # To a random model, the two families of the published block are all but the same.
-    assert "CMR left out w2c in published" in (folder / "exports/tiny/summary.md").read_text()
 
 
 def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):

@@ -276,6 +276,7 @@ def test_a_zero_direction_is_left_out_with_a_warning(tmp_path):
     set_weights(model, 2 * weights(model))
     metrics = cmr.correct()
     assert model.unused.tolist() == [2, 2, 2]
+    assert [metrics.pop(f"cmr/left_out/{name}") for name in cmr.families] == [1, 1]
     assert {value for key, value in metrics.items() if "common" not in key} == {0}
 
 

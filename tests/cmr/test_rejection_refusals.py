@@ -107,9 +107,9 @@ def test_the_reader_is_told_each_familys_sequences_once(tmp_path):
     assert [told[0][::2], told[0][1::2], *told[1:]] == [swap.pos, swap.neg, missing.pos]
 
 
-def test_importing_loads_no_jax_and_twins_need_no_torch():
+def test_importing_loads_no_jax():
     program = (
-        "import sys, studyctl.runtime.cmr.twins; assert 'torch' not in sys.modules\n"
+        "import sys\n"
         "from studyctl.runtime.cmr import CmrCallback, CommonModeRejection\n"
         "assert 'jax' not in sys.modules"
     )

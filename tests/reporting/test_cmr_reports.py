@@ -226,6 +226,13 @@ def test_a_seed_that_never_had_a_gradient_is_a_warning(tmp_path):
     assert "0 at every step of cmr (1 of 2 seeds)," in warning
 
 
+def test_a_family_that_cmr_left_out_is_a_warning(tmp_path):
+    diagnostics = {"diagnostics": {"grad_norm": 1, "cmr/left_out/swap": 0.25}}
+    summary, _ = study(tmp_path).complete(lambda profile: held(profile) | diagnostics).report()
+    [warning] = summary["warnings"]
+    assert "CMR left out swap in cmr at some steps" in warning
+
+
 def test_pos_only_families_hold_one_side_and_have_an_auc_only_with_the_other(tmp_path):
     twins = {name: {"pos_only": True} for name in FAMILIES}
     folder = study(tmp_path, twins, variants=None, control=None)
