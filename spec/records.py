@@ -76,7 +76,7 @@ def read_if_whole(path: Path | str) -> dict[str, Any] | None:
     """A record, or None if it is missing or damaged."""
     try:
         return read_json(path)
-    except (FileNotFoundError, DamagedFileError):
+    except (FileNotFoundError, NotADirectoryError, DamagedFileError):
         return None
 
 

@@ -33,7 +33,7 @@ def write_exports(root: Path, files: Mapping[str, Iterable[Path]], due: Iterable
     """`due` names the formats whose files were discarded, for the next report to write again."""
     listed = {name: [path.relative_to(root).as_posix() for path in files[name]] for name in files}
     record = {"files": listed, "due": list(due)}
-    if any(record.values()) or (root / EXPORTS_FILE).exists():
+    if any(record.values()) or read_if_whole(root / EXPORTS_FILE):
         write_json(root / EXPORTS_FILE, record)
 
 

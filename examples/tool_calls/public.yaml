@@ -34,6 +34,9 @@ variants:
   feedback:
     cmr: *cmr
     refinements: {feedback: 0.5}
+  both_feedback:
+    cmr: *cmr
+    refinements: {project: both, feedback: 0.5}
 control: plain
 
 evaluation: {samples: 8, points: 1}

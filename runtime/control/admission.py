@@ -17,12 +17,12 @@ from ...spec.records import (
     write_bytes,
     write_study,
 )
-from ...spec.report_files import SUMMARIES, discard_report
+from ...spec.report_files import ARTICLE, EXPORTS_FILE, SUMMARIES, discard_report
 from ...spec.study import Study
 from .items import WorkItem
 from .ledger import Ledger
 
-_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *SUMMARIES)
+_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *SUMMARIES, ARTICLE, EXPORTS_FILE)
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,15 @@ class TestFiles:
             act(root)
             assert (root / "summary.md").exists() == (act is write_report)
 
+    def test_the_users_files_with_our_names_stay(self, tmp_path):
+        root = Folder(tmp_path, seeds=[0]).complete(cer_wins).paths.root
+        theirs = [root / "exports.json", root / "verify"]
+        for path in theirs:
+            path.write_text('{"mine": 1}')
+        write_report(root)
+        discard_report(root)
+        assert [path.read_text() for path in theirs] == ['{"mine": 1}'] * 2
+
     def test_the_command_says_where_files_went_and_refuses_other_formats(self, tmp_path, capsys):
         root = Folder(tmp_path).complete(cer_wins).paths.root
         assert run(root, "--format", "csv", "--format", "pdf") == 0

@@ -83,8 +83,8 @@ def _left_out(task: TaskResults) -> Iterator[str]:
         if any(each["diagnostics"].get(f"cmr/left_out/{family}") for each in arm.outcomes)
     ):
         yield (
-            f"On {task.name}, CMR left out {names} at some steps, as too like an earlier family "
-            "(min_residual). At those steps it was neither steered nor held on its own."
+            f"On {task.name}, CMR left out {names} at some steps, where its direction was zero or "
+            "too like an earlier family's (min_residual). There it was neither steered nor held."
         )
 
 
