@@ -19,9 +19,8 @@ Margins = dict[str, dict[str, Any]]  # by family, then by side
 def twin_margins(reader: Reader, material: Material) -> Margins:
     found = {}
     for name, family in material.measured.items():
-        sides = [*family.pos, *(family.neg or ())]
-        reader.remember(sides)
-        margins = read_margins(reader, sides, family.token)
+        reader.remember(family.sides)
+        margins = read_margins(reader, family.sides, family.token)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The margins of the family {name} are not finite.")
         pos, neg = margins[: len(family.pos)], margins[len(family.pos) :]

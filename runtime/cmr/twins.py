@@ -32,6 +32,11 @@ class Family:
     neg: list[Tokens] | None  # given whenever every row has one, even if `pos_only`
     pos_only: bool
 
+    @property
+    def sides(self) -> list[Tokens]:
+        """All that is measured: the positive sides, then any negative ones."""
+        return [*self.pos, *(self.neg or ())]
+
     def sequences(self, twins: Iterable[int] | None = None) -> list[Tokens]:
         """Twin by twin, the sides that make up the common margin. By default of all twins."""
         sides = [self.pos] if self.pos_only or self.neg is None else [self.pos, self.neg]

@@ -190,7 +190,7 @@ def _post_train(arm: _Arm, profile: Profile, watch: Watch) -> dict[str, Any]:
     arm.student.load(start)
     anchor = arm.acting_as(arm.student.copy()) if settings.training.kl else None
     for family in arm.material.measured.values():  # first, so that all arms read them alike
-        arm.reader.remember([*family.pos, *(family.neg or ())])
+        arm.reader.remember(family.sides)
     trainer = OnPolicy(arm.sampler, arm.material, settings.training, profile.seed, teacher, anchor)
     optimiser = Optimiser(
         arm.student, settings.training, profile.steps, arm.rejection(profile.seed)

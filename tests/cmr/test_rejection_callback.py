@@ -1,13 +1,13 @@
 """The callback in a real Trainer, and the manual's examples."""
 
 import shutil
-from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
 from studyctl.runtime.cmr import CmrCallback
 from studyctl.spec.errors import InputError
+from support.manual import blocks
 from support.rejection import ROWS, adamw, build, train, two_families, weights
 from support.tiny_lm import DEVICE, save_tiny, tiny_model, tiny_tokenizer, write_twins
 from torch.testing import assert_close
@@ -147,8 +147,7 @@ def test_launches_that_cannot_work_are_refused(tmp_path, config, setting, value,
 
 @pytest.mark.filterwarnings("ignore:.pin_memory. argument is set")
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "cmr-library.md").read_text("utf-8")
-    examples = [block.split("```")[0] for block in manual.split("```python\n")[1:]]
+    examples = blocks("cmr-library.md")
     monkeypatch.chdir(tmp_path)
     save_tiny("my-model")
     write_twins("twins/swap.jsonl", 2)

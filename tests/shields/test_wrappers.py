@@ -1,5 +1,4 @@
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from studyctl.runtime.shields import (
     shield_env,
 )
 from studyctl.spec import InputError
+from support.manual import blocks
 from support.shields import CONDITIONS, FOCAL, OTHER, Generated, always, graph_of, shielded
 
 
@@ -266,8 +266,7 @@ def test_a_malformed_action_is_refused_before_the_environment_moves(condition, a
 
 
 def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs" / "shields.md").read_text()
-    examples = [block.split("```")[0] for block in manual.split("```python\n")[1:]]
+    examples = blocks("shields.md")
     scope = {}
     exec("\n".join(examples), scope)
     assert scope["value"].risk <= 0.25
