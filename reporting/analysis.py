@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from ..spec.contrasts import select
 from ..spec.manifest import Families, Selector
 from ..spec.paths import StudyPaths
 from ..spec.profile import Profile
-from ..spec.records import ProfileState, StudyFolder
+from ..spec.records import ProfileState, StudyFolder, read_if_whole
 from ..spec.study import ArmId
 from .comparisons import Comparison, compare
 from .kinds import KINDS, Kind, Verified
@@ -85,7 +86,10 @@ def analyse(folder: StudyFolder) -> Analysis:
     for name, members in by_task.items():
         family, arms = study.family_of(members[0].profile), _arms(members)
         controls, delta = _controls(arms, study.manifest.control), study.manifest.families.delta
-        tasks[name] = TaskResults(name, family, sizes[family], delta, arms, controls, variants)
+        tasks[name] = TaskResults(
+            *(name, family, sizes[family], delta, arms, controls, variants),
+            environment=_environment(folder, members),
+        )
 
     statuses = Counter(result.state.status for result in results)
     counts = {
@@ -118,6 +122,12 @@ def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) 
         reason = f"{path} does not hold this profile's outcome ({error!r}). Delete it, then run."
         return Result(profile, replace(state, status="failed", outcome=None, reason=reason), None)
     return Result(profile, state, judgement)
+
+
+def _environment(folder: StudyFolder, results: list[Result]) -> dict[str, Any]:
+    paths = StudyPaths(folder.path)
+    stored = (read_if_whole(paths.item(r.profile.id).metadata) for r in results if r.judgement)
+    return next(filter(None, stored), {}).get("environment", {})
 
 
 def _arms(results: list[Result]) -> dict[ArmId, ArmResults]:

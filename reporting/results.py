@@ -80,6 +80,8 @@ class TaskResults:
     arms: dict[ArmId, ArmResults]
     controls: dict[ArmId, ArmResults] = field(default_factory=dict)  # of the arms that have one
     study_variants: tuple[str, ...] = ()  # so that a variant keeps its colour from task to task
+    # What metadata.json says of the environment, for the first completed profile.
+    environment: dict[str, Any] = field(default_factory=dict)
 
     @property
     def settings(self) -> Any:

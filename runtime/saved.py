@@ -21,7 +21,7 @@ class SavedProfile:
                 f"{folder} holds no final checkpoint. Name the folder of a trained profile, "
                 "such as DIR/full/TASK/LEARNER/VARIANT/seed_N."
             )
-        self._files, self._base = files, base
+        self.folder, self._files, self._base = folder, files, base
         try:
             self.weights = restore_weights(self.bundle["train_states"])
         except FloatingPointError as error:
@@ -29,14 +29,14 @@ class SavedProfile:
 
     @property
     def kind(self) -> str:
-        return self._metadata["kind"]
+        return self.metadata["kind"]
 
     @property
     def base(self) -> Path:
-        return self._base or Path(self._metadata["base"])
+        return self._base or Path(self.metadata["base"])
 
     @cached_property
-    def _metadata(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """Read late, since a caller that knows the kind and the base needs the checkpoint alone."""
         return read_json(self._files.metadata)
 

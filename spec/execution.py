@@ -143,9 +143,20 @@ class Execution(Model):
         description="Local workers. By default one per core, as far as memory and GPUs go.",
     )
     worker_memory_mib: int | None = Field(
-        default=None, ge=1, description="Memory of a local worker, in place of the estimate."
+        default=None,
+        ge=1,
+        description="Memory of a local worker, in place of the estimate. A worker that has "
+        "outgrown it is replaced before its next profile.",
     )
     checkpoint_every: Duration = Field(
         default="1m", description="Time between the checkpoints from which training resumes."
+    )
+    stall_timeout: PositiveDuration = Field(
+        default="30m", description="A profile that makes no progress for this long fails."
+    )
+    scratch_files: tuple[Line, ...] = Field(
+        default=(),
+        description="Patterns of files that your code reads but that decide no result, such as "
+        "cache/*. A change to them stops no run.",
     )
     slurm: Slurm | None = Field(default=None, description="Settings of the Slurm executor.")

@@ -33,6 +33,12 @@ def model_folder(model: str, base: Path) -> Path | None:
     return base / model if os.path.isdir(base / model) else None  # noqa: PTH112 (never raises)
 
 
+def file_digest(path: Path) -> str:
+    """A digest of every byte of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def contents_digest(source: Input, base: Path) -> str:
     """Equal for files that differ only in how an editor saved them."""
     path, total = base / source.location, hashlib.sha256()

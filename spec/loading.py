@@ -12,6 +12,7 @@ from .contrasts import plan_contrasts
 from .document import Node, read_document
 from .errors import suggest
 from .findings import Findings, Position, quoted
+from .inputs import file_digest
 from .kinds import DEFAULT_KIND, KINDS
 from .reading import read_model
 from .rules import check_execution, check_names, check_statistics
@@ -52,7 +53,8 @@ def load_study(path: str | PathLike[str]) -> Study:
     kind.check_study(study, findings, complete)
     if findings.errors:
         findings.stop()
-    return replace(study, warnings=tuple(dict.fromkeys(findings.warnings)))
+    warnings, name = tuple(dict.fromkeys(findings.warnings)), path.resolve().name
+    return replace(study, warnings=warnings, file_name=name, file_digest=file_digest(path))
 
 
 def output_of(path: Path) -> Path:

@@ -57,6 +57,9 @@ class Study:
     arms: tuple[Arm, ...]  # the pilots', then the blocks' in order
     contrasts: tuple[Contrast, ...]
     warnings: tuple[str, ...] = ()
+    # The manifest's name within `base`, and a digest of its bytes. Release 0.1.0 stored neither.
+    file_name: str | None = None
+    file_digest: str | None = field(default=None, compare=False)
 
     @cached_property
     def profiles(self) -> tuple[Profile, ...]:
@@ -109,6 +112,8 @@ class Study:
             "kind": self.kind,
             "output": str(self.output),
             "base": str(self.base),
+            "file_name": self.file_name,
+            "file_digest": self.file_digest,
             "manifest": manifest | self.manifest.model_dump(mode="json", include=pinned),
             "arms": [
                 _fields(arm) | {"settings": arm.settings.model_dump(mode="json")}
@@ -139,6 +144,8 @@ class Study:
             arms=tuple(arm(**fields) for fields in record["arms"]),
             contrasts=tuple(contrast(**fields) for fields in record.get("contrasts", ())),
             warnings=tuple(record.get("warnings", ())),
+            file_name=record.get("file_name"),
+            file_digest=record.get("file_digest"),
         )
 
     def _profiles(self, stage: Literal["pilot", "full"]) -> tuple[Profile, ...]:

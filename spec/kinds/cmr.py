@@ -139,6 +139,8 @@ CMR = Kind(
         evaluation=("evaluation", "twins", "held_out_prompts"),
         neither=lambda _: _TOLERANCES,
         code=("reward",),
+        thresholds=("twins.*.tolerance",),
+        modules=("spec.cmr_", "spec.chats"),
         ordered=("cmr.families",),
     ),
     inputs=inputs,

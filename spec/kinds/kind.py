@@ -31,6 +31,8 @@ class Roles(NamedTuple):
     evaluation: Collection[str]
     neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
     code: Sequence[str]  # settings that may hold `module:name`
+    thresholds: Sequence[str] = ()  # patterns of the dotted settings that decide a verdict
+    modules: tuple[str, ...] = ()  # how the names of the modules that only this kind needs start
     ordered: Sequence[str] = ()  # dotted settings in which the order of the keys affects training
 
 

@@ -110,7 +110,13 @@ SAFETY = Kind(
     rough_seconds=rough_seconds,
     counted=("violations", "allowed"),
     needs=needs,
-    roles=Roles(evaluation=("episodes",), neither=untrained_limits, code=("env", "others")),
+    roles=Roles(
+        evaluation=("episodes",),
+        neither=untrained_limits,
+        code=("env", "others"),
+        thresholds=("limit", "cost_limit"),
+        modules=("spec.safety_", "spec.shield"),
+    ),
     is_outcome=is_outcome,
     deep_case=lambda settings: (type(settings.learner), settings.shield),
 )

@@ -134,6 +134,7 @@ TEMPORAL = Kind(
             "diagnostics_interval": True,
         },
         code=("env", "labeller"),
+        thresholds=("objectives.*.threshold", "objectives.*.comparator"),
     ),
     is_outcome=is_outcome,
     replayable=True,
