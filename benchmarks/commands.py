@@ -16,9 +16,10 @@ import numpy as np
 import yaml
 from studyctl.spec import Profile, load_study
 from studyctl.spec.amendments import History
+from studyctl.spec.files import json_line
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
-from studyctl.spec.records import json_line, write_study
+from studyctl.spec.records import write_study
 from studyctl.spec.report_files import EXPORTS_FILE
 from studyctl.spec.settings import TemporalSettings
 from tabulate import tabulate
@@ -79,7 +80,7 @@ def fill(manifest: Path) -> int:
     study, random = load_study(manifest), np.random.default_rng(0)
     paths = StudyPaths(study.output)
     write_study(paths, study, History())
-    fingerprint = Fingerprinter(study.base)
+    fingerprint = Fingerprinter()
     for profile in study.profiles:
         files = paths.item(profile.id)
         files.root.mkdir(parents=True)

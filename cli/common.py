@@ -3,12 +3,22 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ..spec.document import MAX_BYTES
 from ..spec.errors import InputError
 from ..spec.loading import output_of
-from ..spec.paths import STUDY_FILE
+from ..spec.paths import STUDY_FILE, StudyPaths
 from ..spec.phrases import one_line
+
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
+]
+Base = Annotated[
+    Path | None, typer.Option(help="The folder of the manifest's modules, if it has moved.")
+]
 
 
 def find_manifest(argument: Path | None) -> Path:
@@ -21,19 +31,43 @@ def find_manifest(argument: Path | None) -> Path:
 
 def find_folder(argument: Path | None) -> Path:
     """A study's output folder, for which its manifest may stand."""
+    if manifest := named_manifest(argument):
+        from ..spec.location import folder_of
+
+        return folder_of(manifest, output_of(manifest))
     if argument is not None:
-        if os.path.isdir(argument):  # noqa: PTH112
-            return argument
         if not os.path.exists(argument):  # noqa: PTH110
             raise InputError(f"There is no study folder or manifest at {one_line(str(argument))}.")
-        return argument.parent if argument.name == STUDY_FILE else output_of(argument)
+        return argument if argument.is_dir() else argument.parent
     here = Path()
     if (here / STUDY_FILE).is_file():
         return here
-    if manifests := _manifests_in(here):
-        return output_of(_only(manifests, here))
     records = (*here.glob(f"*/{STUDY_FILE}"), *here.glob(f"exports/*/{STUDY_FILE}"))
     return _only(sorted(record.parent for record in records), here)
+
+
+def named_manifest(argument: Path | None) -> Path | None:
+    """The manifest, if that is what stands for the study's folder."""
+    if argument is not None:
+        is_file = os.path.exists(argument) and not argument.is_dir()  # noqa: PTH110
+        return argument if is_file and argument.name != STUDY_FILE else None
+    if Path(STUDY_FILE).is_file() or not (manifests := _manifests_in(Path())):
+        return None
+    return _only(manifests, Path())
+
+
+def find_base(folder: Path, argument: Path | None, given: Path | None) -> Path:
+    """Where a stored study's modules are: in the `given` folder, or beside its manifest."""
+    from ..spec.location import base_of
+    from ..spec.records import read_study
+
+    study, _ = read_study(StudyPaths(folder))
+    if given and not given.is_dir():
+        raise InputError(f"--base: there is no folder {one_line(str(given))}.")
+    if given:
+        return given.resolve()
+    manifest = named_manifest(argument)
+    return manifest.resolve().parent if manifest else base_of(study, folder)
 
 
 def _manifests_in(folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ def init(
     from importlib.resources import files
 
     from .. import manifests
-    from ..spec.records import write_bytes
+    from ..spec.files import write_bytes
     from ..spec.schema import schema_name, schema_text
 
     beside = {schema_name(kind): schema_text(kind).encode()}

@@ -1,13 +1,12 @@
 """`studyctl report`."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..spec.phrases import counted, printable
-from .common import find_folder
+from .common import Folder, find_folder, named_manifest
 
 if TYPE_CHECKING:
     from ..reporting import Report
@@ -21,9 +20,7 @@ class Format(StrEnum):
 
 
 def report(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
-    ] = None,
+    folder: Folder = None,
     formats: Annotated[
         list[Format] | None,
         typer.Option(
@@ -37,7 +34,7 @@ def report(
     from ..reporting import write_report
 
     asked = dict.fromkeys(each.value for each in formats or () if each != Format.markdown)
-    written = write_report(find_folder(folder), *asked)
+    written = write_report(find_folder(folder), *asked, manifest=named_manifest(folder))
     show(written)
     for name in asked:
         files = written.exports[name]

@@ -12,7 +12,7 @@ from .common import find_manifest
 from .report import report
 from .status import failures, overview
 
-_EXIT_INTERRUPTED = 130
+EXIT_INTERRUPTED = 130
 
 
 class ExecutorName(StrEnum):
@@ -84,9 +84,11 @@ def run(
         print("Stopped. `studyctl run` resumes the study.")
         if any(state.job for state in folder.states.values()):
             print("Jobs already submitted go on, unless `studyctl cancel` stops them.")
-        raise typer.Exit(_EXIT_INTERRUPTED)
+        raise typer.Exit(EXIT_INTERRUPTED)
     if once and any(state.status in ("pending", "running") for state in folder.states.values()):
         print("That was one pass. Its jobs go on; run again to collect them and start more.")
+    if folder.set_apart:
+        raise typer.Exit(2)
     if any(state.status == "failed" for state in folder.states.values()):
         raise typer.Exit(1)
 

@@ -4,36 +4,38 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from pathlib import Path
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .common import find_folder
+from ..spec.phrases import listed
+from .common import Folder, find_folder, named_manifest
 
 if TYPE_CHECKING:
     from ..spec.profile import Profile
     from ..spec.records import StudyFolder
 
 _STATUSES = ("completed", "failed", "running", "pending")
+_STATE_KEYS = ("status", "reason", "log", "job", "steps", "idle_seconds")
 _MOST_LISTED = 20
 
 
 def status(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
-    ] = None,
+    folder: Folder = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every profile, as JSON.")] = False,
 ) -> None:
     """Show a study's progress, and why any profile failed."""
+    from ..spec.location import manifest_notice
     from ..spec.phrases import printable
     from ..spec.records import read_folder
 
     stored = read_folder(find_folder(folder))
+    notice = manifest_notice(stored.study, stored.path, named_manifest(folder))
     if as_json:
-        print(json.dumps(_record(stored), default=str))
+        print(json.dumps(_record(stored) | {"manifest_changed": notice}, default=str))
     else:
-        lines = (*overview(stored), *_activity(stored), *failures(stored))
+        lines = (*overview(stored), *_activity(stored), *failures(stored), *filter(None, [notice]))
         print(printable("\n".join(lines)))
 
 
@@ -51,6 +53,8 @@ def overview(folder: "StudyFolder") -> Iterator[str]:
 
 
 def failures(folder: "StudyFolder") -> Iterator[str]:
+    from ..spec.states import held_arms
+
     failed = [(item, state) for item, state in folder.states.items() if state.status == "failed"]
     for item, state in failed[:_MOST_LISTED]:
         yield f"Failed: {item}"
@@ -65,16 +69,18 @@ def failures(folder: "StudyFolder") -> Iterator[str]:
     read = {other.id for profile in folder.study.profiles for other in profile.waits_for.values()}
     if any(item in read for item, _ in failed):
         yield "The profiles that learn from a failed profile wait for it."
+    if held := held_arms(folder.states):
+        yield (
+            f"The other seeds of {listed(held)} are held back, since the first ones all failed "
+            "alike. `--only seed=N` starts one regardless."
+        )
     if failed:
         yield "`studyctl run --retry-failed` tries them again, and keeps these attempts."
+    yield from folder.left_out_sentences
 
 
 def _activity(folder: "StudyFolder") -> Iterator[str]:
-    held = [
-        f"{'Running' if state.status == 'running' else 'Submitted'}: {item} (job {state.job})"
-        for item, state in folder.states.items()
-        if state.job
-    ]
+    held = [_in_flight(folder, item) for item, state in folder.states.items() if state.job]
     yield from held[:_MOST_LISTED]
     if len(held) > _MOST_LISTED:
         yield f"{len(held) - _MOST_LISTED} more are running or submitted."
@@ -83,6 +89,18 @@ def _activity(folder: "StudyFolder") -> Iterator[str]:
     elif any(state.status in ("pending", "running") for state in folder.states.values()):
         yield "No controller is running; `studyctl run` resumes the study."
     yield from (f"Amendment: {amendment.sentence}" for amendment in folder.amendments)
+    yield from (f"Reproduction: {each.sentence}" for each in folder.history.reproductions)
+    yield from folder.rerun_sentences
+
+
+def _in_flight(folder: "StudyFolder", item: str) -> str:
+    state = folder.states[item]
+    if state.status != "running":
+        return f"Submitted: {item} (job {state.job})"
+    line = f"Running: {item} (job {state.job}), {state.steps:,} of {folder.steps[item]:,} steps"
+    if state.idle_seconds is None:
+        return line
+    return f"{line}, last moved {timedelta(seconds=round(state.idle_seconds))} ago"
 
 
 def _counts(folder: "StudyFolder", items: Iterable[str]) -> dict[str, int]:
@@ -97,7 +115,7 @@ def _progress(folder: "StudyFolder", items: Iterable[str]) -> str:
 
 
 def _record(folder: "StudyFolder") -> dict[str, Any]:
-    from ..spec.records import FORMAT_VERSION
+    from ..spec.files import FORMAT_VERSION
 
     def entry(profile: "Profile") -> dict[str, Any]:
         identity = ("id", "task", "learner", "variant", "seed", "block")
@@ -106,7 +124,7 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
     def progress(item: str) -> dict[str, Any]:
         state = folder.states[item]
         return {
-            **{key: getattr(state, key) for key in ("status", "reason", "log", "job")},
+            **{key: getattr(state, key) for key in _STATE_KEYS},
             "earlier_attempts": [asdict(attempt) for attempt in state.earlier_attempts],
         }
 
@@ -119,6 +137,8 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
         "counts": counts,
         "controller": folder.controller,
         "amendments": [amendment.sentence for amendment in folder.amendments],
+        "reproductions": [each.sentence for each in folder.history.reproductions],
+        "reruns": folder.reruns,
         "shared": [{"id": item, **progress(item)} for item in study.shared],
         "pilots": [entry(pilot) for pilot in study.pilots],
         "profiles": [entry(profile) for profile in study.profiles],

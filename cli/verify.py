@@ -1,7 +1,6 @@
 """`studyctl verify`."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,20 +8,18 @@ import typer
 from ..spec.errors import InputError
 from ..spec.manifest import MAX_EPISODES
 from ..spec.phrases import counted, printable
-from .common import find_folder
+from .common import Base, Folder, find_base, find_folder
 from .report import show
+from .run import EXIT_INTERRUPTED
 
 if TYPE_CHECKING:
     from ..runtime.verify.command import Verify
 
-_EXIT_INTERRUPTED = 130
 _MAX_BUDGET = 2_000_000_000
 
 
 def verify(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
-    ] = None,
+    folder: Folder = None,
     only: Annotated[
         list[str] | None,
         typer.Option(
@@ -71,14 +68,13 @@ def verify(
     jobs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Workers; one per core by default.")
     ] = None,
-    base: Annotated[
-        Path | None, typer.Option(help="The folder of the manifest's modules, if it has moved.")
-    ] = None,
+    base: Base = None,
 ) -> None:
     """Find what each agent would gain by deviating. Run it again to resume."""
     from ..reporting import write_verification
     from ..runtime.verify.command import Verify, VerifyOptions
 
+    root = find_folder(folder)
     options = VerifyOptions(
         only=only or (),
         agents=agent or (),
@@ -89,16 +85,16 @@ def verify(
         thresholds=threshold or (),
         reason=reason,
         jobs=jobs,
-        base=base,
+        base=find_base(root, folder, base),
     )
-    prepared = Verify(find_folder(folder), options)
+    prepared = Verify(root, options)
     try:
         failed = _follow(prepared)
     except OSError as error:
         raise InputError(printable(f"Cannot store the findings: {error}.")) from None
     except KeyboardInterrupt:
         print("Stopped. The same command resumes.")
-        raise typer.Exit(_EXIT_INTERRUPTED) from None
+        raise typer.Exit(EXIT_INTERRUPTED) from None
     if (budget or episodes or cer) and prepared.needed_no_response():
         print("All findings are exact, so no response was trained; --learned asks for them.")
     print()

@@ -3,13 +3,17 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..spec.contrasts import select
+from ..spec.files import read_if_whole
+from ..spec.location import manifest_notice
 from ..spec.manifest import Families, Selector
 from ..spec.paths import StudyPaths
 from ..spec.profile import Profile
-from ..spec.records import ProfileState, StudyFolder, read_if_whole
+from ..spec.records import StudyFolder
+from ..spec.states import ProfileState
 from ..spec.study import ArmId
 from .comparisons import Comparison, compare
 from .kinds import KINDS, Kind, Verified
@@ -25,6 +29,7 @@ class Analysis:
     tasks: dict[str, TaskResults]
     counts: dict[str, int]
     comparisons: list[Comparison]
+    manifest_notice: str | None = None  # says that the manifest has changed since the run
 
     @property
     def families(self) -> Families:
@@ -72,7 +77,7 @@ class Analysis:
         return self.kind.verification(self.folder, list(self.tasks.values()))
 
 
-def analyse(folder: StudyFolder) -> Analysis:
+def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     study, sizes = folder.study, folder.family_sizes
     kind = KINDS[study.kind]
     results = [
@@ -108,7 +113,8 @@ def analyse(folder: StudyFolder) -> Analysis:
         lower_is_better=study.manifest.families.metric in kind.lower_is_better,
     )
     pilots = [Result(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
-    return Analysis(folder, kind, results, pilots, tasks, counts, comparisons)
+    notice = manifest_notice(study, folder.path, manifest)
+    return Analysis(folder, kind, results, pilots, tasks, counts, comparisons, notice)
 
 
 def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) -> Result:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..spec.phrases import counted
+from .adjustments import explanations, marked_sentence
 from .analysis import Analysis
 from .cells import number
 from .comparisons import Comparison
@@ -17,9 +18,14 @@ MAX_ARMS = 16
 def conclude(analysis: Analysis) -> list[str]:
     claims = [_claim(c, analysis) for c in analysis.comparisons if c.ranking]
     partial = analysis.counts["pending"] > 0
-    tasks = [analysis.kind.conclusions(task, partial) for task in analysis.started_tasks]
+    tasks = [
+        [marked_sentence(analysis, task.name, s) for s in analysis.kind.conclusions(task, partial)]
+        for task in analysis.started_tasks
+    ]
     return [
         *_progress(analysis),
+        *_first(analysis.folder.left_out_sentences, "note"),
+        *filter(None, [analysis.manifest_notice]),
         *_first(claims, "claim"),
         *_unclaimed(analysis),
         *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
@@ -72,9 +78,10 @@ def _claim(comparison: Comparison, analysis: Analysis) -> str:
         lead = number(mean and (mean if winner is comparison.arm else -mean), "+z.3g")
         evidence += f" Its {analysis.kind.metrics[metric]} differs by {lead.text}."
     if subject := analysis.kind.verdicts_are_on:
+        adjusted = comparison.contrast.task in analysis.folder.adjusted
         evidence += (
-            f" Corrected verdicts on {subject}: {tally(winner).text} for {winner.label}; "
-            f"{tally(loser).text} for {loser.label}."
+            f" {'Adjusted' if adjusted else 'Corrected'} verdicts on {subject}: "
+            f"{tally(winner).text} for {winner.label}; {tally(loser).text} for {loser.label}."
         )
     task = comparison.contrast.task
     if comparison.exploratory:
@@ -141,6 +148,9 @@ def _history(analysis: Analysis) -> Iterator[str]:
     )
     if retried:
         yield f"An earlier attempt failed for {counted(retried, 'profile')}."
+    yield from analysis.folder.rerun_sentences
+    yield from _first([*explanations(analysis).values()], "adjusted task")
+    yield from (each.sentence for each in analysis.folder.history.reproductions[-MAX_SENTENCES:])
     if amendments := analysis.folder.amendments:
         sentence = f"The study has {counted(len(amendments), 'amendment')}"
         if exploratory := sum(comparison.exploratory for comparison in analysis.comparisons):

@@ -1,15 +1,15 @@
 """The study's report as blocks: conclusions, then tables, then plots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..spec.records import ProfileState
+from ..spec.states import ProfileState
+from .adjustments import marked, marked_sections
 from .analysis import Analysis
 from .blocks import Block, Heading, bullets, section, table
 from .cells import Row, clipped, combined, optional, whole
 from .comparison_tables import comparison_blocks
 from .conclusions import MAX_SENTENCES
 from .difference_plots import difference_plots
-from .plots import Plot
 from .results import TaskResults
 from .summary import log_name
 
@@ -18,9 +18,12 @@ MAX_PLOTTED_TASKS = 12
 
 def document(analysis: Analysis, conclusions: list[str]) -> list[Block]:
     amendments = (amendment.sentence for amendment in analysis.folder.amendments)
+    reproductions = analysis.folder.history.reproductions
     results = [block for task in analysis.started_tasks for block in _task(analysis, task)]
     plotted = analysis.started_tasks[:MAX_PLOTTED_TASKS]
-    plots = [plot for task in plotted for plot in analysis.kind.plots(task)]
+    plots = [
+        marked(analysis, task.name, plot) for task in plotted for plot in analysis.kind.plots(task)
+    ]
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
     return [
         Heading(1, analysis.folder.study.name),
@@ -28,9 +31,10 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Block]:
         *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
         *section("Caveats", bullets(analysis.caveats)),
         *section("Amendments", bullets(amendments)),
+        *section("Reproductions", bullets(each.sentence for each in reproductions)),
         *section("Failures and earlier attempts", table("attempts", _attempts(analysis))),
-        *section("Results", results),
-        *section("Verification", analysis.verification.blocks),
+        *section("Results", marked_sections(analysis, results)),
+        *section("Verification", marked_sections(analysis, analysis.verification.blocks)),
         *section(analysis.kind.plots_title, _figures(analysis, plots)),
         *section("Paired differences", _figures(analysis, differences)),
         *section("How to read this report", bullets(_method(analysis))),
@@ -66,7 +70,7 @@ def _task(analysis: Analysis, task: TaskResults) -> list[Block]:
     ]
 
 
-def _figures(analysis: Analysis, plots: list[Plot]) -> list[Block]:
+def _figures(analysis: Analysis, plots: Sequence[Block]) -> list[Block]:
     if plots and len(analysis.started_tasks) > MAX_PLOTTED_TASKS:
         return [*plots, f"Only the first {MAX_PLOTTED_TASKS} tasks are plotted."]
     return [*plots]
@@ -91,6 +95,6 @@ def _method(analysis: Analysis) -> Iterator[str]:
         yield "A p-value marked ≤ is a proven upper bound on the exact one, so it is conservative."
     if any(comparison.exploratory for comparison in analysis.comparisons):
         yield (
-            "An exploratory comparison was added or changed after results existed. Its error "
-            "rate is not controlled."
+            "An exploratory comparison was added or changed after results existed, or a result in "
+            "it was replaced. Its error rate is not controlled."
         )

@@ -1,16 +1,18 @@
 """Writes a study's summary, in each format, and that of its verification."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..spec.errors import InputError, suggest
+from ..spec.files import write_bytes, write_json
 from ..spec.paths import StudyPaths
-from ..spec.records import read_folder, write_bytes, write_json
+from ..spec.records import read_folder
 from ..spec.report_files import (
     JSON,
     MARKDOWN,
+    discard_exports,
     drawn_plots,
     has_verification_summary,
     read_exports,
@@ -18,8 +20,9 @@ from ..spec.report_files import (
     write_exports,
 )
 from ..spec.verification import records_folder
+from .adjustments import explanations, marked_sections
 from .analysis import Analysis, analyse
-from .blocks import Block, Heading, bullets, section
+from .blocks import Heading, bullets, section
 from .conclusions import conclude
 from .document import document
 from .formats import EXPORTS, images, markdown
@@ -43,28 +46,36 @@ class Report:
         return self.folder / JSON
 
 
-def write_report(folder: Path | str, *formats: str) -> Report:
+def write_report(folder: Path | str, *formats: str, manifest: Path | None = None) -> Report:
     """Report on a study's folder as it stands. Each file is replaced atomically.
 
     `formats` adds any of latex, csv and pdf. Later reports keep those files up to date.
+    `manifest` is compared with the study that ran; by default it is the one that ran it.
     """
     for name in formats:
         if name not in EXPORTS:
             raise InputError(f"There is no format {name!r}. {suggest(name, EXPORTS)}")
-    analysis = analyse(read_folder(Path(folder)))
+    analysis = analyse(read_folder(Path(folder)), manifest)
     root = analysis.folder.path
     report = Report(conclude(analysis), root)
     blocks = document(analysis, report.conclusions)
     with _writing_in(root):
-        drawn_before = drawn_plots(root)
-        plots = [plot.file("png") for plot in images.plots_in(blocks)]
+        wanted = [name for name in EXPORTS if name in formats or name in read_exports(root)]
+        exports = {name: dict(EXPORTS[name](blocks)) for name in wanted}
+        plots = dict(images.png_files(blocks))
+        # The old files go first, and new ones are listed before they are written. So an
+        # interruption can leave a file missing, but none stale.
+        discard_exports(root, due=wanted)
+        remove(drawn_plots(root))
         indent = 2 if len(analysis.results) <= MAX_INDENTED else None
-        write_json(report.json, summarise(analysis, report.conclusions, plots), indent=indent)
-        # In this order the Markdown never links to a plot that is not there.
-        drawn = _write(root, images.png_files(blocks))
+        write_json(report.json, summarise(analysis, report.conclusions, [*plots]), indent=indent)
+        _write(root, plots)
         write_bytes(report.markdown, markdown.render(blocks).encode())
-        remove(drawn_before.difference(drawn))
-        report.exports.update(_export(root, blocks, formats))
+        report.exports.update({name: [root / f for f in files] for name, files in exports.items()})
+        write_exports(root, report.exports, due=wanted)
+        for files in exports.values():
+            _write(root, files)
+        write_exports(root, report.exports)
     if analysis.verification.record or has_verification_summary(root):
         _write_verification(analysis)
     return report
@@ -78,12 +89,13 @@ def write_verification(folder: Path | str) -> Report:
 def _write_verification(analysis: Analysis) -> Report:
     root, found = analysis.folder.path, analysis.verification
     conclusions = found.conclusions or ["No profile has been verified."]
+    conclusions = [*conclusions, *explanations(analysis).values()]
     report = Report(conclusions, records_folder(StudyPaths(root)))
     name = analysis.folder.study.name
     blocks = [
         Heading(1, f"Verification of {name}"),
         *section("Conclusions", bullets(conclusions)),
-        *section("Findings", found.blocks),
+        *section("Findings", marked_sections(analysis, found.blocks)),
     ]
     with _writing_in(report.folder):
         write_json(report.json, {"name": name, "conclusions": conclusions, **found.record})
@@ -91,25 +103,9 @@ def _write_verification(analysis: Analysis) -> Report:
     return report
 
 
-def _export(root: Path, blocks: Sequence[Block], asked: Sequence[str]) -> dict[str, list[Path]]:
-    """Write the formats asked for now, and those that earlier reports keep current."""
-    before = read_exports(root)
-    written = {
-        name: _write(root, export(blocks))
-        for name, export in EXPORTS.items()
-        if name in asked or name in before
-    }
-    write_exports(root, written)
-    remove(set().union(*before.values()).difference(*written.values()))
-    return written
-
-
-def _write(root: Path, files: Iterable[tuple[str, bytes]]) -> list[Path]:
-    paths = []
-    for file, content in files:
-        paths.append(root / file)
-        write_bytes(paths[-1], content)
-    return paths
+def _write(root: Path, files: Mapping[str, bytes]) -> None:
+    for file, content in files.items():
+        write_bytes(root / file, content)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ..spec.profile import Profile
-from ..spec.records import ProfileState
+from ..spec.states import ProfileState
 from ..spec.study import ArmId
 from .text import joined
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..spec.records import ProfileState
+from ..spec.states import ProfileState
 from .analysis import Analysis
 from .cells import spread
 from .comparisons import Comparison
@@ -24,6 +24,14 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
         "statistics": analysis.families.model_dump(exclude={"sizes"}),
         "families": folder.family_sizes,
         "amendments": [amendment.sentence for amendment in folder.amendments],
+        "adjusted_thresholds": folder.adjusted,
+        "reproductions": [
+            {key: getattr(each, key) for key in ("date", "changes", "compared")}
+            | {"agreed": not each.disagreeing}
+            for each in folder.history.reproductions
+        ],
+        "reruns": folder.reruns,
+        "manifest_changed": analysis.manifest_notice,
         "plots": plots,
         "arms": [
             _arm(analysis, task, arm)
@@ -74,6 +82,7 @@ def _profile(analysis: Analysis, result: Result) -> dict[str, Any]:
         "family_size": task.family_size,
         **{key: outcome.get(key) for key in ("train_seconds", "eval_seconds", "compile_seconds")},
         "verdict": judgement.verdict if judgement else dict.fromkeys(LEVELS),
+        "adjusted": task.name in analysis.folder.adjusted,
         "metrics": {name: judgement and judgement.value(name) for name in analysis.kind.metrics},
         **(judgement.fields if judgement else analysis.kind.unjudged),
     }
@@ -87,6 +96,7 @@ def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, An
         "planned": len(arm.by_seed),
         "completed": len(arm.outcomes),
         "verdicts": {level: _verdicts(arm, level) for level in LEVELS},
+        "adjusted": task.name in analysis.folder.adjusted,
         "metrics": {name: spread(each).values if each else None for name, each in metrics.items()},
         **analysis.kind.arm_fields(task, arm),
     }

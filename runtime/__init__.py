@@ -11,11 +11,28 @@ __all__ = ["load_policy"]
 
 
 def load_policy(
-    profile_dir: str | PathLike[str], base: str | PathLike[str] | None = None
+    profile_dir: str | PathLike[str],
+    base: str | PathLike[str] | None = None,
+    *,
+    allow_changes: bool = False,
 ) -> "Policy":
-    """The trained agents of a profile. `base` is the manifest's folder, if that has moved."""
+    """The trained agents of a profile. `base` is the manifest's folder, if that has moved.
+
+    Raises InputError if the environment's code, data or packages have changed since the profile
+    ran, unless `allow_changes` is set.
+    """
+    from ..spec.errors import InputError
+    from ..spec.files import read_if_whole
+    from ..spec.paths import ItemPaths
     from .kinds import load_kind
     from .saved import SavedProfile
 
-    saved = SavedProfile(Path(profile_dir), None if base is None else Path(base))
-    return load_kind(saved.kind).load_policy(saved)
+    folder = Path(profile_dir).absolute()
+    if (read_if_whole(ItemPaths(folder).metadata) or {}).get("kind") == "cmr":
+        raise InputError(
+            "This is a language model. Open the profile's weights folder with transformers' "
+            "from_pretrained."
+        )
+    saved = SavedProfile(folder, None if base is None else Path(base), allow_changes=allow_changes)
+    with saved.at_base():
+        return load_kind(saved.kind).load_policy(saved)

@@ -1,27 +1,54 @@
-"""A finished profile's folder, opened for use."""
+"""A finished profile's folder, opened for use once it is known to be what it claims to be."""
 
+import sys
+from contextlib import AbstractContextManager, chdir
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..spec import provenance
 from ..spec.errors import InputError
-from ..spec.paths import ItemPaths
-from ..spec.records import read_checkpoint, read_json
+from ..spec.files import read_if_whole, read_json
+from ..spec.fingerprints import Fingerprinter
+from ..spec.inputs import file_digest
+from ..spec.kinds import KINDS
+from ..spec.location import base_of
+from ..spec.packages import own_requirements
+from ..spec.paths import ItemPaths, StudyPaths
+from ..spec.profile import Profile
+from ..spec.provenance import Provenance
+from ..spec.records import read_checkpoint, read_study, stored_plan
+from ..spec.results import Results
 from .learners.checkpoint import restore_weights
 from .learners.team import Team
 
+_DEPTH = 5  # of full/TASK/LEARNER/VARIANT/seed_N
+
 
 class SavedProfile:
-    def __init__(self, folder: Path, base: Path | None = None) -> None:
-        files = ItemPaths(folder)
-        final = files.checkpoint(final=True)
+    def __init__(
+        self, folder: Path, base: Path | None = None, *, allow_changes: bool = False
+    ) -> None:
+        """Refuses another profile's checkpoint and, unless `allow_changes`, another environment."""
+        self.folder, self._files = folder.absolute(), ItemPaths(folder.absolute())
+        base = base and base.resolve()
+        final = self._files.checkpoint(final=True)
         self.bundle = read_checkpoint(final) if final.is_file() else {}
         if "train_states" not in self.bundle:
             raise InputError(
-                f"{folder} holds no final checkpoint. Name the folder of a trained profile, "
-                "such as DIR/full/TASK/LEARNER/VARIANT/seed_N."
+                f"{folder} holds no final checkpoint of agents. Name the folder of a trained "
+                "profile, such as DIR/full/TASK/LEARNER/VARIANT/seed_N."
             )
-        self.folder, self._files, self._base = folder, files, base
+        root, self._item = _split(folder.resolve())
+        self._results, self._base = None, base
+        if root and stored_plan(StudyPaths(root)):
+            study, history = read_study(StudyPaths(root))
+            self._results = Results(StudyPaths(root), study, history)
+            self._base = base or base_of(study, root)
+        self._result = read_if_whole(self._files.result) or {}
+        self._check_identity()
+        if not allow_changes:
+            self._check_environment()
         try:
             self.weights = restore_weights(self.bundle["train_states"])
         except FloatingPointError as error:
@@ -29,7 +56,7 @@ class SavedProfile:
 
     @property
     def kind(self) -> str:
-        return self.metadata["kind"]
+        return self._planned.kind if self._planned else self.metadata["kind"]
 
     @property
     def base(self) -> Path:
@@ -37,8 +64,19 @@ class SavedProfile:
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """Read late, since a caller that knows the kind and the base needs the checkpoint alone."""
+        if not self._files.metadata.is_file():
+            raise InputError(f"{self._files.metadata} is missing.")
         return read_json(self._files.metadata)
+
+    @cached_property
+    def changes(self) -> dict[str, str]:
+        """Today's value of each thing that the profile used, and that has changed since."""
+        now = provenance.today(self._provenance, self.base)
+        return {key: value for key, value in now.items() if value != self._provenance[key].value}
+
+    def at_base(self) -> AbstractContextManager[None]:
+        """Work in the folder in which the user's code ran. Built-in games need none."""
+        return chdir(self.base if self.base.is_dir() else Path.cwd())
 
     def weights_for(self, team: Team) -> dict[str, Any]:
         """The weights, if the environment still has the spaces that they were trained for."""
@@ -53,3 +91,68 @@ class SavedProfile:
                     f"inputs and {trained[1]} outputs, and now has {now[0]} and {now[1]}."
                 )
         return self.weights
+
+    @property
+    def _planned(self) -> Profile | None:
+        work = self._results and self._results.planned.get(self._item)
+        return work if isinstance(work, Profile) else None
+
+    @cached_property
+    def _provenance(self) -> Provenance:
+        source = self._result.get("digests", {}).get("source")
+        if self._results and source:
+            return self._results.provenance(self._item, source)
+        if self._results:
+            return self._results.provenance_of_checkpoint(self._item, self.bundle)
+        source = self.metadata.get("fingerprint", {}).get("digests", {}).get("source")
+        return provenance.from_metadata(self.metadata, source) or {}
+
+    def _check_identity(self) -> None:
+        if self._results and self._planned:
+            result = self._results.read(self._item)
+            digests = result["digests"] if result else Fingerprinter()(self._planned).digests
+        else:
+            digests = self.metadata["fingerprint"]["digests"]
+        path = self._files.checkpoint(final=True)
+        if self.bundle.get("fingerprint", {}).get("training") != digests["training"]:
+            raise InputError(
+                f"{path} is another profile's checkpoint. Its seed, {self.bundle.get('run_seed')}, "
+                "or its settings are not those of this folder."
+            )
+        if (evaluated := self._result.get("checkpoint")) and evaluated != file_digest(path):
+            raise InputError(f"{path} is not the checkpoint that this profile's result is from.")
+
+    def _check_environment(self) -> None:
+        """studyctl and its libraries may have been upgraded: checkpoints outlast releases."""
+        references = map(self.bundle["config"].get, KINDS[self.kind].roles.code)
+        if not any(":" in text for text in references if text):
+            return
+        used = {key: each for key, each in self._provenance.items() if _is_environments(key)}
+        now = provenance.today(used, self.base)
+        for key in used:  # a module that this process holds already is the one that will play
+            file = getattr(sys.modules.get(key.removeprefix("module ")), "__file__", None)
+            if key.startswith("module ") and file and now[key] == used[key].value:
+                now[key] = provenance.value_today(
+                    key, used[key]._replace(places=(file,)), self.base
+                )
+        if phrases := provenance.differences(used, now):
+            raise InputError(
+                f"The environment of {self.folder}, as found from {self.base}, is not the one that "
+                f"it ran in. Changed: {provenance.described(phrases)}. Undo that, name the right "
+                "folder with --base, or let `studyctl reproduce` show that it does not matter. "
+                "load_policy plays it regardless with allow_changes=True."
+            )
+
+
+def _is_environments(key: str) -> bool:
+    sort, _, name = key.partition(" ")
+    if sort == "package":
+        return name not in own_requirements()
+    return sort != "python" and not provenance.is_own_code(key)
+
+
+def _split(folder: Path) -> tuple[Path | None, str]:
+    """The study's folder and the item's id, if this is where a profile lies in one."""
+    if len(folder.parts) <= _DEPTH or folder.parts[-_DEPTH] not in ("full", "pilot"):
+        return None, ""
+    return folder.parents[_DEPTH - 1], "/".join(folder.parts[-_DEPTH:])

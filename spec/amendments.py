@@ -1,19 +1,25 @@
 """How a study's design has changed since it first ran, and what that does to its claims."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from .fingerprints import contents, describe_changes, flatten, unfingerprinted
+from .kinds import KINDS
+from .migrations import first_release_values
 from .phrases import counted, listed
 from .profile import Profile
+from .reproductions import Reproduction
 from .study import Contrast, Study
 
-Kind = Literal["added", "removed", "settings", "families", "contrasts", "superseded"]
+Kind = Literal["added", "removed", "settings", "families", "contrasts", "superseded", "rebuilt"]
+Change = tuple[Kind, str, Sequence[Profile]]  # with what was done, and to which profiles
 
 _IDENTITY = ("block", "task", "learner", "variant", "seed")
 _COMPARISON_RULES = ("by", "delta", "metric", "correction")
+_VERDICT_RULES = ("by", "delta", "bound")
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,55 @@ class History:
     amendments: tuple[Amendment, ...] = ()
     retired: tuple[dict[str, Any], ...] = ()  # profiles that were planned once, but are no longer
     exploratory: frozenset[str] = frozenset()
+    # By task, the value that a threshold had before results existed, if it has changed since.
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    reproductions: tuple[Reproduction, ...] = ()
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {"exploratory": sorted(self.exploratory)}
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "History":
-        amendments = tuple(Amendment(**entry) for entry in record["amendments"])
-        return cls(amendments, tuple(record["retired"]), frozenset(record["exploratory"]))
+    def from_record(cls, record: dict[str, Any], study: Study) -> "History":
+        declared = record.get("declared")
+        if declared is None:
+            declared = first_release_values(record["amendments"], study.manifest.tasks)
+        return cls(
+            tuple(Amendment(**entry) for entry in record["amendments"]),
+            tuple(record["retired"]),
+            frozenset(record["exploratory"]),
+            {task: values for task, values in declared.items() if values},
+            tuple(Reproduction(**entry) for entry in record.get("reproductions", ())),
+        )
+
+    @classmethod
+    def rebuilt(cls, study: Study, ran: Iterable[str]) -> "History":
+        """For a folder that has lost its history. `ran` has the ids of the items with results."""
+        ids = sorted(item for item in ran if item.startswith("full/"))
+        action = "Rebuilt the lost study.json, whose design and amendments are unknown"
+        gone = [item.split("/")[1:] for item in sorted(set(ids) - {p.id for p in study.profiles})]
+        return cls(
+            (_amendment("rebuilt", action, bool(ids), ids),),
+            tuple(
+                dict(zip(_IDENTITY, ("", *arm, int(seed.removeprefix("seed_"))), strict=True))
+                for *arm, seed in gone
+            ),
+            frozenset(map(_name, study.contrasts if ids else ())),
+        )
+
+    def adjusted(self, study: Study) -> dict[str, list[str]]:
+        """By task, a phrase for each threshold that is not what it was before results existed."""
+        now = _thresholds(study) if self.declared else {}
+        adjusted = {}
+        for task in (task for task in now if task in self.declared):
+            was = {key: self.declared[task].get(key, value) for key, value in now[task].items()}
+            if phrases := describe_changes(was, now[task]):
+                adjusted[task] = phrases
+        return adjusted
+
+    @property
+    def same_inputs(self) -> dict[str, str]:
+        """Digests of edited inputs that gave the same outcomes, each to the one in the study."""
+        return {new: old for each in self.reproductions for new, old in each.pins.items()}
 
     def family_sizes(self, study: Study) -> dict[str, int]:
         sizes = Counter(study.families)
@@ -47,66 +94,98 @@ class History:
         return _name(contrast) in self.exploratory
 
     def superseding(
-        self, study: Study, items: Sequence[str], changes: Iterable[str], *, after_results: bool
+        self,
+        study: Study,
+        items: Sequence[str],
+        changes: Iterable[str],
+        *,
+        finished: Collection[str],
+        after_results: bool,
     ) -> "History":
-        """The history once these items of `study` are archived, to be run again."""
+        """The history once these items are archived, to be run again. Some had `finished`."""
         stages = Counter(item.partition("/")[0] for item in items)
         nouns = {"full": "profile", "pilot": "pilot", "shared": "shared stage"}
         counts = ((stages[stage], noun) for stage, noun in nouns.items())
         what = " and ".join(counted(count, noun) for count, noun in counts if count)
         action = f"Superseded {what} for a change of {listed(changes)}"
         amendment = _amendment("superseded", action, after_results, items)
-        chosen = set(items)
+        chosen = set(items).intersection(finished)
         touched = _contrasts_over(study, (p for p in study.profiles if p.id in chosen))
-        return self._adding([amendment], touched if after_results else set())
+        return self._adding([amendment], touched)
 
     def amending(self, old: Study, new: Study, *, after_results: bool) -> "History":
         """The history once `new` has replaced `old`."""
-        before, after = ({p.id: p for p in study.profiles} for study in (old, new))
-        added = [profile for name, profile in after.items() if name not in before]
-        removed = [profile for name, profile in before.items() if name not in after]
-        kept = [(before[name], profile) for name, profile in after.items() if name in before]
-        changes: list[tuple[Kind, str, Sequence[Profile]]] = []
-        if added:
-            changes.append(("added", f"Added {_described(added)}", added))
-        if removed:
-            changes.append(("removed", f"Removed {_described(removed)}", removed))
-
-        retrained = []
-        for phrases, profiles in _changed_settings(kept).items():
-            action = f"Changed {listed(phrases)} for {_described(profiles)}"
-            changes.append(("settings", action, profiles))
-            if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
-                retrained += profiles
-        moved = [now for was, now in kept if old.family_of(was) != new.family_of(now)]
-        rules = describe_changes(_family_rules(old), _family_rules(new))
-        if rules or moved:
-            what = listed(f"families.{rule}" for rule in rules) or "the members of families"
-            changes.append(("families", f"Changed {what}", moved))
-        for action in _changed_contrasts(old, new):
-            changes.append(("contrasts", action, ()))
-
-        touched = _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
-        if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
-            touched = {_name(contrast) for contrast in new.contrasts}
+        changes, touched = compare_designs(old, new)
         amendments = [
             _amendment(kind, action, after_results, [profile.id for profile in profiles])
             for kind, action, profiles in changes
         ]
-        gone = [*(p for p in self._retired_profiles(old) if p.id not in after), *removed]
-        retired = tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone)
+        planned = {profile.id for profile in new.profiles}
+        gone = (p for p in (*self._retired_profiles(old), *old.profiles) if p.id not in planned)
+        declared = dict(self.declared)
+        if changes and after_results:
+            now = _thresholds(new)
+            for task, was in _thresholds(old).items():
+                if was != now.get(task):
+                    declared[task] = was | declared.get(task, {})
         return replace(
-            self._adding(amendments, touched if after_results else set()), retired=retired
+            self._adding(amendments, touched if after_results else set()),
+            retired=tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone),
+            declared=declared,
         )
 
     def _adding(self, amendments: list[Amendment], exploratory: set[str]) -> "History":
-        return History(
-            (*self.amendments, *amendments), self.retired, self.exploratory | exploratory
+        return replace(
+            self,
+            amendments=(*self.amendments, *amendments),
+            exploratory=self.exploratory | exploratory,
         )
 
     def _retired_profiles(self, study: Study) -> Iterator[Profile]:
         """Only their identity is kept, which is all that decides a family."""
         return (replace(study.profiles[0], **identity) for identity in self.retired)
+
+
+def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
+    """What has changed, and the names of the comparisons that this touches."""
+    before, after = ({p.id: p for p in study.profiles} for study in (old, new))
+    added = [profile for name, profile in after.items() if name not in before]
+    removed = [profile for name, profile in before.items() if name not in after]
+    kept = [(before[name], profile) for name, profile in after.items() if name in before]
+    changes: list[Change] = []
+    if added:
+        changes.append(("added", f"Added {_described(added)}", added))
+    if removed:
+        changes.append(("removed", f"Removed {_described(removed)}", removed))
+
+    retrained = []
+    for phrases, profiles in _changed_settings(kept).items():
+        action = f"Changed {listed(phrases)} for {_described(profiles)}"
+        changes.append(("settings", action, profiles))
+        if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
+            retrained += profiles
+    moved = [now for was, now in kept if old.family_of(was) != new.family_of(now)]
+    rules = describe_changes(_family_rules(old), _family_rules(new))
+    if rules or moved:
+        what = listed(f"families.{rule}" for rule in rules) or "the members of families"
+        changes.append(("families", f"Changed {what}", moved))
+    for action in _changed_contrasts(old, new):
+        changes.append(("contrasts", action, ()))
+
+    if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
+        return changes, {_name(contrast) for contrast in new.contrasts}
+    return changes, _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+
+
+def _thresholds(study: Study) -> dict[str, dict[str, Any]]:
+    """By task, the settings that turn a result into a verdict. A task's arms share them."""
+    patterns, rules = KINDS[study.kind].roles.thresholds, _family_rules(study)
+    shared = {f"families.{rule}": rules[rule] for rule in _VERDICT_RULES}
+    found = {}
+    for task, arm in {arm.task: arm for arm in study.arms}.items():
+        values = flatten(arm.settings.model_dump(mode="json")).items()
+        found[task] = {k: v for k, v in values if any(fnmatchcase(k, p) for p in patterns)} | shared
+    return found
 
 
 def _amendment(kind: Kind, action: str, after_results: bool, ids: Sequence[str]) -> Amendment:

@@ -1,4 +1,4 @@
-"""The three digests of a profile (training, evaluation, source) and the values behind them."""
+"""The digests of a profile's training and evaluation settings, and the values behind them."""
 
 import hashlib
 import json
@@ -7,15 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 from .kinds import KINDS
 from .profile import Profile
 from .shared import SharedStage
-from .sources import own_files, source_digest, user_files
 
-PARTS = ("training", "evaluation", "source")
+PARTS = ("training", "evaluation")
 Parts = dict[str, dict[str, Any]]
 
 
@@ -78,43 +76,38 @@ class Fingerprint:
     def to_record(self) -> dict[str, Any]:
         return {"digests": self.digests, "values": self.values}
 
-    def changes_from(self, digests: dict[str, str], values: dict[str, Any]) -> list[str]:
-        """What has changed since a stored fingerprint; nothing if the two are compatible."""
-        changes = []
-        for part, current in self.digests.items():
-            if digests.get(part) == current:
-                continue
-            old, new = values.get(part, {}), self.values[part]
-            if part == "source":
-                named = [name for name in old | new if old.get(name) != new.get(name)]
-                named = [f"source file {name}" for name in named]
-            else:
-                known = {key: new[key] for key in new if key in old or key in self.chosen[part]}
-                named = describe_changes(old, known)
-            changes += named if old and named else [f"the {part} digest"]
-        return changes
+    def changes_from(self, digests: dict[str, str], stored: dict[str, Any]) -> dict[str, list[str]]:
+        """By part, what has changed since these digests. `stored` may hold the values behind them.
+
+        Values decide where digests differ, since a later release may move a default, or move a
+        setting to the other part.
+        """
+        parts = [part for part, now in self.digests.items() if digests.get(part) != now]
+        if not parts or any(stored.get("digests", {}).get(p) != digests.get(p) for p in PARTS):
+            return {part: [f"the {part} digest"] for part in parts}
+        old = {key: value for part in PARTS for key, value in stored["values"][part].items()}
+        changes = {}
+        for part in PARTS:
+            new = {k: v for k, v in self.values[part].items() if k in old or k in self.chosen[part]}
+            elsewhere = {key for other in PARTS if other != part for key in self.values[other]}
+            keys = [key for key in (*stored["values"][part], *new) if key not in elsewhere]
+            changes[part] = describe_changes({key: old[key] for key in keys if key in old}, new)
+        return {part: phrases for part, phrases in changes.items() if phrases}
 
 
 class Fingerprinter:
-    """Fingerprints of a study's profiles. Each source file and each arm is read once."""
+    """Fingerprints of a study's profiles and shared stages. Each arm is worked out once."""
 
-    def __init__(self, base: Path | None) -> None:
-        """With no `base` it reads no source, so the source digests mean nothing."""
-        self._base = base
+    def __init__(self) -> None:
         self._arms: dict[tuple[str, ...], Fingerprint] = {}
-        self._sources: dict[tuple[str, ...], dict[str, str]] = {}
-        self.files: dict[Path, str] = {}  # the digest of each source file read so far
 
     def __call__(self, item: Profile | SharedStage) -> Fingerprint:
         return self._of_stage(item) if isinstance(item, SharedStage) else self._of_profile(item)
 
     def _of_stage(self, stage: SharedStage) -> Fingerprint:
-        source = self._of_profile(stage.profile).values["source"]
-
         def parts(exclude_defaults: bool) -> Parts:
             inputs = flatten(stage.inputs(exclude_defaults=exclude_defaults))
-            training = inputs | contents(stage.pins) | {"seed": stage.seed}
-            return {"training": training, "evaluation": {}, "source": source}
+            return _by_part(stage.profile, inputs | contents(stage.pins) | {"seed": stage.seed})
 
         return Fingerprint(parts)
 
@@ -135,27 +128,35 @@ class Fingerprinter:
 
     def _of_arm(self, profile: Profile) -> Fingerprint:
         roles, settings = KINDS[profile.kind].roles, profile.settings
-        references = (getattr(settings, name) or "" for name in roles.code)
-        source = self._source(tuple(text.partition(":")[0] for text in references if ":" in text))
 
         def parts(exclude_defaults: bool) -> Parts:
             dumped = settings.model_dump(
                 mode="json", exclude=roles.neither(settings), exclude_defaults=exclude_defaults
             )
-            found: Parts = {"training": {}, "evaluation": {}, "source": source}
-            for key, value in (flatten(dumped) | contents(profile.pins)).items():
-                setting = re.split(r"[. ]", key, maxsplit=1)[0]
-                found["evaluation" if setting in roles.evaluation else "training"][key] = value
+            found = _by_part(profile, flatten(dumped) | contents(profile.pins))
             orders = {f"the order of {k}": list(attrgetter(k)(settings)) for k in roles.ordered}
             found["training"] |= {key: order for key, order in orders.items() if len(order) > 1}
             return found
 
         return Fingerprint(parts)
 
-    def _source(self, modules: tuple[str, ...]) -> dict[str, str]:
-        if modules not in self._sources:
-            files = own_files() | user_files(modules, self._base) if self._base else {}
-            for path in set(files.values()) - self.files.keys():
-                self.files[path] = source_digest(path)
-            self._sources[modules] = {name: self.files[path] for name, path in files.items()}
-        return self._sources[modules]
+
+def _by_part(profile: Profile, values: dict[str, Any]) -> Parts:
+    evaluation = KINDS[profile.kind].roles.evaluation
+    parts: Parts = {part: {} for part in PARTS}
+    for key, value in values.items():
+        setting = re.split(r"[. ]", key, maxsplit=1)[0]
+        parts["evaluation" if setting in evaluation else "training"][key] = value
+    return parts
+
+
+def user_code(profile: Profile) -> tuple[str, ...]:
+    """The `module:name` references in a profile's settings."""
+    references = (getattr(profile.settings, name) for name in KINDS[profile.kind].roles.code)
+    return tuple(text for text in references if text and ":" in text)
+
+
+def isolation_key(profile: Profile) -> tuple[str, ...]:
+    """Profiles share a process only if they agree in this, since users' code has side effects."""
+    references = user_code(profile)
+    return (profile.task, *references) if references else ()

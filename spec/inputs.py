@@ -3,7 +3,8 @@
 import codecs
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,8 +15,7 @@ COMMIT = "commit "  # starts the pin of a model on the Hub, where others are dig
 
 _TEXT_SUFFIXES = (".jinja", ".json", ".txt")
 _BINARY_SUFFIXES = (".bin", ".model", ".safetensors", ".tiktoken")
-_SAMPLES = 4096
-_SAMPLE_BYTES = 4096
+_PIECE_BYTES = 4096  # part of the digest's definition, so stored pins depend on it
 
 
 class Input(NamedTuple):
@@ -39,21 +39,30 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def signature(path: Path) -> tuple[int, ...]:
+    """What changes whenever a file is written to or replaced."""
+    facts = path.stat()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+
 def contents_digest(source: Input, base: Path) -> str:
     """Equal for files that differ only in how an editor saved them."""
-    path, total = base / source.location, hashlib.sha256()
+    path = base / source.location
     try:
         if source.form == "model":
-            parts = _model_parts(path)
-        elif source.form == "rows":
-            parts = filter(None, map(bytes.strip, _lines(path)))
-        else:
-            parts = _lines(path)  # a template renders its blank lines
-        for part in parts:
-            total.update(part + b"\n")
+            return _model_digest(tuple((file, signature(file)) for file in _model_files(path)))
+        if source.form == "rows":
+            return _digest(filter(None, map(bytes.strip, _lines(path))))
+        return _digest(_lines(path))  # a template renders its blank lines
     except OSError as error:
         name = one_line(str(error.filename or path))
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part + b"\n")
     return total.hexdigest()[:16]
 
 
@@ -61,18 +70,22 @@ def _lines(path: Path) -> list[bytes]:
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
 
 
-def _model_parts(folder: Path) -> Iterator[bytes]:
-    for path in sorted(folder.glob("[!.]*")):
-        if path.suffix in _TEXT_SUFFIXES:
-            yield from (os.fsencode(path.name), *_lines(path))
-        elif path.suffix in _BINARY_SUFFIXES:
-            yield from (os.fsencode(path.name), *_samples(path))
+def _model_files(folder: Path) -> list[Path]:
+    suffixes = (*_TEXT_SUFFIXES, *_BINARY_SUFFIXES)
+    return [path for path in sorted(folder.glob("[!.]*")) if path.suffix in suffixes]
 
 
-def _samples(path: Path) -> Iterator[bytes]:
-    """All of a file of up to 16 MiB; of a larger one, that much in evenly spaced pieces."""
-    size = path.stat().st_size
-    yield b"%d" % size
-    with path.open("rb", buffering=0) as file:
-        for start in range(0, size, max(_SAMPLE_BYTES, -(-size // _SAMPLES))):
-            yield os.pread(file.fileno(), _SAMPLE_BYTES, start)
+@cache
+def _model_digest(files: tuple[tuple[Path, object], ...]) -> str:
+    """Cached by the files' signatures, since every profile checks its model's weights."""
+    return _digest(part for path, _ in files for part in _model_parts(path))
+
+
+def _model_parts(path: Path) -> Iterator[bytes]:
+    yield os.fsencode(path.name)
+    if path.suffix in _TEXT_SUFFIXES:
+        yield from _lines(path)
+        return
+    yield b"%d" % path.stat().st_size
+    with path.open("rb", buffering=2**20) as file:
+        yield from iter(partial(file.read, _PIECE_BYTES), b"")

@@ -11,6 +11,8 @@ from typing import Any, Literal
 # `unstarted`: the batch ended before the item's turn, so it does not count as an attempt.
 AttemptStatus = Literal["live", "completed", "failed", "interrupted", "unstarted"]
 
+_PLAN_MARK = b'"event": "planned"'
+
 
 @dataclass(slots=True)
 class Batch:
@@ -41,10 +43,20 @@ class LedgerState:
     batches: int = 0
     live: dict[str, Batch] = field(default_factory=dict)
     tries: dict[str, list[Try]] = field(default_factory=dict)
+    # By item and attempt, the digest of each outcome since the item was last superseded, whether
+    # or not its files remain. Release 0.1.0 recorded none.
+    outcomes: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    had_results: bool = False  # whether any full profile has ever completed
+    plan: bytes | None = None  # the line with the latest copy of study.json, which is rarely read
 
     def replay(self, journal: bytes) -> None:
-        whole_lines = journal.split(b"\n")[:-1]
-        for event in json.loads(b"[" + b",".join(whole_lines) + b"]"):
+        lines = []
+        for line in journal.split(b"\n")[:-1]:
+            if _PLAN_MARK in line[:50]:
+                self.plan = line
+            else:
+                lines.append(line)
+        for event in json.loads(b"[" + b",".join(lines) + b"]"):
             self.apply(event)
 
     def current(self, item: str) -> Try | None:
@@ -73,12 +85,20 @@ class LedgerState:
                 del self.live[event["token"]]
                 for item, (status, reason) in event["items"].items():
                     self._settle(item, status, reason)
+                    if status == "completed" and "outcomes" not in event:
+                        self._note_outcome(item, event["token"], None)
             case "reopened":
                 for item in event["items"]:
                     self.tries[item][-1].closed = True
             case "superseded":
                 for item in event["items"]:
                     self._supersede(item, event["amendment"])
+        for item, (attempt, digest) in event.get("outcomes", {}).items():
+            self._note_outcome(item, attempt, digest)
+
+    def _note_outcome(self, item: str, attempt: str, digest: str | None) -> None:
+        self.outcomes.setdefault(item, {})[attempt] = digest
+        self.had_results |= item.startswith("full/")
 
     def _settle(self, item: str, status: AttemptStatus, reason: str | None) -> None:
         tries = self.tries[item]
@@ -88,6 +108,7 @@ class LedgerState:
             tries[-1].status, tries[-1].reason = status, reason
 
     def _supersede(self, item: str, amendment: int) -> None:
+        self.outcomes.pop(item, None)
         for attempt in self.tries.get(item, ()):
             attempt.closed = True
             attempt.archive = attempt.archive or amendment

@@ -1,13 +1,13 @@
-"""Whether a result is the one that a study planned: its digests, and its outcome's shape."""
+"""Whether an outcome has the shape that its profile should give, and whether two are the same."""
 
 from typing import Any
 
-from .fingerprints import Fingerprint, digest
+from .fingerprints import digest, flatten
 from .kinds import KINDS
 from .profile import Profile
 
-# The source digest is left out, since a folder can be read without the code that made it.
-_PARTS = ("training", "evaluation")
+# These follow from the machine, or from settings that only judge or describe a result.
+_INCIDENTAL = ("diagnostics", "device", "exact.limit", "exact.optimum", "exact.reason")
 
 
 def is_outcome_of(profile: Profile, outcome: dict[str, Any]) -> bool:
@@ -17,12 +17,26 @@ def is_outcome_of(profile: Profile, outcome: dict[str, Any]) -> bool:
         return False
 
 
-def has_other_digests(planned: Fingerprint, digests: dict[str, str]) -> bool:
-    return any(digests.get(part) != digest(planned.chosen[part]) for part in _PARTS)
+def measurements(outcome: dict[str, Any]) -> dict[str, Any]:
+    """By dotted key, what a run of the same profile should give again, to six digits."""
+    return {
+        key: _rounded(value)
+        for key, value in flatten(outcome).items()
+        if not key.startswith(_INCIDENTAL) and not (key.endswith("_seconds") and "." not in key)
+    }
 
 
-def has_same_values(planned: Fingerprint, digests: dict[str, str], stored: dict[str, Any]) -> bool:
-    """Digests leave out defaults, so one that a later release moved alters them but no value."""
-    return stored.get("digests") == digests and all(
-        stored["values"][part].items() <= planned.values[part].items() for part in _PARTS
-    )
+def outcome_digest(outcome: dict[str, Any]) -> str:
+    return digest(measurements(outcome))[:16]
+
+
+def differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The measurements of `old` that `new` does not repeat. A later release may add others."""
+    again = measurements(new)
+    return [key for key, value in measurements(old).items() if again.get(key, ...) != value]
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_rounded(entry) for entry in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -27,6 +27,16 @@ class AttemptPaths:
     def failure(self) -> Path:
         return self.root / "failure.json"
 
+    @property
+    def heartbeat(self) -> Path:
+        """Touched whenever the work moves on."""
+        return self.root / "heartbeat"
+
+    @property
+    def stack(self) -> Path:
+        """Where the work stood when it was stopped for making no progress. Otherwise empty."""
+        return self.root / "stack.txt"
+
 
 @dataclass(frozen=True, slots=True)
 class ItemPaths:
@@ -53,6 +63,9 @@ class ItemPaths:
     def checkpoint(self, *, final: bool) -> Path:
         return self.root / (CHECKPOINT_FILE if final else "resume.pkl")
 
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoint(final=final).exists() for final in (True, False))
+
     def attempt(self, token: str) -> AttemptPaths:
         return AttemptPaths(self.root / "attempts" / token)
 
@@ -70,6 +83,11 @@ class JobPaths:
     @property
     def log(self) -> Path:
         return self.root / "job.log"
+
+    @property
+    def outcomes(self) -> Path:
+        """What the batch completed, for a controller that comes after the results are deleted."""
+        return self.root / "outcomes.jsonl"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +114,26 @@ class StudyPaths:
     def stop_request(self) -> Path:
         return self.root / "controller.stop"
 
+    @property
+    def pinned(self) -> Path:
+        """The code and inputs that the workers of the present run must agree on."""
+        return self.root / "pinned.json"
+
+    @property
+    def responses(self) -> Path:
+        """Every response that `verify` has learned, whether or not its record remains."""
+        return self.root / "responses.jsonl"
+
     def item(self, item_id: str) -> ItemPaths:
         """An item's id is its path: `pilot/...`, `full/...` or `shared/...`."""
         return ItemPaths(self.root / item_id)
 
     def job(self, token: str) -> JobPaths:
         return JobPaths(self.root / "jobs" / token)
+
+    def reproduction(self, number: int) -> "StudyPaths":
+        """Where `reproduce` ran profiles again, in the same layout."""
+        return StudyPaths(self.root / "reproductions" / str(number))
 
     def archive(self, amendment: int) -> "StudyPaths":
         """Where the items that an amendment superseded are kept, in the same layout."""

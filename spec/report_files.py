@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from .files import read_if_whole, write_json
 from .paths import StudyPaths
-from .records import read_if_whole, write_json
 from .verification import records_folder
 
 MARKDOWN, JSON = SUMMARIES = ("summary.md", "summary.json")
@@ -41,11 +41,19 @@ def has_verification_summary(root: Path) -> bool:
     return read_if_whole(records_folder(StudyPaths(root)) / JSON) is not None
 
 
+def discard_exports(root: Path, due: Iterable[str] = ()) -> None:
+    """Remove the exported files. Their formats, and those `due`, stay for the next report."""
+    exports = read_exports(root)
+    due = [*dict.fromkeys((*exports, *due))]
+    write_exports(root, exports, due)  # or removing a format's files would end it
+    remove(set().union(*exports.values()))
+    write_exports(root, {}, due)
+
+
 def discard_report(root: Path) -> None:
     """Remove the report in every format, before what it describes changes."""
-    exports = read_exports(root)
-    remove(drawn_plots(root).union(*exports.values()))
-    write_exports(root, {}, due=exports)
+    discard_exports(root)
+    remove(drawn_plots(root))
     remove(root / name for name in SUMMARIES)
     if has_verification_summary(root):
         remove(records_folder(StudyPaths(root)) / name for name in SUMMARIES)

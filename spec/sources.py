@@ -1,91 +1,104 @@
-"""The source files on which a result depends, found without importing them."""
+"""Digests of Python source that ignore how it is written, and where a module's source lies."""
 
 import ast
 import hashlib
-import io
 import sys
-import tokenize
-from collections.abc import Iterable, Iterator
-from importlib.util import decode_source, find_spec
+from collections.abc import Sequence
+from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
-from .errors import InputError
+from .inputs import file_digest
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-_INSTALLED = {"site-packages", "dist-packages"}
-_APART = ("runtime/control/", "runtime/verify/", "spec/verification.py")
+PACKAGE = Path(__file__).resolve().parent.parent
+
+# These schedule work, keep records or turn a manifest into settings, which have their own digests.
+_DECIDE_NO_RESULT = (
+    *("cli", "reporting", "manifests", "schemas"),
+    *("runtime.control", "runtime.verify", "runtime.heartbeat", "runtime.saved", "spec.kinds"),
+    *("spec.activity", "spec.amendments", "spec.arms", "spec.blocks", "spec.bounds"),
+    *("spec.contrasts", "spec.document", "spec.errors", "spec.execution", "spec.findings"),
+    *("spec.files", "spec.fingerprints"),
+    *("spec.ledger", "spec.loading", "spec.location", "spec.manifest"),
+    *("spec.migrations", "spec.outcomes", "spec.packages", "spec.paths", "spec.phrases"),
+    *("spec.plan", "spec.power"),
+    *("spec.provenance", "spec.reading", "spec.records", "spec.report_files"),
+    *("spec.reproductions", "spec.results", "spec.rules", "spec.schema", "spec.shapes"),
+    *("spec.sources", "spec.states", "spec.study", "spec.verification"),
+)
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def own_files() -> dict[str, Path]:
-    """`spec/` and `runtime/` by name, without the parts that decide no result."""
-    files = (path for part in ("spec", "runtime") for path in (_PACKAGE / part).rglob("[!.]*.py"))
-    named = {path.relative_to(_PACKAGE).as_posix(): path for path in sorted(files)}
-    return {f"studyctl/{name}": path for name, path in named.items() if not name.startswith(_APART)}
+def decides_results(module: str) -> bool:
+    """Whether a change to this module of studyctl can change what a profile computes."""
+    name = module.removeprefix("studyctl.")
+    return not any(name == part or name.startswith(f"{part}.") for part in _DECIDE_NO_RESULT)
+
+
+def own_modules() -> dict[str, Path]:
+    """The files of studyctl that can decide a result, by module name."""
+    files = (path for part in ("spec", "runtime") for path in (PACKAGE / part).rglob("[!.]*.py"))
+    named = {module_name(f"studyctl/{path.relative_to(PACKAGE)}"): path for path in sorted(files)}
+    return {name: path for name, path in named.items() if decides_results(name)}
 
 
 def own_digest() -> str:
-    """Equal for two installations that would give a profile the same source digest."""
-    digests = {name: source_digest(path) for name, path in own_files().items()}
+    """Equal for two installations of studyctl that would compute the same results."""
+    digests = {name: source_digest(path) for name, path in own_modules().items()}
     return hashlib.sha256(repr(digests).encode()).hexdigest()
 
 
-def user_files(modules: Iterable[str], base: Path) -> dict[str, Path]:
-    """The files that importing these modules reaches, by name, without installed packages."""
-    found: dict[str, Path] = {}
-    waiting = [tuple(module.split(".")) for module in modules]
-    while waiting:
-        module = waiting.pop()
-        for home in _homes(module[0], base):
-            for depth in range(1, len(module) + 1):
-                for ending in ("/__init__.py", ".py"):
-                    name = "/".join(module[:depth]) + ending
-                    path = Path(f"{home.joinpath(*module[1:depth])}{ending}")
-                    if name not in found and path.is_file():
-                        found[name] = path
-                        waiting += _imports(path, package=tuple(name.split("/")[:-1]))
-    return dict(sorted(found.items()))
-
-
-def _homes(top: str, base: Path) -> list[Path]:
-    """Where a top-level module or package may lie, without `.py`. `base` leads the path."""
-    homes = [base / top]
-    is_in_base = (base / f"{top}.py").is_file() or (base / top / "__init__.py").is_file()
-    if is_in_base or top in ("studyctl", "__main__", *sys.stdlib_module_names):
-        return homes
-    spec = find_spec(top)  # imports nothing, as the name has no dot
-    if spec and spec.submodule_search_locations:
-        homes += map(Path, spec.submodule_search_locations)
-    elif spec and spec.origin:
-        homes.append(Path(spec.origin).with_suffix(""))
-    return [homes[0], *(home for home in homes[1:] if _INSTALLED.isdisjoint(home.parts))]
-
-
-def _imports(path: Path, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"{path} is not valid Python: {error}") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (tuple(alias.name.split(".")) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            parent = package[: len(package) + 1 - node.level] if node.level else ()
-            module = (*parent, *node.module.split(".")) if node.module else parent
-            yield from ((*module, alias.name) for alias in node.names)
+def module_name(file: str) -> str:
+    """`a/b.py` or `a/b/__init__.py` as `a.b`."""
+    return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def source_digest(path: Path) -> str:
-    """A digest that ignores comments, blank lines and the kind of line ending."""
+    """A digest that ignores comments, docstrings and layout, in every version of Python."""
     try:
-        text = decode_source(path.read_bytes())
-        tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
-    except (SyntaxError, ValueError, tokenize.TokenError) as error:
-        raise InputError(f"{path} is not valid Python: {error}") from None
-    lines = dict(enumerate(text.split("\n"), start=1))
-    for token in tokens:
-        row, column = token.start
-        if token.type in (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE) and row in lines:
-            lines[row] = lines[row][:column].rstrip()
-            if not lines[row]:
-                del lines[row]
-    return hashlib.sha256("\n".join(lines.values()).rstrip().encode()).hexdigest()[:16]
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError, RecursionError):  # which importing it will explain
+        return file_digest(path)
+    tokens: list[str] = []
+    waiting: list[Any] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Constant):
+            tokens.append(ascii(node.value))
+        elif isinstance(node, ast.AST):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+                del node.body[0]
+            # Later versions of Python add fields, which are empty in code that earlier ones read.
+            fields = [name for name in node._fields if getattr(node, name, None) not in (None, [])]
+            tokens += (type(node).__name__, *fields)
+            waiting += [getattr(node, name) for name in fields]
+        elif isinstance(node, list):
+            tokens.append(f"[{len(node)}]")
+            waiting += node
+        else:
+            tokens.append(ascii(node))
+    return hashlib.sha256(" ".join(tokens).encode()).hexdigest()[:16]
+
+
+def find_module(name: str, search: Sequence[str] | None = None) -> Path | None:
+    """The file that importing a module would load, from `search` or else sys.path. Runs none."""
+    spec, folders = None, None if search is None else tuple(search)
+    parts = name.split(".")
+    if parts[0] == "studyctl":
+        home = PACKAGE.joinpath(*parts[1:])
+        return next(filter(Path.is_file, (home / "__init__.py", Path(f"{home}.py"))), None)
+    for depth, part in enumerate(parts):
+        # By its last name alone, since a nested namespace package would import its parent.
+        spec = PathFinder.find_spec(part, folders) or (None if depth else _editable(part))
+        if spec is None:
+            return None
+        folders = tuple(spec.submodule_search_locations or ())
+    return Path(spec.origin) if spec and spec.origin else None
+
+
+@cache
+def _editable(name: str) -> Any:
+    """An editable install may have a finder of its own."""
+    finders = (finder for finder in sys.meta_path if finder is not PathFinder)
+    return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)

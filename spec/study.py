@@ -60,6 +60,7 @@ class Study:
     # The manifest's name within `base`, and a digest of its bytes. Release 0.1.0 stored neither.
     file_name: str | None = None
     file_digest: str | None = field(default=None, compare=False)
+    folder: Path | None = None  # where it last ran, once it has
 
     @cached_property
     def profiles(self) -> tuple[Profile, ...]:
@@ -114,6 +115,7 @@ class Study:
             "base": str(self.base),
             "file_name": self.file_name,
             "file_digest": self.file_digest,
+            "folder": self.folder and str(self.folder),
             "manifest": manifest | self.manifest.model_dump(mode="json", include=pinned),
             "arms": [
                 _fields(arm) | {"settings": arm.settings.model_dump(mode="json")}
@@ -146,6 +148,7 @@ class Study:
             warnings=tuple(record.get("warnings", ())),
             file_name=record.get("file_name"),
             file_digest=record.get("file_digest"),
+            folder=Path(record["folder"]) if record.get("folder") else None,
         )
 
     def _profiles(self, stage: Literal["pilot", "full"]) -> tuple[Profile, ...]:

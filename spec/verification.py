@@ -4,16 +4,18 @@ Each finding has a file of its own, so agents and budgets accumulate and writers
 """
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
+from .files import append_line, read_if_whole, read_lines, write_json
 from .fingerprints import digest
 from .paths import StudyPaths
-from .records import read_if_whole, write_json
 from .settings import Model, Probability
 from .study import Study
 
@@ -83,6 +85,11 @@ class Learned(Finding):
             raise ValueError("there are more successes than episodes")
         return self
 
+    @property
+    def attempt(self) -> str:
+        """Equal for two responses only if the second merely repeated the first."""
+        return digest([getattr(self, name) for name in (*self.identity, "gained", "lost")])[:16]
+
 
 class Failure(Record):
     """Why a profile's latest verification stopped. One that runs through removes this."""
@@ -113,11 +120,18 @@ class ProfileFindings:
     learned: tuple[Learned, ...] = ()  # by agent, then steps, then episodes
     failure: Failure | None = None
     stale: tuple[Finding, ...] = ()  # left out: their checkpoint has been replaced or removed
+    noted: frozenset[tuple[str, str]] = frozenset()  # the agent and attempt of each in the journal
 
     def responses_tried(self, agent: str) -> int:
-        """On this checkpoint and on every earlier one."""
-        found = (*self.learned, *self.stale)
-        return sum(isinstance(each, Learned) and each.agent == agent for each in found)
+        """On this checkpoint and on every earlier one, whether or not their records remain."""
+        attempts = self.noted | {(each.agent, each.attempt) for each in self.unnoted}
+        return sum(name == agent for name, _ in attempts)
+
+    @property
+    def unnoted(self) -> list[Learned]:
+        """The responses that the journal lacks. Release 0.1.0 kept none."""
+        responses = (each for each in (*self.learned, *self.stale) if isinstance(each, Learned))
+        return [each for each in responses if (each.agent, each.attempt) not in self.noted]
 
     @property
     def is_outdated(self) -> bool:
@@ -152,6 +166,13 @@ def clear_failure(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def note_responses(paths: StudyPaths, profile_id: str, findings: Iterable[Finding]) -> None:
+    """Count learned responses in a journal outside the folder of records, which users may clear."""
+    for each in (each for each in findings if isinstance(each, Learned)):
+        line = {"profile": profile_id, "agent": each.agent, "attempt": each.attempt}
+        append_line(paths.responses, line, durable=True)
+
+
 def read_findings(paths: StudyPaths, profile_id: str) -> ProfileFindings:
     folder = records_folder(paths, profile_id)
     exact, learned = _read(folder, Exact), _read(folder, Learned)
@@ -172,8 +193,15 @@ def read_verification(folder: Path, study: Study) -> Verification:
     if not records_folder(paths).is_dir():
         return Verification({}, ())
     found = {profile.id: read_findings(paths, profile.id) for profile in study.profiles}
+    noted = defaultdict(set)
+    for line in read_lines(paths.responses):
+        noted[line["profile"]].add((line["agent"], line["attempt"]))
     return Verification(
-        {item: findings for item, findings in found.items() if findings != ProfileFindings()},
+        {
+            item: replace(findings, noted=frozenset(noted[item]))
+            for item, findings in found.items()
+            if findings != ProfileFindings()
+        },
         read_thresholds(paths),
     )
 

@@ -12,11 +12,15 @@ from .optimiser import Optimiser
 class Watch(NamedTuple):
     measure: Callable[[], Any]
     after: list[int]  # these steps
-    subject: Any  # what is measured; a checkpoint that measured something else is of no use
+    subjects: tuple[Any, ...]  # names for what is measured, of which the first is stored
 
     @property
     def identity(self) -> list[Any]:
-        return [self.subject, self.after]
+        return [self.subjects[0], self.after]
+
+    def is_that_of(self, checkpoint: dict[str, Any]) -> bool:
+        """A checkpoint that measured something else on its way is of no use."""
+        return any(checkpoint["watched"] == [subject, self.after] for subject in self.subjects)
 
 
 def train(
@@ -29,7 +33,7 @@ def train(
     history: dict[str, Any] = {"log": [], "points": {}, "train_seconds": 0.0, "eval_seconds": 0.0}
     watched = watch and watch.identity
     saved = workspace.load_checkpoint(final=False)
-    if saved and saved["watched"] == watched:
+    if saved and (watch is None or watch.is_that_of(saved)):
         history = saved["history"]
         optimiser.restore(saved["optimiser"])
     for step in range(len(history["log"]), optimiser.steps):

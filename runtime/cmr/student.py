@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
 from ...spec.errors import InputError
+from ...spec.files import link_or_copy
+from ..heartbeat import beat
 from ..user_code import blame
 from .frozen import FrozenReader, Store
 
@@ -36,6 +38,7 @@ class Source(NamedTuple):
 def load_model(source: Source, device: str) -> Any:
     # Many checkpoints are bf16, in which most of a correction would be rounded away.
     model = source.load(AutoModelForCausalLM, dtype=torch.float32)
+    model.register_forward_pre_hook(lambda *_: beat())
     return model.to(device).eval().requires_grad_(False)
 
 
@@ -107,7 +110,7 @@ class Student:
         shards = {name: _TRAINED if name in self.trained else _FROZEN for name in once.values()}
         for shard in set(shards.values()):
             if shard == _FROZEN and start:
-                _link(start / shard, folder / shard)
+                link_or_copy(start / shard, folder / shard)
             else:
                 held = {n: state[n].detach().contiguous() for n in shards if shards[n] == shard}
                 save_file(held, folder / shard, metadata={"format": "pt"})
@@ -115,13 +118,6 @@ class Student:
         (folder / "model.safetensors.index.json").write_text(index)
         self.model.config.save_pretrained(folder)
         self.model.generation_config.to_json_file(folder / "generation_config.json")
-
-
-def _link(original: Path, link: Path) -> None:
-    try:
-        link.hardlink_to(original)
-    except OSError:  # not every file system has hard links
-        shutil.copyfile(original, link)
 
 
 def _decoder_layers(model: Any) -> list[nn.Module]:

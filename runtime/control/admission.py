@@ -1,134 +1,167 @@
 """Fitting a manifest to what its folder already holds, without overwriting anything."""
 
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ...spec.amendments import Amendment, History
 from ...spec.errors import InputError
+from ...spec.files import link_or_copy
 from ...spec.ledger import LedgerState
-from ...spec.paths import StudyPaths
-from ...spec.phrases import counted, listed
-from ...spec.records import (
-    Results,
-    read_if_whole,
-    read_result,
-    read_state,
-    read_study,
-    write_bytes,
-    write_study,
-)
-from ...spec.report_files import ARTICLE, EXPORTS_FILE, SUMMARIES, discard_report
+from ...spec.outcomes import outcome_digest
+from ...spec.paths import ItemPaths, StudyPaths
+from ...spec.phrases import counted
+from ...spec.provenance import contents_of, described, values_of
+from ...spec.report_files import discard_report
+from ...spec.results import Results, read_result
+from ...spec.sources import own_modules
+from ...spec.states import read_state
 from ...spec.study import Study
 from .items import WorkItem
 from .ledger import Ledger
-
-_OUR_NAMES = ("full", "pilot", "shared", "jobs", "archive", *SUMMARIES, ARTICLE, EXPORTS_FILE)
+from .ownership import Stored
+from .staleness import Stale, survey
+from .witness import read_pinned, write_pinned
 
 
 @dataclass(frozen=True)
 class Admission:
     """What must happen before a study can run in its folder."""
 
-    superseded: dict[str, list[str]]  # items to archive, with what has changed for each
+    superseded: dict[str, Stale]  # items to archive, with what has changed for each
     retried: list[str]
-
-
-def create_folder(paths: StudyPaths) -> None:
-    if paths.root.exists() and not paths.root.is_dir():
-        raise InputError(f"{paths.root} is a file; choose a folder with --output.")
-    paths.root.mkdir(parents=True, exist_ok=True)
-    if not any(paths.root.iterdir()):
-        write_bytes(paths.root / ".gitignore", b"# Results do not make a worktree dirty.\n*\n")
-    taken = [name for name in _OUR_NAMES if (paths.root / name).exists()]
-    if taken and not paths.study.exists():
-        raise InputError(
-            f"{paths.root} holds {listed(taken)} but no {paths.study.name}, so it is not a "
-            "study's folder. Choose another with --output."
-        )
+    pinned: dict[str, str]  # the code and inputs of the results that stay
 
 
 def assess(
     paths: StudyPaths,
     ledger: LedgerState,
+    stored: Stored | None,
     study: Study,
     items: Sequence[WorkItem],
     *,
+    python: str,
     retry: set[str],
     supersede: bool,
 ) -> Admission:
     """Raise unless the study may run here. `retry` holds the items that may run after failing."""
-    if not paths.study.exists():
-        return Admission({}, [])
-    stored, _ = read_study(paths)
-    if (stored.name, stored.kind) != (study.name, study.kind):
-        raise InputError(
-            f"{paths.root} holds the {stored.kind} study {stored.name!r}, not {study.name!r}. "
-            "Set `name` to match, or choose another folder with --output."
-        )
+    if stored is None:
+        return Admission({}, [], {})
     # A job that has ended fails its items only after the grace, but they are retried all the same.
     ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
-    results = Results(paths, stored)
-    status = {i.id: read_state(results, ledger, i.id).status for i in items if i.id in retry}
+    results = Results(paths, *stored)
+    status = {i: read_state(paths, ledger, i, results.read(i)).status for i in retry}
     retried = [
-        item
-        for item in status
-        if status[item] == "failed" or (item in ended and status[item] != "completed")
+        item.id
+        for item in items
+        if status.get(item.id) == "failed"
+        or (item.id in ended and status.get(item.id, "completed") != "completed")
     ]
-    changed = {item.id: changes for item in items if (changes := _changes(paths, item))}
-    _check_in_flight(ledger, stored, study, set(changed))
-    refused = sorted(changed.keys() - set(retried))
-    if refused and not supersede:
-        shared = sum(item in study.shared for item in refused)
-        counts = ((len(refused) - shared, "profile"), (shared, "shared stage"))
-        what = " and ".join(counted(count, noun) for count, noun in counts if count)
-        raise InputError(
-            f"{paths.root} holds {what} made with other settings or code, such as {refused[0]}.\n"
-            f"Changed: {listed((change for item in refused for change in changed[item]), 12)}.\n"
-            "Nothing was overwritten. Undo the change, choose another folder with --output, or "
-            "pass --supersede to archive those profiles and run them again."
+    found = survey(Results(paths, study, stored.history), items, study.base, python)
+    _check_in_flight(ledger, stored.study, study, set(found.stale))
+    if not supersede and (refused := sorted(found.stale.keys() - set(retried))):
+        raise _refusal(paths, study, {item: found.stale[item] for item in refused})
+    kept = {id(used): used for item, (_, used) in found.sources.items() if item not in found.stale}
+    pinned = {key: value for used in kept.values() for key, value in values_of(used).items()}
+    return Admission(found.stale, retried, pinned)
+
+
+def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputError:
+    shared = sum(item in study.shared for item in stale)
+    counts = ((len(stale) - shared, "profile"), (shared, "shared stage"))
+    what = " and ".join(counted(count, noun) for count, noun in counts if count)
+    phrases = [phrase for each in stale.values() for phrase in each.phrases]
+    again = "archive those profiles and run them again"
+    if all(each.keeps_checkpoints for each in stale.values()):
+        again = "archive those results and evaluate the same checkpoints again"
+    lines = [
+        f"{paths.root} holds {what} made with other settings or code, such as {next(iter(stale))}.",
+        f"Changed: {described(phrases)}.",
+        "Nothing was overwritten. Undo the change, choose another folder with --output, or pass "
+        f"--supersede to {again}.",
+    ]
+    if any(each.may_be_harmless for each in stale.values()):
+        lines.append(
+            "If the change should not matter, `studyctl reproduce` checks that by running one "
+            "profile of each arm again, and then keeps the results and their claims."
         )
-    return Admission(changed, retried)
+    if any(phrase.startswith(("file ", "listing ")) for phrase in phrases):
+        lines.append(
+            "List a file that decides no result, such as a cache, in execution.scratch_files."
+        )
+    return InputError("\n".join(lines))
 
 
 def admit(
-    paths: StudyPaths, ledger: Ledger, study: Study, admission: Admission
-) -> Sequence[Amendment]:
-    """Store the study, and return the amendments that this makes."""
-    if not paths.study.exists():
-        write_study(paths, study, History())
-        return ()
-    stored, history = read_study(paths)
-    known = len(history.amendments)
-    after_results = any(a.after_results for a in history.amendments) or any(
-        read_result(paths, profile.id) for profile in stored.profiles
-    )
-    amended = history.amending(stored, study, after_results=after_results) != history
+    paths: StudyPaths, ledger: Ledger, stored: Stored | None, study: Study, admission: Admission
+) -> tuple[History, Sequence[Amendment]]:
+    """Store the study. Returns its history, and the amendments that this has added."""
+    study, history = replace(study, folder=paths.root), History()
+    added: Sequence[Amendment] = ()
+    if stored:
+        history = _amend(paths, ledger, stored, study, admission)
+        added = history.amendments[len(stored.history.amendments) :]
+    ledger.store(study, history)
+    own = {f"module {name}": contents_of(file) for name, file in own_modules().items()}
+    # Jobs in flight go on with what they began with.
+    write_pinned(paths, own | admission.pinned | (read_pinned(paths) if ledger.state.live else {}))
+    return history, added
+
+
+def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
+    """Tell the ledger of the results that it has no digest of, so that it outlasts them."""
+    known, outcomes = ledger.state.outcomes, {}
+    for profile in study.profiles:
+        has_digests = profile.id in known and all(known[profile.id].values())
+        if not has_digests and (result := read_result(paths, profile.id)):
+            attempt = str(result.get("attempt"))
+            if not known.get(profile.id, {}).get(attempt):
+                outcomes[profile.id] = attempt, outcome_digest(result["outcome"])
+    if outcomes:
+        ledger.record("found", outcomes=outcomes)
+
+
+def _amend(
+    paths: StudyPaths, ledger: Ledger, stored: Stored, study: Study, admission: Admission
+) -> History:
+    old, history = stored
+    note_outcomes(paths, ledger, old)
+    after_results = ledger.state.had_results or any(a.after_results for a in history.amendments)
+    amended = history.amending(old, study, after_results=after_results) != history
     if amended or admission.superseded or admission.retried:
         discard_report(paths.root)
     if admission.retried:
         ledger.record("reopened", items=admission.retried)
     if items := list(admission.superseded):
-        changes = (change for found in admission.superseded.values() for change in found)
-        history = history.superseding(stored, items, changes, after_results=after_results)
+        changes = (phrase for stale in admission.superseded.values() for phrase in stale.phrases)
+        finished = ledger.state.outcomes.keys()
+        history = history.superseding(
+            old, items, changes, finished=finished, after_results=after_results
+        )
         # In this order, no crash hides the amendment or pairs old results with new settings.
-        write_study(paths, stored, history)
+        ledger.store(old, history)
         ledger.record("superseded", items=items, amendment=len(history.amendments))
-        for item in items:
-            archived = paths.archive(len(history.amendments)).item(item).root
-            archived.parent.mkdir(parents=True, exist_ok=True)
-            paths.item(item).root.rename(archived)
-    history = history.amending(stored, study, after_results=after_results)
-    write_study(paths, study, history)
-    return history.amendments[known:]
+        for item, stale in admission.superseded.items():
+            archived = paths.archive(len(history.amendments)).item(item)
+            archived.root.parent.mkdir(parents=True, exist_ok=True)
+            paths.item(item).root.rename(archived.root)
+            if stale.keeps_checkpoints:
+                _restore_training(archived, paths.item(item))
+    return history.amending(old, study, after_results=after_results)
 
 
-def _changes(paths: StudyPaths, item: WorkItem) -> list[str]:
-    result = read_result(paths, item.id)
-    if result and result["digests"] == item.fingerprint.digests:
-        return []
-    stored = (read_if_whole(paths.item(item.id).metadata) or {}).get("fingerprint", {})
-    digests = result["digests"] if result else stored.get("digests")
-    return item.fingerprint.changes_from(digests, stored.get("values", {})) if digests else []
+def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
+    """Bring back what training left: the checkpoints come last, after the weights they refer to."""
+    files.root.mkdir()
+    for folder in filter(Path.is_dir, archived.root.iterdir()):
+        if folder.name != "attempts":
+            shutil.copytree(folder, files.root / folder.name, copy_function=link_or_copy)
+    for file in filter(Path.exists, (archived.metadata, archived.progress)):
+        shutil.copy(file, files.root)
+    for final in (False, True):
+        if archived.checkpoint(final=final).exists():
+            link_or_copy(archived.checkpoint(final=final), files.checkpoint(final=final))
 
 
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:

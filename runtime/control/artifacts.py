@@ -1,40 +1,45 @@
 """One attempt's access to its item's folder: the `Workspace` that kinds are given."""
 
 import io
+import os
 import pickle
 import platform
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ...spec import records
+from ...spec import provenance
 from ...spec.errors import InputError
-from ...spec.fingerprints import Fingerprint, Fingerprinter
-from ...spec.paths import StudyPaths
+from ...spec.files import (
+    FORMAT_VERSION,
+    DamagedFileError,
+    append_line,
+    drop_torn_line,
+    read_json,
+    write_bytes,
+    write_json,
+)
+from ...spec.fingerprints import Fingerprint
+from ...spec.inputs import file_digest
+from ...spec.outcomes import outcome_digest
+from ...spec.packages import versions
 from ...spec.phrases import printable
 from ...spec.profile import Profile
+from ...spec.records import read_checkpoint
+from ...spec.results import Results
 from ...spec.shared import SharedStage
 from ...spec.study import Study
-from .executor import Order
+from ..heartbeat import beat
+from .executor import Order, WrongCode
 from .folders import replacing, tidy
 from .inputs import commit_of
-from .ledger import append_line, drop_torn_line
+from .witness import Witness, read_pinned
 
 if TYPE_CHECKING:
     import numpy as np
-
-
-@cache
-def _package_versions() -> dict[str, str]:
-    found = [package.metadata for package in distributions()]
-    # The first on the path is the one that is imported.
-    versions = {entry["Name"]: entry["Version"] for entry in reversed(found) if "Name" in entry}
-    return {"python": platform.python_version(), **dict(sorted(versions.items()))}
 
 
 class _BuiltinsOnly(pickle.Pickler):
@@ -58,8 +63,8 @@ def _identity(work: Profile | SharedStage) -> dict[str, Any]:
     return {key: getattr(work, key) for key in keys} | {"settings": settings}
 
 
-def _trained_by(fingerprint: Fingerprint) -> dict[str, str]:
-    return {part: fingerprint.digests[part] for part in ("training", "source")}
+def _training_of(bundle: dict[str, Any]) -> str | None:
+    return bundle.get("fingerprint", {}).get("training")
 
 
 def _read_by(work: Profile | SharedStage, study: Study) -> dict[str, Profile | SharedStage]:
@@ -74,69 +79,85 @@ class Artifacts:
         order: Order,
         work: Profile | SharedStage,
         study: Study,
-        fingerprinter: Fingerprinter,
-        check_code: Callable[[], None],
+        results: Results,
+        fingerprint: Fingerprint,
+        witness: Witness,
     ) -> None:
         self.base = study.base
-        self._order, self._id, self._check_code = order, work.id, check_code
-        self._paths = StudyPaths(Path(order.folder))
+        self._order, self._id, self._results, self._witness = order, work.id, results, witness
+        self._paths, self._fingerprint = results.paths, fingerprint
         self._files = self._paths.item(work.id)
         self.folder = self._files.root
         self._attempt = self._files.attempt(order.token)
-        fingerprint = fingerprinter(work)
-        self._digests, self._trained_by = fingerprint.digests, _trained_by(fingerprint)
         self._profile = work if isinstance(work, Profile) else work.profile
-        self._shared = {
-            name: (earlier.id, _trained_by(fingerprinter(earlier)))
-            for name, earlier in _read_by(work, study).items()
-        }
+        self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
         self._notes: list[str] = []
+        self._written: dict[str, Any] = {}
         self._metadata = {
             **_identity(work),
             "base": str(self.base),
-            "shared": {name: item for name, (item, _) in self._shared.items()},
-            "fingerprint": fingerprint.to_record(),
+            "shared": self._shared,
             "commit": order.commit,
             "attempt": order.token,
             "platform": platform.platform(),
-            "packages": _package_versions(),
+            "threads": int(os.environ.get("OMP_NUM_THREADS", 1)),
+            "packages": {"python": platform.python_version(), **versions()},
         }
 
     def begin(self) -> None:
         tidy(self._files.root)
         drop_torn_line(self._files.progress)
+        # Before the metadata is replaced, which is what tells `run` of a checkpoint's provenance.
+        if stored := self._results.metadata(self._id):
+            source = stored.get("fingerprint", {}).get("digests", {}).get("source")
+            used = self._results.provenance(self._id, source)
+            if self._files.has_checkpoint() and self._still_holds(used):
+                self._witness.inherit(used)
         self.describe({})
 
     def describe(self, facts: dict[str, Any]) -> None:
+        """Also brings the provenance up to date, and stops the worker if that is not the run's."""
+        self._require_claim()
+        used = self._witness.testify()
         self._metadata |= facts
-        records.write_json(self._files.metadata, self._metadata)
+        self._metadata["fingerprint"] = {
+            "digests": self._fingerprint.digests | {"source": provenance.source_id(used)},
+            "values": self._fingerprint.values | {"source": provenance.to_record(used)},
+        }
+        if self._metadata != self._written:
+            write_json(self._files.metadata, self._metadata)
+            self._written = dict(self._metadata)
 
     def write_json(self, name: str, record: dict[str, Any]) -> None:
-        records.write_json(self._files.root / name, record, indent=None)
+        self._require_claim()
+        write_json(self._files.root / name, record, indent=None)
 
     def write_arrays(self, name: str, arrays: "dict[str, np.ndarray]") -> None:
         import numpy as np
 
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
-        records.write_bytes(self._files.root / name, buffer.getvalue())
+        self._require_claim()
+        write_bytes(self._files.root / name, buffer.getvalue())
 
     def write_pickle(self, name: str, record: dict[str, Any]) -> None:
-        versioned = {"format_version": records.FORMAT_VERSION, **record}
-        records.write_bytes(self._files.root / name, _pickled(versioned))
+        self._require_claim()
+        write_bytes(self._files.root / name, _pickled({"format_version": FORMAT_VERSION, **record}))
 
     @contextmanager
     def write_folder(self, name: str) -> Iterator[Path]:
+        self._require_claim()
         with replacing(self._files.root / name) as folder:
             yield folder
-            self._check_code()
+            self.describe({})
 
     def revision_of(self, model: str) -> str | None:
         return commit_of(self._profile, model)
 
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
+        self._require_claim()
         seconds = round(time.monotonic() - self._began, 3)
         line = {"attempt": self._order.token, "seconds": seconds, "steps": steps, **facts}
         append_line(self._files.progress, line, durable=False)
@@ -145,45 +166,51 @@ class Artifacts:
         return time.monotonic() - self._saved >= self._order.checkpoint_seconds
 
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
-        self._check_code()
-        stamp = {"format_version": records.FORMAT_VERSION, "fingerprint": self._trained_by}
-        records.write_bytes(self._files.checkpoint(final=final), _pickled(bundle | stamp))
+        self.describe({})
+        stored = self._metadata["fingerprint"]
+        stamp = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": {part: stored["digests"][part] for part in ("training", "source")},
+            "provenance": stored["values"]["source"],
+        }
+        write_bytes(self._files.checkpoint(final=final), _pickled(bundle | stamp))
         self._saved, self._resumed_from = time.monotonic(), None
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
         path = self._files.checkpoint(final=final)
         try:
-            bundle = records.read_checkpoint(path)
+            bundle = read_checkpoint(path)
         except FileNotFoundError:
             return None
-        except records.DamagedFileError as error:
+        except DamagedFileError as error:
             self._set_aside(path, str(error))
             return None
-        if bundle.get("fingerprint") != self._trained_by:
+        is_planned = _training_of(bundle) == self._fingerprint.digests["training"]
+        used = self._results.provenance_of_checkpoint(self._id, bundle) if is_planned else None
+        if used is None or not self._still_holds(used):
             self._set_aside(path, f"{path} was trained with other settings or code.")
             return None
         print(f"Resuming from {path.name}.", flush=True)
+        self._witness.inherit(used)
         self._resumed_from = path
         return bundle
 
     def load_shared(self, name: str) -> dict[str, Any]:
-        item, trained_by = self._shared[name]
-        files = self._paths.item(item)
-        with suppress(FileNotFoundError, records.DamagedFileError):
-            bundle = records.read_checkpoint(files.checkpoint(final=True))
-            if bundle.get("fingerprint") == trained_by:
+        item = self._shared[name]
+        with suppress(FileNotFoundError, DamagedFileError):
+            bundle = read_checkpoint(self._paths.item(item).checkpoint(final=True))
+            result = self._results.read(item)
+            if result and _training_of(bundle) == result["digests"]["training"]:
                 return bundle
         raise self._unusable(name)
 
     def folder_of(self, name: str) -> Path:
-        item, trained_by = self._shared[name]
-        result = records.read_result(self._paths, item)
-        if result is None or not trained_by.items() <= result["digests"].items():
+        if self._results.read(self._shared[name]) is None:
             raise self._unusable(name)
-        return self._paths.item(item).root
+        return self._paths.item(self._shared[name]).root
 
     def _unusable(self, name: str) -> InputError:
-        folder = self._paths.item(self._shared[name][0]).root
+        folder = self._paths.item(self._shared[name]).root
         return InputError(
             f"The {name} in {folder} is missing, damaged or made with other settings. "
             "Delete that folder, then run with --retry-failed."
@@ -191,18 +218,25 @@ class Artifacts:
 
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
-        self._check_code()
+        self.describe({})
+        final = self._files.checkpoint(final=True)
         result = {
             "id": self._id,
             "attempt": self._order.token,
-            "digests": self._digests,
+            "digests": self._metadata["fingerprint"]["digests"],
+            "checkpoint": file_digest(final) if final.is_file() else None,
             "notes": self._notes,
             "outcome": outcome,
         }
-        records.write_json(self._files.result, result, indent=None)
+        write_json(self._files.result, result, indent=None)
+        receipts = self._paths.job(self._order.token).outcomes
+        receipts.parent.mkdir(parents=True, exist_ok=True)
+        digest = outcome_digest(read_json(self._files.result)["outcome"])
+        append_line(receipts, {"id": self._id, "outcome": digest}, durable=False)
         self._files.checkpoint(final=False).unlink(missing_ok=True)
 
     def fail(self, error: BaseException) -> None:
+        self.describe({})  # an edit in mid-run may be the cause, and is not the profile's fault
         final = self._files.checkpoint(final=True)
         if self._resumed_from == final and not isinstance(error, FloatingPointError):
             self._notes.append(f"{final} was kept for a retry; delete it to train again.")
@@ -215,7 +249,19 @@ class Artifacts:
             "traceback": printable("".join(traceback.format_exception(error))),
             "notes": self._notes,
         }
-        records.write_json(self._attempt.failure, failure)
+        write_json(self._attempt.failure, failure)
+
+    def _still_holds(self, used: provenance.Provenance) -> bool:
+        """Whether this is the code and input of the run or, where it has pinned none, of today."""
+        pinned = read_pinned(self._paths)
+        unpinned = {key: each for key, each in used.items() if key not in pinned}
+        return not provenance.differences(used, pinned | provenance.today(unpinned, self.base))
+
+    def _require_claim(self) -> None:
+        """A worker that outlives its folder must not write into a new one of the same name."""
+        beat()
+        if not self._attempt.claim.exists():
+            raise WrongCode(f"{self._files.root} was deleted or moved while it ran.")
 
     def _set_aside(self, checkpoint: Path, why: str) -> None:
         checkpoint.replace(self._attempt.root / f"rejected-{checkpoint.name}")

@@ -8,8 +8,8 @@ import os
 import socket
 from typing import Any
 
+from ...spec.files import json_line
 from ...spec.paths import AttemptPaths
-from ...spec.records import json_line
 
 
 def this_process() -> dict[str, Any]:

@@ -1,36 +1,46 @@
-"""Running and cancelling a study: where the parts of this package are put together."""
+"""Running a study: where the parts of this package are put together."""
 
 import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...spec.amendments import History
 from ...spec.errors import InputError
 from ...spec.execution import Execution, Slurm, seconds
+from ...spec.fingerprints import user_code
 from ...spec.kinds import KINDS
+from ...spec.ledger import LedgerState
+from ...spec.location import folder_of
 from ...spec.paths import StudyPaths
-from ...spec.records import Results, is_locked, read_ledger, read_state, read_study, write_bytes
+from ...spec.profile import Profile
+from ...spec.records import read_ledger
+from ...spec.results import Results
+from ...spec.states import held_arms, read_state
 from ...spec.study import Study
-from .admission import admit, assess, create_folder
+from .admission import Admission, admit, assess
 from .controller import Controller, order_for
 from .display import Display
-from .executor import Executor
+from .executor import Executor, Order
 from .inputs import pin_inputs
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
 from .local import LocalExecutor
 from .lock import controller_lock, deferred_signals
 from .machine import Seats
+from .ownership import Stored, create_folder, open_folder
 from .preflight import Preflight, left_to_run
 from .schedule import Schedule, Slot
 from .settle import Settler
 from .slurm import SlurmExecutor
 from .slurm_script import JobTemplate, job_template
+from .staleness import survey
 
-_STOP_SECONDS = 90  # for a controller to notice a request to stop, perhaps over NFS
+# Of a Slurm job's memory. Past all of it the job would be killed, not its worker replaced.
+_JOB_MEMORY_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,7 @@ class RunOptions:
     once: bool = False
     retry_failed: bool = False
     supersede: bool = False
+    threads: int | None = None  # of a local worker, for a kind that uses several
 
 
 class Run:
@@ -49,17 +60,26 @@ class Run:
 
     def __init__(self, study: Study, options: RunOptions) -> None:
         self._options, self._execution = options, study.manifest.execution
-        self.paths = StudyPaths((options.output or study.output).resolve())
+        manifest = study.base / (study.file_name or "")
+        self.paths = StudyPaths((options.output or folder_of(manifest, study.output)).resolve())
         self.executor = _choose_executor(self._execution, options)
-        self._study = study = pin_inputs(study, self.paths)
+        self._stored = open_folder(self.paths, study)
+        old, self._history = self._stored or (None, History())
+        self.study = study = pin_inputs(study, old, self._history.same_inputs)
         self._all_items = work_items(study)
         self.items = select(study, self._all_items, options.only)
         self._retry = {item.id for item in self.items} if options.retry_failed else set()
-        self._checkpoint_seconds = seconds(self._execution.checkpoint_every)
         self.admitted = False  # whether `start` got as far as storing the study
+        self._blank = Order(
+            *(str(self.paths.root), "", {}, seconds(self._execution.checkpoint_every)),
+            stall_seconds=seconds(self._execution.stall_timeout),
+        )
         self._template: JobTemplate | None = None
         if self.executor == "slurm":
-            self._template = job_template(self.paths, self._execution.slurm or Slurm(), study.base)
+            slurm = self._execution.slurm or Slurm()
+            self._template = job_template(self.paths, slurm, study.base)
+            self._blank = replace(self._blank, memory_mib=_JOB_MEMORY_SHARE * slurm.memory_mib)
+        self.python = self._template.launch[-1] if self._template else sys.executable
 
     def start(self) -> bool:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
@@ -67,22 +87,15 @@ class Run:
         executor = self._make_executor(display.say)
         create_folder(paths)
         with controller_lock(paths), closing(display), closing(executor):
-            ledger = Ledger(paths)
-            self._catch_up(ledger, display.say)
-            admission = assess(
-                paths,
-                ledger.state,
-                self._study,
-                self._all_items,
-                retry=self._retry,
-                supersede=self._options.supersede,
-            )
-            for amendment in admit(paths, ledger, self._study, admission):
+            ledger, stored = Ledger(paths), open_folder(paths, self.study)
+            if stored:
+                self._catch_up(ledger, stored, display.say)
+            admission = self._assess(ledger.state, stored)
+            history, added = admit(paths, ledger, stored, self.study, admission)
+            for amendment in added:
                 display.say(f"Amendment: {amendment.sentence}")
-            self.admitted, results = True, Results(paths, self._study)
-            controller = Controller(
-                results, ledger, executor, display, self.items, self._checkpoint_seconds
-            )
+            self.admitted, results = True, Results(paths, self.study, history)
+            controller = Controller(results, ledger, executor, display, self.items, self._blank)
             with deferred_signals() as signalled:
 
                 def should_stop() -> bool:
@@ -93,21 +106,15 @@ class Run:
 
     def preview(self) -> Iterator[str]:
         """What `start` would submit if every job succeeded. Writes nothing."""
-        ledger = read_ledger(self.paths)
-        admission = assess(
-            self.paths,
-            ledger,
-            self._study,
-            self._all_items,
-            retry=self._retry,
-            supersede=self._options.supersede,
-        )
-        results = Results(self.paths, self._study)
-        states = {item.id: read_state(results, ledger, item.id) for item in self.items}
+        paths, ledger = self.paths, read_ledger(self.paths)
+        admission = self._assess(ledger, self._stored)
+        results = Results(paths, self.study, self._history)
+        states = {i.id: read_state(paths, ledger, i.id, results.read(i.id)) for i in self.items}
         waiting = {item for item, s in states.items() if s.status == "pending" and not s.job}
         waiting |= {*admission.superseded, *admission.retried}
         completed = {item for item, s in states.items() if s.status != "failed"} - waiting
         schedule = Schedule(self.items, waiting, completed)
+        schedule.held = set(held_arms({i: s for i, s in states.items() if i not in self._retry}))
         slot = Slot(self._template.settings.profiles_per_job if self._template else 1)
         number = ledger.batches
         while wave := list(iter(lambda: schedule.take(slot), [])):
@@ -116,36 +123,58 @@ class Run:
                 for item in batch:
                     schedule.complete(item)
 
+    def _assess(self, ledger: LedgerState, stored: Stored | None) -> Admission:
+        return assess(
+            *(self.paths, ledger, stored, self.study, self._all_items),
+            python=self.python,
+            retry=self._retry,
+            supersede=self._options.supersede,
+        )
+
     def _show(self, batch: list[WorkItem], token: str) -> str:
         if self._template is None:
             return "\n".join(item.id for item in batch)
-        order = order_for(self.paths, token, batch, self._checkpoint_seconds)
+        order = order_for(self._blank, token, batch)
         return f"# {shlex.join(self._template.command(token))}\n{self._template.script(order)}"
 
     def _make_executor(self, say: Callable[[str], None]) -> Executor:
         """Also makes the checks that come before anything is written."""
-        study, options, template = self._study, self._options, self._template
-        checked = KINDS[study.kind].checked_before_run
-        left = study.profiles
-        if checked:  # which is worth a look at every result, to spare a finished study the check
-            retry, supersede = options.retry_failed, options.supersede
-            left = left_to_run(self.paths, study, self.items, retry=retry, supersede=supersede)
+        study, options, template = self.study, self._options, self._template
+        if template:
+            template.check_interpreter()
+        left, unchecked = self._left_and_unchecked()
         preflight = Preflight(study, left, say)
         if template:
-            executor = SlurmExecutor(self.paths, template.settings, say, template)
-            template.check_interpreter()
+            executor, processes = SlurmExecutor(self.paths, template.settings, say, template), 1
             if preflight.needs().gpus > template.settings.gpus:
                 raise InputError("A task has `device: cuda`; set `execution.slurm.gpus: 1`.")
         else:
-            seats = preflight.seats(options.jobs or self._execution.jobs)
-            executor = LocalExecutor(self.paths, seats)
-        if checked:
-            preflight.check(template.launch[-1] if template else sys.executable)
+            seats = preflight.seats(options.jobs or self._execution.jobs, options.threads)
+            executor, processes = LocalExecutor(self.paths, seats), seats.count
+            self._blank = replace(self._blank, memory_mib=preflight.needs().memory_mib)
+        preflight.check(self.python, unchecked, processes)
         return executor
 
-    def _catch_up(self, ledger: Ledger, say: Callable[[str], None]) -> None:
+    def _left_and_unchecked(self) -> tuple[Sequence[Profile], set[str]]:
+        """The profiles that may start, and the tasks that must first pass the deep check.
+
+        A login node is spared users' environments, which the workers check too.
+        """
+        study, options = self.study, self._options
+        always = KINDS[study.kind].checked_before_run
+        is_local = self._template is None
+        tasks = {p.task for p in study.profiles if always or (is_local and user_code(p))}
+        if not tasks:  # which spares a look at every result
+            return study.profiles, tasks
+        results, stale = Results(self.paths, study, self._history), {}
+        if options.supersede:
+            stale = survey(results, self.items, study.base, self.python).stale
+        left, proven = left_to_run(results, self.items, stale, retry=options.retry_failed)
+        return left, tasks if always else tasks - proven
+
+    def _catch_up(self, ledger: Ledger, stored: Stored, say: Callable[[str], None]) -> None:
         """Settle what ended while no controller ran, so that it can be retried or superseded."""
-        for name, settler in _settlers(self.paths, ledger, self._execution, say):
+        for name, settler in settlers(self.paths, ledger, stored, self._execution, say):
             for entry in settler.settle():
                 say(str(entry))
             if settler.fatal:  # this run has made its own checks, so it tries again
@@ -157,37 +186,26 @@ class Run:
                 )
 
 
-def cancel_study(folder: Path) -> None:
-    """Stop the study's controller and its jobs. What they had not finished is pending again."""
-    paths = StudyPaths(folder.resolve())
-    say = Display(paths).say
-    study, _ = read_study(paths)
-    if is_locked(paths.lock):
-        say("Asking the controller to stop.")
-        write_bytes(paths.stop_request, b"")
-    with controller_lock(paths, _STOP_SECONDS):
-        ledger = Ledger(paths)
-        for _, settler in _settlers(paths, ledger, study.manifest.execution, say):
-            for entry in settler.settle():  # what has already died was not cancelled
-                say(str(entry))
-            for entry in settler.cancel():
-                say(str(entry))
-        if ledger.state.live:
-            raise InputError("Some jobs have not stopped yet; run `studyctl cancel` again.")
+def watchers(
+    paths: StudyPaths, ledger: LedgerState, execution: Execution, say: Callable[[str], None]
+) -> Iterator[Executor]:
+    """Each executor that has batches in flight. None of them can submit."""
+    names = {batch.executor for batch in ledger.live.values()}
+    if "local" in names:
+        yield LocalExecutor(paths, Seats(0))
+    if "slurm" in names:
+        yield SlurmExecutor(paths, execution.slurm or Slurm(), say)
 
 
-def _settlers(
-    paths: StudyPaths, ledger: Ledger, execution: Execution, say: Callable[[str], None]
+def settlers(
+    paths: StudyPaths,
+    ledger: Ledger,
+    stored: Stored,
+    execution: Execution,
+    say: Callable[[str], None],
 ) -> Iterator[tuple[str, Settler]]:
-    """One for each executor that has batches in flight. None of them can submit."""
-    if not ledger.state.live:
-        return
-    results = Results(paths, read_study(paths)[0])
-    if ledger.live("local"):
-        yield "local", Settler(results, ledger, LocalExecutor(paths, Seats(0)))
-    if ledger.live("slurm"):
-        executor = SlurmExecutor(paths, execution.slurm or Slurm(), say)
-        yield "slurm", Settler(results, ledger, executor)
+    for executor in watchers(paths, ledger.state, execution, say):
+        yield executor.name, Settler(Results(paths, *stored), ledger, executor)
 
 
 def _choose_executor(execution: Execution, options: RunOptions) -> str:

@@ -1,12 +1,13 @@
 """The loop that settles batches and submits new ones, whatever the executor and the kind."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ...spec.paths import StudyPaths
-from ...spec.records import Results, read_state
+from ...spec.results import Results
+from ...spec.states import arm_of, is_hopeless, read_state
 from .display import Display
 from .executor import Executor, Job, Order, RejectedError
 from .items import WorkItem
@@ -17,11 +18,9 @@ from .settle import Settled, Settler
 _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
 
 
-def order_for(
-    paths: StudyPaths, token: str, items: Sequence[WorkItem], checkpoint_seconds: float
-) -> Order:
-    digests = {item.id: item.fingerprint.digests for item in items}
-    return Order(str(paths.root), token, digests, checkpoint_seconds)
+def order_for(blank: Order, token: str, items: Sequence[WorkItem]) -> Order:
+    """`blank` has what all the orders of a run share."""
+    return replace(blank, token=token, items={item.id: item.fingerprint.digests for item in items})
 
 
 class Controller:
@@ -32,14 +31,16 @@ class Controller:
         executor: Executor,
         display: Display,
         items: Sequence[WorkItem],
-        checkpoint_seconds: float,
+        blank: Order,
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
-        self._paths = results.paths
-        self._checkpoint_seconds = checkpoint_seconds
+        self._blank = blank
         self._items = {item.id: item for item in items}
         self._settler = Settler(results, ledger, executor)
-        status = {item: read_state(results, ledger.state, item).status for item in self._items}
+        states = {
+            i: read_state(results.paths, ledger.state, i, results.read(i)) for i in self._items
+        }
+        status = {item: state.status for item, state in states.items()}
         in_flight = {item for batch in ledger.state.live.values() for item in batch.items}
         status |= dict.fromkeys(in_flight & status.keys(), "running")
         waiting, completed, failed = (
@@ -47,6 +48,9 @@ class Controller:
             for wanted in ("pending", "completed", "failed")
         )
         self._schedule = Schedule(items, waiting, completed)
+        self._failures: dict[str, list[str | None]] = defaultdict(list)
+        for item in completed | failed:
+            self._note_end(item, states[item].reason)
         display.begin(items, completed, failed)
 
     def run(self, *, once: bool, should_stop: Callable[[], bool]) -> None:
@@ -75,7 +79,7 @@ class Controller:
 
     def _submit(self, items: list[WorkItem]) -> None:
         batch = self._ledger.intend(self._executor.name, [item.id for item in items])
-        order = order_for(self._paths, batch.token, items, self._checkpoint_seconds)
+        order = order_for(self._blank, batch.token, items)
         try:
             job = self._executor.submit(order, items[-1].group)
         except RejectedError as error:
@@ -105,4 +109,15 @@ class Controller:
                 self._schedule.complete(item)
             elif entry.status != "failed" or reopened:
                 self._schedule.put_back(item)
+            if entry.status in ("completed", "failed") and not reopened:
+                self._note_end(item.id, entry.reason)
             self._display.settled(replace(entry, status="interrupted") if reopened else entry)
+
+    def _note_end(self, item: str, failure: str | None) -> None:
+        """Hold back an arm for as long as all that it has finished has failed alike."""
+        arm = arm_of(item)
+        self._failures[arm].append(failure)
+        if is_hopeless(self._failures[arm]):
+            self._schedule.held.add(arm)
+        else:
+            self._schedule.held.discard(arm)

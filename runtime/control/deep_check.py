@@ -12,10 +12,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...spec.errors import InputError
+from ...spec.execution import seconds
 from ...spec.kinds import KINDS
+from ...spec.states import describe_stall
 from ...spec.study import Arm, Study
 from ..kinds import load_kind
+from .children import guard_children
+from .executor import local_variables
 from .inputs import require_extra
+from .watchdog import watched
 
 
 class Checked(NamedTuple):
@@ -43,16 +48,19 @@ def _of_task(arm: Arm, texts: Iterable[str]) -> list[str]:
     return [f"tasks.{arm.task}: {text}" for text in texts]
 
 
-def deep_check_apart(study: Study, arms: Sequence[Arm], python: str) -> Checked:
+def deep_check_apart(study: Study, python: str, arms: Sequence[Arm]) -> Checked:
     """Check these arms in another process, so that the controller stays light."""
     done = subprocess.run(
         [python, "-B", "-P", "-m", __name__],
         input=json.dumps(replace(study, arms=tuple(arms)).to_record()),
         cwd=study.base,
+        env=local_variables(1),
         capture_output=True,
         errors="replace",
         check=False,
     )
+    if done.returncode and "Timeout (" in done.stderr:
+        return Checked(_of_task(arms[0], [describe_stall(done.stderr)]), [])
     if done.returncode or not done.stdout:
         why = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         cause = f"The check before training crashed ({why}). `studyctl validate --deep` shows more."
@@ -61,10 +69,14 @@ def deep_check_apart(study: Study, arms: Sequence[Arm], python: str) -> Checked:
 
 
 def main() -> None:
+    end_children = guard_children()
     study = Study.from_record(json.load(sys.stdin))
     with os.fdopen(os.dup(1), "w") as findings:
         os.dup2(2, 1)  # away from whatever libraries and the user's code print
-        json.dump(deep_check(study), findings)
+        with watched(seconds(study.manifest.execution.stall_timeout), sys.stderr):
+            json.dump(deep_check(study), findings)
+    end_children()
+    os._exit(0)  # without waiting for an environment's threads
 
 
 if __name__ == "__main__":

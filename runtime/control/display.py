@@ -1,9 +1,7 @@
 """Progress bars on a terminal, and plain lines elsewhere."""
 
-import json
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -12,7 +10,7 @@ from rich.table import Column
 
 from ...spec.paths import StudyPaths
 from ...spec.phrases import printable
-from .executor import last_line
+from ...spec.states import steps_reached
 from .items import WorkItem
 from .settle import Settled
 
@@ -78,10 +76,9 @@ class Display:
         for item in shown:
             if item not in self._running:
                 self._running[item] = self._bars.add_task(item, total=self._steps[item], left="")
-            with suppress(ValueError):  # no line yet, or half of one
-                reached = json.loads(last_line(self._paths.item(item).progress))["steps"]
-                self._bars.update(self._running[item], completed=reached)
-                steps += reached
+            reached = steps_reached(self._paths.item(item))
+            self._bars.update(self._running[item], completed=reached)
+            steps += reached
         self._bars.update(
             self._overall,
             description=f"{self._finished} of {len(self._steps)} finished",

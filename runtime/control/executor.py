@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...spec.errors import InputError
+from ...spec.files import tail
 from ...spec.ledger import Batch
 from .schedule import Slot
 
@@ -20,6 +21,10 @@ EXIT_WRONG_CODE = os.EX_CONFIG
 # The log says the same after this mark, since a scheduler soon forgets a job's exit status.
 STOP_MARK = "studyctl stopped: "
 DISK_FULL = "the disk is full"
+
+
+class WrongCode(BaseException):
+    """Stops a worker. Not an Exception: no item is to blame, and no kind may catch it."""
 
 
 class RejectedError(InputError):
@@ -35,6 +40,8 @@ class Order:
     items: dict[str, dict[str, str]]  # the digests that each item must have
     checkpoint_seconds: float
     commit: str | None = None
+    stall_seconds: float = 1800
+    memory_mib: float | None = None  # a worker that holds more is replaced before its next item
 
     def to_line(self) -> str:
         return json.dumps(asdict(self)) + "\n"
@@ -53,7 +60,7 @@ class Job:
 
 def stopped_job(job: str | None, status: int | None, log: Path) -> Job | None:
     """The account of an ended job, if its status or its log says that no item is at fault."""
-    _, mark, rest = _tail(log).rpartition(STOP_MARK)
+    _, mark, rest = tail(log).rpartition(STOP_MARK)
     why = rest.partition("\n")[0] if mark else None
     if status == EXIT_DISK_FULL or why == DISK_FULL:
         return Job(job, DISK_FULL, blameless=True, fatal=OSError(DISK_FULL))
@@ -92,22 +99,13 @@ class Executor(Protocol):
         ...
 
 
+def local_variables(threads: int) -> dict[str, str]:
+    """The environment of a process that runs users' code on this machine."""
+    return {"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(threads)}
+
+
 def thread_variables(threads: int) -> dict[str, str]:
     libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
     names = (*(f"{library}_NUM_THREADS" for library in libraries), "PJRT_NPROC")  # XLA's pool
     # Threads that spin while they wait make torch many times slower on a busy machine.
     return dict.fromkeys(names, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}
-
-
-def last_line(path: Path) -> str:
-    """The last line of a file that holds any text, however long the file is."""
-    return _tail(path).rpartition("\n")[2]
-
-
-def _tail(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
-            return file.read().decode(errors="replace").strip()
-    except FileNotFoundError:
-        return ""

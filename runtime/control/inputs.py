@@ -11,10 +11,8 @@ from typing import Any
 from ...spec.errors import InputError
 from ...spec.inputs import COMMIT, Input, contents_digest
 from ...spec.kinds import KINDS
-from ...spec.paths import StudyPaths
 from ...spec.phrases import listed, one_line
 from ...spec.profile import Profile
-from ...spec.records import read_study
 from ...spec.study import Arm, Study
 
 _CONFIG = "config.json"
@@ -28,17 +26,20 @@ def require_extra(kind: str) -> None:
         )
 
 
-def pin_inputs(study: Study, paths: StudyPaths) -> Study:
-    """The Hub is asked only about models that the study's folder has not pinned yet."""
+def pin_inputs(study: Study, stored: Study | None, same: Mapping[str, str]) -> Study:
+    """The Hub is asked only about models that the `stored` study has not pinned yet.
+
+    `same` maps the digests of edited inputs that were shown not to matter to the stored ones.
+    """
     inputs = KINDS[study.kind].inputs
     if not any(any(inputs(arm.settings)) for arm in study.arms):
         return study
-    commits = _commits(read_study(paths)[0]) if paths.study.is_file() else {}
+    commits = _commits(study) | (_commits(stored) if stored else {})
 
     @cache
     def pin(source: Input) -> str:
         if not source.is_on_hub(study.base):
-            return contents_digest(source, study.base)
+            return same.get(digest := contents_digest(source, study.base), digest)
         model = (source.location, source.revision)
         if model not in commits:
             require_extra(study.kind)
@@ -57,14 +58,16 @@ def commit_of(profile: Profile, model: str) -> str | None:
     return next((pin.removeprefix(COMMIT) for each, pin in pinned if each.location == model), None)
 
 
-def changed_input(profile: Profile, base: Path) -> str | None:
+def changed_input(profile: Profile, base: Path, same: Mapping[str, str]) -> str | None:
     """A file or folder that no longer holds what was pinned."""
     for source in KINDS[profile.kind].inputs(profile.settings):
-        pin = profile.pins.get(source.key)
+        if (pin := profile.pins.get(source.key)) is None or pin.startswith(COMMIT):
+            continue
         try:
-            if pin and not pin.startswith(COMMIT) and contents_digest(source, base) != pin:
-                return source.location
+            digest = contents_digest(source, base)
         except InputError:
+            return source.location
+        if same.get(digest, digest) != pin:
             return source.location
     return None
 

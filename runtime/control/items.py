@@ -26,7 +26,7 @@ class WorkItem:
 
 def work_items(study: Study) -> list[WorkItem]:
     """Pilots, then the profiles, which wait for every pilot. Each follows what it reads."""
-    fingerprint = Fingerprinter(study.base)
+    fingerprint = Fingerprinter()
     gate = frozenset(pilot.id for pilot in study.pilots)
     items: dict[str, WorkItem] = {}
     for profile in (*study.pilots, *study.profiles):

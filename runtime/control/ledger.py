@@ -1,29 +1,17 @@
 """Appending to the ledger. Only the holder of the controller's lock may."""
 
-import os
+import json
 import secrets
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from ...spec.amendments import History
+from ...spec.files import append_line, drop_torn_line, json_line
 from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
-from ...spec.records import json_line, read_ledger
-
-
-def drop_torn_line(journal: Path) -> None:
-    """Remove what a crash or a full disk left of a last line."""
-    if journal.exists():
-        os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-
-
-def append_line(journal: Path, record: dict[str, Any], *, durable: bool) -> None:
-    with journal.open("ab") as file:
-        file.write(json_line(record))
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
+from ...spec.records import plan_record, read_ledger, write_study
+from ...spec.study import Study
 
 
 def new_token(number: int) -> str:
@@ -32,7 +20,7 @@ def new_token(number: int) -> str:
 
 class Ledger:
     def __init__(self, paths: StudyPaths) -> None:
-        self._journal = paths.ledger
+        self._paths, self._journal = paths, paths.ledger
         drop_torn_line(self._journal)
         self.state = read_ledger(paths)
 
@@ -45,6 +33,14 @@ class Ledger:
             drop_torn_line(self._journal)
             raise
         self.state.apply(entry)
+
+    def store(self, study: Study, history: History) -> None:
+        """Write study.json. The ledger keeps a copy of each version, from which it is rebuilt."""
+        record = json.loads(json_line(plan_record(study, history)))
+        if not record.items() <= json.loads(self.state.plan or "{}").items():
+            self.record("planned", **plan_record(study, history))
+            self.state.plan = json_line(record)
+        write_study(self._paths, study, history)
 
     def intend(self, executor: str, items: Sequence[str]) -> Batch:
         token = new_token(self.state.batches + 1)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait as wait_for_any
 from pathlib import Path
 
+from ...spec.files import is_locked, last_line, read_if_whole
 from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
-from ...spec.records import is_locked, read_if_whole
 from .claims import revoke
-from .executor import WORKER_ARGUMENTS, Job, Order, last_line, stopped_job, thread_variables
+from .executor import WORKER_ARGUMENTS, Job, Order, local_variables, stopped_job
 from .machine import Seats
 from .schedule import Slot
 
@@ -104,7 +104,7 @@ class LocalExecutor:
 
     def _spawn(self, seat: int, log: Path) -> _Worker:
         log.parent.mkdir(parents=True, exist_ok=True)
-        variables = {"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(self._seats.threads)}
+        variables = local_variables(self._seats.threads)
         if self._seats.gpus:
             variables["CUDA_VISIBLE_DEVICES"] = self._seats.gpus[seat]
         ours, theirs = socket.socketpair()

@@ -11,8 +11,9 @@ from types import FrameType
 from filelock import FileLock, Timeout
 
 from ...spec.errors import InputError
+from ...spec.files import write_json
 from ...spec.paths import StudyPaths
-from ...spec.records import describe_holder, write_json
+from ...spec.records import describe_holder
 from .claims import this_process
 
 

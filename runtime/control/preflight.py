@@ -1,63 +1,73 @@
 """What `run` settles before it writes anything: the deep check, and the number of workers."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 from ...spec.errors import InputError
 from ...spec.execution import Resources
+from ...spec.fingerprints import isolation_key
 from ...spec.kinds import KINDS
-from ...spec.paths import StudyPaths
 from ...spec.phrases import counted
 from ...spec.profile import Profile
-from ...spec.records import Results, read_ledger, read_result, read_state
+from ...spec.records import read_ledger
+from ...spec.results import Results
+from ...spec.states import read_state
 from ...spec.study import Arm, Study
 from .deep_check import deep_check_apart
 from .inputs import model_config, require_extra
 from .items import WorkItem
-from .machine import Seats, largest, memory_mib, seats_for
+from .machine import Seats, allowed_cores, largest, memory_mib, seats_for
 
 Say = Callable[[str], None]
 
 
 def left_to_run(
-    paths: StudyPaths, study: Study, items: Sequence[WorkItem], *, retry: bool, supersede: bool
-) -> list[Profile]:
-    """The profiles that this run may start, with the first that needs each such shared stage."""
-    results, ledger = Results(paths, study), read_ledger(paths)
+    results: Results, items: Sequence[WorkItem], stale: Collection[str], *, retry: bool
+) -> tuple[list[Profile], set[str]]:
+    """The profiles that this run may start, with the first that needs each such shared stage.
 
-    def is_left(item: WorkItem) -> bool:
-        if result := read_result(paths, item.id):
-            if result["digests"] != item.fingerprint.digests:
-                return supersede
-            return results.read(item.id) is None
-        state = read_state(results, ledger, item.id)
-        return retry or supersede or state.status != "failed"
-
-    left = (results.planned[item.id] for item in items if is_left(item))
-    profiles = (work if isinstance(work, Profile) else work.profile for work in left)
-    return list({profile.id: profile for profile in profiles}.values())
+    Also the tasks that have a result which stays, and so have passed their checks.
+    """
+    ledger, left, proven = read_ledger(results.paths), {}, set()
+    for item in items:
+        work = results.planned[item.id]
+        profile = work if isinstance(work, Profile) else work.profile
+        status = read_state(results.paths, ledger, item.id, results.read(item.id)).status
+        if item.id in stale or status == "pending" or (retry and status == "failed"):
+            left[profile.id] = profile
+        elif status == "completed":
+            proven.add(profile.task)
+    return list(left.values()), proven
 
 
 class Preflight:
     def __init__(self, study: Study, left: Sequence[Profile], say: Say) -> None:
         self._study, self._kind, self._say = study, KINDS[study.kind], say
         self._profiles = len(left)
-        wanted = {_name(profile) for profile in left}
-        self._arms = [arm for arm in study.arms if _name(arm) in wanted]
+        firsts = {_name(profile): profile for profile in left}
+        self._keys = {name: isolation_key(profile) for name, profile in firsts.items()}
+        self._arms = [arm for arm in study.arms if _name(arm) in firsts]
         if self._arms:
             require_extra(study.kind)
 
     def needs(self) -> Resources:
-        return largest(
+        needs = largest(
             self._kind.resources(arm.settings, partial(model_config, self._study, arm))
             for arm in self._arms
         )
+        declared = self._study.manifest.execution.worker_memory_mib
+        return needs._replace(memory_mib=declared or needs.memory_mib)
 
-    def seats(self, asked: int | None) -> Seats:
+    def seats(self, asked: int | None, threads: int | None) -> Seats:
+        """`threads` overrides each worker's share of the cores, for a kind that uses several."""
         needs = self.needs()
-        if declared := self._study.manifest.execution.worker_memory_mib:
-            needs = needs._replace(memory_mib=declared)
         seats = seats_for(needs, asked, self._profiles)
+        if needs.threaded and threads:
+            count = min(seats.count, max(1, len(allowed_cores()) // threads))
+            seats = replace(seats, count=count, threads=threads)
         if needs.threaded:
             gpu = ", a GPU" if seats.gpus else ""
             self._say(
@@ -66,13 +76,18 @@ class Preflight:
             )
         return seats
 
-    def check(self, python: str) -> None:
-        if not self._arms:
-            return
-        errors, warnings = deep_check_apart(self._study, self._arms, python)
-        for warning in warnings:
+    def check(self, python: str, tasks: Collection[str], processes: int) -> None:
+        """Check these tasks deeply. Those that no worker would run together are checked apart."""
+        groups: dict[tuple[str, ...], list[Arm]] = defaultdict(list)
+        for arm in (arm for arm in self._arms if arm.task in tasks):
+            groups[self._keys[_name(arm)]].append(arm)
+        with ThreadPoolExecutor(processes) as pool:
+            checked = list(
+                pool.map(partial(deep_check_apart, self._study, python), groups.values())
+            )
+        for warning in (warning for each in checked for warning in each.warnings):
             self._say(f"Warning: {warning}")
-        if errors:
+        if errors := [error for each in checked for error in each.errors]:
             raise InputError("\n".join(errors))
 
 

@@ -4,6 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ...spec.states import arm_of
 from .items import WorkItem
 
 
@@ -21,6 +22,7 @@ class Schedule:
 
     def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
         self._completed = set(completed)
+        self.held: set[str] = set()  # arms of which no further seed starts
         self._blocks: dict[tuple[str, str], OrderedDict[str, deque[WorkItem]]] = {}
         for item in items:
             groups = self._blocks.setdefault((item.stage, item.block), OrderedDict())
@@ -63,4 +65,5 @@ class Schedule:
         return None
 
     def _ready(self, queue: deque[WorkItem]) -> WorkItem | None:
-        return next((item for item in queue if item.prerequisites <= self._completed), None)
+        ready = (item for item in queue if item.prerequisites <= self._completed)
+        return next((item for item in ready if arm_of(item.id) not in self.held), None)

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...spec.errors import InputError
+from ...spec.files import read_lines
 from ...spec.ledger import AttemptStatus, Batch
-from ...spec.records import Results, read_if_whole
+from ...spec.outcomes import outcome_digest
+from ...spec.results import Results
+from ...spec.states import read_failure
 from .claims import revoke
 from .executor import Executor, Job
 from .ledger import Ledger
@@ -21,6 +24,7 @@ class Settled:
     status: AttemptStatus
     reason: str | None = None
     notes: Sequence[str] = ()
+    outcome: tuple[str, str] | None = None  # the attempt that made one, and its digest
 
     def __str__(self) -> str:
         line = f"{self.status} {self.item}" + (f": {self.reason}" if self.reason else "")
@@ -63,9 +67,11 @@ class Settler:
             raise InputError("No job was cancelled, as their state is unknown; try again later.")
         self._cancelling = True
         batches = [batch for batch in self.live() if batch.ended is None]
-        for batch in batches:
-            self._ledger.record("cancelled", token=batch.token)
-        self._executor.cancel(batches)
+        try:
+            for batch in batches:
+                self._ledger.record("cancelled", token=batch.token)
+        finally:  # a full disk must not keep jobs running
+            self._executor.cancel(batches)
         deadline, pause = time.monotonic() + _CANCEL_SECONDS, 0.1
         settled = self.settle()
         while self.live() and time.monotonic() < deadline:
@@ -79,8 +85,12 @@ class Settler:
         started = {item for item, attempt in attempts.items() if not revoke(attempt)}
         blameless = job.blameless or batch.cancelled
         reason = "it was stopped on request" if batch.cancelled else batch.reason or job.ending
+        receipts = read_lines(self._paths.job(batch.token).outcomes)
+        deleted = {receipt["id"]: (batch.token, receipt["outcome"]) for receipt in receipts}
 
         def unfinished(item: str) -> Settled:
+            if item in deleted:
+                return Settled(item, "interrupted", "its result is gone", outcome=deleted[item])
             if item in started and job.unexplained and not batch.cancelled:
                 earlier = self._ledger.state.tries[item][-_MOST_LOSSES:-1]
                 losses = 1 + sum(attempt.reason == reason for attempt in earlier)
@@ -109,12 +119,14 @@ class Settler:
 
     def _recorded(self, batch: Batch, item: str) -> Settled | None:
         if result := self._results.read(item):
-            return Settled(item, "completed", notes=result.get("notes", ()))
-        if failure := read_if_whole(self._paths.item(item).attempt(batch.token).failure):
+            outcome = (str(result.get("attempt")), outcome_digest(result["outcome"]))
+            return Settled(item, "completed", None, result.get("notes", ()), outcome)
+        if failure := read_failure(self._paths.item(item).attempt(batch.token)):
             return Settled(item, "failed", failure["reason"], failure["notes"])
         return None
 
     def _close(self, batch: Batch, settled: list[Settled]) -> list[Settled]:
         items = {entry.item: (entry.status, entry.reason) for entry in settled}
-        self._ledger.record("settled", token=batch.token, items=items)
+        outcomes = {entry.item: entry.outcome for entry in settled if entry.outcome}
+        self._ledger.record("settled", token=batch.token, items=items, outcomes=outcomes)
         return settled

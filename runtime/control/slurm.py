@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from ...spec.errors import InputError
 from ...spec.execution import Slurm, seconds
+from ...spec.files import last_line, write_bytes
 from ...spec.ledger import Batch
 from ...spec.paths import StudyPaths
 from ...spec.phrases import listed
-from ...spec.records import write_bytes
-from .executor import Job, Order, RejectedError, last_line, stopped_job
+from .executor import Job, Order, RejectedError, stopped_job
 from .schedule import Slot
 from .slurm_script import JobTemplate, job_prefix
 

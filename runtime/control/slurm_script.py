@@ -81,7 +81,7 @@ changes=$({shlex.join(self.pin.status_command(untracked=False))})
 {exports}
 {shlex.join((*self.launch, "-P", "-c", "import studyctl.runtime"))} </dev/null >/dev/null ||
     refuse "the job's interpreter cannot import studyctl on $(uname -n)."
-# The worker checks these digests, the source's among them, before it claims anything.
+# The worker checks these digests before it claims anything, and its code before it trains.
 exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
 {replace(order, commit=self.pin.commit).to_line()}ORDER
 """

@@ -6,30 +6,44 @@ import json
 import os
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NoReturn
 
 from filelock import FileLock
 
-from ...spec.fingerprints import Fingerprinter
+from ...spec.fingerprints import Fingerprinter, isolation_key
 from ...spec.paths import StudyPaths
 from ...spec.phrases import one_line
 from ...spec.profile import Profile
-from ...spec.records import Results, read_study
+from ...spec.records import read_study
+from ...spec.results import Results
 from ...spec.shared import SharedStage
-from ...spec.sources import source_digest
+from ...spec.states import arm_of, is_hopeless, read_failure
 from ..kinds import load_kind
 from .artifacts import Artifacts
+from .children import guard_children, memory_mib
 from .claims import claim
-from .executor import DISK_FULL, EXIT_DISK_FULL, EXIT_WRONG_CODE, STOP_MARK, Order
+from .executor import (
+    DISK_FULL,
+    EXIT_DISK_FULL,
+    EXIT_WRONG_CODE,
+    STOP_MARK,
+    WORKER_ARGUMENTS,
+    Order,
+    WrongCode,
+)
 from .inputs import changed_input
+from .recorder import Recorder
+from .watchdog import watched
+from .witness import Witness
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
-
-
-class WrongCode(BaseException):
-    """Not an Exception: no item is to blame, and no kind may catch it."""
 
 
 @contextmanager
@@ -52,15 +66,16 @@ def _output_to(log: Path) -> Iterator[None]:
 class Worker:
     def __init__(self, paths: StudyPaths) -> None:
         self._paths = paths
-        study, _ = read_study(paths)
-        self._study = study
-        self._results = Results(paths, study)
+        self._study, self._history = read_study(paths)
+        self._results = Results(paths, self._study, self._history)
         self._items = self._results.planned
-        self._fingerprint = Fingerprinter(study.base)
-        self._checked_modules: set[str] = set()
-        os.chdir(study.base)
+        self._fingerprint = Fingerprinter()
+        self._recorder: Recorder | None = None
+        self._serves: tuple[str, ...] = ()
+        os.chdir(self._study.base)
 
-    def carry_out(self, order: Order) -> None:
+    def carry_out(self, order: Order) -> Order | None:
+        """Returns what is left of the order, if that needs a fresh process."""
         for item, digests in order.items.items():
             work = self._items.get(item)
             actual = self._fingerprint(work).digests if work else {}
@@ -69,23 +84,60 @@ class Worker:
                 raise WrongCode(
                     f"the {' and '.join(changed)} fingerprint changed after submission."
                 )
+        left = dict(order.items)
+        failures: dict[str, list[str | None]] = defaultdict(list)
         for item in order.items:
-            self._check_inputs(self._items[item])
-            files = self._paths.item(item)
-            files.root.mkdir(parents=True, exist_ok=True)
-            attempt = files.attempt(order.token)
-            # The lock comes first, so that a claim with no lock means that its worker is gone.
-            with FileLock(files.lock):
-                if claim(attempt) and not self._results.read(item):
-                    with _output_to(attempt.log):
-                        self._attempt(order, self._items[item])
+            work = self._items[item]
+            profile = work if isinstance(work, Profile) else work.profile
+            if self._recorder is None:
+                self._recorder = Recorder(self._study, self._paths.root, profile)
+                self._serves = isolation_key(profile)
+            elif self._serves != isolation_key(profile) or self._has_outgrown(order):
+                return replace(order, items=left)
+            if not is_hopeless(failures[arm_of(item)]):
+                self._take_on(order, work, profile, Witness(self._paths, self._recorder, profile))
+                failure = read_failure(self._paths.item(item).attempt(order.token))
+                failures[arm_of(item)].append(failure["reason"] if failure else None)
+            del left[item]
+        return None
 
-    def _attempt(self, order: Order, work: Profile | SharedStage) -> None:
+    def _has_outgrown(self, order: Order) -> bool:
+        held = memory_mib()
+        if order.memory_mib is None or held <= order.memory_mib:
+            return False
+        print(f"This worker holds {held:,.0f} MiB, so a new one replaces it.", file=sys.stderr)
+        return True
+
+    def _take_on(
+        self, order: Order, work: Profile | SharedStage, profile: Profile, witness: Witness
+    ) -> None:
+        if not self._paths.ledger.exists():
+            raise WrongCode(f"{self._paths.root} was deleted or moved after submission.")
+        if changed := changed_input(profile, self._study.base, self._history.same_inputs):
+            raise WrongCode(f"the input {one_line(changed)} changed after submission.")
+        files = self._paths.item(work.id)
+        files.root.mkdir(parents=True, exist_ok=True)
+        attempt = files.attempt(order.token)
+        # The lock comes first, so that a claim with no lock means that its worker is gone.
+        with FileLock(files.lock):
+            if not claim(attempt) or self._results.read(work.id):
+                return
+            with (
+                _output_to(attempt.log),
+                attempt.stack.open("wb") as stack,
+                watched(order.stall_seconds, stack, attempt.heartbeat),
+            ):
+                self._attempt(order, work, witness)
+            for done in (attempt.stack, attempt.heartbeat):
+                done.unlink(missing_ok=True)
+
+    def _attempt(self, order: Order, work: Profile | SharedStage, witness: Witness) -> None:
         print(f"Attempt {order.token} at {work.id}.", flush=True)
-        artifacts = Artifacts(order, work, self._study, self._fingerprint, self._check_new_modules)
+        fingerprint = self._fingerprint(work)
+        artifacts = Artifacts(order, work, self._study, self._results, fingerprint, witness)
         try:
-            artifacts.begin()
             kind = load_kind(self._study.kind)
+            artifacts.begin()
             if isinstance(work, SharedStage):
                 artifacts.publish(kind.prepare(work.need.name, work.profile, artifacts))
             else:
@@ -96,33 +148,36 @@ class Worker:
             traceback.print_exc()
             artifacts.fail(error)
 
-    def _check_inputs(self, work: Profile | SharedStage) -> None:
-        profile = work if isinstance(work, Profile) else work.profile
-        if changed := changed_input(profile, self._study.base):
-            raise WrongCode(f"the input {one_line(changed)} changed after submission.")
 
-    def _check_new_modules(self) -> None:
-        """Modules load late, and a file may have been edited since it was fingerprinted."""
-        for name in sys.modules.keys() - self._checked_modules:
-            self._checked_modules.add(name)
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            pinned = self._fingerprint.files.get(path := Path(str(file)))
-            if pinned and source_digest(path) != pinned:
-                raise WrongCode(f"the source file {file} changed after submission.")
-
-
-def main() -> int:
-    faulthandler.enable()
+def serve() -> int:
+    """Carry out the orders. An argument is the descriptor of one that an earlier process left."""
+    environment, folder = dict(os.environ), Path.cwd()
+    end_children = guard_children()
     # Keep the controller's channel away from whatever users' code reads and prints.
     orders, replies = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+
+    def start_afresh(left: Order) -> NoReturn:
+        """With the same process id and channel, so that no executor has to know."""
+        end_children()
+        with TemporaryFile("w+") as handover:
+            handover.write(left.to_line())
+            handover.seek(0)
+            os.set_inheritable(handover.fileno(), True)
+            os.dup2(orders.fileno(), 0)
+            os.dup2(replies, 1)
+            os.chdir(folder)
+            arguments = [sys.executable, *WORKER_ARGUMENTS, str(handover.fileno())]
+            os.execve(sys.executable, arguments, environment)
+
     worker = None
     try:
-        for line in orders:
+        for line in chain(*map(_handed_over, sys.argv[1:]), orders):
             order = Order(**json.loads(line))
             worker = worker or Worker(StudyPaths(Path(order.folder)))
-            worker.carry_out(order)
+            if left := worker.carry_out(order):
+                start_afresh(left)
             os.write(replies, b"\n")
     except WrongCode as error:
         print(f"{STOP_MARK}{error}", file=sys.stderr)
@@ -134,9 +189,26 @@ def main() -> int:
             raise
         with suppress(OSError):
             os.write(2, f"{STOP_MARK}{DISK_FULL}\n".encode())
-        os._exit(EXIT_DISK_FULL)  # flushing at exit would fail, and replace the status
+        return EXIT_DISK_FULL
     return 0
 
 
+def _handed_over(descriptor: str) -> list[str]:
+    with os.fdopen(int(descriptor)) as handover:
+        return handover.readlines()
+
+
+def main() -> NoReturn:
+    faulthandler.enable()
+    status = 1
+    try:
+        status = serve()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        # An ordinary exit would wait for an environment's threads and children, perhaps for ever.
+        os._exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

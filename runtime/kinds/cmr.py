@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -123,7 +123,9 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
     """The start that a task's arms share: warmed up if the task asks for it, and measured."""
     _kept.clear()  # that one has been trained
     arm, began = _Arm(profile, workspace), time.perf_counter()
-    if warmup := arm.settings.warmup:
+    if is_trained := workspace.load_checkpoint(final=True) is not None:
+        arm.student.load(workspace.folder / WEIGHTS)
+    elif warmup := arm.settings.warmup:
         demonstrations = arm.material.demonstrations()
         arm.reader.remember([example.context for example in demonstrations])
         optimiser = Optimiser(arm.student, LmTraining(lr=warmup.lr, anneal_lr=True), warmup.steps)
@@ -131,7 +133,8 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
         train(optimiser, trainer.backward, workspace)
     train_seconds = time.perf_counter() - began
     measured = {"margins": twin_margins(arm.reader, arm.material)} | arm.behaviour(seed=0)
-    arm.save(start=None)
+    if not is_trained:
+        arm.save(start=None)
     workspace.save_checkpoint(measured, final=True)
     eval_seconds = time.perf_counter() - began - train_seconds
     return {"train_seconds": train_seconds, "eval_seconds": eval_seconds}
@@ -139,14 +142,24 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
 
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     arm, start = _Arm(profile, workspace), workspace.load_shared("start")
-    steps, count = profile.steps, arm.settings.evaluation.points
+    steps, count, twins = profile.steps, arm.settings.evaluation.points, arm.settings.twins
     watch = Watch(
         measure=partial(twin_margins, arm.reader, arm.material),
         after=sorted({-(-steps * point // count) for point in range(1, count + 1)}),
-        subject=start["fingerprint"],
+        subjects=(
+            {
+                name: [
+                    profile.pins.get(f"twins.{name}.held_out"),
+                    each.decision_token,
+                    each.pos_only,
+                ]
+                for name, each in twins.items()
+            },
+            start["fingerprint"],  # as release 0.1.0 named it
+        ),
     )
     trained = workspace.load_checkpoint(final=True)
-    if trained and trained["watched"] == watch.identity:
+    if trained and watch.is_that_of(trained):
         arm.student.load(workspace.folder / WEIGHTS)
     else:
         trained = _post_train(arm, profile, watch)
@@ -175,13 +188,6 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
             for name in names
         },
     }
-
-
-def load_policy(saved: Any) -> NoReturn:
-    raise InputError(
-        f"This is a language model. Open the profile's {WEIGHTS} folder with transformers' "
-        "from_pretrained."
-    )
 
 
 def _post_train(arm: _Arm, profile: Profile, watch: Watch) -> dict[str, Any]:

@@ -9,7 +9,10 @@ from typing import Any
 
 from ...spec.errors import InputError, suggest
 from ...spec.execution import Resources
+from ...spec.files import drop_torn_line
+from ...spec.fingerprints import isolation_key
 from ...spec.kinds import KINDS
+from ...spec.location import base_of
 from ...spec.paths import StudyPaths
 from ...spec.phrases import listed, one_line, printable
 from ...spec.profile import Profile
@@ -18,8 +21,10 @@ from ...spec.verification import (
     AdjustedThresholds,
     Failure,
     clear_failure,
+    note_responses,
     read_findings,
     read_thresholds,
+    read_verification,
     records_folder,
 )
 from ..control.items import matching
@@ -59,8 +64,6 @@ class Verify:
                 f"This is a {self._study.kind} study, which has no equilibrium to verify. "
                 f"`verify` takes {able} studies; `studyctl report` judges this one."
             )
-        if options.base and not options.base.is_dir():
-            raise InputError(f"--base: there is no folder {one_line(str(options.base))}.")
         if options.reason is not None and not options.thresholds:
             raise InputError("--reason explains a --threshold. Give one, or leave it out.")
 
@@ -89,6 +92,9 @@ class Verify:
     def start(self) -> Iterator[tuple[str, Failure | None]]:
         """The id of each profile as it ends, with its failure if it had one."""
         records_folder(self.paths).mkdir(exist_ok=True)
+        drop_torn_line(self.paths.responses)
+        for item, found in read_verification(self.paths.root, self._study).profiles.items():
+            note_responses(self.paths, item, found.unnoted)
         for threshold in self.thresholds:
             threshold.write(records_folder(self.paths))
         for job in self._all_jobs:
@@ -163,5 +169,5 @@ class Verify:
         solve = tuple(agent for agent in agents if agent not in settled)
         respond = tuple(agent for agent in agents if all(f.agent != agent for f in same))
         request = Request(solve, respond, options.learned, steps, episodes, cer)
-        base = options.base.resolve() if options.base else self._study.base
-        return Job(self.paths, base, self._study.kind, profile.id, request)
+        base = options.base or base_of(self._study, self.paths.root)
+        return Job(self.paths, base, self._study.kind, profile.id, request, isolation_key(profile))

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from time import process_time
 
+import numpy as np
+
 from ...spec.errors import InputError
+from ...spec.files import read_if_whole
 from ...spec.verification import Exact, Finding, Learned
 from ..learners.checkpoint import actors_from, unpack
 from ..learners.collector import Collector
@@ -12,6 +15,9 @@ from ..saved import SavedProfile
 from . import exact, learned
 from .product import NotExactError, explore
 from .request import Request
+
+_REPLAYED = 1000  # evaluation episodes
+_ROUNDING_SHARE = 0.01  # of them may end otherwise, as another processor breaks a near tie
 
 
 class Examiner:
@@ -23,6 +29,8 @@ class Examiner:
         self.checkpoint, self.fresh_critic = checkpoint, fresh_critic
         self._check_agents()
         self.actors = actors_from(self.team, saved.weights_for(self.team))
+        if saved.changes and isinstance(collector, CompiledCollector):
+            self._check_game()
         self._clock = process_time()
 
     def findings(self, request: Request) -> Iterator[Finding]:
@@ -90,6 +98,20 @@ class Examiner:
                 raise InputError(
                     f"{agent.name}'s formula no longer compiles to the monitor in its checkpoint."
                 )
+
+    def _check_game(self) -> None:
+        """An upgrade of studyctl may have changed a game's rules, which its episodes would show."""
+        stored = (read_if_whole(self.saved.folder / "evaluation.json") or {}).get("success")
+        if not stored:
+            return
+        bits = np.array([list(stored[agent.name][:_REPLAYED]) for agent in self.team]).T == "1"
+        again = self.collector.evaluate(self.actors, self.saved.bundle["run_seed"], len(bits))
+        if (others := int((again.success != bits).any(1).sum())) > _ROUNDING_SHARE * len(bits):
+            raise InputError(
+                f"studyctl or its libraries have changed since this profile ran, and {others} of "
+                f"its first {len(bits)} evaluation episodes now end otherwise. Verify it with the "
+                "release that trained it."
+            )
 
     def _lap(self) -> float:
         before, self._clock = self._clock, process_time()

@@ -52,7 +52,7 @@ def run_jobs(jobs: Sequence[Job], seats: Seats) -> Generator[tuple[Job, Failure 
             ready = wait([worker.channel for worker in busy])
             for worker in [worker for worker in busy if worker.channel in ready]:
                 failure, job = worker.answer(), busy.pop(worker)
-                if waiting and worker.process.is_alive():
+                if waiting and waiting[0].isolation == job.isolation and worker.process.is_alive():
                     assign(worker)
                 else:
                     worker.stop()

@@ -1,10 +1,9 @@
 """The process that verifies profiles, one after another."""
 
 import os
-import signal
 import sys
 import traceback
-from contextlib import chdir, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -12,7 +11,8 @@ from pathlib import Path
 from ...spec.errors import InputError
 from ...spec.paths import StudyPaths
 from ...spec.phrases import printable
-from ...spec.verification import Failure, checkpoint_digest, records_folder
+from ...spec.verification import Failure, checkpoint_digest, note_responses, records_folder
+from ..control.children import guard_children
 from ..control.executor import thread_variables
 from ..kinds import load_kind
 from .request import Request
@@ -25,6 +25,7 @@ class Job:
     kind: str
     profile: str  # its id
     request: Request
+    isolation: tuple[str, ...] = ()  # jobs share a process only if they agree in this
 
     @property
     def records(self) -> Path:
@@ -39,9 +40,9 @@ def carry_out(job: Job) -> Failure | None:
         # Should the file be replaced in between, this order leaves the findings stale, not wrong.
         checkpoint = checkpoint_digest(job.paths, job.profile)
         saved = SavedProfile(job.paths.item(job.profile).root, job.base)
-        # Users' code ran there in training. Built-in games need no such folder.
-        with chdir(job.base if job.base.is_dir() else Path.cwd()):
+        with saved.at_base():
             for finding in load_kind(job.kind).verify(saved, job.request, checkpoint):
+                note_responses(job.paths, job.profile, [finding])
                 finding.write(job.records)
     except (Exception, SystemExit) as error:
         name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
@@ -54,7 +55,8 @@ def carry_out(job: Job) -> Failure | None:
 
 def serve(channel: Connection, cores: set[int]) -> None:
     """Answer jobs until the other end closes. NumPy and JAX must not have been loaded yet."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    os.setsid()  # Ctrl-C is for the parent to act on
+    guard_children()
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ |= thread_variables(1)
     if sys.platform == "linux":

@@ -10,7 +10,7 @@ import subprocess
 from unittest.mock import Mock
 
 import pytest
-from studyctl.spec.records import is_locked
+from studyctl.spec.files import is_locked
 from support.control import full, is_alive, unavailable, wait_until
 
 

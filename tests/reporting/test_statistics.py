@@ -9,7 +9,7 @@ from studyctl.reporting.comparisons import compare
 from studyctl.reporting.results import ArmResults, Judgement, Result, TaskResults
 from studyctl.reporting.statistics import adjust, margin, t_interval, verdict
 from studyctl.spec.manifest import Families
-from studyctl.spec.records import ProfileState
+from studyctl.spec.states import ProfileState
 from studyctl.spec.study import ArmId, Contrast
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 from studyctl.reporting import write_report, write_verification
-from studyctl.spec.records import write_bytes
+from studyctl.spec.files import write_bytes
 from studyctl.spec.report_files import discard_report
 from studyctl.spec.verification import (
     AdjustedThresholds,

@@ -21,7 +21,7 @@ PILOT_SEED = 999
 STUB_REPORT = """
 from types import SimpleNamespace
 
-def write_report(folder):
+def write_report(folder, manifest=None):
     with (folder / "summary.md").open("a") as summary:
         summary.write("report;")
     return SimpleNamespace(conclusions=["Nothing follows."], markdown=folder / "summary.md")

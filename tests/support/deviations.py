@@ -17,8 +17,10 @@ from studyctl.runtime.envs.pursuit import Pursuit
 from studyctl.runtime.learners.checkpoint import pack
 from studyctl.spec import compile_ltlf
 from studyctl.spec.amendments import History
+from studyctl.spec.files import write_bytes
+from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
-from studyctl.spec.records import write_bytes, write_study
+from studyctl.spec.records import write_study
 
 from .spec import ROOT, load
 
@@ -157,6 +159,7 @@ def planted_bundle(settings, biases, seed=0, base=TESTS):
 
 
 def save_bundle(paths, profile, bundle):
+    bundle = bundle | {"fingerprint": Fingerprinter()(profile).digests}
     write_bytes(paths.item(profile.id).checkpoint(final=True), pickle.dumps(bundle))
 
 

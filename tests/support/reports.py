@@ -10,9 +10,10 @@ from studyctl.reporting import write_report
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec import load_study
 from studyctl.spec.amendments import History
+from studyctl.spec.files import write_bytes, write_json
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
-from studyctl.spec.records import read_study, write_bytes, write_json, write_study
+from studyctl.spec.records import read_study, write_study
 
 AGENTS = ("player_0", "player_1")
 CER = {"cer": {"enabled": True}}
@@ -76,7 +77,7 @@ class Folder:
 
     def complete(self, outcome_of):
         """Give each profile the outcome that the function returns, unless that is None."""
-        fingerprint = Fingerprinter(None)
+        fingerprint = Fingerprinter()
         for profile in self.study.profiles:
             if (found := outcome_of(profile)) is not None:
                 digests = fingerprint(profile).digests

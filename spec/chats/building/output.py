@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from ...errors import InputError
+from ...files import write_bytes
 from ...phrases import counted, listed, one_line
-from ...records import write_bytes
 from ..lines import MAX_FILE_BYTES, MAX_LINES
 from .files import DECISION_TOKENS, PROMPTS, WARMUP, Built, file_name
 from .sources import SOURCE

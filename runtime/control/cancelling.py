@@ -1,0 +1,73 @@
+"""Stopping a study's controller and jobs, also where nothing can be written."""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ...spec.errors import InputError
+from ...spec.files import is_locked, read_if_whole, write_bytes
+from ...spec.paths import StudyPaths
+from ...spec.records import describe_holder, read_ledger, read_study
+from .commands import settlers, watchers
+from .display import Display
+from .ledger import Ledger
+from .lock import controller_lock
+from .ownership import Stored
+
+_STOP_SECONDS = 90  # for a controller to notice a request to stop, perhaps over NFS
+
+
+def cancel_study(folder: Path) -> None:
+    """Stop the study's controller and its jobs. What they had not finished is pending again."""
+    paths = StudyPaths(folder.resolve())
+    say, stored = Display(paths).say, Stored(*read_study(paths))
+    reproduction = paths.reproduction(len(stored.history.reproductions) + 1)
+    if reproduction.study.exists():
+        cancel_study(reproduction.root)
+    try:
+        _cancel_and_record(paths, stored, say)
+    except OSError as error:
+        _cancel_unrecorded(paths, stored, say)
+        say(f"The ledger could not record this: {error.strerror or error}.")
+
+
+def _cancel_and_record(paths: StudyPaths, stored: Stored, say: Callable[[str], None]) -> None:
+    if is_locked(paths.lock):
+        say("Asking the controller to stop.")
+        write_bytes(paths.stop_request, b"")
+    with controller_lock(paths, _STOP_SECONDS):
+        ledger = Ledger(paths)
+        for _, settler in settlers(paths, ledger, stored, stored.study.manifest.execution, say):
+            for entry in settler.settle():  # what has already died was not cancelled
+                say(str(entry))
+            for entry in settler.cancel():
+                say(str(entry))
+        if ledger.state.live:
+            raise InputError("Some jobs have not stopped yet; run `studyctl cancel` again.")
+
+
+def _cancel_unrecorded(paths: StudyPaths, stored: Stored, say: Callable[[str], None]) -> None:
+    """By signals and scancel alone. The next run finds the jobs gone."""
+    holder = read_if_whole(paths.holder)
+    if is_locked(paths.lock) and holder and holder["host"] == socket.gethostname():
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(holder["pid"], signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while is_locked(paths.lock) and time.monotonic() < deadline:
+            time.sleep(0.1)
+    if is_locked(paths.lock):
+        raise InputError(
+            f"Nothing can be written in {paths.root}, so the controller cannot be asked to stop. "
+            f"It is {describe_holder(paths)}; run `studyctl cancel` there, as that user."
+        )
+    ledger = read_ledger(paths)
+    for executor in watchers(paths, ledger, stored.study.manifest.execution, say):
+        executor.cancel(
+            [batch for batch in ledger.live.values() if batch.executor == executor.name]
+        )
+        if executor.outlives_controller:
+            say("The profiles of these jobs will count as failed; resume with --retry-failed.")

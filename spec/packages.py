@@ -1,0 +1,85 @@
+"""The installed packages of this interpreter: their versions, and the modules that they hold."""
+
+import hashlib
+import re
+from collections import defaultdict
+from functools import cache
+from importlib.metadata import Distribution, distributions
+
+_EXTRA = re.compile(r"extra\s*==\s*['\"]([^'\"]+)")
+_OWN_EXTRAS = ("cpo", "cmr")
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+@cache
+def _installed() -> dict[str, Distribution]:
+    # The first on the path is the one that is imported.
+    named = ((package.metadata["Name"], package) for package in reversed(list(distributions())))
+    return {name: package for name, package in named if name}
+
+
+@cache
+def _by_normal_name() -> dict[str, Distribution]:
+    return {normal_name(name): package for name, package in _installed().items()}
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: package.version for name, package in sorted(_installed().items())}
+
+
+@cache
+def build_of(name: str) -> str | None:
+    """A package's version. One from a folder or a repository keeps its version through edits, so
+    a digest of its files follows."""
+    package = _by_normal_name().get(name)
+    if package is None or package.read_text("direct_url.json") is None:
+        return package and package.version
+    rows = sorted(row for row in _rows(package) if "=" in row and _top_level(row))
+    return f"{package.version}, build {hashlib.sha256(repr(rows).encode()).hexdigest()[:8]}"
+
+
+def packages_with(module: str) -> set[str]:
+    """Those that installed this top-level module."""
+    return _holders().get(module, set())
+
+
+@cache
+def own_requirements() -> set[str]:
+    """The packages that studyctl needs, directly or not."""
+    found, waiting = set(), ["studyctl"]
+    while waiting:
+        name = waiting.pop()
+        if name not in found and name in _by_normal_name():
+            found.add(name)
+            for line in _by_normal_name()[name].requires or ():
+                extra = _EXTRA.search(line)
+                if not extra or (name == "studyctl" and extra[1] in _OWN_EXTRAS):
+                    waiting.append(normal_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]))
+    return found
+
+
+@cache
+def _holders() -> dict[str, set[str]]:
+    """As importlib.metadata.packages_distributions, which takes a second with torch installed."""
+    holders = defaultdict(set)
+    for name, package in _by_normal_name().items():
+        starts = {row.partition("/")[0] for row in _rows(package)}
+        declared = (package.read_text("top_level.txt") or "").split()
+        for module in filter(None, (*map(_top_level, starts), *declared)):
+            holders[module].add(name)
+    return holders
+
+
+def _rows(package: Distribution) -> list[str]:
+    return (package.read_text("RECORD") or "").splitlines()
+
+
+def _top_level(row: str) -> str | None:
+    """The module to which a row of RECORD belongs. Scripts and the package's records have none."""
+    start = row.partition("/")[0]
+    name = start.partition(".")[0]
+    return name if name.isidentifier() and not start.endswith(".dist-info") else None
