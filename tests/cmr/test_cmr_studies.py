@@ -1,6 +1,7 @@
 """Whole studies on a tiny random model."""
 
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -116,13 +117,26 @@ def write_inputs(folder):
     (folder / "study.yaml").write_text(MANIFEST)
 
 
+@contextmanager
+def one_core():
+    """A CMR worker takes a thread for each core it may use, and each count rounds differently."""
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {allowed[os.getpid() % len(allowed)]})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cmr")
     write_inputs(folder)
     command = [sys.executable, "-m", "studyctl.cli", "run", "study.yaml", "--jobs", "1"]
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    with one_core():
+        ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert "each with 1 core " in ran.stdout and torch.get_num_threads() == 1
     return folder
 
 
@@ -223,7 +237,7 @@ def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):
     found, expected = (
         load_file(f / "weights/model-trained.safetensors") for f in (tmp_path, whole)
     )
-    torch.testing.assert_close(found, expected, atol=1e-4 if DEVICE == "cuda" else 1e-6, rtol=0)
+    torch.testing.assert_close(found, expected, atol=1e-4 if DEVICE == "cuda" else 0, rtol=0)
     assert resumed["curve"]["steps"] == [0, 3, 6]
 
     cmr._kept.clear()  # as in a new worker, after a fault in the evaluation
