@@ -27,5 +27,5 @@ class Reproduction:
         after = f"after a change of {described(self.changes)}" if self.changes else "unchanged"
         start = f"On {self.date}, {counted(len(self.compared), 'profile')} ran again, {after}."
         if others := self.disagreeing:
-            return f"{start} The outcome was another for {listed(others)}."
+            return f"{start} The outcome differed for {listed(others)}."
         return f"{start} Each gave the same outcome."

@@ -61,7 +61,7 @@ class Preflight:
         declared = self._study.manifest.execution.worker_memory_mib
         return needs._replace(memory_mib=declared or needs.memory_mib)
 
-    def seats(self, asked: int | None, threads: int | None) -> Seats:
+    def seats(self, asked: int | None, threads: int | None = None) -> Seats:
         """`threads` overrides each worker's share of the cores, for a kind that uses several."""
         needs = self.needs()
         seats = seats_for(needs, asked, self._profiles)

@@ -41,7 +41,9 @@ _SYSTEM = (
 )
 _INSTALLED = frozenset(("site-packages", "dist-packages"))
 _NEVER_INPUTS = _INSTALLED | {"__pycache__", ".git"}
-_STOCK_ENVIRONMENT = re.compile(r"(gymnasium\.envs\.|pettingzoo\.(?!utils))\w+\.")
+_STOCK_ENVIRONMENT = re.compile(
+    r"(gymnasium\.envs\.\w+|pettingzoo\.(atari|butterfly|classic|mpe|sisl))\."
+)
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _STANDARD_LIBRARY = f"{Path(os.__file__).parent}{os.sep}"
 
@@ -148,6 +150,8 @@ class Recorder:
         if file.exists() and not file.is_file():  # reading a pipe would take its data
             return
         contents = contents_of(file)
+        if contents == MISSING and path in map(_absolute, sys.path):  # tried as an archive
+            return
         if path not in self._read and contents != MISSING and file.stat().st_mtime > self._began:
             self._fresh.add(path)
         if self._read.setdefault(path, contents) != contents:

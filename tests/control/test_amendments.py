@@ -50,7 +50,7 @@ def test_each_change_is_told_and_marks_the_comparisons_it_touches(
 ):
     old, new = study(), study(**changes)
     history = History().amending(old, new, after_results=True)
-    history = History.from_record(json.loads(json.dumps(history.to_record())))
+    history = History.from_record(json.loads(json.dumps(history.to_record())), new)
     assert any(phrase in amendment.sentence for amendment in history.amendments)
     assert {c.arm.variant for c in new.contrasts if history.is_exploratory(c)} == exploratory
     assert history.family_sizes(new) == {next(iter(new.families)): size}
@@ -85,16 +85,17 @@ def test_a_mismatch_overwrites_nothing_until_it_is_superseded(project):
     package = project.own_package()
     project.write(seeds=[1])
     project.cli("run")
-    (package / "runtime/late.py").write_text("# A comment is no change.\n\nVALUE = 1  # nor this\n")
+    kind = package / "runtime/kinds/temporal.py"
+    kind.write_text(kind.read_text().replace("STEPS = 4", "# No change.\n\nSTEPS = 4  # nor this"))
     project.write(**task(threshold=0.4))
     assert "Amendment: Added 1 profile" in project.cli("run")
     assert project.starts() == [full(1), full(2)]
 
     before = snapshot(project.out)
     project.write(**task(threshold=0.4, training={"lr": 0.001}), evaluation={"episodes": 500})
-    (package / "runtime/late.py").write_text("VALUE = 2\n")
+    kind.write_text(kind.read_text() + "VALUE = 2\n")
     refusal = project.cli("run", status=2)
-    for change in ("lr from 0.0003 to 0.001", "episodes from 1000 to 500", "runtime/late.py"):
+    for change in ("lr from 0.0003 to 0.001", "episodes from 1000 to 500", "kinds.temporal"):
         assert change in refusal
     assert "2 of 2 completed" in project.cli("status")
     assert snapshot(project.out) == before

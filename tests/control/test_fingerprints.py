@@ -2,18 +2,13 @@ from dataclasses import replace
 
 import pytest
 from pydantic import create_model
-from studyctl.spec import InputError, Profile
+from studyctl.spec import Profile
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.settings import Cer, Objective, TemporalSettings, Training
-from studyctl.spec.sources import own_files, source_digest, user_files
+from studyctl.spec.sources import find_module, own_modules, source_digest
 
 SETTINGS = TemporalSettings(env="stag_hunt", objectives={"a": Objective(formula="F x")})
 PROFILE = Profile("temporal", "full", "main", "hunt", "ippo", "plain", 1, 256, SETTINGS)
-
-
-@pytest.fixture(autouse=True)
-def without_own_source(monkeypatch):
-    monkeypatch.setattr("studyctl.spec.fingerprints.own_files", dict)
 
 
 def with_settings(**changes):
@@ -36,82 +31,64 @@ def with_settings(**changes):
         (with_settings(paper_gamma=0.9, diagnostics_interval=3, exclusive=(("a",),)), []),
     ],
 )
-def test_each_setting_is_in_the_right_digest(tmp_path, profile, parts):
-    old, new = (Fingerprinter(tmp_path)(each).digests for each in (PROFILE, profile))
+def test_each_setting_is_in_the_right_digest(profile, parts):
+    old, new = (Fingerprinter()(each).digests for each in (PROFILE, profile))
     assert [part for part in old if old[part] != new[part]] == parts
 
 
-def test_a_key_from_a_later_release_compares_as_its_default(tmp_path):
-    stored = Fingerprinter(tmp_path)(PROFILE).to_record()
+def test_a_key_from_a_later_release_compares_as_its_default():
+    stored = Fingerprinter()(PROFILE).to_record()
     later = create_model("Later", __base__=TemporalSettings, novel=(int, 7))
 
     def changes(**settings):
         profile = replace(PROFILE, settings=later(**SETTINGS.model_dump() | settings))
-        return Fingerprinter(tmp_path)(profile).changes_from(**stored)
+        return Fingerprinter()(profile).changes_from(stored["digests"], stored)
 
-    assert changes() == []
-    assert changes(novel=8) == ["novel from unset to 8"]
-    assert changes(env="coins") == ['env from "stag_hunt" to "coins"']
-
-
-def test_the_source_is_spec_and_runtime_without_control():
-    names = own_files()
-    assert {"studyctl/spec/settings.py", "studyctl/runtime/kinds/temporal.py"} <= names.keys()
-    assert {name.split("/")[1] for name in names} == {"spec", "runtime"}
-    assert not [name for name in names if "/control/" in name]
-
-
-def test_a_users_imports_are_followed_without_running_them(tmp_path):
-    files = {
-        "game.py": "import numpy, rules.moves\nraise SystemExit",
-        "rules/__init__.py": "from . import board",
-        "rules/board.py": "import game",
-        "rules/moves.py": "def late():\n    from .deep.dice import roll",
-        "rules/deep/dice.py": "from ..shared import x",
-        "rules/shared.py": "",
+    assert changes() == {}
+    assert changes(novel=8) == {"training": ["novel from unset to 8"]}
+    assert changes(env="coins", episodes=5) == {
+        "training": ['env from "stag_hunt" to "coins"'],
+        "evaluation": ["episodes from 1000 to 5"],
     }
-    for name, text in (files | {"analysis.py": "import game"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert user_files(["game"], tmp_path).keys() == files.keys()
 
-    profile = with_settings(env="game:make")
-    stored = Fingerprinter(tmp_path)(profile).to_record()
-    (tmp_path / "rules/shared.py").write_text("x = 2")
-    assert Fingerprinter(tmp_path)(profile).changes_from(**stored) == [
-        "source file rules/shared.py"
-    ]
-    (tmp_path / "game.py").write_text("def (")
-    with pytest.raises(InputError, match=r"game\.py is not valid Python"):
-        Fingerprinter(tmp_path)(profile)
+
+SOURCE = b'if a:\n    b = """x\n\n# y"""\ndef f(c=1):\n    return c\n'
 
 
 @pytest.mark.parametrize(
     ("source", "same"),
     [
-        (b'\xef\xbb\xbfif a:\r\n    b = """x\r\n\r\n# y"""\r\n\r\n', True),
-        (b'# note\nif a:  # why\n\n    b = """x\n\n# y"""  ', True),
-        (b'if a:\n    b = """x\n\n# z"""\n', False),
-        (b'if a:\n    b = """x\n# y"""\n', False),
+        (b"\xef\xbb\xbf" + SOURCE.replace(b"\n", b"\r\n") + b"\r\n", True),
+        (b"# note\n" + SOURCE.replace(b"a:", b"(a):  # why\n"), True),
+        (b'"""Said."""\n' + SOURCE.replace(b"    return", b"    'Said.'\n    return"), True),
+        (SOURCE.replace(b"# y", b"# z"), False),
+        (SOURCE.replace(b"x\n\n", b"x\n"), False),
+        (SOURCE.replace(b"=1", b"=1.0"), False),
+        (SOURCE.replace(b"=1", b"=True"), False),
+        (SOURCE.replace(b"def f(c=1):\n", b"    def f(c=1):\n    "), False),
+        (b"def (", False),
     ],
 )
-def test_comments_and_line_endings_are_no_change_but_strings_are(tmp_path, source, same):
-    (tmp_path / "old.py").write_bytes(b'if a:\n    b = """x\n\n# y"""\n')
+def test_comments_docstrings_and_layout_are_no_change_but_code_is(tmp_path, source, same):
+    (tmp_path / "old.py").write_bytes(SOURCE)
     (tmp_path / "new.py").write_bytes(source)
     assert (source_digest(tmp_path / "old.py") == source_digest(tmp_path / "new.py")) == same
 
 
-def test_modules_elsewhere_on_the_path_count_unless_they_are_installed(tmp_path, monkeypatch):
-    files = {
-        "src/arena/__init__.py": "raise SystemExit",
-        "src/arena/game.py": "import json, lone, studyctl.spec, vendored",
-        "src/lone.py": "",
-        "site-packages/vendored.py": "",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    for folder in ("src", "site-packages"):
-        monkeypatch.syspath_prepend(tmp_path / folder)
-    found = user_files(["arena.game"], tmp_path / "studies")
-    assert list(found) == ["arena/__init__.py", "arena/game.py", "lone.py"]
+def test_a_digest_is_the_same_in_every_version_of_python(tmp_path):
+    (tmp_path / "game.py").write_bytes(SOURCE + b"class A(B, c=d):\n    e: int = f'{g!r:>3} h'\n")
+    assert source_digest(tmp_path / "game.py") == "1c603976c421e1ef"
+
+
+def test_only_code_that_computes_is_pinned():
+    names = own_modules()
+    assert {"studyctl.spec.ltlf.dfa", "studyctl.runtime.kinds.temporal"} <= names.keys()
+    assert not [name for name in names if ".control" in name or ".spec.kinds" in name]
+
+
+def test_a_module_is_found_without_running_its_package(tmp_path):
+    (tmp_path / "arena/levels").mkdir(parents=True)
+    (tmp_path / "arena/__init__.py").write_text("raise SystemExit")
+    (tmp_path / "arena/levels/one.py").touch()
+    assert find_module("arena.levels.one", [str(tmp_path)]) == tmp_path / "arena/levels/one.py"
+    assert find_module("arena.levels.two", [str(tmp_path)]) is None

@@ -122,7 +122,7 @@ def test_a_module_edited_before_its_import_stops_the_run_and_publishes_nothing(p
     project.wait_for_hold()
     (package / "runtime/late.py").write_text("VALUE = 22\n")
     project.fault(1, None)
-    assert "late.py changed after submission" in project.finish(controller, 2)
+    assert "runtime.late changed after submission" in project.finish(controller, 2)
     assert project.statuses() == ["pending", "pending"]
 
 
@@ -198,3 +198,28 @@ def test_a_file_system_without_flock_has_no_locked_file(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
     (tmp_path / "lock").touch()
     assert not is_locked(tmp_path / "lock")
+
+
+@pytest.mark.parametrize("controlled", [True, False], ids=["controller", "orphan"])
+@pytest.mark.parametrize("disk", ["full", "read-only"])
+def test_cancel_works_where_nothing_can_be_written(project, small_disk, disk, controlled):
+    project.fault(1, "hold")
+    controller = project.start("run", "--jobs", "1")
+    worker = project.wait_for_hold()
+    if not controlled:
+        controller.kill()
+    outside = project.prefix
+    if disk == "full":
+        with pytest.raises(OSError, match="No space"):
+            (small_disk / "filler").write_bytes(bytes(2**21))
+    else:
+        view = 'mount -o bind,ro out out && exec "$@"'
+        project.prefix = [*outside, "unshare", "-m", "sh", "-c", view, "sh"]
+    assert "Nothing of this study is running" in project.cli("cancel")
+    wait_until(lambda: not is_alive(worker) and controller.poll() is not None, 30)
+
+    project.prefix = outside
+    (small_disk / "filler").unlink(missing_ok=True)
+    project.fault(1, None)
+    project.cli("run", "--jobs", "1")
+    project.assert_complete()

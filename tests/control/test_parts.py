@@ -1,17 +1,14 @@
-"""The schedule, the records and the folder checks, each alone."""
+"""The schedule and the records, each alone."""
 
 import os
 import pickle
-from dataclasses import replace
 
 import pytest
-from studyctl.runtime.control.admission import assess, create_folder
-from studyctl.runtime.control.items import WorkItem, select, work_items
+from studyctl.runtime.control.items import WorkItem, select
 from studyctl.runtime.control.schedule import Schedule, Slot
-from studyctl.spec import InputError, load_study, records
-from studyctl.spec.amendments import History
-from studyctl.spec.ledger import LedgerState
+from studyctl.spec import InputError, files, load_study, records
 from studyctl.spec.paths import StudyPaths
+from studyctl.spec.results import read_result
 
 
 def item(name, group="a", block="main", stage="full", needs=()):
@@ -49,49 +46,34 @@ def test_a_filter_that_cannot_match_is_refused(project, only, message):
         select(study, [], [only])
 
 
-def test_a_folder_that_is_not_this_studys_is_left_alone(project):
-    study, paths = load_study(project.root / "study.yaml"), StudyPaths(project.out)
-    with pytest.raises(InputError, match="is a file"):
-        create_folder(StudyPaths(project.root / "study.yaml"))
-    (project.out / "full").mkdir(parents=True)
-    with pytest.raises(InputError, match="not a study's folder"):
-        create_folder(paths)
-    assert [path.name for path in project.out.iterdir()] == ["full"]
-    records.write_study(paths, replace(study, name="other"), History())
-    with pytest.raises(InputError, match="study 'other', not 'toy'"):
-        assess(paths, LedgerState(), study, work_items(study), retry=set(), supersede=True)
-
-
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError("No space left on device")
 
-    records.write_json(tmp_path / "a.json", {"x": 1})
+    files.write_json(tmp_path / "a.json", {"x": 1})
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
-        records.write_json(tmp_path / "a.json", {"x": 2})
-    assert [records.read_json(path) for path in tmp_path.iterdir()] == [
-        {"format_version": 1, "x": 1}
-    ]
+        files.write_json(tmp_path / "a.json", {"x": 2})
+    assert [files.read_json(path) for path in tmp_path.iterdir()] == [{"format_version": 1, "x": 1}]
 
 
 def test_no_prefix_of_a_checkpoint_or_a_result_is_read_as_one(tmp_path):
     checkpoint = pickle.dumps({"format_version": 1, "weights": bytes(range(40))})
     for length in range(len(checkpoint)):
         (tmp_path / "checkpoint.pkl").write_bytes(checkpoint[:length])
-        with pytest.raises(records.DamagedFileError):
+        with pytest.raises(files.DamagedFileError):
             records.read_checkpoint(tmp_path / "checkpoint.pkl")
-    result = records.json_line({"id": ".", "digests": {}, "outcome": {"x": 1}}).strip()
+    result = files.json_line({"id": ".", "digests": {}, "outcome": {"x": 1}}).strip()
     for length in range(len(result) + 1):
         (tmp_path / "result.json").write_bytes(result[:length])
-        assert bool(records.read_result(StudyPaths(tmp_path), ".")) == (length == len(result))
+        assert bool(read_result(StudyPaths(tmp_path), ".")) == (length == len(result))
 
 
 def test_a_later_format_and_a_damaged_ledger_are_errors_not_gaps(tmp_path):
     paths = StudyPaths(tmp_path)
     (tmp_path / "result.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="later release"):
-        records.read_result(paths, ".")
+        read_result(paths, ".")
     paths.ledger.write_text('{"event": "submitted", "token": "unknown", "job": "1"}\n')
     with pytest.raises(InputError, match=r"ledger\.jsonl is damaged"):
         records.read_ledger(paths)

@@ -157,7 +157,7 @@ def test_a_job_cancelled_by_hand_fails_until_it_is_retried(project, cluster):
     [
         ("commit", "the commit changed from"),
         ("edit", "tracked files were edited"),
-        ("package", "the source fingerprint changed"),
+        ("package", "studyctl.runtime.kinds.temporal changed"),
     ],
 )
 def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
@@ -168,7 +168,11 @@ def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
     if change == "commit":
         project.commit()
     else:
-        edited = package / "runtime/late.py" if change == "package" else project.root / "study.yaml"
+        edited = (
+            package / "runtime/kinds/temporal.py"
+            if change == "package"
+            else project.root / "study.yaml"
+        )
         edited.write_text(edited.read_text() + "EXTRA: 1\n")
     cluster.call("scontrol", "release", job)
     assert reason in project.finish(controller, 2)

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ def read(path):
     return json.loads(path.read_text())
 
 
+STUDYCTL = (sys.executable, "-m", "studyctl.cli")
 EXPECTED = read(Path(__file__).parents[1] / "fixtures/format-1/expected.json")
 # Wording, and what follows from the choice of a significance test, are no part of the format.
 PROSE = ("conclusions", "warnings", "caveats", "amendments")
@@ -36,15 +39,6 @@ def studyctl(capsys):
 
 def output(project):
     return project / "exports" / project.name
-
-
-def base(project):
-    """Only a project with an environment of its own has to say where it has moved."""
-    return project if project.name == "ferry" else None
-
-
-def base_option(project):
-    return ("--base", project) if base(project) else ()
 
 
 def without(record, keys):
@@ -130,7 +124,7 @@ def test_verify_keeps_the_stored_findings(released, studyctl, name, options):
     summary = output(project) / "verify/summary.json"
     stored = read(summary)
     summary.unlink()
-    printed = studyctl("verify", output(project), *options.split(), *base_option(project))
+    printed = studyctl("verify", output(project), *options.split())
     assert "0 profiles to verify" in printed
     assert_holds(read(summary), without(stored, (*PROSE, "format_version")))
 
@@ -157,7 +151,7 @@ def test_verify_learns_a_response_in_a_pettingzoo_environment(released, studyctl
     folder = output(project)
     [stored] = read(folder / "summary.json")["verification"]["profiles"]
     options = ("--only", "variant=plain", "--only", "seed=0", "--agent", "stern", "--budget", 256)
-    studyctl("verify", folder, *options, "--jobs", 1, *base_option(project))
+    studyctl("verify", folder, *options, "--jobs", 1)
     [found] = read(folder / "verify/summary.json")["profiles"]
     [kept], [added] = (found["agents"][agent]["learned"] for agent in ("bow", "stern"))
     [before] = stored["agents"]["bow"]["learned"]
@@ -181,7 +175,7 @@ def test_replay_shows_the_stored_episodes(released, studyctl, name, item, steps)
     success = read(profile / "evaluation.json")["success"]
     first = next(iter(success.values()))
     for episode in first.index("0"), first.index("1"):
-        printed = studyctl("replay", profile, "--episode", episode, *base_option(project))
+        printed = studyctl("replay", profile, "--episode", episode)
         assert len(re.findall(r"^\d+ ", printed, re.MULTILINE)) == steps + 1
         for agent, bits in success.items():
             assert f"{agent}: {'not ' * (bits[episode] == '0')}satisfied:" in printed
@@ -220,7 +214,7 @@ def test_loaded_policies_give_the_stored_probabilities_and_play(released, name, 
     stored = EXPECTED[name]["probabilities"]
     assert len(stored) == EXPECTED[name]["status"]["counts"]["completed"]
     for item, probabilities in stored.items():
-        policy = load_policy(output(project) / item, base=base(project))
+        policy = load_policy(output(project) / item)
         assert_holds(list(opening_probabilities(policy, action)), probabilities, 1e-5, item)
         assert episode_length(policy) in lengths, item
 
@@ -257,12 +251,53 @@ def test_a_language_model_gives_its_stored_margins(released, arm):
     assert found["pos"] != pytest.approx(stored["start"]["pos"], abs=1e-3)
 
 
-def test_load_policy_refuses_a_language_model(released):
-    with pytest.raises(InputError):
-        load_policy(output(released("calls")) / "full/tiny/grpo/held/seed_0")
-
-
-@pytest.mark.xfail(strict=True, reason="it says that the profile holds no final checkpoint")
 def test_load_policy_says_how_to_open_a_language_model(released):
     with pytest.raises(InputError, match="from_pretrained"):
         load_policy(output(released("calls")) / "full/tiny/grpo/held/seed_0")
+
+
+@pytest.mark.parametrize(("name", "left"), [("unfinished", 1), ("ferry", 0)])
+def test_reproduce_lets_a_run_go_on_with_the_old_results(released, name, left):
+    project = released(name)
+
+    def call(command):
+        done = subprocess.run([*STUDYCTL, command], cwd=project, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    status, refusal = call("run")
+    assert status == 2 and "Changed: studyctl's own code.\n" in refusal
+    assert call("reproduce")[0] == 0
+    status, printed = call("run")
+    assert status == 0 and f"{left} to run" in printed
+    summary = read(output(project) / "summary.json")
+    assert summary["complete"] and not summary["amendments"]
+    assert [each["agreed"] for each in summary["reproductions"]] == [True]
+    assert "Each gave the same outcome." in (output(project) / "summary.md").read_text()
+    logs = [log.read_text() for log in output(project).glob("full/**/worker.log")]
+    assert sum("Resuming from resume.pkl" in log for log in logs) == left
+
+
+def test_an_old_threshold_that_was_changed_after_results_is_marked(released):
+    assert read_folder(output(released("hunt"))).adjusted == {
+        "stag_hunt": [f"objectives.player_{n}.threshold from 0.9 to 0.8" for n in (0, 1)]
+    }
+
+
+def test_an_old_profile_refuses_an_edited_module(released):
+    project = released("ferry")
+    rules = project / "ferry_crossing_rules.py"
+    rules.write_text(rules.read_text() + "EDITED = 1\n")
+    with pytest.raises(InputError, match="Changed: module ferry_crossing_rules"):
+        load_policy(output(project) / "full/ferry/ippo/plain/seed_0")
+
+
+def test_verify_refuses_a_built_in_game_whose_episodes_have_changed(released, capsys):
+    folder = output(released("hunt"))
+    shutil.rmtree(folder / "verify")
+    evaluation = folder / "full/stag_hunt/ippo/cer/seed_0/evaluation.json"
+    stored = read(evaluation)
+    stored["success"] = {agent: bits[::-1] for agent, bits in stored["success"].items()}
+    evaluation.write_text(json.dumps(stored))
+    with pytest.raises(SystemExit, match="1"):
+        main(["verify", str(folder), "--only", "variant=cer", "--only", "seed=0"])
+    assert "evaluation episodes now end otherwise" in capsys.readouterr().out

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 import yaml
@@ -78,6 +79,11 @@ def with_graphs(steps=500, **changes):
     } | changes
 
 
+def own_task(env="game:odds", **env_args):
+    """The task `hunt`, on a user's environment."""
+    return manifest()["tasks"]["hunt"] | {"env": env, "env_args": env_args}
+
+
 def full(seed, variant="plain"):
     return f"full/hunt/ippo/{variant}/seed_{seed}"
 
@@ -104,12 +110,19 @@ class Project:
         self.root.mkdir()
         self.toy.mkdir()
         self.env = os.environ | {"PYTHONPATH": str(site), "TOY_DIR": str(self.toy)}
+        # An edit within a second of the last, to a file of the same size, would leave bytecode.
+        self.env["PYTHONDONTWRITEBYTECODE"] = "1"
         self.prefix = []
         self._started = []
         self.write()
 
     def write(self, **changes):
         (self.root / "study.yaml").write_text(yaml.safe_dump(manifest(**changes), sort_keys=False))
+
+    def file(self, name, text):
+        (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text))
+        return path
 
     def own_package(self):
         """Switch to a copy of the package that this test may edit."""

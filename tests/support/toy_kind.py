@@ -7,9 +7,11 @@ holds its orders (one file per seed, naming a fault) and its diary.
 import builtins
 import json
 import os
+import sys
 import time
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 STEPS = 4
 
@@ -53,6 +55,20 @@ def misbehave(profile, workspace):
         import_module("..late", __package__)
 
 
+def play(settings, base):
+    """A user's environment is here a function that gives a number."""
+    if ":" not in settings.env:
+        return None
+    sys.path.insert(0, str(base))
+    return resolve_name(settings.env)(**settings.env_args)
+
+
+def check(settings, base):
+    if os.environ.get("TOY_CHECK"):
+        play(settings, base)
+    return []
+
+
 def prepare(name, profile, workspace):
     note("prepare", profile, seed=profile.seed)
     misbehave(profile, workspace)
@@ -69,6 +85,8 @@ def run(profile, workspace):
     variables = {name: os.environ.get(name) for name in wanted}
     note("start", profile, cores=sorted(os.sched_getaffinity(0)), **variables)
     print("the kind's own output")
+    played = play(profile.settings, workspace.base)
+    workspace.describe({})
     state = workspace.load_checkpoint(final=True)
     if state is None:
         state = workspace.load_checkpoint(final=False) or {"step": 0, "value": profile.seed}
@@ -84,7 +102,7 @@ def run(profile, workspace):
         workspace.save_checkpoint(state, final=True)
     if (Path(os.environ["TOY_DIR"]) / "evaluation").exists():
         raise getattr(builtins, (Path(os.environ["TOY_DIR"]) / "evaluation").read_text())
-    return outcome(profile.settings) | {"value": state["value"]}
+    return outcome(profile.settings) | {"value": state["value"], "played": played}
 
 
 def outcome(settings):

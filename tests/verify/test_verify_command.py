@@ -1,13 +1,15 @@
 import json
 import pickle
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 from studyctl.cli import main
+from studyctl.runtime import load_policy
 from studyctl.runtime.verify import command, product
 from studyctl.runtime.verify.worker import carry_out
-from studyctl.spec import load_study
+from studyctl.spec import InputError, load_study
 from studyctl.spec.amendments import History
 from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study, write_study
@@ -225,3 +227,30 @@ def test_the_documented_example_runs(tmp_path, monkeypatch, worked):
     low, high = profile["agents"]["player_0"]["nominal"]
     assert low <= findings.exact[0].satisfaction["player_0"] <= high
     assert "adjusted" in (folder / "summary.md").read_text().lower()
+
+
+def test_another_seeds_checkpoint_is_refused(planted, worked):
+    study, paths = planted
+    first, second, *_ = (paths.item(profile.id) for profile in study.profiles)
+    shutil.copy(first.checkpoint(final=True), second.root)
+    assert studyctl("verify", paths.root) == 1
+    found = read_findings(paths, study.profiles[1].id)
+    assert not found.exact and "another profile's checkpoint. Its seed, 0," in found.failure.reason
+    with pytest.raises(InputError, match="another profile's checkpoint"):
+        load_policy(second.root)
+
+
+def test_deleting_the_records_voids_no_correction(planted, worked):
+    _, paths = planted
+    chosen = ("--only", "variant=plain", "--only", "seed=0", "--agent", "player_0", "--learned")
+
+    def error_rate(budget):
+        shutil.rmtree(records_folder(paths), ignore_errors=True)
+        assert studyctl("verify", paths.root, *chosen, "--budget", budget, "--episodes", 50) == 0
+        (profile,) = json.loads((records_folder(paths) / "summary.json").read_text())["profiles"]
+        (response,) = profile["agents"]["player_0"]["learned"]
+        return response["error_rate"]
+
+    # The r-th response gets 1 / (r (r + 1)) of delta. One that is merely repeated is no new try.
+    first, second, again = map(error_rate, (64, 128, 64))
+    assert second == again == pytest.approx(first / 3)
