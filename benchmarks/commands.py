@@ -19,6 +19,7 @@ from studyctl.spec.amendments import History
 from studyctl.spec.files import json_line
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.paths import StudyPaths
+from studyctl.spec.provenance import LATER_RELEASE, Used, source_id, to_record
 from studyctl.spec.records import write_study
 from studyctl.spec.report_files import EXPORTS_FILE
 from studyctl.spec.settings import TemporalSettings
@@ -80,11 +81,13 @@ def fill(manifest: Path) -> int:
     study, random = load_study(manifest), np.random.default_rng(0)
     paths = StudyPaths(study.output)
     write_study(paths, study, History())
-    fingerprint = Fingerprinter()
+    fingerprint, used = Fingerprinter(), {"release": Used(LATER_RELEASE)}
     for profile in study.profiles:
         files = paths.item(profile.id)
         files.root.mkdir(parents=True)
-        digests = fingerprint(profile).digests
+        digests = fingerprint(profile).digests | {"source": source_id(used)}
+        stored = {"digests": digests, "values": {"source": to_record(used)}}
+        files.metadata.write_bytes(json_line({"fingerprint": stored}))
         record = {"id": profile.id, "digests": digests, "outcome": made_up_outcome(profile, random)}
         files.result.write_bytes(json_line(record))
     return len(study.profiles)

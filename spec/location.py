@@ -25,7 +25,7 @@ def manifest_of(study: Study, folder: Path) -> Path | None:
             found = filter(os.path.isfile, [base / study.file_name])
         else:
             files = sorted((*base.glob("*.yaml"), *base.glob("*.yml")))
-            found = (file for file in files if writes_to(file, study.output))
+            found = (file for file in files if _writes_to(file, study.output))
         if manifest := next(found, None):
             return manifest
     return None
@@ -47,30 +47,42 @@ def _bases_near(study: Study, folder: Path) -> Iterator[Path]:
             yield working.joinpath(*study.base.parts[start:])
 
 
-def writes_to(manifest: Path, output: Path) -> bool:
+def _writes_to(manifest: Path, output: Path) -> bool:
     with suppress(InputError):
         return output_of(manifest) == output
     return False
 
 
+def still_owns(manifest: Path, study: Study) -> bool:
+    """Whether a stored study's manifest has not been given another output since it ran."""
+    try:
+        output = output_of(manifest)
+    except InputError:  # it is being edited
+        return True
+    return study.output in (output, folder_of(manifest, output))
+
+
 def folder_of(manifest: Path, output: Path) -> Path:
     """A manifest's output folder. The default is named after the file, and outlasts a new name."""
-    if output.parent != _DEFAULT_PARENT or os.path.lexists(output):
+    if output != _DEFAULT_PARENT / output.name or os.path.lexists(output):
         return output
     for folder in sorted(record.parent for record in _DEFAULT_PARENT.glob(f"*/{STUDY_FILE}")):
         with suppress(InputError, OSError):
-            study, _ = read_study(StudyPaths(folder))
-            if study.manifest.name is None is study.manifest.output and _is_renamed(
-                study, folder, manifest
-            ):
+            if _is_renamed(read_study(StudyPaths(folder))[0], folder, manifest):
                 return folder
     return output
 
 
 def _is_renamed(study: Study, folder: Path, manifest: Path) -> bool:
-    if owner := manifest_of(study, folder):
-        return owner.samefile(manifest) and writes_to(manifest, study.output)
-    return not _edits(study, manifest)
+    """A folder that was itself renamed has been put aside, and is not taken up again."""
+    if study.output != folder or study.manifest.name or study.manifest.output:
+        return False
+    owner = manifest_of(study, folder)
+    is_same = owner.samefile(manifest) if owner else not _edits(study, manifest)
+    if not is_same:
+        return False
+    declared = load_study(manifest).manifest
+    return not (declared.name or declared.output)
 
 
 def manifest_notice(study: Study, folder: Path, manifest: Path | None = None) -> str | None:

@@ -134,7 +134,7 @@ def locate(key: str, used: Used, base: Path) -> Path | None:
 def contents_of(path: Path) -> str:
     """A file's digest, which is computed again only if the file has been written to."""
     try:
-        return _contents_of(path, signature(path))
+        return _contents_of(path, signature(path)) if path.is_file() else MISSING
     except OSError:
         return MISSING
 

@@ -8,6 +8,7 @@ from . import provenance
 from .amendments import History
 from .files import read_if_whole
 from .fingerprints import Fingerprinter
+from .kinds import KINDS
 from .ledger import LedgerState
 from .outcomes import is_outcome_of, outcome_digest
 from .paths import RESULT_FILE, StudyPaths
@@ -33,7 +34,7 @@ class Results:
     def __init__(self, paths: StudyPaths, study: Study, history: History) -> None:
         self.paths, self._history = paths, history
         self.planned = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
-        self._fingerprint = Fingerprinter()
+        self.roles, self._fingerprint = KINDS[study.kind].roles, Fingerprinter()
         self._scratch = study.manifest.execution.scratch_files
         self._provenances: dict[object, Provenance] = {}
 

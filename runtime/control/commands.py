@@ -60,8 +60,9 @@ class Run:
 
     def __init__(self, study: Study, options: RunOptions) -> None:
         self._options, self._execution = options, study.manifest.execution
-        manifest = study.base / (study.file_name or "")
-        self.paths = StudyPaths((options.output or folder_of(manifest, study.output)).resolve())
+        if options.output is None and study.file_name:
+            study = replace(study, output=folder_of(study.base / study.file_name, study.output))
+        self.paths = StudyPaths((options.output or study.output).resolve())
         self.executor = _choose_executor(self._execution, options)
         self._stored = open_folder(self.paths, study)
         old, self._history = self._stored or (None, History())

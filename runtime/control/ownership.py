@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...spec.amendments import History
 from ...spec.errors import InputError
 from ...spec.files import DamagedFileError, read_lines, write_bytes
-from ...spec.location import manifest_of, writes_to
+from ...spec.location import manifest_of, still_owns
 from ...spec.paths import RESULT_FILE, StudyPaths
 from ...spec.phrases import listed, one_line
 from ...spec.records import read_ledger, read_study, stored_plan
@@ -70,7 +70,7 @@ def _check_owner(paths: StudyPaths, stored: Study, study: Study) -> None:
     owner = manifest_of(stored, paths.root)
     if study.file_name is None or (owner and owner.samefile(study.base / study.file_name)):
         return
-    if owner and writes_to(owner, stored.output):
+    if owner and still_owns(owner, stored):
         raise InputError(
             f"{holds} of another manifest, {owner}. {_ELSEWHERE} If this manifest replaces that "
             "one, move that one away first."

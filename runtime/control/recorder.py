@@ -5,8 +5,9 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import wraps
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ from ...spec.study import Study
 _EVENTS = frozenset(
     (
         *("open", "exec", "os.listdir", "os.scandir", "os.rename"),
-        *("ctypes.dlopen", "sqlite3.connect", "subprocess.Popen"),
+        *("ctypes.dlopen", "sqlite3.connect", "subprocess.Popen", "env_args"),
     )
 )
 _SYSTEM = (
@@ -40,10 +41,12 @@ _SYSTEM = (
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"),
 )
 _INSTALLED = frozenset(("site-packages", "dist-packages"))
-_NEVER_INPUTS = _INSTALLED | {"__pycache__", ".git"}
+_NEVER_INPUTS = re.compile(r"/((site|dist)-packages|__pycache__|\.git|[^/]*\.(egg|dist)-info)/")
 _STOCK_ENVIRONMENT = re.compile(
     r"(gymnasium\.envs\.\w+|pettingzoo\.(atari|butterfly|classic|mpe|sisl))\."
 )
+# Python raises no audit event for these.
+_EXISTENCE_TESTS = ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file"))
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _STANDARD_LIBRARY = f"{Path(os.__file__).parent}{os.sep}"
 
@@ -81,9 +84,11 @@ class Recorder:
         self._began, self._thread = time.time(), threading.local()
         if self._named:  # without the user's code, nothing else is read
             sys.addaudithook(self._hear)
+            for owner, name in _EXISTENCE_TESTS:
+                setattr(owner, name, self._overheard(getattr(owner, name)))
             # Native code opens files unheard, but is mostly told of them in this way.
             for text in _strings(getattr(profile.settings, "env_args", {})):
-                self._note_if_file(text)
+                self._hear("env_args", (text,))
 
     def provenance(self, profile: Profile) -> dict[str, Used]:
         """All that has been loaded and read so far, without what only other tasks need."""
@@ -121,6 +126,17 @@ class Recorder:
         finally:
             self._thread.is_busy = False
 
+    def _overheard(self, exists: Callable[..., bool]) -> Callable[..., bool]:
+        """A file that is read only if it exists is an input while it is missing, too."""
+
+        @wraps(exists)
+        def overheard(path: Any, **options: Any) -> bool:
+            if not (found := exists(path, **options)):
+                self._hear("open", (path, "r", os.O_RDONLY))
+            return found
+
+        return overheard
+
     def _take(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & _WRITING:
             self._written.add(_absolute(arguments[0]))
@@ -147,7 +163,7 @@ class Recorder:
         if not self._is_input(path) or path in self._written:
             return
         file = Path(path)
-        if file.exists() and not file.is_file():  # reading a pipe would take its data
+        if file.exists() and not file.is_file():
             return
         contents = contents_of(file)
         if contents == MISSING and path in map(_absolute, sys.path):  # tried as an archive
@@ -159,7 +175,7 @@ class Recorder:
 
     def _is_input(self, path: str) -> bool:
         inside = f"{path}{os.sep}"
-        if inside.startswith(self._ignored) or not _NEVER_INPUTS.isdisjoint(path.split(os.sep)):  # noqa: PTH206
+        if inside.startswith(self._ignored) or _NEVER_INPUTS.search(inside):
             return False
         return inside.startswith(f"{self._base}{os.sep}") or not inside.startswith(self._system)
 

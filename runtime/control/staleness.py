@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...spec import provenance
 from ...spec.errors import InputError
+from ...spec.fingerprints import PARTS
 from ...spec.provenance import Provenance
 from ...spec.results import Results, read_result
 from .items import WorkItem
@@ -21,6 +22,7 @@ class Stale:
     training: list[str]
     evaluation: list[str]
     source: list[str]
+    in_training: tuple[str, ...] = ()  # the settings of the evaluation that act during training
 
     @property
     def phrases(self) -> list[str]:
@@ -28,7 +30,8 @@ class Stale:
 
     @property
     def keeps_checkpoints(self) -> bool:
-        return not (self.training or self.source)
+        settings = (phrase.partition(" ")[0] for phrase in self.evaluation)
+        return not (self.training or self.source or set(self.in_training).intersection(settings))
 
     @property
     def may_be_harmless(self) -> bool:
@@ -65,7 +68,8 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
     for item, parts in settings.items():
         source = changed[id(sources[item][1])] if item in sources else []
         if parts or source:
-            stale[item] = Stale(parts.get("training", []), parts.get("evaluation", []), source)
+            training, evaluation = (parts.get(part, []) for part in PARTS)
+            stale[item] = Stale(training, evaluation, source, results.roles.in_training)
     return Survey(stale, sources)
 
 

@@ -159,8 +159,10 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         ),
     )
     trained = workspace.load_checkpoint(final=True)
-    if trained and watch.is_that_of(trained):
+    if trained:
         arm.student.load(workspace.folder / WEIGHTS)
+        if not watch.is_that_of(trained):  # other twins, of which only the end can be measured now
+            trained["points"] = {steps: watch.measure()}
     else:
         trained = _post_train(arm, profile, watch)
         workspace.save_checkpoint(trained, final=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...spec.errors import InputError, suggest
-from ...spec.execution import Resources
+from ...spec.execution import Resources, seconds
 from ...spec.files import drop_torn_line
 from ...spec.fingerprints import isolation_key
 from ...spec.kinds import KINDS
@@ -170,4 +170,13 @@ class Verify:
         respond = tuple(agent for agent in agents if all(f.agent != agent for f in same))
         request = Request(solve, respond, options.learned, steps, episodes, cer)
         base = options.base or base_of(self._study, self.paths.root)
-        return Job(self.paths, base, self._study.kind, profile.id, request, isolation_key(profile))
+        patience = seconds(self._study.manifest.execution.stall_timeout)
+        return Job(
+            self.paths,
+            base,
+            self._study.kind,
+            profile.id,
+            request,
+            patience,
+            isolation_key(profile),
+        )

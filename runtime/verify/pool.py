@@ -6,6 +6,9 @@ from contextlib import suppress
 from multiprocessing import get_context
 from multiprocessing.connection import wait
 
+from ...spec.files import tail
+from ...spec.phrases import printable
+from ...spec.states import describe_stall
 from ...spec.verification import Failure
 from ..control.machine import Seats
 from .worker import Job, serve
@@ -23,11 +26,13 @@ class _Worker:
         with suppress(ConnectionError):  # it has just died, as `answer` will find
             self.channel.send(job)
 
-    def answer(self) -> Failure | None:
+    def answer(self, job: Job) -> Failure | None:
         try:
             return self.channel.recv()
         except (EOFError, ConnectionError):
             self.process.join()
+            if stack := tail(job.stack):
+                return Failure(reason=describe_stall(stack), traceback=printable(stack))
             return Failure(reason=f"Its worker died with status {self.process.exitcode}.")
 
     def stop(self) -> None:
@@ -51,7 +56,8 @@ def run_jobs(jobs: Sequence[Job], seats: Seats) -> Generator[tuple[Job, Failure 
         while busy:
             ready = wait([worker.channel for worker in busy])
             for worker in [worker for worker in busy if worker.channel in ready]:
-                failure, job = worker.answer(), busy.pop(worker)
+                job = busy.pop(worker)
+                failure = worker.answer(job)
                 if waiting and waiting[0].isolation == job.isolation and worker.process.is_alive():
                     assign(worker)
                 else:

@@ -14,6 +14,7 @@ from ...spec.phrases import printable
 from ...spec.verification import Failure, checkpoint_digest, note_responses, records_folder
 from ..control.children import guard_children
 from ..control.executor import thread_variables
+from ..control.watchdog import watched
 from ..kinds import load_kind
 from .request import Request
 
@@ -25,11 +26,17 @@ class Job:
     kind: str
     profile: str  # its id
     request: Request
+    stall_seconds: float = 1800
     isolation: tuple[str, ...] = ()  # jobs share a process only if they agree in this
 
     @property
     def records(self) -> Path:
         return records_folder(self.paths, self.profile)
+
+    @property
+    def stack(self) -> Path:
+        """Where a worker that stops moving leaves its stack."""
+        return self.records / "stack.txt"
 
 
 def carry_out(job: Job) -> Failure | None:
@@ -63,4 +70,9 @@ def serve(channel: Connection, cores: set[int]) -> None:
         os.sched_setaffinity(0, cores)
     with suppress(EOFError, ConnectionError):
         while True:
-            channel.send(carry_out(channel.recv()))
+            job = channel.recv()
+            job.records.mkdir(parents=True, exist_ok=True)
+            with job.stack.open("wb") as stack, watched(job.stall_seconds, stack):
+                failure = carry_out(job)
+            job.stack.unlink()
+            channel.send(failure)

@@ -31,6 +31,8 @@ class Roles(NamedTuple):
     evaluation: Collection[str]
     neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
     code: Sequence[str]  # settings that may hold `module:name`
+    # Dotted settings of the evaluation that act during training, so that no checkpoint serves.
+    in_training: tuple[str, ...] = ()
     thresholds: Sequence[str] = ()  # patterns of the dotted settings that decide a verdict
     modules: tuple[str, ...] = ()  # how the names of the modules that only this kind needs start
     ordered: Sequence[str] = ()  # dotted settings in which the order of the keys affects training

@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -243,6 +244,26 @@ def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):
     cmr._kept.clear()  # as in a new worker, after a fault in the evaluation
     assert cmr.run(profile, workspace)["reward"] == resumed["reward"]
     assert len(workspace.lines) == 6
+
+
+def test_other_twins_and_samples_are_measured_on_the_same_weights(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    edited = MANIFEST.replace("samples: 2", "samples: 3").replace(
+        "      cont: {held_out", "      w2c: {held_out: held-out-w2c.jsonl}\n      cont: {held_out"
+    )
+    (copy / "study.yaml").write_text(edited)
+    only = ("--only", "task=top", "--only", "learner=grpo", "--jobs", "1")
+    command = [sys.executable, "-m", "studyctl.cli", "run", "--supersede", *only]
+    ran = subprocess.run(command, cwd=copy, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    logs = [log.read_text() for log in copy.glob("exports/tiny/[fs]*/top/**/worker.log")]
+    assert ["Resuming from checkpoint.pkl" in log for log in logs] == [True, True]
+    was, now = (outcome(each, "top/grpo/plain") for each in (folder, copy))
+    assert now["families"]["fc"]["end"]["pos"] == pytest.approx(
+        was["families"]["fc"]["end"]["pos"], abs=1e-4
+    )
+    assert now["curve"]["steps"] == [0, 6] and len(now["families"]["w2c"]["end"]["pos"]) == 8
+    assert now["opening"]["end"]["samples"] == 1.5 * was["opening"]["end"]["samples"]
 
 
 def test_a_teacher_may_be_another_model(folder, tmp_path):

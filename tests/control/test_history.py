@@ -142,3 +142,15 @@ def test_a_study_resumes_after_it_is_renamed_moved_or_copied(project):
     assert "Resuming: 2 completed" in project.cli("run")
     assert sorted(project.starts()) == [full(seed) for seed in (1, 2, 3, 4)]
     assert [path.name for path in (project.root / "exports").iterdir()] == ["trial"]
+
+
+def test_a_folder_that_was_put_aside_stays_there_and_a_renamed_study_keeps_its_own(project):
+    project.write(name=None, output=None)
+    project.cli("run")
+    (project.root / "exports/study").rename(project.root / "exports/earlier")
+    assert "Resuming" not in project.cli("run")
+
+    shutil.move(project.root / "study.yaml", project.root / "trial.yaml")
+    assert "0 to run" in project.cli("run")
+    project.write(name=None, output=None)
+    assert "of another manifest" in project.cli("run", "study.yaml", status=2)

@@ -21,6 +21,7 @@ GAME = '''
             extra = float(open("override").read())
         except FileNotFoundError:
             extra = 0
+        extra += pathlib.Path("optional").exists()
         script = runpy.run_path("script.py")["P"]
         return json.load(open("odds.json"))["p"] + far.P + arena.P + maps + extra + script
 '''
@@ -62,6 +63,7 @@ def test_every_way_of_reading_is_recorded_and_a_change_is_named(half_run):
         "../lib/far.py": ("P = 2", "module far (../lib/far.py)"),
         "maps/b.txt": ("1", "listing maps/*.txt"),
         "override": ("1", "file override"),
+        "optional": ("", "file optional"),
         "script.py": ("P = 2", "file script.py"),
         "model.xml": ("<b/>", "file model.xml"),
     }
