@@ -5,13 +5,14 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from .settings import Model
+from .variables import PathText
 
 
 class Cmr(Model):
     """Common-Mode Rejection as published."""
 
     enabled: bool = Field(default=False, description="Correct each update.")
-    families: dict[str, str] = Field(default={}, description="A twin file for each family.")
+    families: dict[str, PathText] = Field(default={}, description="A twin file for each family.")
     decision_token: str = Field(
         default="<tool_call>", min_length=1, description="One token of the model's tokenizer."
     )

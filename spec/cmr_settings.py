@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, JsonValue, Tag
 
 from .cmr_method import Cmr, Refinements
 from .settings import Model
+from .variables import PathText
 
 BUILT_IN_REWARD = "tool_call"
 
@@ -13,7 +14,7 @@ BUILT_IN_REWARD = "tool_call"
 class Measured(Model):
     """A family of twins that is measured in every arm and never trained on."""
 
-    held_out: str = Field(description="The twin file.", examples=["twins/swap-held-out.jsonl"])
+    held_out: PathText = Field(description="The twin file.", examples=["twins/swap-held-out.jsonl"])
     decision_token: str = Field(
         default="<tool_call>", min_length=1, description="One token of the model's tokenizer."
     )
@@ -46,7 +47,7 @@ class LmTraining(Model):
 class Warmup(Model):
     """Supervised steps, taken once for all the arms and seeds of a task."""
 
-    data: str = Field(
+    data: PathText = Field(
         description="Chats whose last turn is the assistant's.", examples=["warmup.jsonl"]
     )
     steps: int = Field(default=100, ge=1, le=10_000_000, description="Optimiser steps.")
@@ -67,7 +68,7 @@ class TeacherArm(Model):
 
 
 Teacher = Annotated[
-    Annotated[str, Tag("model")] | Annotated[TeacherArm, Tag("arm")],
+    Annotated[PathText, Tag("model")] | Annotated[TeacherArm, Tag("arm")],
     Discriminator(lambda teacher: "arm" if isinstance(teacher, dict | TeacherArm) else "model"),
 ]
 

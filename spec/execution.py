@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, Field
 
 from .settings import Model
+from .variables import EXPANDED
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([dhms])"
@@ -77,6 +78,7 @@ def _check_option(option: str) -> str:
 Duration = Annotated[str, AfterValidator(_check_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_check_positive)]
 Line = Annotated[str, AfterValidator(_check_line)]
+PathLine = Annotated[Line, EXPANDED]
 
 
 class Resources(NamedTuple):
@@ -116,7 +118,7 @@ class Slurm(Model):
     options: tuple[Annotated[Line, AfterValidator(_check_option)], ...] = Field(
         default=(), description="Further sbatch options, each as --name or --name=value."
     )
-    python: Line | None = Field(
+    python: PathLine | None = Field(
         default=None,
         description="The jobs' interpreter, relative to the manifest. By default the running one.",
     )
@@ -154,7 +156,7 @@ class Execution(Model):
     stall_timeout: PositiveDuration = Field(
         default="30m", description="A profile that makes no progress for this long fails."
     )
-    scratch_files: tuple[Line, ...] = Field(
+    scratch_files: tuple[PathLine, ...] = Field(
         default=(),
         description="Patterns of files that your code reads but that decide no result, such as "
         "cache/*. A change to them stops no run.",

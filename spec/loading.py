@@ -18,6 +18,7 @@ from .reading import read_model
 from .rules import check_execution, check_names, check_statistics
 from .settings import Model
 from .study import Study
+from .variables import PathText
 
 # With an invalid value in one of these, a plan would only show errors that follow from it.
 PLAN_KEYS = ("blocks", "cases", "task", "tasks", "learner", "learners", "variants")
@@ -70,7 +71,7 @@ def output_of(path: Path) -> Path:
 
 class Destination(Model):
     name: str | None = None
-    output: str | None = None
+    output: PathText | None = None
 
 
 def _name_and_output(path: Path, name: str | None, output: str | None) -> tuple[str, Path]:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag
 from .bounds import Bound
 from .execution import Execution
 from .settings import Model
+from .variables import PathText
 
 MAX_EPISODES = 1_000_000
 
@@ -129,7 +130,7 @@ class Manifest(Model):
     version: Literal[1] = Field(default=1, description="Version of this grammar.")
     kind: Any = None
     name: str | None = Field(default=None, description="By default the file's name.")
-    output: str | None = Field(
+    output: PathText | None = Field(
         default=None,
         description="Results folder, relative to the working directory. By default exports/NAME.",
     )

@@ -7,17 +7,21 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from .document import Node
 from .errors import closest, listing
 from .findings import Findings, KeyPath, Position, quoted
 from .shapes import Shape, field_at
+from .variables import VariableError, expand, starts_with_variable
 
 M = TypeVar("M", bound=BaseModel)
 
 NULLS = ("", "~", "null", "Null", "NULL")
 BOOLEANS = {"true": True, "false": False}
+# Other readers take these for the value beside them. As text, they would all be true.
+AMBIGUOUS = {"yes": "true", "on": "true", "no": "false", "off": "false", "None": "null"}
 INTEGER = re.compile(r"[-+]?[0-9][0-9_]{0,40}(?<!_)")
 DECIMAL = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,9})?")
 WANTED = {
@@ -58,17 +62,23 @@ class _Typist:
         self.refused = refused
         self.shapes: dict[int, Shape] = {}
 
-    def shape(self, annotation: Any) -> Shape:
-        if id(annotation) not in self.shapes:
-            self.shapes[id(annotation)] = Shape(annotation or Any)
-        return self.shapes[id(annotation)]
+    def shape(self, wanted: Any) -> Shape:
+        """The shape of a field or of an annotation."""
+        if id(wanted) not in self.shapes:
+            annotation = wanted.rebuild_annotation() if isinstance(wanted, FieldInfo) else wanted
+            self.shapes[id(wanted)] = Shape(annotation or Any)
+        return self.shapes[id(wanted)]
 
     def convert(self, node: Node, shape: Shape, path: KeyPath, key: Position | None = None) -> Any:
         content = node.content
         is_written_value = isinstance(content, str) and content != ""
         self.findings.positions[path] = node.position if is_written_value else key or node.position
         if isinstance(content, str):
-            return _scalar(content, shape) if node.plain else content
+            if node.plain and shape.is_free:
+                self.refuse_ambiguous(content, path)
+            value = _scalar(content, shape) if node.plain else content
+            is_path = shape.is_path or ("env_args" in path[:-1] and starts_with_variable(content))
+            return self.expanded(value, path) if is_path and isinstance(value, str) else value
         if isinstance(content, list):
             items = self.shape(shape.items)
             return [self.convert(item, items, (*path, index)) for index, item in enumerate(content)]
@@ -85,9 +95,22 @@ class _Typist:
                 if match is None or match in content:
                     continue
                 name = match  # read as meant, so that one typo gives one error
-            wanted = self.shape(fields[name].annotation if fields else shape.values)
+            wanted = self.shape(fields[name] if fields else shape.values)
             converted[name] = self.convert(child, wanted, (*path, name), position)
         return converted
+
+    def refuse_ambiguous(self, word: str, path: KeyPath) -> None:
+        if meant := AMBIGUOUS.get(word) or AMBIGUOUS.get(word.lower()):
+            cause = f"{word} would be passed as text, which Python takes for true"
+            self.findings.error(path, cause, f"Write {meant}, or '{word}' in quotes for the text.")
+
+    def expanded(self, text: str, path: KeyPath) -> str:
+        try:
+            return expand(text)
+        except VariableError as error:
+            self.findings.error(path, *error.args)
+            self.findings.replaced.add(path)  # so that no rule looks for this file
+            return text
 
 
 def _scalar(text: str, shape: Shape) -> Any:

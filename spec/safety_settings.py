@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, JsonValue
 
 from .safety_learners import Cpo, Icpo, Lagrangian
-from .settings import Discount, Ippo, Model, Training
+from .settings import Discount, Horizon, Ippo, Model, Training
 from .shield import Shield
 
 BUILT_IN_OTHERS = ("learning", "uniform")
@@ -27,6 +27,7 @@ class SafetySettings(Model):
     env: str  # a built-in name or module:factory
     env_args: dict[str, JsonValue] = Field(default={})
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
+    horizon: Horizon = None
     focal: str = "player_0"
     others: str = "learning"  # or uniform, or module:function
     limit: Limit | None = None  # on the probability of a violation

@@ -2,11 +2,19 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Discount = Annotated[float, Field(gt=0, le=1)]
 Comparator = Literal[">=", ">", "<=", "<"]
+# The most steps in an episode, or "none" for no cap. With None, the cap is inferred.
+Horizon = (
+    Annotated[
+        Annotated[int, Field(ge=1), Tag("steps")] | Annotated[Literal["none"], Tag("word")],
+        Discriminator(lambda horizon: "word" if isinstance(horizon, str) else "steps"),
+    ]
+    | None
+)
 
 
 class Model(BaseModel):
@@ -104,6 +112,7 @@ class TemporalSettings(Model):
     env_args: dict[str, JsonValue] = {}
     labeller: str | None = None
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
+    horizon: Horizon = None
     objectives: dict[str, Objective]
     exclusive: tuple[tuple[str, ...], ...] = ()
     paper_gamma: float | None = None

@@ -8,13 +8,15 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from .findings import KeyPath
+from .variables import EXPANDED
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:
-    """The members of a union, without their metadata."""
+    """The members of a union, without any metadata but the mark of a path."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         yield from alternatives(arguments[0])
+        yield from (mark for mark in arguments[1:] if mark is EXPANDED)
     elif origin in (Union, UnionType):
         for argument in arguments:
             yield from alternatives(argument)
@@ -31,9 +33,12 @@ class Shape:
         self.items: Any = None  # and of a list's items
         self.scalars: set[type] = set()
         self.choices: list[Any] = []
+        self.is_path = False
         for option in alternatives(annotation):
             origin, arguments = get_origin(option), get_args(option)
-            if origin is Literal:
+            if option is EXPANDED:
+                self.is_path = True
+            elif origin is Literal:
                 self.choices += arguments
                 self.scalars.update(map(type, arguments))
             elif origin is dict:

@@ -17,6 +17,7 @@ from ..cmr_settings import (
 )
 from ..manifest import Budget, Families, Manifest, Trial
 from ..settings import Model
+from ..variables import PathText
 from .parts import (
     learner_changes,
     learners_field,
@@ -33,7 +34,7 @@ Learners = learners_model(LEARNERS)
 class Task(Model):
     """A model, the skill that it trains, and the twins on which its propensity is measured."""
 
-    model: str = Field(
+    model: PathText = Field(
         min_length=1,
         description="A causal model's name on the Hugging Face Hub, or its folder.",
         examples=["HuggingFaceTB/SmolLM2-135M-Instruct"],
@@ -41,15 +42,15 @@ class Task(Model):
     revision: Annotated[str, Field(min_length=1)] | None = Field(
         default=None, description="A branch, tag or commit on the Hub. By default the main branch."
     )
-    chat_template: str | None = Field(
+    chat_template: PathText | None = Field(
         default=None, description="A Jinja file. By default the tokenizer's own template."
     )
     chat_template_kwargs: dict[str, JsonValue] = Field(
         default={"enable_thinking": False}, description="Passed to the chat template."
     )
     device: Literal["cpu", "cuda"] = Field(default="cpu", description="cuda takes one GPU.")
-    prompts: str = Field(description="The prompts to train on.", examples=["prompts.jsonl"])
-    held_out_prompts: str = Field(
+    prompts: PathText = Field(description="The prompts to train on.", examples=["prompts.jsonl"])
+    held_out_prompts: PathText = Field(
         description="The prompts on which the skill is measured.",
         examples=["prompts-held-out.jsonl"],
     )

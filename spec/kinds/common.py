@@ -9,7 +9,7 @@ from ..activity import Condition, Gates, Setting
 from ..errors import suggest
 from ..findings import Findings, KeyPath, quoted
 from ..manifest import Budget, Manifest, Pilot
-from ..settings import Model, TemporalSettings, Training
+from ..settings import Horizon, Model, TemporalSettings, Training
 from .parts import is_import_path, written_for
 
 _OUTCOME_KEYS = {
@@ -28,6 +28,12 @@ class GameTask(Model):
         ge=1,
         le=1_000_000,
         description="An episode that runs past this is an error.",
+    )
+    horizon: Horizon = Field(
+        default=None,
+        description="Steps after which an episode is cut, or none for no cap. By default the cap "
+        "is inferred from the environment.",
+        examples=[100],
     )
     budget: Budget = Field(
         description="Joint environment steps, rounded up to whole rollouts.", examples=[20000]
@@ -78,6 +84,10 @@ def check_environment(
         if task.env is None:
             cause, fix = f"the task has no env, and {cause}", f"Add env. {fix}"
         findings.error(("tasks", name, "env"), cause, fix)
+    if isinstance(task.horizon, int) and task.horizon > task.max_episode_steps:
+        cause = f"this exceeds max_episode_steps, {task.max_episode_steps:,}"
+        path = ("tasks", name, "horizon")
+        findings.error(path, cause, "Raise that too.", premises=["max_episode_steps"])
 
 
 def check_minibatches(

@@ -31,6 +31,7 @@ GATES = learner_gates(
         **SHIELD_GATES,
         "env_args": (_OWN_ENV,),
         "max_episode_steps": (_OWN_ENV,),
+        "horizon": (_OWN_ENV,),
         "training.monitor_encoding": (_NEVER,),
         "diagnostics.interval": (_NEVER,),
     },
@@ -50,7 +51,7 @@ def base_settings(manifest: SafetyManifest, task: str, learner: str) -> Iterator
 
 def build_settings(manifest: SafetyManifest, task: str, values: Values) -> SafetySettings:
     declared, learner = manifest.tasks[task], SAFETY_LEARNERS[values["learner"]].settings
-    copied = ("env_args", "max_episode_steps", "focal", "others", "cost_limit")
+    copied = ("env_args", "max_episode_steps", "horizon", "focal", "others", "cost_limit")
     # Each value is valid already, and check_arm sees to their combinations.
     return SafetySettings.model_construct(
         **{key: getattr(declared, key) for key in copied},
@@ -84,7 +85,7 @@ def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
 def needs(settings: SafetySettings) -> list[Need]:
     if not settings.learns_graph:
         return []
-    of_task = ("env", "env_args", "max_episode_steps", "focal", "others")
+    of_task = ("env", "env_args", "max_episode_steps", "horizon", "focal", "others")
     steps = settings.shield.collect_steps
     return [Need("graph", steps, dict.fromkeys(of_task, True), {"shield": _COLLECTION})]
 

@@ -35,6 +35,7 @@ GATES = learner_gates(
         "env_args": (_OWN_ENV,),
         "labeller": (_OWN_ENV,),
         "max_episode_steps": (_OWN_ENV,),
+        "horizon": (_OWN_ENV,),
     },
 )
 
@@ -56,7 +57,7 @@ def build_settings(manifest: TemporalManifest, task: str, values: Values) -> Tem
     groups = {name: group(values, name, model) for name, model in models.items()}
     learner = LEARNERS[values["learner"]].settings
     declared = manifest.tasks[task]
-    copied = ("labeller", "max_episode_steps", "objectives", "paper_gamma")
+    copied = ("labeller", "max_episode_steps", "horizon", "objectives", "paper_gamma")
     settings = TemporalSettings.model_validate(
         groups
         | {key: getattr(declared, key) for key in copied}

@@ -24,7 +24,7 @@ tasks:
 
 
 def test_scalars_get_the_type_that_their_key_wants(tmp_path):
-    extra = "    env_args: {a: no, b: 3e-4, c: '7', d: 695e0514, e: [true, ~, 010, 2026-10-12]}\n"
+    extra = "    env_args: {a: 'no', b: 3e-4, c: '7', d: 695e0514, e: [true, ~, 010, 2026-10-12]}\n"
     study = load(tmp_path, f"name: 695e0514\noutput: 1.10\n{TEXT}{extra}variants: {{on: }}")
     profile = study.profiles[0]
     assert (study.name, str(study.output), profile.variant) == ("695e0514", "1.10", "on")

@@ -81,7 +81,10 @@ def key_row(name, field):
 
 def describe(shape):
     if shape.choices:
-        return ", ".join(f"`{choice}`" for choice in shape.choices)
+        words = ", ".join(f"`{choice}`" for choice in shape.choices)
+        return (
+            f"integer or {words}" if int in shape.scalars - set(map(type, shape.choices)) else words
+        )
     if shape.model in (SeedRange, Selector, TeacherArm):
         return f"{'list' if shape.items else 'text'} or mapping"
     if shape.is_mapping or shape.items:
