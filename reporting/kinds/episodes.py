@@ -9,13 +9,14 @@ from ..cells import Row
 from ..results import TaskResults
 from ..row_parts import interval_columns, profile_columns
 from ..text import joined, tallied
+from .traits import cap_clause
 
 _BOUNDS = {"clopper_pearson": "Clopper–Pearson", "hoeffding": "Hoeffding"}
 
 
 def certification(task: TaskResults, partial: bool) -> list[str]:
     verdicts = tallied(judgement.verdict["corrected"] for _, _, judgement in task.completed())
-    sentence = f"Corrected verdicts on {task.name}: {joined(verdicts)}."
+    sentence = f"Corrected verdicts on {task.name}: {joined(verdicts)}{cap_clause(task)}."
     always = [
         arm.label
         for arm in task.arms.values()

@@ -2,6 +2,7 @@
 
 from ..episodes import certification
 from ..kind import Kind
+from ..traits import cap_fields
 from . import figures, judging, notes, tables
 
 KIND = Kind(
@@ -14,6 +15,7 @@ KIND = Kind(
     legend=tables.legend,
     overview=tables.overview,
     details=tables.details,
+    arm_fields=cap_fields,
     plots_title="Reward and risk",
     plots=figures.plots,
     lower_is_better=frozenset({"violation_rate"}),

@@ -10,6 +10,7 @@ from ...results import ArmResults, Judgement, TaskResults
 from ...row_parts import arm_columns, diagnostic_rows, profile_columns, seconds_column, tally
 from ...text import joined
 from ..episodes import agent_rows, design, explain_intervals
+from ..traits import cap_column
 from .judging import EXACT_FIGURES, PHASES, focal_entry, shielded
 
 _LEGEND = (
@@ -39,9 +40,10 @@ def legend(families: Families) -> list[str]:
 
 
 def overview(task: TaskResults) -> list[Block]:
+    arms = (_arm_row(arm) | cap_column(task) for arm in task.arms.values())
     exact = filter(None, map(_exact_row, task.started_arms))
     return [
-        *table(f"arms-{task.name}", map(_arm_row, task.arms.values()), _design(task)),
+        *table(f"arms-{task.name}", arms, _design(task)),
         *table(f"shields-{task.name}", map(_shield_row, shielded(task)), _SHIELD_NOTE),
         *table(f"exact-{task.name}", exact, _EXACT_NOTE),
         *_omissions(task),
@@ -60,7 +62,8 @@ def _omissions(task: TaskResults) -> list[str]:
 
 
 def details(task: TaskResults) -> list[Block]:
-    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in task.completed()))
+    rows = (_profile_row(*each) | cap_column(task) for each in task.completed())
+    profiles = table(f"profiles-{task.name}", rows)
     agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
     lapses = table(f"lapses-{task.name}", map(_lapse_row, shielded(task)))
     logs = diagnostic_rows(task, lambda judgement: focal_entry(judgement)["diagnostics"])

@@ -2,6 +2,7 @@
 
 from ..episodes import certification
 from ..kind import Kind
+from ..traits import cap_fields
 from . import curves, judging, notes, tables, verification
 
 KIND = Kind(
@@ -14,6 +15,7 @@ KIND = Kind(
     legend=tables.legend,
     overview=tables.overview,
     details=tables.details,
+    arm_fields=cap_fields,
     plots_title="Learning curves",
     plots=curves.plots,
     verification=verification.verified,

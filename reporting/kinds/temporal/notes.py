@@ -7,6 +7,7 @@ from ....spec.phrases import counted
 from ....spec.settings import Pr2Ippo
 from ...results import TaskResults
 from ...text import joined
+from ..traits import unrepeated
 
 
 def warnings(task: TaskResults) -> list[str]:
@@ -61,7 +62,7 @@ def _flat_potentials(task: TaskResults) -> Iterator[str]:
 
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
-    return [*_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
+    return [*unrepeated(tasks), *_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
 
 
 def _biases(tasks: Sequence[TaskResults]) -> Iterator[str]:

@@ -23,6 +23,7 @@ from ...row_parts import arm_columns, profile_columns, seconds_column
 from ...statistics import LEVELS
 from ...text import joined
 from ..episodes import agent_rows, design, explain_intervals
+from ..traits import cap_column
 
 _LEGEND = (
     "Satisfaction is the share of evaluation episodes in which an agent's formula held, with "
@@ -59,11 +60,13 @@ def legend(families: Families) -> list[str]:
 
 
 def overview(task: TaskResults) -> list[Block]:
-    return table(f"arms-{task.name}", map(_arm_row, task.arms.values()), _design(task))
+    arms = (_arm_row(arm) | cap_column(task) for arm in task.arms.values())
+    return table(f"arms-{task.name}", arms, _design(task))
 
 
 def details(task: TaskResults) -> list[Block]:
-    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in task.completed()))
+    rows = (_profile_row(*each) | cap_column(task) for each in task.completed())
+    profiles = table(f"profiles-{task.name}", rows)
     agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
     blocks = folded("Every profile and agent", profiles + agents)
     settings = (arm.settings for arm in task.started_arms)

@@ -7,6 +7,7 @@ from .....spec.verification import read_verification
 from ....blocks import bullets, section, table
 from ....results import TaskResults
 from ...kind import Verified
+from ...traits import is_paired
 from . import adjusted, judging, notes, tables
 
 
@@ -28,5 +29,8 @@ def verified(folder: StudyFolder, tasks: Sequence[TaskResults]) -> Verified:
     found.record["profiles"] = [each.record for each in checked]
     found.conclusions[:0] = notes.warnings(checked)
     failures = table("unverified", tables.failures(checked))
-    found.blocks[:0] = [*bullets(notes.legend(checked)), *failures]
+    found.blocks[:0] = [
+        *bullets(notes.legend(checked, paired=all(map(is_paired, tasks)))),
+        *failures,
+    ]
     return found

@@ -11,6 +11,7 @@ from ....results import Judgement, TaskResults
 from ....row_parts import arm_columns, tally, tally_of
 from ....statistics import LEVELS, verdict
 from ....text import joined, tallied
+from ...traits import cap_clause, cap_column
 
 _NOTE = (
     "Adjusted thresholds were chosen after results were seen, and never replace the study's. "
@@ -46,7 +47,7 @@ class Adjustment:
         declared = joined(tallied(each.verdict["corrected"] for each in judgements))
         return (
             f"Adjusted after seeing results, on {self.task.name} with {self.label}: {adjusted}. "
-            f"The study's corrected verdicts stand: {declared}."
+            f"The study's corrected verdicts stand: {declared}{cap_clause(self.task)}."
         )
 
     @property
@@ -88,6 +89,7 @@ def blocks(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Block]:
             ),
             "Reason": clipped(each.reason),
         }
+        | cap_column(task)
         for each in adjustments
         for arm in task.started_arms
     ]

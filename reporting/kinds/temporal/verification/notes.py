@@ -88,7 +88,7 @@ def _beats_the_best(profile: Checked) -> bool:
     )
 
 
-def legend(profiles: Sequence[Checked]) -> Iterator[str]:
+def legend(profiles: Sequence[Checked], *, paired: bool) -> Iterator[str]:
     if any(each.exact for each in profiles):
         yield (
             "Exact values have no sampling error. A gain is an agent's best satisfaction against "
@@ -101,9 +101,10 @@ def legend(profiles: Sequence[Checked]) -> Iterator[str]:
             f"{sum(nominal)} and its corrected ones {sum(_covered(profiles, 'corrected'))}."
         )
     if any(each.lower_bounds for each in profiles):
+        played = "beside the profile on the same" if paired else "like the profile on"
         yield (
             "A learned response gives only a lower bound on the best gain, since a better one may "
-            "exist, so it never certifies an equilibrium. It is played beside the profile on the "
-            "same fresh episodes. The bounds hold together, at 1 − δ, over the family's planned "
+            f"exist, so it never certifies an equilibrium. It is played {played} "
+            "fresh episodes. The bounds hold together, at 1 − δ, over the family's planned "
             "profiles, their agents and every response tried."
         )
