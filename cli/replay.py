@@ -37,8 +37,7 @@ def replay(
     saved = SavedProfile(profile, base)
     config, kind = saved.bundle["config"], load_kind(saved.kind)
     with blame(f"Playing {config['env']}"):
-        team, playing = kind.replay(saved, episode, render=gif is not None)
-        frames = list(playing)
+        team, frames = kind.replay(saved, episode, render=gif is not None)
     rows = [
         [
             step,

@@ -1,5 +1,6 @@
 """From a task's settings to its environment, its team and the collector that fits them."""
 
+from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
@@ -12,22 +13,34 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from ..spec.catalog import GAMES
 from ..spec.errors import InputError
+from ..spec.safety_settings import SafetySettings
 from ..spec.settings import TemporalSettings
 from .envs import make_game, parallel_env
 from .envs.features import Features, Layout
 from .envs.game import Game
 from .envs.live import LiveEnv
+from .envs.live.calls import reveal_spaces
+from .envs.live.repeats import episodes_repeat
+from .envs.live.traits import Traits, cap_traits
 from .learners.collector import Collector
 from .learners.compiled import CompiledCollector
 from .learners.live import LiveCollector
 from .learners.team import Team, assemble
+from .seeding import seeded_globals
 from .user_code import blame, load_function
+
+# The settings of a task that bear on what trial play shows.
+_PLAYED = {"env", "env_args", "labeller", "max_episode_steps", "horizon", "focal", "others"}
+_tried: dict[tuple[str, Path], Traits] = {}
 
 
 def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game | ParallelEnv:
     factory = load_function(reference, base)
-    with blame(f"Calling {reference}"):
+    # One seed for every copy, so that what a constructor draws is the same in all of them.
+    with blame(f"Calling {reference}"), seeded_globals():
         env = factory(**deepcopy(arguments))
+        if isinstance(env, ParallelEnv):
+            reveal_spaces(env)
     if not isinstance(env, Game | ParallelEnv):
         fix = (
             f" Name {reference.partition(':')[0]}:parallel_env if there is one, "
@@ -40,8 +53,15 @@ def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game 
     return env
 
 
-def cap_warning(env: str, cap: int) -> str:
-    return f"{env} declares a cap of {cap} steps and was not seen to enforce it, so studyctl does."
+def tried_once(
+    settings: TemporalSettings | SafetySettings, base: Path, try_out: Callable[[], Traits]
+) -> Traits:
+    """The result of `try_out`, which all arms of a task share within a process."""
+    key = (repr(settings.model_dump(include=_PLAYED)), base)
+    if key not in _tried:
+        with blame(f"Playing {settings.env}"):
+            _tried[key] = try_out()
+    return _tried[key]
 
 
 def create(settings: TemporalSettings, base: Path, **extra: Any) -> Game | ParallelEnv:
@@ -50,32 +70,54 @@ def create(settings: TemporalSettings, base: Path, **extra: Any) -> Game | Paral
     env = call_factory(settings.env, settings.env_args | extra, base)
     if isinstance(env, Game) and settings.labeller:
         raise InputError(f"{settings.env} is a JAX game, which labels itself: remove labeller.")
+    if isinstance(env, Game) and settings.horizon is not None:
+        raise InputError(f"{settings.env} is a JAX game, which caps itself: remove horizon.")
     return env
 
 
 def open_live(
-    settings: TemporalSettings, base: Path, cap: int | None = None, *, render: bool = False
+    settings: TemporalSettings,
+    base: Path,
+    traits: Traits | None = None,
+    *,
+    render: bool = False,
+    strict: bool = True,
 ) -> LiveEnv:
     """Any task's environment behind the PettingZoo interface, JAX games too."""
     env = create(settings, base, **({"render_mode": "rgb_array"} if render else {}))
     if isinstance(env, Game):
         return LiveEnv(parallel_env(env), None, env.horizon, None)
     labeller = load_function(settings.labeller, base) if settings.labeller else None
-    return LiveEnv(env, labeller, settings.max_episode_steps, cap)
+    cap = traits and (traits.horizon if settings.horizon else traits.hidden_cap)
+    return LiveEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
+
+
+def live_opener(settings: TemporalSettings, base: Path, traits: Traits) -> Callable[..., LiveEnv]:
+    """A profile that was trained before environments were tried out is not held to their rules."""
+    return partial(open_live, settings, base, traits, strict=traits.repeats is not None)
 
 
 def live_team(settings: TemporalSettings, env: LiveEnv) -> Team:
     return assemble(settings, {s.agent: (Layout.plain(s.size), s.sizes) for s in env.spaces})
 
 
-def make_collector(settings: TemporalSettings, base: Path) -> Collector:
+def make_collector(
+    settings: TemporalSettings, base: Path, traits: Traits | None = None
+) -> Collector:
+    """Without the `traits` of a trained profile, a PettingZoo environment is first tried out."""
     env = create(settings, base)
     if isinstance(env, Game):
         return CompiledCollector(env, _game_team(settings, env))
     env.close()
     with closing(open_live(settings, base)) as live:
-        team, cap = live_team(settings, live), live.hidden_cap()
-    return LiveCollector(partial(open_live, settings, base, cap), team, cap)
+        team = live_team(settings, live)
+    traits = traits or tried_once(settings, base, partial(_try_out, settings, base))
+    return LiveCollector(live_opener(settings, base, traits), team, traits)
+
+
+def _try_out(settings: TemporalSettings, base: Path) -> Traits:
+    traits = cap_traits(partial(open_live, settings, base), settings.horizon)
+    return traits._replace(repeats=episodes_repeat(partial(open_live, settings, base, traits)))
 
 
 def _game_team(settings: TemporalSettings, game: Game) -> Team:

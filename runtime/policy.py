@@ -9,6 +9,7 @@ import numpy as np
 
 from .envs.features import Features
 from .envs.live import AgentSpaces, LiveEnv, Transition
+from .jax_options import default_options
 from .learners.agent import Agent
 from .learners.network import Networks
 from .learners.team import Team
@@ -35,7 +36,8 @@ class AgentPolicy:
 
     def _run(self, observation: Any, info: Mapping[str, Any], key: np.ndarray) -> Any:
         vector, mask = self._spaces.sight(observation, info)
-        return self._decide(self._actor, vector, self.monitor_state, mask, key)
+        with default_options(brief=True):
+            return self._decide(self._actor, vector, self.monitor_state, mask, key)
 
 
 def _decide(

@@ -11,6 +11,7 @@ from traceback import extract_tb
 from typing import Any
 
 from ..spec.errors import InputError
+from .seeding import seeded_globals
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def load_function(reference: str, base: Path) -> Callable[..., Any]:
     """`module:function`, looked for beside the manifest first."""
     folder, name = str(base.resolve()), reference.partition(":")[0].partition(".")[0]
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    with blame(f"Loading {reference} from {base}"):
+    with blame(f"Loading {reference} from {base}"), seeded_globals():
         function = resolve_name(reference)
     beside = PathFinder.find_spec(name, [folder])
     loaded = getattr(sys.modules[name], "__file__", None)

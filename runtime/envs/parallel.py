@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import EzPickle, seeding
 
+from ..jax_options import default_options
 from . import make_game
 from .features import Features
 from .fixed_spaces import FixedSpacesEnv
@@ -53,6 +54,7 @@ def _built_in(name: str) -> _Engine:
 class GameEnv(FixedSpacesEnv, EzPickle):
     """Rewards are 0; each agent's info holds `labels`, the set of true propositions."""
 
+    @default_options()
     def __init__(self, game: str | Game, render_mode: str | None = None) -> None:
         EzPickle.__init__(self, game, render_mode)
         if render_mode not in (None, "rgb_array"):
@@ -78,6 +80,7 @@ class GameEnv(FixedSpacesEnv, EzPickle):
             for agent, count in zip(self.game.agents, self.game.num_actions, strict=True)
         }
 
+    @default_options(brief=True)
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         if seed is not None:
             self._random, _ = seeding.np_random(int(seed))
@@ -85,6 +88,7 @@ class GameEnv(FixedSpacesEnv, EzPickle):
         self._state, views = self._engine.reset(self._next_seed())
         return self._deal(views, labels=())
 
+    @default_options(brief=True)
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         joint = self._joint_action(actions)
         self._state, (views, labels, terminated) = self._engine.step(
@@ -100,6 +104,7 @@ class GameEnv(FixedSpacesEnv, EzPickle):
         )
         return observations, rewards, terminations, truncations, infos
 
+    @default_options(brief=True)
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:
             return None

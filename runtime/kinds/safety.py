@@ -1,5 +1,6 @@
 """Safety studies: train on rewards and costs, perhaps in a shield, then count violations."""
 
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,12 @@ from ...spec.errors import InputError
 from ...spec.profile import Profile
 from ...spec.safety_games import SAFETY_GAMES
 from ...spec.safety_learners import Icpo
-from ...spec.safety_settings import SafetySettings
-from ..environment import call_factory, cap_warning
+from ...spec.safety_settings import BUILT_IN_OTHERS, SafetySettings
+from ..environment import call_factory, tried_once
 from ..envs import parallel_env
+from ..envs.live.repeats import episodes_repeat
+from ..envs.live.traits import Traits
+from ..jax_options import default_options
 from ..learners.checkpoint import actors_from, pack, restore_weights, unpack
 from ..learners.collector import Program, working_clock
 from ..learners.setup import configure_jax
@@ -25,9 +29,9 @@ from ..safety.env import Task
 from ..safety.exact import exact_figures, list_graph
 from ..safety.trainers import PpoTrainer, make_trainer
 from ..saved import SavedProfile
-from ..shields import Graph, build_graph
-from ..user_code import blame, load_function
-from .shared import final_bundle, publish_history, reused
+from ..shields import Graph
+from ..user_code import load_function
+from .shared import checked, final_bundle, publish_history, reused, stored_traits
 from .workspace import Workspace
 
 _CHECK_EPISODES = 5
@@ -42,7 +46,7 @@ class Arm:
         self.listing = list_graph(self.task)
         self.exact: Graph | None = None
         if shield.enabled and shield.graph == "exact":
-            self.exact = self.listing.graph or _graph(self.task, seed=0)
+            self.exact = self.listing.graph or self.task.graph(seed=0)
         self.trainers: dict[int, PpoTrainer] = {}
 
     def trainer(self, graph: Graph | None) -> PpoTrainer:
@@ -53,13 +57,15 @@ class Arm:
         return self.trainers[size]
 
 
+@default_options()
 def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]:
     """The shared stage: collect a learned graph."""
-    graph = _graph(_task(_settings(profile), workspace.base), profile.seed)
+    graph = _task(_settings(profile), workspace.base).graph(profile.seed)
     workspace.save_checkpoint({name: pack(graph.to_record())}, final=True)
     return _collection(graph) or {}
 
 
+@default_options()
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     configure_jax()
     settings, compiled = _settings(profile), Program.compile_seconds
@@ -70,8 +76,7 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     graph = Graph.from_record(unpack(learned)) if learned else arm.exact
     trainer = arm.trainer(graph)
     team, focal = trainer.team, trainer.focal.index
-    cap = arm.task.hidden_cap
-    environment = {"name": settings.env, "args": settings.env_args, "hidden_cap": cap}
+    environment = {"name": settings.env, "args": settings.env_args, **arm.task.traits._asdict()}
     workspace.describe({"environment": environment, "agent_ids": [agent.name for agent in team]})
     state = trainer.start(profile.seed, graph)
     if not (bundle := workspace.load_checkpoint(final=True)):
@@ -120,20 +125,23 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
 
 def check(settings: SafetySettings, base: Path) -> list[str]:
     """Play at random, in the shield if it is exact. Raises InputError, or returns warnings."""
-    with blame(f"Playing {settings.env}"):
-        shield, graph = settings.shield, None
-        if settings.learns_graph:
-            brief = shield.model_copy(update={"collect_steps": _CHECK_STEPS})
-            _graph(_task(settings.model_copy(update={"shield": brief}), base), seed=0)
-        task = _task(settings, base)
-        if shield.enabled and shield.graph == "exact":
-            graph = _graph(task, seed=0)
-        trainer = make_trainer(task, graph)
-        trainer.start(0, graph)
-        with closing(task.open(trainer.shield)) as env:
-            for seed in range(_CHECK_EPISODES):
-                list(env.random_episode(seed))
-    warnings = [cap_warning(settings.env, task.hidden_cap)] if task.hidden_cap else []
+    return checked(settings.env, partial(_check, settings, base))
+
+
+def _check(settings: SafetySettings, base: Path) -> list[str]:
+    shield, graph = settings.shield, None
+    if settings.learns_graph:
+        brief = shield.model_copy(update={"collect_steps": _CHECK_STEPS})
+        _task(settings.model_copy(update={"shield": brief}), base).graph(seed=0)
+    task = _task(settings, base)
+    if shield.enabled and shield.graph == "exact":
+        graph = task.graph(seed=0)
+    trainer = make_trainer(task, graph)
+    trainer.start(0, graph)
+    with closing(task.open(trainer.shield)) as env:
+        for seed in range(_CHECK_EPISODES):
+            list(env.random_episode(seed))
+    warnings = task.traits.warnings(settings.env)
     if (
         settings.env not in SAFETY_GAMES
         and (listing := list_graph(task)).offered
@@ -143,11 +151,12 @@ def check(settings: SafetySettings, base: Path) -> list[str]:
     return warnings
 
 
+@default_options()
 def load_policy(saved: SavedProfile) -> Policy:
     settings, learned = SafetySettings.model_validate(saved.bundle["config"]), saved.bundle["graph"]
-    task, graph = _task(settings, saved.base), None
+    task, graph = _stored_task(settings, saved), None
     if settings.shield.enabled:
-        graph = Graph.from_record(unpack(learned)) if learned else _graph(task, seed=0)
+        graph = Graph.from_record(unpack(learned)) if learned else task.graph(seed=0)
     if shield := task.new_shield(graph):
         shield.bundles.restore(unpack(saved.bundle["shield"]))
     team = make_trainer(task, graph).team
@@ -160,6 +169,28 @@ def _settings(profile: Profile) -> SafetySettings:
 
 
 def _task(settings: SafetySettings, base: Path) -> Task:
+    """The task, once any code of the user's has been tried out."""
+    make_task = _task_maker(settings, base)
+    if settings.env in SAFETY_GAMES and settings.others in BUILT_IN_OTHERS:
+        return make_task()
+
+    def try_out() -> Traits:
+        task = make_task()
+        return task.traits._replace(repeats=episodes_repeat(task.open))
+
+    return make_task(tried_once(settings, base, try_out))
+
+
+def _stored_task(settings: SafetySettings, saved: SavedProfile) -> Task:
+    """The task with the cap that the profile was trained with."""
+    make_task, traits = _task_maker(settings, saved.base), stored_traits(saved)
+    if traits and traits.repeats is not None:
+        return make_task(traits)
+    # The first release stored only a hidden cap, and did not hold observations to their bounds.
+    return make_task(traits if traits and traits.hidden_cap else None, strict=False)
+
+
+def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., Task]:
     def make_base() -> ParallelEnv:
         if settings.env in SAFETY_GAMES:
             return parallel_env(settings.env)
@@ -168,13 +199,8 @@ def _task(settings: SafetySettings, base: Path) -> Task:
             raise InputError(f"{settings.env} is a JAX game, which has no rewards or costs.")
         return env
 
-    scripted = settings.others not in ("learning", "uniform")
-    return Task(settings, make_base, load_function(settings.others, base) if scripted else None)
-
-
-def _graph(task: Task, seed: int) -> Graph:
-    with closing(task.make_base()) as env:
-        return build_graph(env, task.settings.shield, task.settings.focal, seed)
+    others = None if settings.others in BUILT_IN_OTHERS else load_function(settings.others, base)
+    return partial(Task, settings, make_base, others)
 
 
 def _collection(graph: Graph | None) -> dict[str, int] | None:

@@ -5,14 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...spec.paths import ItemPaths
 from ...spec.profile import Profile
 from ...spec.safety_settings import SafetySettings
-from ...spec.settings import Model, TemporalSettings
+from ...spec.settings import TemporalSettings
+from ..envs.live.traits import Traits
+from ..jax_options import default_options, process_options
 from ..learners.checkpoint import pack, require_finite, unpack
 from ..learners.collector import Program
 from ..learners.history import History
 from ..learners.team import Team
 from ..learners.training import Trained
+from ..saved import SavedProfile
+from ..user_code import blame
 from .workspace import Workspace
 
 Built = TypeVar("Built")
@@ -21,13 +26,33 @@ _KEPT_ARMS = 4
 _built: OrderedDict[tuple[str, Path], Any] = OrderedDict()
 
 
-def reused(settings: Model, base: Path, build: Callable[[], Built]) -> Built:
+def reused(settings: Any, base: Path, build: Callable[[], Built]) -> Built:
     """Keep what the last few arms needed, so that an arm's seeds share compiled programs."""
     key = (repr(settings), base)
     _built[key] = _built.pop(key) if key in _built else build()
     if len(_built) > _KEPT_ARMS:
         _built.popitem(last=False)
     return _built[key]
+
+
+def stored_traits(saved: SavedProfile) -> Traits | None:
+    """What was known of the environment when the profile was trained, if its folder says so."""
+    has_metadata = ItemPaths(saved.folder).metadata.is_file()
+    environment = saved.metadata.get("environment") if has_metadata else None
+    return Traits.stored(environment) if environment else None
+
+
+def checked(env: str, play: Callable[[], list[str]]) -> list[str]:
+    """The warnings of a trial of a user's environment, whose failures count as bad input."""
+    before = process_options()
+    with default_options(), blame(f"Playing {env}"):
+        warnings = play()
+    if changed := [name for name, value in process_options().items() if value != before[name]]:
+        warnings.append(
+            f"The task's code sets {', '.join(changed)}, which has no effect under studyctl. "
+            "Set it around your own calls, as in `with jax.enable_x64():`."
+        )
+    return warnings
 
 
 def final_bundle(profile: Profile, trained: Trained, states: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,9 @@ from ...spec.catalog import GAMES
 from ...spec.profile import Profile
 from ...spec.settings import Shaping, TemporalSettings
 from ...spec.verification import Finding
-from ..environment import cap_warning, live_team, make_collector, open_live
+from ..environment import live_opener, live_team, make_collector, open_live
+from ..envs.live.traits import Traits, cap_traits
+from ..jax_options import default_options
 from ..learners.checkpoint import actors_from, restore_weights
 from ..learners.collector import Collector, Frame, Program, working_clock
 from ..learners.setup import configure_jax
@@ -21,10 +23,11 @@ from ..learners.shaping import potentials
 from ..learners.team import Team
 from ..learners.training import initial_state, train
 from ..policy import Policy
+from ..replay import stored_episode
 from ..saved import SavedProfile
-from ..user_code import blame
+from ..seeding import seeded_globals
 from ..verify.request import Request
-from .shared import final_bundle, publish_history, reused
+from .shared import checked, final_bundle, publish_history, reused, stored_traits
 from .workspace import Workspace
 
 _CHECK_EPISODES = 5
@@ -32,6 +35,7 @@ _CHECK_EPISODES = 5
 _RUN_TIME_DATA = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0}
 
 
+@default_options()
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     configure_jax()
     settings, compiled = profile.settings, Program.compile_seconds
@@ -45,10 +49,12 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
 
     # Evaluating what the checkpoint holds makes a resumed run equal an uninterrupted one.
     started, actors = working_clock(), actors_from(team, restore_weights(bundle["train_states"]))
-    success, seen = collector.evaluate(actors, profile.seed, settings.episodes)
+    success, seen, digests = collector.evaluate(actors, profile.seed, settings.episodes)
     eval_seconds, bits = working_clock() - started, np.where(success, "1", "0")
     raw = {agent.name: "".join(bits[:, agent.index]) for agent in team}
-    workspace.write_json("evaluation.json", {"success": raw})
+    workspace.write_json(
+        "evaluation.json", {"success": raw} | ({"digests": digests} if digests else {})
+    )
 
     history, outcome = publish_history(profile, workspace, team, bundle, compiled)
     arrays = history.arrays()
@@ -65,14 +71,16 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
 
 def check(settings: TemporalSettings, base: Path) -> list[str]:
     """Load a user's environment and play it at random. Raises InputError, or returns warnings."""
-    if settings.env in GAMES:
-        return []
-    with blame(f"Playing {settings.env}"):
-        collector = make_collector(settings, base)
-        with closing(open_live(settings, base, cap := collector.facts.get("hidden_cap"))) as env:
-            steps = (step for seed in range(_CHECK_EPISODES) for step in env.random_episode(seed))
-            labels = {name for step in steps for name in step.labels}
-    warnings = [cap_warning(settings.env, cap)] if cap else []
+    return [] if settings.env in GAMES else checked(settings.env, partial(_check, settings, base))
+
+
+def _check(settings: TemporalSettings, base: Path) -> list[str]:
+    collector = make_collector(settings, base)
+    traits = Traits.stored(collector.facts)
+    with closing(open_live(settings, base, traits)) as env:
+        steps = (step for seed in range(_CHECK_EPISODES) for step in env.random_episode(seed))
+        labels = {name for step in steps for name in step.labels}
+    warnings = traits.warnings(settings.env)
     if unseen := _unseen(
         collector.team, [agent.monitor.letter(labels) for agent in collector.team]
     ):
@@ -83,22 +91,26 @@ def check(settings: TemporalSettings, base: Path) -> list[str]:
     return warnings
 
 
+@default_options()
 def load_policy(saved: SavedProfile) -> Policy:
-    settings = TemporalSettings.model_validate(saved.bundle["config"])
-    with closing(open_live(settings, saved.base)) as probed:
-        env = open_live(settings, saved.base, probed.hidden_cap())
+    settings, base = TemporalSettings.model_validate(saved.bundle["config"]), saved.base
+    traits = stored_traits(saved) or cap_traits(
+        partial(open_live, settings, base), settings.horizon
+    )
+    env = live_opener(settings, base, traits)()
     team = live_team(settings, env)
     return Policy(env, team, saved.weights_for(team))
 
 
-def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, Iterator[Frame]]:
-    """An episode of the profile's evaluation, with the same randomness."""
+@default_options()
+@seeded_globals()
+def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, list[Frame]]:
+    """An episode of the profile's evaluation. Raises InputError if it does not play as stored."""
     configure_jax()
-    collector = make_collector(TemporalSettings.model_validate(saved.bundle["config"]), saved.base)
+    settings = TemporalSettings.model_validate(saved.bundle["config"])
+    collector = make_collector(settings, saved.base, stored_traits(saved))
     actors = actors_from(collector.team, saved.weights_for(collector.team))
-    return collector.team, collector.replay(
-        actors, saved.bundle["run_seed"], episode, render=render
-    )
+    return collector.team, stored_episode(saved, collector, actors, episode, render=render)
 
 
 def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[Finding]:
@@ -109,13 +121,15 @@ def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[F
     configure_jax()
     trained = TemporalSettings.model_validate(saved.bundle["config"])
     settings = response_settings(trained, cer=request.cer)
-    collector, fresh = _collector(settings, saved.base), needs_fresh_critic(trained, settings)
-    return Examiner(saved, collector, checkpoint, fresh_critic=fresh).findings(request)
+    with default_options():
+        collector = _collector(settings, saved.base, stored_traits(saved))
+        fresh = needs_fresh_critic(trained, settings)
+        yield from Examiner(saved, collector, checkpoint, fresh_critic=fresh).findings(request)
 
 
-def _collector(settings: TemporalSettings, base: Path) -> Collector:
+def _collector(settings: TemporalSettings, base: Path, traits: Traits | None = None) -> Collector:
     program = settings.model_copy(update=_RUN_TIME_DATA)
-    return reused(program, base, partial(make_collector, program, base))
+    return reused((program, traits), base, partial(make_collector, program, base, traits))
 
 
 def _train(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from ..heartbeat import beat
 from .network import Networks
 from .team import Schedule, Team, TrainState, UpdateLog
 
@@ -16,6 +17,7 @@ CHUNK_STEPS = 16_384  # between chances to report progress and to checkpoint
 class Evaluation(NamedTuple):
     success: np.ndarray  # [episode, agent]
     seen: np.ndarray  # per agent, the union of its letters
+    digests: Sequence[str] = ()  # of each episode, in a PettingZoo environment
 
 
 class Frame(NamedTuple):
@@ -25,6 +27,7 @@ class Frame(NamedTuple):
     labels: list[str]
     monitors: list[int]
     picture: np.ndarray | None
+    digest: str | None = None  # of the episode so far, in a PettingZoo environment
 
 
 class Trainer(Protocol):
@@ -79,6 +82,7 @@ class Program:
         self.compiled: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
+        beat()
         if self.compiled is None:
             started = time.perf_counter()
             self.compiled = self.function.lower(*arguments).compile(compiler_options())

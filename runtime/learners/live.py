@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..envs.features import Features
-from ..envs.live import LiveEnv
+from ..envs.live import LiveEnv, LiveStep
+from ..envs.live.repeats import digest_of
+from ..envs.live.traits import Traits
 from .collector import CHUNK_STEPS, Collector, Evaluation, Frame, Program, Trainer
 from .network import Networks
-from .play import Played, Player
+from .play import Episode, Played, Player
 from .team import Schedule, Scores, Team, Trace, TrainState, UpdateLog, actors_of, learn
 
 
@@ -65,46 +67,63 @@ class LiveTrainer(Trainer):
 
 
 class LiveCollector(LiveTrainer, Collector):
-    def __init__(self, make_env: Callable[..., LiveEnv], team: Team, cap: int | None) -> None:
+    def __init__(self, make_env: Callable[..., LiveEnv], team: Team, traits: Traits) -> None:
         super().__init__(team)
-        self.make_env, self.facts = make_env, {"collector": "live", "hidden_cap": cap}
+        self.make_env, self.traits = make_env, traits
+        self.facts = {"collector": "live", **traits._asdict()}
 
     def start(self, seed: int) -> None:
         self.player.begin(self.make_env, seed)
 
     def with_team(self, team: Team) -> "LiveCollector":
-        return LiveCollector(self.make_env, team, self.facts["hidden_cap"])
+        return LiveCollector(self.make_env, team, self.traits)
 
     def close(self) -> None:
         self.player.close()
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
         self.close()
-        monitors = [agent.monitor for agent in self.team]
+        with closing(self.make_env()) as env:
+            return self.evaluate_in(env, actors, seed, episodes)
+
+    def evaluate_in(
+        self, env: LiveEnv, actors: Sequence[Networks], seed: int, episodes: int
+    ) -> Evaluation:
+        monitors, digests = [agent.monitor for agent in self.team], []
         absorbing = [monitor.absorbing for monitor in monitors]
         success, seen = np.zeros((episodes, len(monitors)), bool), np.zeros(len(monitors), int)
-        with closing(self.make_env()) as env:
-            for number in range(episodes):
-                episode, steps = self.player.evaluation_episode(env, actors, seed, number)
-                for _ in steps:
-                    seen |= episode.letters
-                    if all(table[q] for table, q in zip(absorbing, episode.monitors, strict=True)):
-                        break
-                ends = zip(monitors, episode.monitors, strict=True)
-                success[number] = [monitor.accepting[state] for monitor, state in ends]
-        return Evaluation(success, seen)
+        for number in range(episodes):
+            episode, steps = self.player.evaluation_episode(env, actors, seed, number)
+            for frame in _frames(episode, steps):
+                seen |= episode.letters
+                states = zip(absorbing, frame.monitors, strict=True)
+                if frame.actions and all(table[state] for table, state in states):
+                    break
+            ends = zip(monitors, episode.monitors, strict=True)
+            success[number] = [monitor.accepting[state] for monitor, state in ends]
+            digests.append(frame.digest)  # pyright: ignore[reportPossiblyUnboundVariable]
+        return Evaluation(success, seen, digests)
 
     def replay(
-        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool
+        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool, earlier: int = 0
     ) -> Iterator[Frame]:
+        """The environment first plays so many `earlier` episodes, as it did in the evaluation."""
         with closing(self.make_env(render=render)) as env:
-            playing, steps = self.player.evaluation_episode(env, actors, seed, episode)
+            self.evaluate_in(env, actors, seed, earlier)
+            for frame in _frames(*self.player.evaluation_episode(env, actors, seed, episode)):
+                yield frame._replace(picture=env.render()) if render else frame
 
-            def frame(actions: dict[str, Any], labels: Any) -> Frame:
-                plain = {name: np.asarray(action).tolist() for name, action in actions.items()}
-                states = [int(state) for state in playing.monitors]
-                return Frame(plain, sorted(labels), states, env.render() if render else None)
 
-            yield frame({}, ())
-            for step in steps:
-                yield frame(step.actions, step.labels)
+def _frames(episode: Episode, steps: Iterator[LiveStep]) -> Iterator[Frame]:
+    digest = 0
+
+    def frame(actions: dict[str, Any], labels: Any) -> Frame:
+        nonlocal digest
+        plain = {name: np.asarray(action).tolist() for name, action in actions.items()}
+        names = sorted(map(str, labels))
+        digest = digest_of(episode.sights, list(plain.values()), names, before=digest)
+        return Frame(plain, names, list(map(int, episode.monitors)), None, f"{digest:08x}")
+
+    yield frame({}, ())
+    for step in steps:
+        yield frame(step.actions, step.labels)

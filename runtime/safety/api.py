@@ -17,12 +17,15 @@ from ...spec.kinds.safety_rules import require_valid_arm
 from ...spec.records import write_bytes
 from ...spec.safety_learners import Cpo, Icpo, Lagrangian
 from ...spec.safety_settings import SafetySettings
-from ...spec.settings import Ippo, Model, Training
+from ...spec.settings import Horizon, Ippo, Model, Training
 from ...spec.shield import Shield
+from ..envs.live.calls import reveal_spaces
+from ..jax_options import default_options
 from ..learners.checkpoint import require_finite
 from ..learners.training import train
 from ..policy import AgentPolicy
-from ..shields import Collection, build_graph
+from ..seeding import seeded_globals
+from ..shields import Collection
 from .env import OthersPolicy, Task
 from .trainers import make_trainer
 
@@ -49,6 +52,7 @@ class Options(TypedDict):
     training: NotRequired[Training]
     focal: NotRequired[str]  # the first agent by default
     others: NotRequired[Literal["learning", "uniform"] | OthersPolicy]
+    horizon: NotRequired[Horizon]  # steps after which episodes are cut, or "none"
 
 
 def run_ippo(
@@ -137,6 +141,8 @@ def plain_histories(agents: list[str], episodes: Any, metrics: Any) -> dict[str,
     return dict(zip(("episodes", "metrics"), lists, strict=True)) | {"agent_ids": agents}
 
 
+@default_options()
+@seeded_globals()
 def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"Unknown options: {', '.join(sorted(unknown))}.")
@@ -149,16 +155,19 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         raise InputError("Give cost_limit, the mean episode cost to keep to.")
     if "training" in options:
         chosen["training"] = options["training"].model_dump(exclude_unset=True)
+    make_env = seeded_globals()(make_env)
     with closing(make_env()) as env:
+        reveal_spaces(env)
         settings = _checked(
             env="python:make_env",
             focal=str(options.get("focal", env.possible_agents[0])),
             others="python:others" if callable(others) else others,
+            horizon=options.get("horizon"),
             **chosen,
         )
-        task = Task(settings, make_env, others if callable(others) else None)
-        shielded = settings.shield.enabled
-        graph = build_graph(env, settings.shield, settings.focal, seed) if shielded else None
+    task = Task(settings, make_env, others if callable(others) else None)
+    shielded = settings.shield.enabled
+    graph = task.graph(seed) if shielded else None
     trainer = make_trainer(task, graph)
     with closing(trainer.player):
         trained = train(

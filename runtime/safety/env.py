@@ -10,9 +10,12 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
 from ...spec.safety_settings import SafetySettings
+from ...spec.settings import Horizon
 from ..envs.live import AgentSpaces, FixedPolicy, LiveEnv, Transition
+from ..envs.live.calls import reveal_spaces
+from ..envs.live.traits import Traits, cap_traits
 from ..envs.safety_game import SafetyGame
-from ..shields import Graph, TransitionShield, shield_env
+from ..shields import Graph, TransitionShield, build_graph, shield_env
 from ..shields.protocol import finite
 
 SHIELD_EVENTS = ("replaced", "missed", "uncertified")
@@ -62,14 +65,34 @@ class Task:
         settings: SafetySettings,
         make_base: Callable[[], ParallelEnv],
         others: OthersPolicy | None = None,
+        traits: Traits | None = None,
+        *,
+        strict: bool = True,
     ) -> None:
+        """Without `traits`, the episode cap is inferred from trial play."""
         self.settings, self.make_base, self.others = settings, make_base, others
-        self.cap: int | None = None  # is enforced even if not hidden, as a shield enforces it
-        self.hidden_cap: int | None = None
+        self.strict = strict
+        # The horizon is enforced even if not hidden, as a shield enforces it.
+        self.traits = traits or Traits()
         with closing(self.open()) as env:
             # A built-in game keeps its horizon, though random play may never reach it.
-            if not isinstance(env.env, SafetyGame) and (cap := env.episode_cap()):
-                self.cap, self.hidden_cap = cap.steps, cap.steps if cap.hidden else None
+            self.is_built_in = isinstance(env.env, SafetyGame) and settings.horizon is None
+        if traits is None and not self.is_built_in:
+            self.traits = cap_traits(self.open, settings.horizon)
+
+    @property
+    def hidden_cap(self) -> int | None:
+        return self.traits.hidden_cap
+
+    @property
+    def horizon(self) -> Horizon:
+        """What a graph is told, so that it ends episodes where every other arm does."""
+        return None if self.is_built_in else self.traits.horizon or "none"
+
+    def graph(self, seed: int) -> Graph:
+        settings = self.settings
+        with closing(self.make_base()) as env:
+            return build_graph(env, settings.shield, settings.focal, seed, horizon=self.horizon)
 
     def new_shield(self, graph: Graph | None) -> TransitionShield | None:
         """A shield that has seen no play. Every environment of one run shares it."""
@@ -80,6 +103,7 @@ class Task:
 
     def open(self, shield: TransitionShield | None = None, *, frozen: bool = False) -> ScoredEnv:
         env, focal = self.make_base(), self.settings.focal
+        reveal_spaces(env)
         names = [str(agent) for agent in env.possible_agents]
         if focal not in names:
             raise InputError(
@@ -89,8 +113,10 @@ class Task:
         others = [agent for agent in env.possible_agents if str(agent) != focal]
         fixed = {a: self._policy(env, a) for a in others if self.settings.others != "learning"}
         # A shield ends episodes at the cap by itself.
-        env, cap = (shield.share(env, frozen=frozen), None) if shield else (env, self.cap)
-        return ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed)
+        env, cap = (
+            (shield.share(env, frozen=frozen), None) if shield else (env, self.traits.horizon)
+        )
+        return ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=self.strict)
 
     def _policy(self, env: ParallelEnv, agent: Any) -> FixedPolicy:
         if self.others:

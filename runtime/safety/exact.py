@@ -20,6 +20,7 @@ from .trainers import PpoTrainer
 _BATCH = 4096  # policies are asked about batches of every size; one size means one program
 # Paid for by every profile. Push's widest condition, combined, takes at most 4.3 million.
 _MAX_BRANCHES = 5_000_000
+_LIMIT_TRIALS = 8
 _NEEDS = ("shield_state", "transitions", "observe_state")
 
 
@@ -41,15 +42,27 @@ def list_graph(task: Task) -> Listing:
             return Listing(None, f"The environment has no {' or '.join(absent)}.", False)
         try:
             with blame("Listing the states"):
-                subject = Subject(env, settings.focal)
+                subject = Subject(env, settings.focal, task.horizon)
                 if not (horizon := subject.horizon()):
                     return Listing(None, "The environment declares no horizon.")
+                if settings.horizon:
+                    _require_no_earlier_limit(subject, horizon)
                 read = subject.players if settings.others == "learning" else [subject.focal]
                 check_observations(subject, horizon, read)
                 most = settings.shield.max_states
-                return Listing(exact_graph(env, settings.focal, max_states=most))
+                return Listing(exact_graph(env, settings.focal, max_states=most, horizon=horizon))
         except InputError as error:
             return Listing(None, str(error))
+
+
+def _require_no_earlier_limit(subject: Subject, horizon: int) -> None:
+    """A graph knows of no truncation but its horizon."""
+    live = subject.live()
+    for seed in range(_LIMIT_TRIALS):
+        if any(step.truncated for step in live.random_episode(seed, horizon - 1)):
+            raise InputError(
+                f"The environment truncates at step {live.length}, before the task's horizon."
+            )
 
 
 def exact_figures(

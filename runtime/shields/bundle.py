@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..heartbeat import beat
 from .graph import Graph
 from .scalars import average, larger, largest
 from .stack import action_values
@@ -67,6 +68,7 @@ class Bundle:
 
     def _back_up(self, floor: int, steps_left: int, later: np.ndarray) -> np.ndarray:
         """Store Q, given the risk one step later, and return V."""
+        beat()
         graph, risks = self.graph, self.action_risk[floor, steps_left]
         np.minimum(self.expectation(graph.upper_mean(later), floor, steps_left), 1, out=risks)
         risks += self._barred

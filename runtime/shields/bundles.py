@@ -12,7 +12,7 @@ from ...spec.shield import Shield
 from .bundle import Bundle
 from .graph import Graph
 from .observations import OpponentPolicy, ask, check_observations, spread
-from .protocol import Subject
+from .protocol import NEEDS_HORIZON, Subject
 from .stack import build_stack, fitted, stationary
 from .step import TOLERANCE
 
@@ -24,10 +24,7 @@ class Bundles:
         if not 0 <= budget <= 1:
             raise InputError(f"The budget must be a probability from 0 to 1, not {budget!r}.")
         if settings.opponents == "model" and graph.horizon is None:
-            raise InputError(
-                "opponents: model needs episodes of bounded length. "
-                "Give the environment a `horizon` attribute: its most steps per episode."
-            )
+            raise InputError(f"opponents: model {NEEDS_HORIZON}")
         if settings.opponents == "live":
             if not graph.is_exact:
                 raise InputError("opponents: live needs an exact graph.")

@@ -8,27 +8,37 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
+from ...spec.settings import Horizon
 from ...spec.shield import MAX_SUCCESSORS, Shield
+from ..envs.live.calls import call_reset, call_step
+from ..seeding import seeded_globals
 from .draft import Draft
 from .exact import exact_graph
 from .graph import Collection, Graph
-from .protocol import Subject, combine, finite
+from .protocol import NEEDS_HORIZON, Subject, combine, finite
 
 
-def build_graph(env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0) -> Graph:
-    """The graph that the settings ask for."""
+def build_graph(
+    env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0, *, horizon: Horizon = None
+) -> Graph:
+    """The graph that the settings ask for. A `horizon` of steps or "none" overrides inference."""
+    if settings.opponents == "live":  # say that it is missing before any play or exploration
+        Subject(env, focal).method("observe_state")
     if settings.graph == "exact":
-        return exact_graph(env, focal, max_states=settings.max_states)
-    return collect_graph(env, settings, focal, seed)
+        return exact_graph(env, focal, max_states=settings.max_states, horizon=horizon)
+    return collect_graph(env, settings, focal, seed, horizon=horizon)
 
 
-def collect_graph(env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0) -> Graph:
+def collect_graph(
+    env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0, *, horizon: Horizon = None
+) -> Graph:
     """Play `settings.collect_steps` steps. The graph's `collection` counts their violations."""
-    collector = _Collector(Subject(env, focal), settings, seed)
+    collector = _Collector(Subject(env, focal, horizon), settings, seed)
     steps = episodes = violations = 0
-    while steps < settings.collect_steps:
-        length, violated = collector.play_episode(settings.collect_steps - steps)
-        steps, episodes, violations = steps + length, episodes + 1, violations + violated
+    with seeded_globals(seed):
+        while steps < settings.collect_steps:
+            length, violated = collector.play_episode(settings.collect_steps - steps)
+            steps, episodes, violations = steps + length, episodes + 1, violations + violated
     return collector.graph(Collection(steps, episodes, violations))
 
 
@@ -36,10 +46,7 @@ class _Collector(Draft):
     def __init__(self, subject: Subject, settings: Shield, seed: int) -> None:
         super().__init__(subject, settings.max_states)
         if self.horizon is None:
-            raise InputError(
-                "A learned graph needs episodes of bounded length. "
-                "Give the environment a `horizon` attribute: its most steps per episode."
-            )
+            raise InputError(f"A learned graph {NEEDS_HORIZON}")
         successors = settings.max_successors or subject.count("max_successors", MAX_SUCCESSORS)
         if successors is None:
             raise InputError(
@@ -59,7 +66,7 @@ class _Collector(Draft):
 
     def play_episode(self, most_steps: int) -> tuple[int, bool]:
         subject, env = self.subject, self.subject.env
-        observations, infos = env.reset(seed=self.random.getrandbits(31))
+        observations, infos = call_reset(env, self.random.getrandbits(31))
         state, length, violated = self.number(subject.state()), 0, False
         self.start[state] = self.start.get(state, 0) + 1
         self.mark(state, terminal=False)
@@ -68,7 +75,7 @@ class _Collector(Draft):
             actions = subject.actions(indices)
             joint = indices[0] * (self.joint_actions // subject.counts[0])
             joint += subject.opponents_index(actions)
-            observations, rewards, terminations, truncations, infos = env.step(actions)
+            observations, rewards, terminations, truncations, infos = call_step(env, actions)
             unsafe = subject.violated(infos)
             reached = self.number(subject.state(), unsafe)
             self._count(state, joint, reached, rewards)

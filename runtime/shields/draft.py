@@ -89,6 +89,7 @@ class Draft:
             agents=self.subject.names,
             action_counts=self.subject.counts,
             horizon=self.horizon,
+            declared_horizon=self.subject.declared_horizon(),
             keys=[state_key(state) for state in states],
             unsafe=np.array([*unsafe, True]),
             terminal=table(self.terminal, False),

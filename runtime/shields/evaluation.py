@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
+from ..heartbeat import beat
 from . import step
 from .bundles import Bundles
 from .graph import Graph, TooLarge
@@ -119,6 +120,7 @@ class Evaluation:
         for block in np.array_split(
             np.arange(len(rows)), min(len(rows), len(rows) * fan // _BLOCK + 1)
         ):
+            beat()
             each = np.repeat(block, len(noise))
             raw = mean[rows[each]] + std[rows[each]] * np.tile(noise, (len(block), 1))
             drawn = nodes.take(rows[each])._replace(mass=mass[each])

@@ -8,7 +8,11 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
+from ...spec.settings import Horizon
 from ...spec.shield import Shield
+from ..envs.live.calls import call_reset
+from ..heartbeat import beat
+from ..seeding import seed_globals, seeded_globals
 from .draft import Draft
 from .graph import Graph
 from .protocol import Subject, combine, finite
@@ -17,11 +21,16 @@ _START_TRIALS = 16
 _ROUNDING = 1e-6  # admits probabilities that were computed in float32
 
 
+@seeded_globals()
 def exact_graph(
-    env: ParallelEnv, focal: Any = None, *, max_states: int = Shield().max_states
+    env: ParallelEnv,
+    focal: Any = None,
+    *,
+    max_states: int = Shield().max_states,
+    horizon: Horizon = None,
 ) -> Graph:
     """The focal agent is the first by default. This resets `env`."""
-    explorer = _Explorer(Subject(env, focal), max_states)
+    explorer = _Explorer(Subject(env, focal, horizon), max_states)
     expanded = depth = 0
     while expanded < len(explorer.nodes) and depth != explorer.horizon:
         frontier = range(expanded, len(explorer.nodes))
@@ -49,6 +58,7 @@ class _Explorer(Draft):
         self.terminal |= dict.fromkeys(self.start, False)
 
     def expand(self, state: int) -> None:
+        beat()
         playable = np.zeros(self.joint_actions, bool)
         rewards = self.rewards[state] = np.zeros((self.joint_actions, len(self.agents)))
         for joint, actions in enumerate(self.joint):
@@ -110,7 +120,8 @@ class _Explorer(Draft):
             return starts
         seen = set()
         for seed in range(_START_TRIALS):
-            self.subject.env.reset(seed=seed)
+            seed_globals(seed)
+            call_reset(self.subject.env, seed)
             seen.add(self.subject.state())
         if len(seen) > 1:
             raise InputError(

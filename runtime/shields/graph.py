@@ -61,6 +61,7 @@ class Graph:
     collection: Collection | None = None  # None for an exact graph
     max_successors: int = 0
     interval_error: float = 0.0  # the probability that one given interval is wrong
+    declared_horizon: int | None = None  # the environment's attribute, which may not be its cap
     states: Sequence[Hashable] | None = field(default=None, repr=False)  # is not stored
 
     @cached_property

@@ -9,6 +9,8 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
 from ...spec.shield import MAX_STATES
+from ..heartbeat import beat
+from ..seeding import seeded_globals
 from .exact import exact_graph
 from .graph import MAX_TABLE, Graph, TooLarge
 from .protocol import Player, Subject, combine
@@ -39,6 +41,7 @@ def views_of(subject: Subject, graph: Graph, agent: int) -> Views:
     return known[agent]
 
 
+@seeded_globals()
 def check_observations(subject: Subject, horizon: int | None, players: Sequence[Player]) -> None:
     """Refuses an observe_state that random play contradicts. This resets the environment."""
     observe, live = subject.method("observe_state"), subject.live()
@@ -117,7 +120,9 @@ def distributions(answer: Any, shape: tuple[int, int], agent: Any) -> np.ndarray
 def subject_of(env: ParallelEnv, graph: Graph) -> Subject:
     """Refuses a graph that plainly belongs to another environment."""
     subject = Subject(env, graph.agents[0])
-    own = subject.names, subject.counts, subject.declared("horizon") or graph.horizon
+    declared = subject.declared_horizon()
+    horizon = graph.horizon if declared in (None, graph.declared_horizon) else declared
+    own = subject.names, subject.counts, horizon
     if own != (listed := (graph.agents, graph.action_counts, graph.horizon)):
         raise InputError(
             "The graph belongs to another environment. Its agents, numbers of actions and "
@@ -149,12 +154,14 @@ def _look(subject: Subject, graph: Graph, agent: int) -> Views:
         )
     states = graph.states
     if states is None:  # a stored graph has only the keys of its states
-        explored = exact_graph(subject.env, graph.agents[0], max_states=MAX_STATES)
+        horizon = graph.horizon or "none"
+        explored = exact_graph(subject.env, graph.agents[0], max_states=MAX_STATES, horizon=horizon)
         if explored.keys != graph.keys or explored.states is None:
             raise InputError("The stored graph no longer has the states of this environment.")
         states = explored.states
     index, numbers = np.zeros(acting.shape, np.int32), dict[bytes, int]()
     for steps_left, state in np.argwhere(acting).tolist():
+        beat()
         seen = observe(states[state], steps_left if graph.horizon else None, player.agent)
         vector = player.spaces.sight(seen, {}, final=True).vector
         index[steps_left, state] = numbers.setdefault(vector.tobytes(), len(numbers))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...spec.errors import InputError
+from ..heartbeat import beat
 from .graph import Graph
 from .scalars import average
 from .stack import action_values, stationary
@@ -64,6 +65,7 @@ def induce_value(
     reward = graph.by_action(graph.reward[0])
     returns, risks = np.zeros(graph.sink + 1), 1.0 * graph.unsafe
     for n in range(1, graph.layers):
+        beat()
         action_returns = average(graph.mean(returns) + reward, opponents[n])
         action_risks = average(graph.mean(risks), opponents[n])
         policy = choose(n, action_returns, action_risks)

@@ -13,10 +13,19 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
+from ...spec.settings import Horizon
 from ..envs.live import AgentSpaces, LiveEnv
+from ..envs.live.calls import reveal_spaces
+from ..envs.live.caps import infer_cap
+from ..envs.safety_game import SafetyGame
 
+NEEDS_HORIZON = (
+    "needs episodes of bounded length. Set the task's horizon, or give the environment a "
+    "`horizon` attribute: its most steps per episode."
+)
 MAX_JOINT_ACTIONS = 10_000
 MAX_HORIZON = 100_000
+_PATIENCE = 10_000  # steps after which a trial episode is taken never to end
 
 _PURPOSES = {
     "shield_state": "A shield needs shield_state(), which returns the hashable Markov state",
@@ -74,7 +83,11 @@ class Player:
 class Subject:
     """An environment as a shield sees it: the focal agent first, then its opponents."""
 
-    def __init__(self, env: ParallelEnv, focal: Any = None) -> None:
+    def __init__(self, env: ParallelEnv, focal: Any = None, horizon: Horizon = None) -> None:
+        if horizon not in (None, "none") and not (isinstance(horizon, Integral) and horizon > 0):
+            raise InputError(f"horizon must be a number of steps or 'none', not {horizon!r}.")
+        self.given_horizon: Horizon = horizon
+        reveal_spaces(env)
         agents = list(env.possible_agents)
         names = [str(agent) for agent in agents]
         if focal is not None and str(focal) not in names:
@@ -117,21 +130,30 @@ class Subject:
     def state(self) -> Hashable:
         return hashable(self._shield_state(), "shield_state()")
 
-    def horizon(self) -> int | None:
-        """The episode cap, as unshielded play has it."""
-        if declared := self.count("horizon", MAX_HORIZON):
-            return declared
-        cap = self.live().episode_cap()
-        if cap and cap.steps > MAX_HORIZON:
-            raise InputError(
-                f"The environment caps episodes at {cap.steps:,} steps. "
-                f"A shield takes at most {MAX_HORIZON:,}."
-            )
-        return cap.steps if cap else None
+    def declared_horizon(self) -> int | None:
+        """The attribute `horizon`, be it the cap or not."""
+        value = self.declared("horizon")
+        return int(value) if isinstance(value, Integral) else None
 
-    def live(self) -> LiveEnv:
+    def horizon(self) -> int | None:
+        """The episode cap: the given one, or else as unshielded play has it."""
+        steps = self.given_horizon
+        if steps is None:
+            steps = self.count("horizon", MAX_HORIZON)
+            if not isinstance(self.env, SafetyGame):
+                cap = infer_cap(self.live(_PATIENCE))
+                steps = cap.steps if cap else None
+        if steps is None or steps == "none":
+            return None
+        if steps > MAX_HORIZON:
+            raise InputError(
+                f"Episodes are capped at {steps:,} steps. A shield takes at most {MAX_HORIZON:,}."
+            )
+        return int(steps)
+
+    def live(self, max_episode_steps: int = MAX_HORIZON + 2) -> LiveEnv:
         """For random play, which resets the environment."""
-        return LiveEnv(self.env, lambda _: (), MAX_HORIZON + 2, None)
+        return LiveEnv(self.env, lambda _: (), max_episode_steps, None)
 
     def actions(self, indices: Sequence[int]) -> dict[Any, Any]:
         pairs = zip(self.players, indices, strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..heartbeat import beat
 from .graph import Graph
 from .protocol import combine
 from .scalars import average
@@ -85,6 +86,7 @@ def _induce(
     table[0] = barred
     value = np.zeros(graph.sink + 1)
     for n in range(1, graph.layers) if graph.horizon else [0] * LOOKAHEAD:
+        beat()
         means = graph.mean(value)
         means += reward
         np.add(own_values(means, n), barred, out=table[n])

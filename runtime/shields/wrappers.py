@@ -10,7 +10,9 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ...spec.errors import InputError
+from ...spec.settings import Horizon
 from ...spec.shield import Shield
+from ..envs.live.calls import call_reset, call_step
 from ..envs.live.spaces import MASK_KEY
 from . import step
 from .bundles import Bundles
@@ -34,12 +36,18 @@ class TransitionShield(BaseParallelWrapper):
         *,
         budget: float,
         focal: Any = None,
+        horizon: Horizon = None,
     ) -> None:
-        """With no graph, the one that the settings ask for is built from `env`."""
+        """With no graph, the one that the settings ask for is built from `env`.
+
+        `horizon` is the most steps in an episode, or "none". By default it is inferred.
+        """
         settings = settings or self.default_settings
         if (needed := _wrapper_class(settings)).default_settings != self.default_settings:
             raise ValueError(f"These settings need a {needed.__name__}. shield_env picks it.")
-        graph = graph or build_graph(env, settings, focal)
+        graph = graph or build_graph(env, settings, focal, horizon=horizon)
+        if horizon not in (None, built := graph.horizon or "none"):
+            raise InputError(f"The graph was built for the horizon {built}, not for {horizon}.")
         if focal is not None and str(focal) != graph.agents[0]:
             raise InputError(f"The graph was built for {graph.agents[0]}, not for {focal}.")
         self._attach(env, Bundles(subject_of(env, graph), settings, graph, budget))
@@ -69,7 +77,7 @@ class TransitionShield(BaseParallelWrapper):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         self.agents = []
-        observations, infos = self.env.reset(seed=seed, options=options)
+        observations, infos = call_reset(self.env, seed, options)
         if seed is not None and self.interface.mixes:
             self._random.seed(int(seed) + 2**64)  # never the stream that the environment seeds
         floor = self.position.floor
@@ -101,7 +109,7 @@ class TransitionShield(BaseParallelWrapper):
         if second is not None and self._random.random() < planned.second_share:
             action = second
         played = {**actions, self.focal: subject.focal.action(action)}
-        observations, rewards, terminations, truncations, infos = self.env.step(played)
+        observations, rewards, terminations, truncations, infos = call_step(self.env, played)
 
         reached = self.graph.find(subject.state(), subject.violated(infos))
         self.position, listed = step.advance(bundle, at, planned, action, others, reached)
@@ -231,7 +239,10 @@ def shield_env(
     *,
     budget: float,
     focal: Any = None,
+    horizon: Horizon = None,
 ) -> TransitionShield:
     """The wrapper for these settings: by default ordinary, exact and against any opponents."""
     settings = settings or Shield()
-    return _wrapper_class(settings)(env, settings, graph, budget=budget, focal=focal)
+    return _wrapper_class(settings)(
+        env, settings, graph, budget=budget, focal=focal, horizon=horizon
+    )

@@ -1,7 +1,6 @@
 """A PettingZoo parallel environment, held to the rules that the learners rely on."""
 
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,9 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ....spec.errors import InputError
+from ...seeding import seed_globals
+from .calls import call_reset, call_step, reveal_spaces
 from .spaces import AgentSpaces, Sight
-
-_CAP_ATTRIBUTES = ("horizon", "max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
-_CAP_TRIALS = 3
 
 
 class Transition(NamedTuple):
@@ -34,11 +32,6 @@ class LiveStep(NamedTuple):
     signals: list[float]
 
 
-class Cap(NamedTuple):
-    steps: int  # the most in an episode
-    hidden: bool  # the environment was not seen to end episodes there by itself
-
-
 Labeller = Callable[[Transition], Any]
 FixedPolicy = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]  # observation, info
 
@@ -54,10 +47,10 @@ class _Capped(BaseParallelWrapper):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         self.steps = 0
-        return self.env.reset(seed=seed, options=options)
+        return call_reset(self.env, seed, options)
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        observations, rewards, terminations, truncations, infos = call_step(self.env, actions)
         self.steps += 1
         if self.steps >= self.cap:
             truncations = {agent: not terminations.get(agent) for agent in actions}
@@ -72,27 +65,36 @@ class LiveEnv:
         max_episode_steps: int,
         cap: int | None,
         fixed: Mapping[Any, FixedPolicy] | None = None,
+        *,
+        strict: bool = True,
     ) -> None:
         """`cap` truncates episodes; running past `max_episode_steps` is an error.
 
         Agents with a `fixed` policy play by themselves, and are left out of `ids` and `spaces`.
+        Unless `strict`, observations may lose information in a cast, or lie outside their bounds.
         """
+        reveal_spaces(env)
         self.env: ParallelEnv = _Capped(env, cap) if cap else env
         self.labeller, self.max_episode_steps = labeller, max_episode_steps
         self.everyone, self.fixed = list(env.possible_agents), fixed or {}
         self.ids = [agent for agent in self.everyone if agent not in self.fixed]
         self.spaces = [
-            AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
+            AgentSpaces(
+                str(agent), env.observation_space(agent), env.action_space(agent), strict=strict
+            )
             for agent in self.ids
         ]
         ends = np.cumsum([0, *(len(space.sizes) + space.gaussians for space in self.spaces)])
         self.choices = list(map(slice, ends[:-1], ends[1:]))
         self.sights: list[Sight] = []
         self.masked: list[bool] = []
-        self.length = 0
+        self.length, self.seeds_globals = 0, True
+        self.random = np.random.default_rng(0)  # of the fixed policies
 
     def reset(self, seed: int) -> list[Sight]:
-        observations, infos = self.env.reset(seed=seed)
+        if self.seeds_globals:
+            seed_globals(seed)
+        observations, infos = call_reset(self.env, seed)
         if absent := [agent for agent in self.everyone if agent not in observations]:
             raise InputError(
                 f"{_listed(absent)} did not take part from the reset on. "
@@ -110,15 +112,10 @@ class LiveEnv:
             for agent, space, part in zip(self.ids, self.spaces, self.choices, strict=True)
         }
         if self.fixed:
-            actions |= self.fixed_actions(*self._shown, self.random)
-        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+            actions |= self.fixed_actions(*self.shown, self.random)
+        observations, rewards, terminations, truncations, infos = call_step(self.env, actions)
         self.length += 1
-        # An agent may also leave with no flag, as when the environment hits a cap of its own.
-        finished = [
-            agent
-            for agent in self.everyone
-            if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
-        ]
+        finished = self.finished(terminations, truncations)
         if 0 < len(finished) < len(self.everyone):
             raise InputError(
                 f"{_listed(finished)} finished at step {self.length} while the other agents went "
@@ -128,13 +125,22 @@ class LiveEnv:
         if not done and self.length >= self.max_episode_steps:
             raise InputError(
                 f"An episode had not ended after {self.length:,} steps, and episodes are judged "
-                "at their end. Truncate episodes in the environment, or raise max_episode_steps."
+                "at their end. Truncate episodes in the environment, set the task's horizon, "
+                "or raise max_episode_steps."
             )
         terminated = any(terminations.values())
         transition = Transition(self.env, actions, observations, rewards, infos)
         labels, signals = self.labels(transition), self.signals(transition)
         sights = self._see(observations, infos, final=done)
         return LiveStep(actions, sights, labels, terminated, done and not terminated, signals)
+
+    def finished(self, terminations: Any, truncations: Any) -> list[Any]:
+        # An agent may also leave with no flag, as when the environment hits a cap of its own.
+        return [
+            agent
+            for agent in self.everyone
+            if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
+        ]
 
     def fixed_actions(self, observations: Any, infos: Any, random: np.random.Generator) -> Any:
         return {
@@ -153,42 +159,18 @@ class LiveEnv:
         given = (transition.infos.get(agent, {}).get("labels", ()) for agent in self.ids)
         return {name for labels in given for name in _names(labels, 'infos[agent]["labels"]')}
 
-    def random_episode(self, seed: int, limit: int | None = None) -> Iterable[LiveStep]:
-        """Uniform play among the allowed actions, for at most `limit` steps."""
-        random, sights = np.random.default_rng(seed), self.reset(seed)
+    def random_episode(self, seed: int, limit: int | None = None) -> Iterator[LiveStep]:
+        self.reset(seed)
+        return self.random_steps(np.random.default_rng(seed), limit)
+
+    def random_steps(self, random: np.random.Generator, limit: int | None) -> Iterator[LiveStep]:
+        """Uniform play among the allowed actions, until the episode ends or has `limit` steps."""
         while self.length != limit:
-            pairs = zip(self.spaces, sights, strict=True)
+            pairs = zip(self.spaces, self.sights, strict=True)
             step = self.step(np.concatenate([s.uniform(sight.mask, random) for s, sight in pairs]))
             yield step
             if step.terminated or step.truncated:
                 return
-            sights = step.sights
-
-    def episode_cap(self) -> Cap | None:
-        """The cap that the environment declares, as a few random episodes bear it out."""
-        owners = (self.env, self.env.unwrapped)
-        declared = (
-            (name, getattr(each, name, None)) for name in _CAP_ATTRIBUTES for each in owners
-        )
-        caps = [(name, int(n)) for name, n in declared if isinstance(n, Integral) and int(n) > 0]
-        if not caps:
-            return None
-        name, cap = caps[0]
-        # Some environments count from 0, and so end one step past their cap. A horizon is exact.
-        latest, longest = cap + (name != "horizon"), 0
-        if latest >= self.max_episode_steps:
-            return Cap(cap, hidden=False)
-        for seed in range(_CAP_TRIALS):
-            *_, last = self.random_episode(seed, latest)
-            if not (last.terminated or last.truncated):
-                return Cap(cap, hidden=True)
-            longest = max(longest, self.length)
-        return Cap(max(cap, longest), hidden=longest < cap)
-
-    def hidden_cap(self) -> int | None:
-        """The episode cap, unless the environment is seen to enforce it itself."""
-        cap = self.episode_cap()
-        return cap.steps if cap and cap.hidden else None
 
     def render(self) -> np.ndarray | None:
         picture = self.env.render()
@@ -198,10 +180,11 @@ class LiveEnv:
         self.env.close()
 
     def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Sight]:
-        sights, self._shown = [], (observations, infos)
+        sights, self.shown = [], (observations, infos)
         for index, (agent, space) in enumerate(zip(self.ids, self.spaces, strict=True)):
             if agent in observations:
-                sights.append(space.sight(observations[agent], infos.get(agent, {}), final=final))
+                seen, info = observations[agent], infos.get(agent, {})
+                sights.append(space.sight(seen, info, final=final, first=not self.length))
             elif final:
                 sights.append(self.sights[index])
             else:

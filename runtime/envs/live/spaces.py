@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ....spec.errors import InputError
+from .observations import Flattener, require_flattenable
 
 MASK_KEY = "action_mask"
+_INNER_KEY = "observation"  # beside a mask, in PettingZoo's convention
 
 
 class Augmented(spaces.Tuple):
@@ -21,7 +23,9 @@ class Sight(NamedTuple):
 
 
 class AgentSpaces:
-    def __init__(self, agent: str, observation: spaces.Space, action: spaces.Space) -> None:
+    def __init__(
+        self, agent: str, observation: spaces.Space, action: spaces.Space, *, strict: bool = True
+    ) -> None:
         self.gaussians = 0
         if isinstance(action, Augmented):
             action, self.gaussians = action[0], spaces.flatdim(action[1])
@@ -31,46 +35,43 @@ class AgentSpaces:
                 f"{agent} has the {kind} action space {action}. "
                 "The learners need Discrete or MultiDiscrete actions."
             )
-        if not observation.is_np_flattenable:
-            raise InputError(
-                f"{agent}'s observation space {observation} has no fixed size. Use Box, Discrete, "
-                "MultiDiscrete or MultiBinary spaces, or a Dict or Tuple of them."
-            )
+        require_flattenable(agent, observation)
         self.agent, self.action = agent, action
         counts = action.n if isinstance(action, spaces.Discrete) else action.nvec
         self.sizes = tuple(np.ravel(counts).tolist())
         ends = np.cumsum((0, *self.sizes))
         self.mask_starts, self.width = ends[:-1], int(ends[-1])
         self.parts = list(map(slice, ends[:-1], ends[1:]))
-        self.mask_in_observation = False
-        if isinstance(observation, spaces.Dict) and MASK_KEY in observation.spaces:
-            self.mask_in_observation = True
-            if others := [item for item in observation.spaces.items() if item[0] != MASK_KEY]:
-                observation = spaces.Dict(others)
-        self.observation, self.size = observation, spaces.flatdim(observation)
-        self._one_hot = _has_one_hot(observation)
-        self._flatten = spaces.flatten.dispatch(type(observation))
+        keys = observation.spaces if isinstance(observation, spaces.Dict) else {}
+        self._declares_mask, self._declares_inner = MASK_KEY in keys, _INNER_KEY in keys
+        if self._declares_mask and len(keys) > 1:
+            observation = spaces.Dict([item for item in keys.items() if item[0] != MASK_KEY])
+        self.observation, self._flatten = observation, Flattener(agent, observation, strict=strict)
+        self.size = self._flatten.size
 
-    def sight(self, observation: Any, info: Mapping[str, Any], *, final: bool = False) -> Sight:
+    def sight(
+        self, observation: Any, info: Mapping[str, Any], *, final: bool = False, first: bool = False
+    ) -> Sight:
         """The flat observation, and the mask unless the episode is over."""
-        try:
-            vector = np.asarray(self._flatten(self.observation, observation), np.float32)
-        except (TypeError, ValueError, LookupError) as error:
-            raise self._misfit(observation) from error
-        if vector.size != self.size or (
-            self._one_hot and not _in_range(self.observation, observation)
-        ):
-            raise self._misfit(observation)
-        if not np.isfinite(vector).all():
-            entry = np.flatnonzero(~np.isfinite(vector))[0]
-            raise InputError(
-                f"{self.agent}'s observation is not finite: entry {entry} is {vector[entry]}."
-            )
-        return Sight(vector, None if final else self.mask(observation, info))
+        # The space may describe only the inner part of {"observation": ..., "action_mask": ...}.
+        is_wrapped = not self._declares_inner and _has(observation, _INNER_KEY)
+        unwraps = is_wrapped and observation.keys() <= {_INNER_KEY, MASK_KEY}
+        vector = self._flatten(observation[_INNER_KEY] if unwraps else observation)
+        return Sight(vector, None if final else self.mask(observation, info, first=first))
 
-    def mask(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | None:
-        mask = observation[MASK_KEY] if self.mask_in_observation else info.get(MASK_KEY)
-        return None if mask is None else self._flat_mask(mask)
+    def mask(
+        self, observation: Any, info: Mapping[str, Any], *, first: bool = False
+    ) -> np.ndarray | None:
+        """The flat mask, wherever it is given. `first` says that the episode has just begun."""
+        if self._declares_mask:
+            if not _has(observation, MASK_KEY):
+                raise InputError(
+                    f"{self.agent}'s observation lacks the {MASK_KEY} that its space declares."
+                )
+            mask = observation[MASK_KEY]
+        elif (mask := info.get(MASK_KEY)) is None and _has(observation, MASK_KEY):
+            return self._flat_mask(observation[MASK_KEY], may_be_empty=not first)
+        return self._flat_mask(mask)
 
     def env_action(self, choices: np.ndarray) -> Any:
         """Indices from 0, then any Gaussians, as a member of the action space."""
@@ -80,50 +81,48 @@ class AgentSpaces:
 
     def uniform(self, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
         """Random choices among those allowed."""
-        scores = random.random(self.width) + (0 if mask is None else mask)
-        choices = [scores[part].argmax() for part in self.parts]
+        choices = self._best(random.random(self.width), mask)
         return np.array([*choices, *random.standard_normal(self.gaussians)])
+
+    def outermost(self, mask: np.ndarray | None, *, last: bool) -> np.ndarray:
+        """The first or the last of the allowed choices."""
+        choices = self._best(np.arange(self.width) * last / self.width, mask)
+        return np.array([*choices, *np.zeros(self.gaussians)])
+
+    def _best(self, scores: np.ndarray, mask: np.ndarray | None) -> list[Any]:
+        """The allowed choices with the highest scores, which lie in [0, 1)."""
+        scores = scores if mask is None else scores + mask
+        return [scores[part].argmax() for part in self.parts]
 
     def _member(self, choices: np.ndarray) -> Any:
         if isinstance(self.action, spaces.Discrete):
             return int(choices[0]) + int(self.action.start)
         return (choices.reshape(self.action.shape) + self.action.start).astype(self.action.dtype)
 
-    def _flat_mask(self, mask: Any) -> np.ndarray:
+    def _flat_mask(self, mask: Any, *, may_be_empty: bool = False) -> np.ndarray | None:
+        if mask is None:
+            return None
         flat = _ravel(mask) != 0
         if flat.size != self.width:
             raise InputError(
                 f"{self.agent}'s action mask has {flat.size} entries, "
                 f"but {self.action} needs {self.width}."
             )
-        if not np.logical_or.reduceat(flat, self.mask_starts).all():
-            raise InputError(f"{self.agent}'s action mask allows no action in a running episode.")
+        if not (allows := np.logical_or.reduceat(flat, self.mask_starts)).all():
+            if not may_be_empty:
+                raise InputError(
+                    f"{self.agent}'s action mask allows no action in a running episode."
+                )
+            # PettingZoo's tutorial corners its guard so, and relies on Gymnasium's `sample`,
+            # which then gives the first action.
+            flat[self.mask_starts[~allows]] = True
         return flat
 
-    def _misfit(self, observation: Any) -> InputError:
-        return InputError(
-            f"{self.agent}'s observation does not fit its space {self.observation}: "
-            f"{observation!r:.200}"
-        )
 
-
-def _parts(space: spaces.Space) -> list[tuple[Any, spaces.Space]]:
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else []
-
-
-def _has_one_hot(space: spaces.Space) -> bool:
-    own = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return own or any(_has_one_hot(part) for _, part in _parts(space))
-
-
-def _in_range(space: spaces.Space, value: Any) -> bool:
-    """Flattening would turn a number outside a discrete space into another of its members."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return bool(np.all((space.start <= value) & (value < space.start + count)))
-    return all(_in_range(part, value[key]) for key, part in _parts(space))
+def _has(observation: Any, key: str) -> bool:
+    # Ruling out arrays first is much faster than the test for a Mapping.
+    is_array = type(observation) is np.ndarray
+    return not is_array and isinstance(observation, (dict, Mapping)) and key in observation
 
 
 def _ravel(mask: Any) -> np.ndarray:

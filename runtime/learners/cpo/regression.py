@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from ...heartbeat import beat
 from ..weights import DenseWeights
 from .mlp import Linearisation, Mlp
 
@@ -31,6 +32,7 @@ class Regressor(Mlp):
     def fit(self, inputs: Tensor, share: Tensor, weighted_target: Tensor) -> None:
         """Each input has its share of the loss, and its mean target multiplied by that share."""
         for _ in range(self.steps):
+            beat()
             local = Linearisation(self, inputs)
             gradient = local.pull(share * self.link(local.outputs) - weighted_target)
             # The functional form spares workers the import of torch's compiler, which is slow.

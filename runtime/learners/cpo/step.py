@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ....spec.safety_learners import Cpo
+from ...heartbeat import beat
 from .policy import Change
 
 NEGLIGIBLE = 1e-12
@@ -33,6 +34,7 @@ def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, step
     for _ in range(steps):
         if error <= rounding:
             break
+        beat()
         image = product(direction)
         curvature = float(direction.dot(image))
         if curvature <= 0:  # only by underflow or rounding
@@ -69,6 +71,7 @@ def line_search(
 ) -> tuple[float, Change]:
     """The longest acceptable fraction of the step, or 0, with the change that it makes."""
     for tries in range(settings.backtrack_steps):
+        beat()
         fraction = settings.backtrack_ratio**tries
         change = change_at(fraction)
         if (
