@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...spec.paths import ItemPaths
 from ...spec.profile import Profile
 from ...spec.safety_settings import SafetySettings
 from ...spec.settings import TemporalSettings
@@ -37,8 +36,10 @@ def reused(settings: Any, base: Path, build: Callable[[], Built]) -> Built:
 
 def stored_traits(saved: SavedProfile) -> Traits | None:
     """What was known of the environment when the profile was trained, if its folder says so."""
-    has_metadata = ItemPaths(saved.folder).metadata.is_file()
-    environment = saved.metadata.get("environment") if has_metadata else None
+    try:
+        environment = getattr(saved, "metadata", {}).get("environment")
+    except FileNotFoundError:
+        return None
     return Traits.stored(environment) if environment else None
 
 

@@ -119,7 +119,7 @@ def _frames(episode: Episode, steps: Iterator[LiveStep]) -> Iterator[Frame]:
 
     def frame(actions: dict[str, Any], labels: Any) -> Frame:
         nonlocal digest
-        plain = {name: np.asarray(action).tolist() for name, action in actions.items()}
+        plain = {name: a if type(a) is int else a.tolist() for name, a in actions.items()}
         names = sorted(map(str, labels))
         digest = digest_of(episode.sights, list(plain.values()), names, before=digest)
         return Frame(plain, names, list(map(int, episode.monitors)), None, f"{digest:08x}")

@@ -9,6 +9,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
+from ...spec.safety_games import SAFETY_GAMES
 from ...spec.safety_settings import SafetySettings
 from ...spec.settings import Horizon
 from ..envs.live import AgentSpaces, FixedPolicy, LiveEnv, Transition
@@ -116,7 +117,10 @@ class Task:
         env, cap = (
             (shield.share(env, frozen=frozen), None) if shield else (env, self.traits.horizon)
         )
-        return ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=self.strict)
+        live = ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=self.strict)
+        # Built-in games have their own generators, and episodes so short that seeding would show.
+        live.seeds_globals = self.settings.env not in SAFETY_GAMES or self.others is not None
+        return live
 
     def _policy(self, env: ParallelEnv, agent: Any) -> FixedPolicy:
         if self.others:

@@ -52,8 +52,10 @@ def reveal_spaces(env: ParallelEnv) -> None:
 def _has_parts(result: Any, count: int) -> bool:
     if not (isinstance(result, (tuple, list)) and len(result) == count):
         return False
-    # The test for a dict is many times faster than that for a Mapping.
-    return {dict}.issuperset(map(type, result)) or all(isinstance(p, Mapping) for p in result)
+    for part in result:  # noqa: SIM110 (this runs at every step, and a generator is slower)
+        if type(part) is not dict and not isinstance(part, Mapping):
+            return False
+    return True
 
 
 def _misshapen(method: str, result: Any, fix: str, *, is_old: bool) -> InputError:

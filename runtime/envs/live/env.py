@@ -71,7 +71,7 @@ class LiveEnv:
         """`cap` truncates episodes; running past `max_episode_steps` is an error.
 
         Agents with a `fixed` policy play by themselves, and are left out of `ids` and `spaces`.
-        Unless `strict`, observations may lose information in a cast, or lie outside their bounds.
+        `strict` is passed to each agent's `AgentSpaces`.
         """
         reveal_spaces(env)
         self.env: ParallelEnv = _Capped(env, cap) if cap else env

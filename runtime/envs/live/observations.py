@@ -9,6 +9,7 @@ from gymnasium import spaces
 from ....spec.errors import InputError
 
 _SLACK = 3  # a value is far outside its bounds once it passes them by this many times their width
+_FLOAT32 = np.dtype(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
 
 Keys = tuple[Any, ...]  # lead to a part of a Dict or Tuple
@@ -28,12 +29,25 @@ class Flattener:
                 self._leaves, sizes, self._ends.tolist(), strict=True
             )
         ]
+        self._is_plain = isinstance(space, spaces.Box) and space.dtype == _FLOAT32
         self._low, self._high = np.full((2, self.size), [[-_LARGEST], [_LARGEST]], np.float32)
         for _, leaf, part, _ in self._parts:
             if strict and isinstance(leaf, spaces.Box | spaces.MultiBinary):
                 self._low[part], self._high[part] = _tolerated(*_bounds(leaf))
 
     def __call__(self, observation: Any) -> np.ndarray:
+        is_ready = self._is_plain and type(observation) is np.ndarray
+        if is_ready and observation.dtype is _FLOAT32 and observation.size == self.size:
+            vector = observation.flatten()
+        else:
+            vector = self._assemble(observation)
+        # One test for bounds, infinities and NaN. Searching bytes is much faster than `all`.
+        within = (self._low <= vector) & (vector <= self._high)
+        if 0 in within.tobytes():
+            raise self._outside(vector, int(within.argmin()))
+        return vector
+
+    def _assemble(self, observation: Any) -> np.ndarray:
         vector = np.zeros(self.size, np.float32)
         try:
             for keys, leaf, part, write in self._parts:
@@ -48,10 +62,6 @@ class Flattener:
                 f"{self.agent}'s observation does not fit its space {self.space}: "
                 f"{observation!r:.200}. Make observation_space describe what reset and step return."
             ) from error
-        # One test for bounds, infinities and NaN. Counting is much faster than `all`.
-        within = (self._low <= vector) & (vector <= self._high)
-        if np.count_nonzero(within) != self.size:
-            raise self._outside(vector, int(within.argmin()))
         return vector
 
     def _writer(self, leaf: spaces.Space) -> Any:

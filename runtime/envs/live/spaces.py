@@ -26,7 +26,10 @@ class AgentSpaces:
     def __init__(
         self, agent: str, observation: spaces.Space, action: spaces.Space, *, strict: bool = True
     ) -> None:
-        self.gaussians = 0
+        """Unless `strict`, lossy casts and values out of bounds pass, and an undeclared mask in
+        the observation is ignored, as when profiles of the first release were trained.
+        """
+        self.gaussians, self._strict = 0, strict
         if isinstance(action, Augmented):
             action, self.gaussians = action[0], spaces.flatdim(action[1])
         if not isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
@@ -53,14 +56,14 @@ class AgentSpaces:
         self, observation: Any, info: Mapping[str, Any], *, final: bool = False, first: bool = False
     ) -> Sight:
         """The flat observation, and the mask unless the episode is over."""
+        inner = observation
         # The space may describe only the inner part of {"observation": ..., "action_mask": ...}.
-        is_wrapped = not self._declares_inner and _has(observation, _INNER_KEY)
-        unwraps = is_wrapped and observation.keys() <= {_INNER_KEY, MASK_KEY}
-        vector = self._flatten(observation[_INNER_KEY] if unwraps else observation)
-        return Sight(vector, None if final else self.mask(observation, info, first=first))
+        if type(observation) is not np.ndarray and self._is_wrapped(observation):
+            inner = observation[_INNER_KEY]
+        return Sight(self._flatten(inner), None if final else self.mask(observation, info, first))
 
     def mask(
-        self, observation: Any, info: Mapping[str, Any], *, first: bool = False
+        self, observation: Any, info: Mapping[str, Any], first: bool = False
     ) -> np.ndarray | None:
         """The flat mask, wherever it is given. `first` says that the episode has just begun."""
         if self._declares_mask:
@@ -69,9 +72,9 @@ class AgentSpaces:
                     f"{self.agent}'s observation lacks the {MASK_KEY} that its space declares."
                 )
             mask = observation[MASK_KEY]
-        elif (mask := info.get(MASK_KEY)) is None and _has(observation, MASK_KEY):
+        elif (mask := info.get(MASK_KEY)) is None and self._strict and _has(observation, MASK_KEY):
             return self._flat_mask(observation[MASK_KEY], may_be_empty=not first)
-        return self._flat_mask(mask)
+        return None if mask is None else self._flat_mask(mask)
 
     def env_action(self, choices: np.ndarray) -> Any:
         """Indices from 0, then any Gaussians, as a member of the action space."""
@@ -88,6 +91,10 @@ class AgentSpaces:
         """The first or the last of the allowed choices."""
         choices = self._best(np.arange(self.width) * last / self.width, mask)
         return np.array([*choices, *np.zeros(self.gaussians)])
+
+    def _is_wrapped(self, observation: Any) -> bool:
+        has_inner = not self._declares_inner and _has(observation, _INNER_KEY)
+        return has_inner and observation.keys() <= {_INNER_KEY, MASK_KEY}
 
     def _best(self, scores: np.ndarray, mask: np.ndarray | None) -> list[Any]:
         """The allowed choices with the highest scores, which lie in [0, 1)."""
@@ -108,7 +115,7 @@ class AgentSpaces:
                 f"{self.agent}'s action mask has {flat.size} entries, "
                 f"but {self.action} needs {self.width}."
             )
-        if not (allows := np.logical_or.reduceat(flat, self.mask_starts)).all():
+        if 0 in (allows := np.logical_or.reduceat(flat, self.mask_starts)).tobytes():
             if not may_be_empty:
                 raise InputError(
                     f"{self.agent}'s action mask allows no action in a running episode."
