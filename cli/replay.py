@@ -8,6 +8,7 @@ import typer
 
 from ..spec.errors import InputError
 from ..spec.phrases import printable
+from .common import Base
 
 if TYPE_CHECKING:
     from ..runtime.learners.collector import Frame
@@ -21,9 +22,7 @@ def replay(
         int, typer.Option(min=0, max=2**31 - 1, help="Which episode of the evaluation to play.")
     ] = 0,
     gif: Annotated[Path | None, typer.Option(help="Also save the episode as this GIF.")] = None,
-    base: Annotated[
-        Path | None, typer.Option(help="The folder of the manifest's modules, if it has moved.")
-    ] = None,
+    base: Base = None,
 ) -> None:
     """Play one episode and print its actions, labels and monitor states."""
     _require_monitors(profile)
@@ -36,7 +35,7 @@ def replay(
 
     saved = SavedProfile(profile, base)
     config, kind = saved.bundle["config"], load_kind(saved.kind)
-    with blame(f"Playing {config['env']}"):
+    with saved.at_base(), blame(f"Playing {config['env']}"):
         team, frames = kind.replay(saved, episode, render=gif is not None)
     rows = [
         [
@@ -63,9 +62,9 @@ def replay(
 
 
 def _require_monitors(profile: Path) -> None:
+    from ..spec.files import read_json
     from ..spec.kinds import KINDS
     from ..spec.paths import ItemPaths
-    from ..spec.records import read_json
 
     metadata = ItemPaths(profile).metadata
     name = read_json(metadata).get("kind") if metadata.is_file() else None
@@ -76,7 +75,7 @@ def _require_monitors(profile: Path) -> None:
 def _save_gif(frames: "list[Frame]", path: Path) -> None:
     from PIL import Image
 
-    from ..spec.records import write_bytes
+    from ..spec.files import write_bytes
 
     pictures = [Image.fromarray(frame.picture) for frame in frames if frame.picture is not None]
     if not pictures:

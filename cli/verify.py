@@ -49,7 +49,7 @@ def verify(
             min=1,
             max=MAX_EPISODES,
             metavar="N",
-            help="Paired episodes per learned response; by default as many as the study's.",
+            help="Episodes per learned response; by default as many as the study's.",
         ),
     ] = None,
     cer: Annotated[

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..spec.errors import InputError
+from ..spec.files import read_json
 from ..spec.phrases import counted
-from ..spec.records import read_json
 from .learners.collector import Collector, Frame
 from .learners.live import LiveCollector
 from .learners.network import Networks

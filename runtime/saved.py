@@ -8,7 +8,7 @@ from typing import Any
 
 from ..spec import provenance
 from ..spec.errors import InputError
-from ..spec.files import read_if_whole, read_json
+from ..spec.files import read_if_whole
 from ..spec.fingerprints import Fingerprinter
 from ..spec.inputs import file_digest
 from ..spec.kinds import KINDS
@@ -64,9 +64,8 @@ class SavedProfile:
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        if not self._files.metadata.is_file():
-            raise InputError(f"{self._files.metadata} is missing.")
-        return read_json(self._files.metadata)
+        """Empty if the file is lost."""
+        return read_if_whole(self._files.metadata) or {}
 
     @cached_property
     def changes(self) -> dict[str, str]:
@@ -111,8 +110,10 @@ class SavedProfile:
         if self._results and self._planned:
             result = self._results.read(self._item)
             digests = result["digests"] if result else Fingerprinter()(self._planned).digests
-        else:
+        elif self.metadata:
             digests = self.metadata["fingerprint"]["digests"]
+        else:
+            raise InputError(f"{self._files.metadata} is missing or damaged.")
         path = self._files.checkpoint(final=True)
         if self.bundle.get("fingerprint", {}).get("training") != digests["training"]:
             raise InputError(

@@ -16,7 +16,6 @@ from .files import (
     read_if_whole,
     read_json,
     versioned_record,
-    write_bytes,  # noqa: F401
     write_json,
 )
 from .ledger import LedgerState

@@ -16,7 +16,8 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # These schedule work, keep records or turn a manifest into settings, which have their own digests.
 _DECIDE_NO_RESULT = (
     *("cli", "reporting", "manifests", "schemas"),
-    *("runtime.control", "runtime.verify", "runtime.heartbeat", "runtime.saved", "spec.kinds"),
+    *("runtime.control", "runtime.verify", "runtime.heartbeat", "runtime.replay"),
+    *("runtime.saved", "spec.kinds"),
     *("spec.activity", "spec.amendments", "spec.arms", "spec.blocks", "spec.bounds"),
     *("spec.contrasts", "spec.document", "spec.errors", "spec.execution", "spec.findings"),
     *("spec.files", "spec.fingerprints"),
@@ -25,7 +26,7 @@ _DECIDE_NO_RESULT = (
     *("spec.plan", "spec.power"),
     *("spec.provenance", "spec.reading", "spec.records", "spec.report_files"),
     *("spec.reproductions", "spec.results", "spec.rules", "spec.schema", "spec.shapes"),
-    *("spec.sources", "spec.states", "spec.study", "spec.verification"),
+    *("spec.sources", "spec.states", "spec.study", "spec.variables", "spec.verification"),
 )
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 

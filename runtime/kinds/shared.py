@@ -36,10 +36,7 @@ def reused(settings: Any, base: Path, build: Callable[[], Built]) -> Built:
 
 def stored_traits(saved: SavedProfile) -> Traits | None:
     """What was known of the environment when the profile was trained, if its folder says so."""
-    try:
-        environment = getattr(saved, "metadata", {}).get("environment")
-    except FileNotFoundError:
-        return None
+    environment = saved.metadata.get("environment")
     return Traits.stored(environment) if environment else None
 
 

@@ -13,8 +13,8 @@ from pettingzoo import ParallelEnv
 from pydantic import ValidationError
 
 from ...spec.errors import InputError
+from ...spec.files import write_bytes
 from ...spec.kinds.safety_rules import require_valid_arm
-from ...spec.records import write_bytes
 from ...spec.safety_learners import Cpo, Icpo, Lagrangian
 from ...spec.safety_settings import SafetySettings
 from ...spec.settings import Horizon, Ippo, Model, Training

@@ -139,6 +139,7 @@ CMR = Kind(
         evaluation=("evaluation", "twins", "held_out_prompts"),
         neither=lambda _: _TOLERANCES,
         code=("reward",),
+        in_training=("evaluation.points",),
         thresholds=("twins.*.tolerance",),
         modules=("spec.cmr_", "spec.chats"),
         ordered=("cmr.families",),

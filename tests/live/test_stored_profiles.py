@@ -9,7 +9,7 @@ from studyctl.runtime import load_policy
 from studyctl.runtime.kinds import temporal
 from studyctl.runtime.saved import SavedProfile
 from studyctl.spec import InputError
-from studyctl.spec.records import FORMAT_VERSION, write_json
+from studyctl.spec.files import FORMAT_VERSION, write_json
 from support.habits import Walk, walk
 from support.training import LOCK, LOCK_FORMULAS, ROOT, run_profile, settings_for
 

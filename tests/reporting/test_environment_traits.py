@@ -6,7 +6,7 @@ import pytest
 from studyctl.reporting.kinds.temporal.verification.notes import legend
 from studyctl.reporting.kinds.traits import is_paired
 from studyctl.reporting.results import TaskResults
-from studyctl.spec.records import write_json
+from studyctl.spec.files import write_json
 from support.reports import Folder, cer_wins
 
 

@@ -8,7 +8,6 @@ from studyctl.runtime.control.inputs import changed_input, pin_inputs
 from studyctl.spec.amendments import History
 from studyctl.spec.fingerprints import Fingerprinter
 from studyctl.spec.inputs import Input, contents_digest
-from studyctl.spec.paths import StudyPaths
 from support.cmr_studies import DISTIL, load_cmr, write_files
 
 RICH = DISTIL | {
@@ -18,23 +17,22 @@ RICH = DISTIL | {
 }
 ARMS = ("grpo/plain", "grpo/cmr", "opd/plain", "opd/cmr")
 EVERYTHING = dict.fromkeys(("start", *ARMS), "training")
-MEASURING = dict.fromkeys(ARMS, "evaluation") | {"start": "training"}
+MEASURING = dict.fromkeys(EVERYTHING, "evaluation")
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("studyctl.spec.fingerprints.own_files", dict)
+def folder(tmp_path):
     write_files(tmp_path)
     (tmp_path / "rewards.py").write_text("score = len\n")
     return tmp_path
 
 
 def pinned(folder, changes=None):
-    return pin_inputs(load_cmr(folder, RICH | (changes or {})), StudyPaths(folder / "out"))
+    return pin_inputs(load_cmr(folder, RICH | (changes or {})), None, {})
 
 
 def digests(study):
-    fingerprint = Fingerprinter(study.base)
+    fingerprint = Fingerprinter()
     items = {f"{p.learner}/{p.variant}": p for p in study.profiles if p.seed == 2}
     items["start"] = next(iter(study.shared.values()))
     return {name: fingerprint(item).digests for name, item in items.items()}
@@ -56,7 +54,6 @@ def differences(old, new):
         ("swap.jsonl", "Task", "Job", {"grpo/cmr": "training", "opd/cmr": "training"}),
         ("swap-held-out.jsonl", "Task", "Job", MEASURING),
         ("prompts-held-out.jsonl", "Task", "Job", MEASURING),
-        ("rewards.py", "len", "max", dict.fromkeys(EVERYTHING, "source")),
     ],
 )
 def test_an_edited_file_changes_the_digests_of_what_reads_it(folder, file, was, now, expected):
@@ -64,8 +61,7 @@ def test_an_edited_file_changes_the_digests_of_what_reads_it(folder, file, was, 
     before = digests(study)
     (folder / file).write_text((folder / file).read_text().replace(was, now, 1))
     assert differences(before, digests(pinned(folder))) == expected
-    stale = None if file == "rewards.py" else file.partition("/")[0]
-    assert changed_input(study.profiles[-1], folder) == stale
+    assert changed_input(study.profiles[-1], folder, {}) == file.partition("/")[0]
 
 
 @pytest.mark.parametrize(
@@ -97,14 +93,14 @@ def test_files_saved_by_another_editor_change_nothing(folder):
     assert digests(pinned(folder)) == before
 
 
-def test_large_weights_are_sampled_from_end_to_end(folder):
+def test_every_byte_of_large_weights_counts(folder):
     size, model = 2**26, Input("model", "model", "model")
     seen = set()
     with (folder / "model/model.safetensors").open("wb", buffering=0) as file:
         file.truncate(size)
-        for start in (0, size // 2 + 5000, size - size // 4096):
+        for place in (5000, size // 2 + 5000, size - 1):
             seen.add(contents_digest(model, folder))
-            os.pwrite(file.fileno(), b"\1" * (size // 4096), start)
+            os.pwrite(file.fileno(), b"\1", place)
     assert len(seen | {contents_digest(model, folder)}) == 4
 
 

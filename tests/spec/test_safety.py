@@ -112,7 +112,7 @@ def test_a_limit_is_in_the_training_digest_where_training_acts_on_it(tmp_path):
 
     def changed(before, after):
         old, new = (load(tmp_path, source(t, shield(), blocks=blocks)) for t in (before, after))
-        of_old, of_new = Fingerprinter(tmp_path), Fingerprinter(tmp_path)
+        of_old, of_new = Fingerprinter(), Fingerprinter()
         pairs = zip(old.profiles, new.profiles, strict=True)
         return [
             f"{a.learner}/{a.variant}" for a, b in pairs if of_old(a).digests != of_new(b).digests

@@ -95,7 +95,10 @@ def _paths(arm: ArmResults, family: str) -> np.ndarray:
     """By axis, seed and point. A family without negative sides is drawn against the steps."""
     curves = [outcome["curve"] for outcome in arm.outcomes]
     across = [curve["families"][family]["hallucinated"] or curve["steps"] for curve in curves]
-    return np.array([across, [curve["families"][family]["needed"] for curve in curves]])
+    axes = [across, [curve["families"][family]["needed"] for curve in curves]]
+    if len(set(map(len, across))) > 1:  # twins that came after a seed's training have only its ends
+        axes = [[[path[0], path[-1]] for path in axis] for axis in axes]
+    return np.array(axes)
 
 
 def _magnify_start(
