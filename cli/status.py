@@ -90,7 +90,7 @@ def _activity(folder: "StudyFolder") -> Iterator[str]:
         yield "No controller is running; `studyctl run` resumes the study."
     yield from (f"Amendment: {amendment.sentence}" for amendment in folder.amendments)
     yield from (f"Reproduction: {each.sentence}" for each in folder.history.reproductions)
-    yield from folder.rerun_sentences
+    yield from folder.unconfirmed_sentences
 
 
 def _in_flight(folder: "StudyFolder", item: str) -> str:

@@ -1,4 +1,4 @@
-"""Marks on the verdicts of a task whose thresholds were changed after results existed."""
+"""Marks on the verdicts of a task whose error rate is no longer controlled."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,7 +10,12 @@ from .analysis import Analysis
 from .blocks import Block, Folded, Heading, Table
 from .plots import Plot
 
-_MARK = "adjusted after results"
+
+def standing(analysis: Analysis, task: str) -> str | None:
+    """`adjusted` after a change of thresholds, `exploratory` if a result is in doubt, or None."""
+    if task in analysis.folder.adjusted:
+        return "adjusted"
+    return "exploratory" if task in analysis.folder.exploratory_tasks else None
 
 
 def explanations(analysis: Analysis) -> dict[str, str]:
@@ -35,23 +40,24 @@ def marked_sections(analysis: Analysis, blocks: Iterable[Block]) -> list[Block]:
 
 
 def marked_sentence(analysis: Analysis, task: str, sentence: str) -> str:
-    return f"{_MARK.capitalize()}: {sentence}" if task in analysis.folder.adjusted else sentence
+    mark = standing(analysis, task)
+    return f"{sentence} These verdicts are {mark}." if mark else sentence
 
 
 def marked(analysis: Analysis, task: str, block: Block) -> Block:
     """Each table and plot carries the mark, since an export takes it away from the text."""
-    if task not in analysis.folder.adjusted:
+    if (mark := standing(analysis, task)) is None:
         return block
     match block:
         case Table(name, rows):
-            return Table(name, [row | {"Thresholds": _MARK} for row in rows])
+            return Table(name, [row | {"Verdicts are": mark} for row in rows])
         case Folded(title, blocks):
             return Folded(title, [marked(analysis, task, each) for each in blocks])
         case Plot():
 
             def draw(figure: Figure) -> None:
                 block.draw(figure)
-                title = f"{figure.get_suptitle()}\nThresholds {_MARK}".strip()
+                title = f"{figure.get_suptitle()}\nVerdicts are {mark}".strip()
                 figure.suptitle(title, fontsize="medium")
 
             return replace(block, draw=draw)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..spec.phrases import counted
-from .adjustments import explanations, marked_sentence
+from .adjustments import explanations, marked_sentence, standing
 from .analysis import Analysis
 from .cells import number
 from .comparisons import Comparison
@@ -78,9 +78,9 @@ def _claim(comparison: Comparison, analysis: Analysis) -> str:
         lead = number(mean and (mean if winner is comparison.arm else -mean), "+z.3g")
         evidence += f" Its {analysis.kind.metrics[metric]} differs by {lead.text}."
     if subject := analysis.kind.verdicts_are_on:
-        adjusted = comparison.contrast.task in analysis.folder.adjusted
+        level = standing(analysis, comparison.contrast.task) or "corrected"
         evidence += (
-            f" {'Adjusted' if adjusted else 'Corrected'} verdicts on {subject}: "
+            f" {level.capitalize()} verdicts on {subject}: "
             f"{tally(winner).text} for {winner.label}; {tally(loser).text} for {loser.label}."
         )
     task = comparison.contrast.task
@@ -148,7 +148,7 @@ def _history(analysis: Analysis) -> Iterator[str]:
     )
     if retried:
         yield f"An earlier attempt failed for {counted(retried, 'profile')}."
-    yield from analysis.folder.rerun_sentences
+    yield from analysis.folder.unconfirmed_sentences
     yield from _first([*explanations(analysis).values()], "adjusted task")
     yield from (each.sentence for each in analysis.folder.history.reproductions[-MAX_SENTENCES:])
     if amendments := analysis.folder.amendments:

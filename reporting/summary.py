@@ -83,6 +83,7 @@ def _profile(analysis: Analysis, result: Result) -> dict[str, Any]:
         **{key: outcome.get(key) for key in ("train_seconds", "eval_seconds", "compile_seconds")},
         "verdict": judgement.verdict if judgement else dict.fromkeys(LEVELS),
         "adjusted": task.name in analysis.folder.adjusted,
+        "exploratory": task.name in analysis.folder.exploratory_tasks,
         "metrics": {name: judgement and judgement.value(name) for name in analysis.kind.metrics},
         **(judgement.fields if judgement else analysis.kind.unjudged),
     }
@@ -97,6 +98,7 @@ def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, An
         "completed": len(arm.outcomes),
         "verdicts": {level: _verdicts(arm, level) for level in LEVELS},
         "adjusted": task.name in analysis.folder.adjusted,
+        "exploratory": task.name in analysis.folder.exploratory_tasks,
         "metrics": {name: spread(each).values if each else None for name, each in metrics.items()},
         **analysis.kind.arm_fields(task, arm),
     }

@@ -111,11 +111,11 @@ class SavedProfile:
             result = self._results.read(self._item)
             digests = result["digests"] if result else Fingerprinter()(self._planned).digests
         elif self.metadata:
-            digests = self.metadata["fingerprint"]["digests"]
+            digests = self.metadata.get("fingerprint", {}).get("digests", {})
         else:
             raise InputError(f"{self._files.metadata} is missing or damaged.")
         path = self._files.checkpoint(final=True)
-        if self.bundle.get("fingerprint", {}).get("training") != digests["training"]:
+        if self.bundle.get("fingerprint", {}).get("training") != digests.get("training"):
             raise InputError(
                 f"{path} is another profile's checkpoint. Its seed, {self.bundle.get('run_seed')}, "
                 "or its settings are not those of this folder."

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from .fingerprints import contents, describe_changes, flatten, unfingerprinted
+from .fingerprints import Fingerprinter, contents, describe_changes, flatten, unfingerprinted
 from .kinds import KINDS
 from .migrations import first_release_values
 from .phrases import counted, listed
@@ -19,6 +19,7 @@ Change = tuple[Kind, str, Sequence[Profile]]  # with what was done, and to which
 
 _IDENTITY = ("block", "task", "learner", "variant", "seed")
 _COMPARISON_RULES = ("by", "delta", "metric", "correction")
+_SETS = ("exploratory", "reruns", "doubted")
 _VERDICT_RULES = ("by", "delta", "bound")
 
 
@@ -38,9 +39,13 @@ class History:
     # By task, the value that a threshold had before results existed, if it has changed since.
     declared: dict[str, dict[str, Any]] = field(default_factory=dict)
     reproductions: tuple[Reproduction, ...] = ()
+    had_results: bool = False
+    reruns: frozenset[str] = frozenset()  # the items that once had another outcome
+    # The profiles of arms that `reproduce` could not repeat, with no change to account for it.
+    doubted: frozenset[str] = frozenset()
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self) | {"exploratory": sorted(self.exploratory)}
+        return asdict(self) | {name: sorted(getattr(self, name)) for name in _SETS}
 
     @classmethod
     def from_record(cls, record: dict[str, Any], study: Study) -> "History":
@@ -50,9 +55,10 @@ class History:
         return cls(
             tuple(Amendment(**entry) for entry in record["amendments"]),
             tuple(record["retired"]),
-            frozenset(record["exploratory"]),
-            {task: values for task, values in declared.items() if values},
-            tuple(Reproduction(**entry) for entry in record.get("reproductions", ())),
+            declared={task: values for task, values in declared.items() if values},
+            reproductions=tuple(Reproduction(**each) for each in record.get("reproductions", ())),
+            had_results=record.get("had_results", False),
+            **{name: frozenset(record.get(name, ())) for name in _SETS},
         )
 
     @classmethod
@@ -111,7 +117,8 @@ class History:
         amendment = _amendment("superseded", action, after_results, items)
         chosen = set(items).intersection(finished)
         touched = _contrasts_over(study, (p for p in study.profiles if p.id in chosen))
-        return self._adding([amendment], touched)
+        kept = replace(self, reruns=self.reruns - set(items), doubted=self.doubted - set(items))
+        return kept._adding([amendment], touched)
 
     def amending(self, old: Study, new: Study, *, after_results: bool) -> "History":
         """The history once `new` has replaced `old`."""
@@ -125,9 +132,12 @@ class History:
         declared = dict(self.declared)
         if changes and after_results:
             now = _thresholds(new)
-            for task, was in _thresholds(old).items():
-                if was != now.get(task):
-                    declared[task] = was | declared.get(task, {})
+            before = _thresholds(old)
+            for task, earlier in ({task: task for task in before} | _namesakes(old, new)).items():
+                if before[earlier] != now.get(task) or earlier in declared:
+                    declared[task] = (
+                        before[earlier] | declared.get(earlier, {}) | declared.get(task, {})
+                    )
         return replace(
             self._adding(amendments, touched if after_results else set()),
             retired=tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone),
@@ -175,6 +185,14 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
     if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
         return changes, {_name(contrast) for contrast in new.contrasts}
     return changes, _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+
+
+def _namesakes(old: Study, new: Study) -> dict[str, str]:
+    """Each new task that trains some profile of an old one again, with that task."""
+    added = [profile for profile in new.profiles if profile.task not in old.manifest.tasks]
+    known, wanted = Fingerprinter(), Fingerprinter()
+    tasks = {known(p).digests["training"]: p.task for p in (old.profiles if added else ())}
+    return {p.task: was for p in added if (was := tasks.get(wanted(p).digests["training"]))}
 
 
 def _thresholds(study: Study) -> dict[str, dict[str, Any]]:

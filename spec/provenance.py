@@ -17,6 +17,7 @@ from .sources import find_module, source_digest
 
 MISSING = "missing"
 LATER_RELEASE = "a later one"
+UPGRADE = "studyctl's own code"  # the phrase for a change since release 0.1.0
 _MOST_LEVELS_UP = 3  # from the manifest's folder, for a file that is taken to move with it
 
 
@@ -92,7 +93,7 @@ def _phrase(key: str, used: Used, now: str) -> str:
     sort = key.partition(" ")[0]
     if sort == "release":
         is_recorded = used.value.startswith((FIRST_RELEASE, LATER_RELEASE))
-        return "studyctl's own code" if is_recorded else "unknown code, as metadata.json is lost"
+        return UPGRADE if is_recorded else "unknown code, as metadata.json is lost"
     if sort in ("package", "python"):
         was, now = (value.removeprefix(FIRST_RELEASE) for value in (used.value, now))
         return f"{key} from {was} to {now}"
@@ -145,5 +146,7 @@ def _contents_of(path: Path, signature: object) -> str:
 
 
 def listing_digest(folder: Path, suffix: str) -> str:
-    """A digest of the names in a folder that have this suffix."""
-    return digest(sorted(p.name for p in folder.glob("[!.]*") if p.suffix == suffix))[:16]
+    """A digest of the names in a folder that have this suffix; for `/`, of its subfolders."""
+    entries = (entry for entry in folder.glob("[!.]*") if entry.name != "__pycache__")
+    chosen = (e.name for e in entries if (e.is_dir() if suffix == "/" else e.suffix == suffix))
+    return digest(sorted(chosen))[:16]

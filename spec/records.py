@@ -22,7 +22,7 @@ from .ledger import LedgerState
 from .paths import STUDY_FILE, StudyPaths
 from .phrases import listed
 from .results import Results, ran_again
-from .states import ProfileState, read_state
+from .states import ProfileState, arm_of, read_state
 from .study import Contrast, Study
 
 
@@ -136,21 +136,38 @@ class StudyFolder:
             for reason, items in by_reason.items()
         ]
 
+    @cached_property
+    def unconfirmed(self) -> frozenset[str]:
+        """The profiles whose results may have been picked from several, or do not repeat."""
+        return self.history.doubted.union(self.reruns).intersection(self.states)
+
+    @cached_property
+    def exploratory_tasks(self) -> set[str]:
+        """Those with such a profile, or whose earlier thresholds were lost with study.json."""
+        rebuilt = (
+            item for each in self.amendments if each.kind == "rebuilt" for item in each.profiles
+        )
+        return {item.split("/")[1] for item in self.unconfirmed.union(rebuilt)}
+
     @property
-    def rerun_sentences(self) -> list[str]:
-        if not self.reruns:
-            return []
+    def unconfirmed_sentences(self) -> list[str]:
+        doubted = sorted({arm_of(item) for item in self.history.doubted if item in self.states})
+        causes = {
+            "A result was deleted, and the same outcome did not come back, for": self.reruns,
+            "No recorded change explains why `reproduce` gave another outcome for": doubted,
+        }
         return [
-            f"An earlier result was deleted, and the same outcome did not come back, for "
-            f"{listed(self.reruns)}. Those verdicts and their comparisons are exploratory."
+            f"{cause} {listed(items)}. Their verdicts and comparisons are exploratory."
+            for cause, items in causes.items()
+            if items
         ]
 
     def is_exploratory(self, contrast: Contrast) -> bool:
-        """Whether this comparison was amended, or a profile of it replaced, after results."""
+        """Whether this comparison was amended after results, or has an unconfirmed profile."""
         arms = ("/".join((contrast.task, *arm)) for arm in (contrast.arm, contrast.against))
         compared = (f"full/{arm}/seed_{seed}" for arm in arms for seed in contrast.seeds)
-        is_rerun = bool(self.reruns) and not set(self.reruns).isdisjoint(compared)
-        return is_rerun or self.history.is_exploratory(contrast)
+        has_unconfirmed = bool(self.unconfirmed) and not self.unconfirmed.isdisjoint(compared)
+        return has_unconfirmed or self.history.is_exploratory(contrast)
 
 
 def read_folder(folder: Path) -> StudyFolder:
@@ -167,6 +184,6 @@ def read_folder(folder: Path) -> StudyFolder:
         if states[item].status == "pending":
             states[item] = replace(states[item], reason=f"Its result differs from others in {why}.")
     profiles = (item for item in found if item.startswith("full/"))
-    reruns = tuple(item for item in profiles if ran_again(item, found[item], ledger))
+    reruns = tuple(i for i in profiles if i in history.reruns or ran_again(i, found[i], ledger))
     controller = describe_holder(paths) if is_locked(paths.lock) else None
     return StudyFolder(paths.root, study, history, states, controller, set_apart, reruns)

@@ -24,7 +24,11 @@ class Reproduction:
 
     @property
     def sentence(self) -> str:
-        after = f"after a change of {described(self.changes)}" if self.changes else "unchanged"
+        after = (
+            f"after a change of {described(self.changes)}"
+            if self.changes
+            else "with no recorded change"
+        )
         start = f"On {self.date}, {counted(len(self.compared), 'profile')} ran again, {after}."
         if others := self.disagreeing:
             return f"{start} The outcome differed for {listed(others)}."

@@ -14,7 +14,7 @@ from ...spec.paths import ItemPaths, StudyPaths
 from ...spec.phrases import counted
 from ...spec.provenance import contents_of, described, values_of
 from ...spec.report_files import discard_report
-from ...spec.results import Results, read_result
+from ...spec.results import Results, ran_again, read_result
 from ...spec.sources import own_modules
 from ...spec.states import read_state
 from ...spec.study import Study
@@ -22,7 +22,7 @@ from .items import WorkItem
 from .ledger import Ledger
 from .ownership import Stored
 from .staleness import Stale, survey
-from .witness import read_pinned, write_pinned
+from .witness import read_pinned, scratch_hint, write_pinned
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ def assess(
         or (item.id in ended and status.get(item.id, "completed") != "completed")
     ]
     found = survey(Results(paths, study, stored.history), items, study.base, python)
+    if supersede:
+        doubt = Stale([], [], ["something unrecorded, as `reproduce` showed"])
+        doubted = {item: doubt for item in stored.history.doubted if item in found.sources}
+        found = replace(found, stale=doubted | found.stale)
     _check_in_flight(ledger, stored.study, study, set(found.stale))
     if not supersede and (refused := sorted(found.stale.keys() - set(retried))):
         raise _refusal(paths, study, {item: found.stale[item] for item in refused})
@@ -86,17 +90,13 @@ def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputE
             "If the change should not matter, `studyctl reproduce` checks that by running one "
             "profile of each arm again, and then keeps the results and their claims."
         )
-    if any(phrase.startswith(("file ", "listing ")) for phrase in phrases):
-        lines.append(
-            "List a file that decides no result, such as a cache, in execution.scratch_files."
-        )
-    return InputError("\n".join(lines))
+    return InputError("\n".join((*lines, *scratch_hint(phrases))))
 
 
 def admit(
     paths: StudyPaths, ledger: Ledger, stored: Stored | None, study: Study, admission: Admission
-) -> tuple[History, Sequence[Amendment]]:
-    """Store the study. Returns its history, and the amendments that this has added."""
+) -> tuple[Stored, Sequence[Amendment]]:
+    """Store the study. Also returns the amendments that this has added."""
     study, history = replace(study, folder=paths.root), History()
     added: Sequence[Amendment] = ()
     if stored:
@@ -106,7 +106,7 @@ def admit(
     own = {f"module {name}": contents_of(file) for name, file in own_modules().items()}
     # Jobs in flight go on with what they began with.
     write_pinned(paths, own | admission.pinned | (read_pinned(paths) if ledger.state.live else {}))
-    return history, added
+    return Stored(study, history), added
 
 
 def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
@@ -122,12 +122,25 @@ def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
         ledger.record("found", outcomes=outcomes)
 
 
+def remembering(paths: StudyPaths, ledger: Ledger, history: History) -> History:
+    """With what only the ledger knows, so that either may be lost."""
+    repeated = (item for item, tries in ledger.state.outcomes.items() if len(tries) > 1)
+    reruns = {
+        item
+        for item in repeated
+        if (result := read_result(paths, item)) and ran_again(item, result, ledger.state)
+    }
+    had_results = history.had_results or ledger.state.had_results
+    return replace(history, reruns=history.reruns | reruns, had_results=had_results)
+
+
 def _amend(
     paths: StudyPaths, ledger: Ledger, stored: Stored, study: Study, admission: Admission
 ) -> History:
     old, history = stored
     note_outcomes(paths, ledger, old)
-    after_results = ledger.state.had_results or any(a.after_results for a in history.amendments)
+    history = remembering(paths, ledger, history)
+    after_results = history.had_results or any(a.after_results for a in history.amendments)
     amended = history.amending(old, study, after_results=after_results) != history
     if amended or admission.superseded or admission.retried:
         discard_report(paths.root)

@@ -118,10 +118,13 @@ class Artifacts:
         self.describe({})
 
     def describe(self, facts: dict[str, Any]) -> None:
-        """Also brings the provenance up to date, and stops the worker if that is not the run's."""
-        self._require_claim()
-        used = self._witness.testify()
         self._metadata |= facts
+        self._attest(storing=False)
+
+    def _attest(self, *, storing: bool) -> None:
+        """Bring the metadata up to date, or stop the worker if its provenance is not the run's."""
+        self._require_claim()
+        used = self._witness.testify(storing=storing)
         self._metadata["fingerprint"] = {
             "digests": self._fingerprint.digests | {"source": provenance.source_id(used)},
             "values": self._fingerprint.values | {"source": provenance.to_record(used)},
@@ -151,7 +154,7 @@ class Artifacts:
         self._require_claim()
         with replacing(self._files.root / name) as folder:
             yield folder
-            self.describe({})
+            self._attest(storing=True)
 
     def revision_of(self, model: str) -> str | None:
         return commit_of(self._profile, model)
@@ -166,7 +169,7 @@ class Artifacts:
         return time.monotonic() - self._saved >= self._order.checkpoint_seconds
 
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
-        self.describe({})
+        self._attest(storing=True)
         stored = self._metadata["fingerprint"]
         stamp = {
             "format_version": FORMAT_VERSION,
@@ -218,7 +221,7 @@ class Artifacts:
 
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
-        self.describe({})
+        self._attest(storing=True)
         final = self._files.checkpoint(final=True)
         result = {
             "id": self._id,

@@ -21,7 +21,7 @@ from ...spec.records import read_ledger
 from ...spec.results import Results
 from ...spec.states import held_arms, read_state
 from ...spec.study import Study
-from .admission import Admission, admit, assess
+from .admission import Admission, admit, assess, remembering
 from .controller import Controller, order_for
 from .display import Display
 from .executor import Executor, Order
@@ -86,13 +86,15 @@ class Run:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
         paths, display = self.paths, Display(self.paths)
         executor = self._make_executor(display.say)
-        create_folder(paths)
+        create_folder(paths, is_new=self._stored is None)
         with controller_lock(paths), closing(display), closing(executor):
-            ledger, stored = Ledger(paths), open_folder(paths, self.study)
+            # What has come into a folder that was empty is from the check, or from another run.
+            is_known = self._stored or paths.study.exists()
+            ledger, stored = Ledger(paths), open_folder(paths, self.study) if is_known else None
             if stored:
                 self._catch_up(ledger, stored, display.say)
             admission = self._assess(ledger.state, stored)
-            history, added = admit(paths, ledger, stored, self.study, admission)
+            (study, history), added = admit(paths, ledger, stored, self.study, admission)
             for amendment in added:
                 display.say(f"Amendment: {amendment.sentence}")
             self.admitted, results = True, Results(paths, self.study, history)
@@ -103,6 +105,8 @@ class Run:
                     return signalled.is_set() or paths.stop_request.exists()
 
                 controller.run(once=self._options.once, should_stop=should_stop)
+                if (remembered := remembering(paths, ledger, history)) != history:
+                    ledger.store(study, remembered)
                 return not should_stop()
 
     def preview(self) -> Iterator[str]:

@@ -44,9 +44,9 @@ def open_folder(paths: StudyPaths, study: Study) -> Stored | None:
     return None
 
 
-def create_folder(paths: StudyPaths) -> None:
+def create_folder(paths: StudyPaths, *, is_new: bool) -> None:
     paths.root.mkdir(parents=True, exist_ok=True)
-    if not any(paths.root.iterdir()):
+    if is_new and not any(paths.root.glob(".git*")):
         write_bytes(paths.root / ".gitignore", b"# Results do not make a worktree dirty.\n*\n")
 
 

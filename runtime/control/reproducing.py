@@ -29,6 +29,7 @@ from .ledger import Ledger
 from .lock import controller_lock
 from .ownership import Stored
 from .staleness import Survey, survey, values_today
+from .witness import write_pinned
 
 # A profile that resumes in a live environment starts fresh episodes, and would not repeat.
 _NO_PERIODIC_CHECKPOINTS = "999999d"
@@ -98,9 +99,38 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
             reproduction = replace(
                 reproduction, pins=dict(p for each in pins.values() for p in each)
             )
+            write_pinned(paths, {})
+        cleared = set(map(arm_of, reproduction.compared)) - set(
+            map(arm_of, reproduction.disagreeing)
+        )
+        unexplained = set() if pins else _unexplained(reproduction, found)
+        doubted = {item for item in history.doubted if arm_of(item) not in cleared}
+        doubted |= {item for item in finished if arm_of(item) in unexplained}
+        reproductions = (*history.reproductions, reproduction)
         discard_report(paths.root)
-        ledger.store(study, replace(history, reproductions=(*history.reproductions, reproduction)))
+        ledger.store(
+            study, replace(history, reproductions=reproductions, doubted=frozenset(doubted))
+        )
         return reproduction
+
+
+def _unexplained(reproduction: Reproduction, found: Survey) -> set[str]:
+    """The arms that gave another outcome although nothing that they are known to use has changed.
+
+    Release 0.1.0 recorded no data files. There, an upgrade does not explain why one arm of a task
+    differs while another agrees.
+    """
+
+    def task_of(item: str) -> str:
+        return item.split("/")[1]
+
+    agreeing = {task_of(item) for item, keys in reproduction.compared.items() if not keys}
+    return {
+        arm_of(item)
+        for item in reproduction.disagreeing
+        if item not in found.stale
+        or (found.stale[item].source == [provenance.UPGRADE] and task_of(item) in agreeing)
+    }
 
 
 def _choose(candidates: Iterable[Profile], found: Survey) -> dict[str, Profile]:

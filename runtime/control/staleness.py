@@ -13,6 +13,7 @@ from ...spec.fingerprints import PARTS
 from ...spec.provenance import Provenance
 from ...spec.results import Results, read_result
 from .items import WorkItem
+from .witness import read_conflicts
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
                 source = digests.get("source")
                 sources[item.id] = source, results.provenance(item.id, source)
     distinct = {id(used): used for _, used in sources.values()}
-    now = values_today(list(distinct.values()), base, python)
+    conflicts = read_conflicts(results.paths)
+    still, *now = values_today([conflicts, *distinct.values()], base, python)
+    # Workers would find these again, as when a new module hides one that has not changed.
+    found = {key: value for key, value in still.items() if value == conflicts[key].value}
+    now = [values | found for values in now]
     changed = dict(zip(distinct, map(provenance.differences, distinct.values(), now), strict=True))
     stale = {}
     for item, parts in settings.items():
@@ -77,7 +82,7 @@ def values_today(
     provenances: Sequence[Provenance], base: Path, python: str
 ) -> list[dict[str, str]]:
     """As that interpreter sees them, which has its own packages."""
-    if python == sys.executable or not provenances:
+    if python == sys.executable or not any(provenances):
         return [provenance.today(each, base) for each in provenances]
     done = subprocess.run(
         [python, "-B", "-P", "-m", __name__, base],

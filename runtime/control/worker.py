@@ -90,7 +90,7 @@ class Worker:
             work = self._items[item]
             profile = work if isinstance(work, Profile) else work.profile
             if self._recorder is None:
-                self._recorder = Recorder(self._study, self._paths.root, profile)
+                self._recorder = Recorder(self._study, self._paths, profile)
                 self._serves = isolation_key(profile)
             elif self._serves != isolation_key(profile) or self._has_outgrown(order):
                 return replace(order, items=left)

@@ -26,10 +26,12 @@ def unseeded(project):
     return project
 
 
-def test_results_that_were_deleted_still_existed(project):
+@pytest.mark.parametrize("lost", ["study.json", "ledger.jsonl"])
+def test_results_that_were_deleted_still_existed(project, lost):
     project.write(**ARMS)
     project.cli("run")
     shutil.rmtree(project.out / "full")
+    (project.out / lost).unlink()
     project.write(**ARMS, seeds=[1])
     assert "seed 2), after results existed." in project.cli("run")
     assert is_exploratory(project) and read_folder(project.out).family_sizes == {"hunt": 4}
@@ -50,6 +52,17 @@ def test_a_profile_that_gives_another_outcome_makes_its_comparisons_exploratory(
     unseeded.cli("run")
     assert is_exploratory(unseeded) and read_folder(unseeded.out).reruns == (full(2),)
     assert f"did not come back, for {full(2)}." in unseeded.cli("status")
+    (unseeded.out / "ledger.jsonl").unlink()
+    assert is_exploratory(unseeded)
+
+
+def test_an_arm_that_does_not_reproduce_for_no_known_reason_claims_nothing(unseeded):
+    unseeded.cli("run")
+    unseeded.cli("reproduce", status=1)
+    assert is_exploratory(unseeded) and "No recorded change explains" in unseeded.cli("status")
+    assert "0 to run" in unseeded.cli("run")
+    assert "Superseded 4 profiles" in unseeded.cli("run", "--supersede")
+    assert not read_folder(unseeded.out).unconfirmed
 
 
 def test_a_result_that_no_controller_saw_is_remembered_too(unseeded):
@@ -97,6 +110,7 @@ def test_without_its_ledger_too_a_study_is_rebuilt_but_claims_nothing(project):
     project.write(**ARMS)
     assert "0 to run" in project.cli("run")
     assert "Rebuilt the lost study.json" in project.cli("status")
+    assert read_folder(project.out).exploratory_tasks == {"hunt"}
     assert is_exploratory(project) and read_folder(project.out).family_sizes == {"hunt": 6}
 
 

@@ -122,7 +122,7 @@ def test_a_module_edited_before_its_import_stops_the_run_and_publishes_nothing(p
     project.wait_for_hold()
     (package / "runtime/late.py").write_text("VALUE = 22\n")
     project.fault(1, None)
-    assert "runtime.late changed after submission" in project.finish(controller, 2)
+    assert "runtime.late changed since the study" in project.finish(controller, 2)
     assert project.statuses() == ["pending", "pending"]
 
 

@@ -143,7 +143,7 @@ def test_a_file_edited_in_mid_run_stops_it_and_fails_nothing(project, jobs):
     project.wait_for_hold()
     project.file("odds.txt", "2")
     project.fault(1, None)
-    assert "file odds.txt changed after submission" in project.finish(controller, 2)
+    assert "file odds.txt changed since the study" in project.finish(controller, 2)
     assert project.statuses() == ["completed", "pending"]
     project.file("odds.txt", "1")
     project.cli("run")
@@ -196,3 +196,65 @@ def test_one_tasks_module_never_shares_a_process_with_anothers(project):
     )
     project.file("loud.py", "odds = float")
     assert "holds 2 profiles made with" in project.cli("run", status=2)
+
+
+CACHED = """
+    import os
+    def odds():
+        if not os.path.exists("cache") or os.path.getmtime("cache") < os.path.getmtime("p"):
+            text = open("p").read()
+            open("cache", "w").write(text)
+        return open("cache").read()
+"""
+SAVED_BACK = "def odds():\n p = open('p').read().strip()\n open('p', 'w').write(p)"
+LATEST = "import glob\ndef odds(): return open(max(glob.glob('data/*/p'))).read()"
+HIDDEN = "import sys\nsys.path.append('lib')\nimport far\nodds = int"
+
+
+@pytest.mark.parametrize(
+    ("game", "edit", "named"),
+    [
+        (CACHED, "p", "file cache"),
+        (SAVED_BACK, "p", "file p"),
+        (LATEST, "data/v2/p", "listing data/*/"),
+        (HIDDEN, "far.py", "module far"),
+    ],
+    ids=["behind a cache", "saved back", "a later version", "a hidden module"],
+)
+def test_an_edit_that_acts_by_a_detour_is_named_and_can_be_superseded(project, game, edit, named):
+    for name, text in {"game.py": game, "p": "1\n", "data/v1/p": "1", "lib/far.py": "1"}.items():
+        project.file(name, text)
+    project.env["TOY_CHECK"] = "1"  # so that the cache is there before any worker
+    project.write(tasks={"hunt": own_task()})
+    project.cli("run", "--only", "seed=1")
+    os.utime(project.file(edit, "9"), (2**31, 2**31))
+    for _ in range(2):  # a worker may be the first to find it
+        assert named in (refusal := project.cli("run", status=2))
+    assert "--supersede" in refusal and project.statuses() == ["completed", "pending"]
+    assert "2 of 2 completed" in project.cli("run", "--supersede", "--jobs", "1")
+
+
+def test_an_environment_may_keep_logs_and_work_with_other_programs(project):
+    game = """
+        import os, sqlite3, subprocess, tempfile
+
+        def odds(log):
+            os.makedirs("out/logs", exist_ok=True)
+            for name in (log, "out/logs/more"):
+                open(name, "a").write("again")
+            with sqlite3.connect("log.db") as database:
+                database.execute("create table if not exists episodes (n)")
+                database.execute("insert into episodes values (1)")
+            folder = tempfile.mkdtemp(dir=".")
+            subprocess.run("date +%N > map", shell=True, cwd=folder)
+            subprocess.run(["sh", "-c", 'date +%N > "$0"', "answer"])
+            open(f"{folder}/map").read() + open("answer").read()
+    """
+    project.file("game.py", game)
+    project.env["TOY_CHECK"] = "1"
+    tasks = {name: own_task(log="episodes.log") for name in ("hunt", "other")}
+    project.write(tasks=tasks, seeds=[1, 2, 3])
+    project.cli("run", "--only", "seed=1,2", "--jobs", "1")
+    for folder in project.root.glob("tmp*"):
+        shutil.rmtree(folder)
+    assert "6 of 6 completed" in project.cli("run", "--jobs", "1")

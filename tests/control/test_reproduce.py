@@ -51,6 +51,7 @@ def test_another_outcome_is_recorded_and_vouches_for_nothing(edited):
     edited.file("half.py", "P = 3")
     assert f"{full(1)}: differs in played" in edited.cli("reproduce", status=1)
     assert f"The outcome differed for {full(1)}" in edited.cli("status")
+    assert not is_exploratory(edited)  # the edit explains it, and may be undone
     edited.cli("run", status=2)
     edited.file("half.py", "P = 1")
     edited.cli("reproduce")

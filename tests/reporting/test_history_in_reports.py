@@ -42,18 +42,18 @@ def test_the_mark_is_in_every_format_and_goes_with_the_change(folder):
         ("other", False),
     }
     verdicts = [line for line in summary["conclusions"] if "Corrected verdicts on" in line]
-    assert [line.startswith("Adjusted after results: ") for line in verdicts] == [True, False]
+    assert [line.endswith(" These verdicts are adjusted.") for line in verdicts] == [True, False]
     assert "Verdicts on hunt are adjusted" in markdown.partition("### hunt")[2]
     tables = folder.tables()
-    assert {row["Thresholds"] for row in tables["profiles-hunt"]} == {"adjusted after results"}
-    assert "Thresholds" not in tables["profiles-other"][0]
+    assert {row["Verdicts are"] for row in tables["profiles-hunt"]} == {"adjusted"}
+    assert "Verdicts are" not in tables["profiles-other"][0]
     write_report(folder.paths.root, "latex")
-    assert "adjusted after results" in (folder.paths.root / "tables/arms-hunt.tex").read_text()
+    assert "& adjusted" in (folder.paths.root / "tables/arms-hunt.tex").read_text()
     analysis = analyse(read_folder(folder.paths.root))
     marked(analysis, "hunt", analysis.kind.plots(analysis.tasks["hunt"])[0]).draw(
         figure := Figure()
     )
-    assert "Thresholds adjusted after results" in figure.get_suptitle()
+    assert "Verdicts are adjusted" in figure.get_suptitle()
 
     folder.amend(tasks={"hunt": task(0.95), "other": task()})
     assert not read_folder(folder.paths.root).adjusted
@@ -65,6 +65,11 @@ def test_a_threshold_is_remembered_while_its_task_is_out_of_the_manifest(folder)
     assert list(read_folder(folder.paths.root).adjusted) == ["hunt"]
 
 
+def test_a_threshold_follows_its_task_to_a_new_name(folder):
+    folder.amend(tasks={"renamed": task(0.1), "new": task(0.1, budget=2048)})
+    assert list(read_folder(folder.paths.root).adjusted) == ["renamed"]
+
+
 def test_a_replaced_outcome_turns_a_claim_into_a_lead(folder):
     item = "full/hunt/ippo/cer/seed_3"
     Ledger(folder.paths).record("found", outcomes={item: ["00001-a", "another digest"]})
@@ -72,6 +77,7 @@ def test_a_replaced_outcome_turns_a_claim_into_a_lead(folder):
     assert [c["exploratory"] for c in summary["comparisons"]] == [True, False]
     assert summary["reruns"] == [item]
     assert summary["conclusions"][1].startswith("Exploratory, to be confirmed on fresh seeds")
+    assert {row["Verdicts are"] for row in folder.tables()["arms-hunt"]} == {"exploratory"}
 
 
 def test_results_of_unknown_and_different_origin_name_no_winner(folder):
