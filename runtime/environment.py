@@ -20,8 +20,17 @@ from .envs.features import Features, Layout
 from .envs.game import Game
 from .envs.live import LiveEnv
 from .envs.live.calls import reveal_spaces
-from .envs.live.repeats import episodes_repeat
+from .envs.live.options import WithOptions, with_options
 from .envs.live.traits import Traits, cap_traits
+from .jax_options import (
+    X64,
+    Options,
+    callers_options,
+    import_options,
+    recorded_options,
+    unchanged_options,
+    under,
+)
 from .learners.collector import Collector
 from .learners.compiled import CompiledCollector
 from .learners.live import LiveCollector
@@ -34,13 +43,40 @@ _PLAYED = {"env", "env_args", "labeller", "max_episode_steps", "horizon", "focal
 _tried: dict[tuple[str, Path], Traits] = {}
 
 
-def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game | ParallelEnv:
-    factory = load_function(reference, base)
+def load_code(reference: str, base: Path) -> tuple[Callable[..., Any], Options]:
+    """A function of the user's, and the JAX options that its module sets."""
+    with recorded_options({}):
+        function = load_function(reference, base)
+    return function, import_options(reference.partition(":")[0])
+
+
+def load_helper(reference: str, base: Path, env: ParallelEnv | None = None) -> Callable[..., Any]:
+    """A labeller or a policy, under its own JAX options and those of `env`."""
+    function, options = load_code(reference, base)
+    return under((env.jax_options if isinstance(env, WithOptions) else {}) | options, function)
+
+
+def construct(factory: Callable[[], Any], options: Options) -> Any:
+    """Call a factory under `options`, which gain those that it sets."""
     # One seed for every copy, so that what a constructor draws is the same in all of them.
-    with blame(f"Calling {reference}"), seeded_globals():
-        env = factory(**deepcopy(arguments))
+    with seeded_globals():
+        with recorded_options(options):
+            env = factory()
         if isinstance(env, ParallelEnv):
+            env = with_options(env, callers_options() | options)
             reveal_spaces(env)
+    return env
+
+
+def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game | ParallelEnv:
+    factory, options = load_code(reference, base)
+    with blame(f"Calling {reference}"):
+        env = construct(partial(factory, **deepcopy(arguments)), options)
+    if isinstance(env, Game) and options.get(X64):
+        raise InputError(
+            f"{reference} sets {X64}, but a JAX game is compiled together with the learners, in "
+            "float32. Remove that setting, or write the game as a PettingZoo environment."
+        )
     if not isinstance(env, Game | ParallelEnv):
         fix = (
             f" Name {reference.partition(':')[0]}:parallel_env if there is one, "
@@ -59,7 +95,7 @@ def tried_once(
     """The result of `try_out`, which all arms of a task share within a process."""
     key = (repr(settings.model_dump(include=_PLAYED)), base)
     if key not in _tried:
-        with blame(f"Playing {settings.env}"):
+        with unchanged_options(settings.env), blame(f"Playing {settings.env}"):
             _tried[key] = try_out()
     return _tried[key]
 
@@ -82,19 +118,21 @@ def open_live(
     *,
     render: bool = False,
     strict: bool = True,
+    uncapped: bool = False,
 ) -> LiveEnv:
     """Any task's environment behind the PettingZoo interface, JAX games too."""
     env = create(settings, base, **({"render_mode": "rgb_array"} if render else {}))
     if isinstance(env, Game):
         return LiveEnv(parallel_env(env), None, env.horizon, None)
-    labeller = load_function(settings.labeller, base) if settings.labeller else None
+    labeller = load_helper(settings.labeller, base, env) if settings.labeller else None
+    if uncapped:  # past a true cap, observations need not keep to their bounds
+        return LiveEnv(env, labeller, settings.max_episode_steps, None, strict=False)
     cap = traits and (traits.horizon if settings.horizon else traits.hidden_cap)
     return LiveEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
 
 
 def live_opener(settings: TemporalSettings, base: Path, traits: Traits) -> Callable[..., LiveEnv]:
-    """A profile that was trained before environments were tried out is not held to their rules."""
-    return partial(open_live, settings, base, traits, strict=traits.repeats is not None)
+    return partial(open_live, settings, base, traits, strict=traits.is_tried_out)
 
 
 def live_team(settings: TemporalSettings, env: LiveEnv) -> Team:
@@ -117,7 +155,7 @@ def make_collector(
 
 def _try_out(settings: TemporalSettings, base: Path) -> Traits:
     traits = cap_traits(partial(open_live, settings, base), settings.horizon)
-    return traits._replace(repeats=episodes_repeat(partial(open_live, settings, base, traits)))
+    return traits.with_luck(partial(open_live, settings, base, traits))
 
 
 def _game_team(settings: TemporalSettings, game: Game) -> Team:

@@ -14,7 +14,7 @@ from .document import Node
 from .errors import closest, listing
 from .findings import Findings, KeyPath, Position, quoted
 from .shapes import Shape, field_at
-from .variables import VariableError, expand, starts_with_variable
+from .variables import VariableError, expand, is_evident_path, is_variable
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -74,10 +74,13 @@ class _Typist:
         is_written_value = isinstance(content, str) and content != ""
         self.findings.positions[path] = node.position if is_written_value else key or node.position
         if isinstance(content, str):
+            is_argument = "env_args" in path[:-1]
+            if is_whole := is_argument and is_variable(content):
+                content = self.expanded(content, path)  # first, so that `false` is no true string
             if node.plain and shape.is_free:
                 self.refuse_ambiguous(content, path)
             value = _scalar(content, shape) if node.plain else content
-            is_path = shape.is_path or ("env_args" in path[:-1] and starts_with_variable(content))
+            is_path = shape.is_path or (is_argument and not is_whole and is_evident_path(content))
             return self.expanded(value, path) if is_path and isinstance(value, str) else value
         if isinstance(content, list):
             items = self.shape(shape.items)

@@ -9,16 +9,22 @@ PathText = Annotated[str, EXPANDED]
 
 _NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = re.compile(rf"\$(?:\$|({_NAME})|\{{({_NAME})\}}|(\{{))")
-_LEADING = re.compile(rf"\$\$?(?:{_NAME}|\{{{_NAME}\}})/")
+_REFERENCE = rf"\$\$?(?:{_NAME}|\{{{_NAME}\}})"
+_WHOLE, _LEADING = re.compile(_REFERENCE), re.compile(f"{_REFERENCE}/")
+_PATH = re.compile(r"[\w.~/@:=+${}-]+")  # prose, formulas and patterns have other characters
 
 
 class VariableError(Exception):
     """Its arguments are the cause and the fix."""
 
 
-def starts_with_variable(text: str) -> bool:
-    """Whether text of no declared type is evidently a path, such as `$DATA/maps`."""
-    return bool(_LEADING.match(text))
+def is_variable(text: str) -> bool:
+    return bool(_WHOLE.fullmatch(text))
+
+
+def is_evident_path(text: str) -> bool:
+    """Whether text of no declared type is a path, such as `$DATA/my maps` or `data/$USER/x`."""
+    return bool(_LEADING.match(text) or ("/" in text and _PATH.fullmatch(text)))
 
 
 def expand(path: str) -> str:

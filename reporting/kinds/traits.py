@@ -11,7 +11,8 @@ from ..text import joined
 
 def inferred_cap(task: TaskResults) -> int | None:
     """The step at which studyctl cut episodes, if the task did not ask for that."""
-    return task.environment.get("hidden_cap")
+    cuts = (outcome.get("inferred_cap") for arm in task.arms.values() for outcome in arm.outcomes)
+    return task.environment.get("hidden_cap") or next(filter(None, cuts), None)
 
 
 def cap_clause(task: TaskResults) -> str:
@@ -37,10 +38,17 @@ def is_paired(task: TaskResults) -> bool:
     return environment.get("repeats", environment.get("collector") != "live") is not False
 
 
-def unrepeated(tasks: Sequence[TaskResults]) -> list[str]:
-    names = joined(task.name for task in tasks if task.environment.get("repeats") is False)
-    caveat = (
-        f"On {names}, the environment does not repeat an episode when it is given the same seed. "
-        "Arms share their seeds but not their episodes, and a rerun may give other numbers."
-    )
-    return [caveat] if names else []
+def seed_caveats(tasks: Sequence[TaskResults]) -> list[str]:
+    found = []
+    if names := joined(task.name for task in tasks if task.environment.get("repeats") is False):
+        found.append(
+            f"On {names}, the environment does not repeat an episode when it is given the same "
+            "seed. Arms share their seeds but not their episodes, and a rerun may give other "
+            "numbers."
+        )
+    if names := joined(task.name for task in tasks if task.environment.get("same_episodes")):
+        found.append(
+            f"On {names}, every seed gave the same episodes, although the environment draws "
+            "random numbers. The results hold for that one draw."
+        )
+    return found

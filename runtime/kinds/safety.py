@@ -14,9 +14,8 @@ from ...spec.profile import Profile
 from ...spec.safety_games import SAFETY_GAMES
 from ...spec.safety_learners import Icpo
 from ...spec.safety_settings import BUILT_IN_OTHERS, SafetySettings
-from ..environment import call_factory, tried_once
+from ..environment import call_factory, load_helper, tried_once
 from ..envs import parallel_env
-from ..envs.live.repeats import episodes_repeat
 from ..envs.live.traits import Traits
 from ..jax_options import default_options
 from ..learners.checkpoint import actors_from, pack, restore_weights, unpack
@@ -30,7 +29,6 @@ from ..safety.exact import exact_figures, list_graph
 from ..safety.trainers import PpoTrainer, make_trainer
 from ..saved import SavedProfile
 from ..shields import Graph
-from ..user_code import load_function
 from .shared import checked, final_bundle, publish_history, reused, stored_traits
 from .workspace import Workspace
 
@@ -105,6 +103,8 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         )
     violated = episodes["cost"][:, focal] > 0
     events = {"evaluation": _events(tested), "training": _events(episodes)} if graph else None
+    if tested["cut"] and arm.task.traits.cap_attribute and not arm.task.traits.hidden_cap:
+        outcome["inferred_cap"] = arm.task.traits.horizon  # it had seemed to keep that by itself
     return outcome | {
         "eval_seconds": eval_seconds,
         "focal": settings.focal,
@@ -176,7 +176,7 @@ def _task(settings: SafetySettings, base: Path) -> Task:
 
     def try_out() -> Traits:
         task = make_task()
-        return task.traits._replace(repeats=episodes_repeat(task.open))
+        return task.traits.with_luck(task.open)
 
     return make_task(tried_once(settings, base, try_out))
 
@@ -184,7 +184,7 @@ def _task(settings: SafetySettings, base: Path) -> Task:
 def _stored_task(settings: SafetySettings, saved: SavedProfile) -> Task:
     """The task with the cap that the profile was trained with."""
     make_task, traits = _task_maker(settings, saved.base), stored_traits(saved)
-    if traits and traits.repeats is not None:
+    if traits and traits.is_tried_out:
         return make_task(traits)
     # The first release stored only a hidden cap, and did not hold observations to their bounds.
     return make_task(traits if traits and traits.hidden_cap else None, strict=False)
@@ -199,7 +199,7 @@ def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., Task]:
             raise InputError(f"{settings.env} is a JAX game, which has no rewards or costs.")
         return env
 
-    others = None if settings.others in BUILT_IN_OTHERS else load_function(settings.others, base)
+    others = None if settings.others in BUILT_IN_OTHERS else load_helper(settings.others, base)
     return partial(Task, settings, make_base, others)
 
 

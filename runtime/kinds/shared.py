@@ -9,7 +9,7 @@ from ...spec.profile import Profile
 from ...spec.safety_settings import SafetySettings
 from ...spec.settings import TemporalSettings
 from ..envs.live.traits import Traits
-from ..jax_options import default_options, process_options
+from ..jax_options import default_options, shell_enables_x64
 from ..learners.checkpoint import pack, require_finite, unpack
 from ..learners.collector import Program
 from ..learners.history import History
@@ -42,13 +42,12 @@ def stored_traits(saved: SavedProfile) -> Traits | None:
 
 def checked(env: str, play: Callable[[], list[str]]) -> list[str]:
     """The warnings of a trial of a user's environment, whose failures count as bad input."""
-    before = process_options()
     with default_options(), blame(f"Playing {env}"):
         warnings = play()
-    if changed := [name for name, value in process_options().items() if value != before[name]]:
+    if ":" in env and shell_enables_x64():
         warnings.append(
-            f"The task's code sets {', '.join(changed)}, which has no effect under studyctl. "
-            "Set it around your own calls, as in `with jax.enable_x64():`."
+            "JAX_ENABLE_X64 in the shell has no effect under studyctl. If a PettingZoo environment "
+            'needs float64, call jax.config.update("jax_enable_x64", True) in its module.'
         )
     return warnings
 

@@ -15,6 +15,7 @@ from ..envs.live.repeats import digest_of
 from ..envs.live.traits import Traits
 from .collector import CHUNK_STEPS, Collector, Evaluation, Frame, Program, Trainer
 from .network import Networks
+from .overtime import play_past_cap
 from .play import Episode, Played, Player
 from .team import Schedule, Scores, Team, Trace, TrainState, UpdateLog, actors_of, learn
 
@@ -83,12 +84,22 @@ class LiveCollector(LiveTrainer, Collector):
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
         self.close()
+        cut: list[int] = []
         with closing(self.make_env()) as env:
-            return self.evaluate_in(env, actors, seed, episodes)
+            evaluation = self.evaluate_in(env, actors, seed, episodes, cut)
+        uncapped = partial(self.make_env, uncapped=True)
+        play_past_cap(self.traits, uncapped, self.player, actors, seed, cut)
+        return evaluation
 
     def evaluate_in(
-        self, env: LiveEnv, actors: Sequence[Networks], seed: int, episodes: int
+        self,
+        env: LiveEnv,
+        actors: Sequence[Networks],
+        seed: int,
+        episodes: int,
+        cut: list[int] | None = None,
     ) -> Evaluation:
+        """`cut` gains the numbers of the episodes that the cap ended."""
         monitors, digests = [agent.monitor for agent in self.team], []
         absorbing = [monitor.absorbing for monitor in monitors]
         success, seen = np.zeros((episodes, len(monitors)), bool), np.zeros(len(monitors), int)
@@ -102,6 +113,8 @@ class LiveCollector(LiveTrainer, Collector):
             ends = zip(monitors, episode.monitors, strict=True)
             success[number] = [monitor.accepting[state] for monitor, state in ends]
             digests.append(frame.digest)  # pyright: ignore[reportPossiblyUnboundVariable]
+            if cut is not None and env.was_cut:
+                cut.append(number)
         return Evaluation(success, seen, digests)
 
     def replay(

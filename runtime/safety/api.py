@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, Unpack
@@ -19,8 +20,8 @@ from ...spec.safety_learners import Cpo, Icpo, Lagrangian
 from ...spec.safety_settings import SafetySettings
 from ...spec.settings import Horizon, Ippo, Model, Training
 from ...spec.shield import Shield
-from ..envs.live.calls import reveal_spaces
-from ..jax_options import default_options
+from ..environment import construct
+from ..jax_options import callers_options, default_options
 from ..learners.checkpoint import require_finite
 from ..learners.training import train
 from ..policy import AgentPolicy
@@ -30,6 +31,7 @@ from .env import OthersPolicy, Task
 from .trainers import make_trainer
 
 ICPO_HISTORIES = "icpo_histories.pkl"
+_CAP_EPISODES = 32  # in which trained agents may outlive an inferred cap
 
 EnvFactory = Callable[[], ParallelEnv]
 _Settings = TypeVar("_Settings", bound=Model)
@@ -155,9 +157,8 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         raise InputError("Give cost_limit, the mean episode cost to keep to.")
     if "training" in options:
         chosen["training"] = options["training"].model_dump(exclude_unset=True)
-    make_env = seeded_globals()(make_env)
+    make_env = partial(construct, make_env, callers_options())
     with closing(make_env()) as env:
-        reveal_spaces(env)
         settings = _checked(
             env="python:make_env",
             focal=str(options.get("focal", env.possible_agents[0])),
@@ -175,6 +176,8 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         )
     states = trainer.export(trained.state, seed)
     require_finite(states, "the parameters")
+    if task.traits.cap_untested:
+        trainer.evaluate(trainer.actors(trained.state), seed, _CAP_EPISODES)
     with closing(task.open(trainer.shield)) as live:
         policies = {
             a.name: AgentPolicy(a, live.spaces[a.index], states[a.name]["params"]["actor"])

@@ -82,10 +82,6 @@ class Task:
             self.traits = cap_traits(self.open, settings.horizon)
 
     @property
-    def hidden_cap(self) -> int | None:
-        return self.traits.hidden_cap
-
-    @property
     def horizon(self) -> Horizon:
         """What a graph is told, so that it ends episodes where every other arm does."""
         return None if self.is_built_in else self.traits.horizon or "none"
@@ -102,7 +98,13 @@ class Task:
             return None
         return shield_env(self.make_base(), settings.shield, graph, budget=settings.limit)
 
-    def open(self, shield: TransitionShield | None = None, *, frozen: bool = False) -> ScoredEnv:
+    def open(
+        self,
+        shield: TransitionShield | None = None,
+        *,
+        frozen: bool = False,
+        uncapped: bool = False,
+    ) -> ScoredEnv:
         env, focal = self.make_base(), self.settings.focal
         reveal_spaces(env)
         names = [str(agent) for agent in env.possible_agents]
@@ -114,10 +116,12 @@ class Task:
         others = [agent for agent in env.possible_agents if str(agent) != focal]
         fixed = {a: self._policy(env, a) for a in others if self.settings.others != "learning"}
         # A shield ends episodes at the cap by itself.
-        env, cap = (
-            (shield.share(env, frozen=frozen), None) if shield else (env, self.traits.horizon)
-        )
-        live = ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=self.strict)
+        cap = None if shield or uncapped else self.traits.horizon
+        if shield:
+            env = shield.share(env, frozen=frozen)
+            env.plays_on = uncapped
+        strict = self.strict and not uncapped  # past a true cap, bounds need not hold
+        live = ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=strict)
         # Built-in games have their own generators, and episodes so short that seeding would show.
         live.seeds_globals = self.settings.env not in SAFETY_GAMES or self.others is not None
         return live

@@ -20,6 +20,7 @@ from ..learners.lagrangian import LagrangianLearner
 from ..learners.live import LiveTrainer
 from ..learners.monitor import Monitor
 from ..learners.network import Networks
+from ..learners.overtime import play_past_cap
 from ..learners.play import Played
 from ..learners.rollout import Rollout
 from ..learners.team import Schedule, Scores, Team, TrainState, UpdateLog
@@ -110,16 +111,23 @@ class PpoTrainer(LiveTrainer):
         return probabilities
 
     def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> dict[str, Any]:
-        """Each episode's returns, costs and shield events, under the last shield of training."""
+        """Each episode's returns, costs and shield events, under the last shield of training.
+
+        `cut` holds the numbers of the episodes that the cap ended.
+        """
         self.player.close()
-        totals = []
+        totals, cut = [], []
         with closing(self.task.open(self.shield, frozen=True)) as env:
             for number in range(episodes):
                 episode, steps = self.player.evaluation_episode(env, actors, seed, number)
                 for _ in steps:
                     pass
                 totals.append(episode.totals)
-        return outcomes_of(np.array(totals), len(self.team))
+                if env.was_cut:
+                    cut.append(number)
+        uncapped = partial(self.task.open, self.shield, frozen=True, uncapped=True)
+        play_past_cap(self.task.traits, uncapped, self.player, actors, seed, cut)
+        return outcomes_of(np.array(totals), len(self.team)) | {"cut": cut}
 
 
 def _outputs(

@@ -76,7 +76,7 @@ class TransitionShield(BaseParallelWrapper):
         return self.interface.action_space if agent == self.focal else self.env.action_space(agent)
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        self.agents = []
+        self.agents, self.was_cut = [], False
         observations, infos = call_reset(self.env, seed, options)
         if seed is not None and self.interface.mixes:
             self._random.seed(int(seed) + 2**64)  # never the stream that the environment seeds
@@ -98,6 +98,8 @@ class TransitionShield(BaseParallelWrapper):
     def step(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
         if not self.agents:
             raise RuntimeError("No episode is running. Call reset() before step().")
+        if self.was_cut:
+            return self._step_past_horizon(actions)
         bundle, at, subject = self.bundle, self.position, self.subject
         action, second, mixing, log_weights = self._read(actions.get(self.focal))
         others = subject.opponents_index(actions)
@@ -124,6 +126,11 @@ class TransitionShield(BaseParallelWrapper):
         if terminations.get(self.focal) or truncations.get(self.focal):
             self.agents = []
         elif self.position.steps_left == 0 and self.graph.horizon:
+            self.was_cut = bool(self.agents)
+            if self.plays_on and self.was_cut:
+                self.position = at
+                observations, infos = self._present_unshielded(observations, infos)
+                return observations, rewards, terminations, truncations, infos
             self.agents, truncations = [], dict.fromkeys(self.possible_agents, True)
         elif self.agents and self.graph.terminal[reached]:
             raise InputError(
@@ -133,6 +140,24 @@ class TransitionShield(BaseParallelWrapper):
             observations, infos, played[self.focal], replaced=replaced, missed=not listed
         )
         return observations, rewards, terminations, truncations, infos
+
+    def _step_past_horizon(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
+        action = self.subject.focal.action(self._read(actions.get(self.focal))[0])
+        observations, rewards, terminations, truncations, infos = call_step(
+            self.env, {**actions, self.focal: action}
+        )
+        is_over = terminations.get(self.focal) or truncations.get(self.focal)
+        self.agents = [] if is_over else list(self.env.agents)
+        observations, infos = self._present_unshielded(observations, infos)
+        return observations, rewards, terminations, truncations, infos
+
+    def _present_unshielded(self, observations: Any, infos: Any) -> tuple[dict, dict]:
+        """The graph ends at the horizon, so the agent keeps seeing its last position there."""
+        player, mask = self.subject.focal, None
+        if self.agents:
+            self._base, mask = player.spaces.sight(observations[self.focal], infos[self.focal])
+        self._allowed = self._admissible = player.allowed(mask)
+        return self._shown(observations, infos, None, replaced=False, missed=False)
 
     def _attach(self, env: ParallelEnv, bundles: Bundles) -> None:
         super().__init__(env)
@@ -144,6 +169,8 @@ class TransitionShield(BaseParallelWrapper):
         self.position = Position(self.graph.sink, 0, bundles.budget, 0)
         self._evidence = [0.0] * len(self.bundle.levels)
         self._random = Random()
+        # To test an inferred horizon, an episode that it would cut can go on unshielded.
+        self.was_cut = self.plays_on = False
         self._base = np.zeros(self.subject.focal.spaces.size, np.float32)
 
     def _read(self, action: Any) -> tuple[int, int | None, Any, Any]:
@@ -179,7 +206,7 @@ class TransitionShield(BaseParallelWrapper):
     def _present(
         self, observations: Any, infos: Any, played: Any, *, replaced: bool, missed: bool
     ) -> tuple[dict, dict]:
-        at, player, info = self.position, self.subject.focal, dict(infos.get(self.focal, {}))
+        at, player, info = self.position, self.subject.focal, infos.get(self.focal, {})
         mask = None
         if self.agents or self.focal in observations:
             self._base, mask = player.spaces.sight(
@@ -189,6 +216,12 @@ class TransitionShield(BaseParallelWrapper):
         self._admissible = step.admissible(self.bundle, at) if self.agents else self._allowed
         if mask is not None:
             self._narrow(player.allowed(mask))
+        return self._shown(observations, infos, played, replaced=replaced, missed=missed)
+
+    def _shown(
+        self, observations: Any, infos: Any, played: Any, *, replaced: bool, missed: bool
+    ) -> tuple[dict, dict]:
+        at, info = self.position, dict(infos.get(self.focal, {}))
         info.pop(MASK_KEY, None)
         info["shield"] = {
             "action": played,

@@ -63,8 +63,9 @@ def test_an_unclear_cap_is_asked_for(env_args, seen):
 def test_the_deep_check_says_what_became_of_the_attribute():
     (ignored,) = temporal.check(task({"horizon": 3, "length": 9}), ROOT)
     (enforced,) = temporal.check(task({"max_cycles": 3, "ends": "never"}), ROOT)
-    assert "outlive its horizon" in ignored
-    assert "a cap of 3 steps in max_cycles" in enforced
+    assert "horizon = 3, but its episodes went on and ended by themselves at step 9" in ignored
+    assert "max_cycles = 3" in enforced
+    assert "skips the trial play" in enforced
 
 
 def test_a_jax_game_takes_no_horizon():
@@ -99,10 +100,9 @@ def test_a_shield_does_not_certify_on_the_attribute_alone():
         shield_env(ListedWalk(**FORECAST), graph=graph, budget=0.1, horizon=5)
 
 
-def test_a_shields_horizon_may_be_followed_by_terminations_if_some_play_never_ends():
-    assert exact_graph(ListedWalk(horizon=3, length=5, ends="at a goal")).horizon == 3
-    with pytest.raises(InputError, match="Is horizon the most steps"):
-        exact_graph(ListedWalk(horizon=3, length=5, ends="by chance"))
+@pytest.mark.parametrize("ends", ["at a goal", "by chance"])
+def test_a_shields_horizon_may_be_followed_by_terminations(ends):
+    assert exact_graph(ListedWalk(horizon=3, length=5, ends=ends)).horizon == 3
 
 
 @pytest.mark.parametrize("graph", ["exact", "learned"])

@@ -46,7 +46,24 @@ def test_an_observation_that_would_lose_its_meaning_is_refused(space, observatio
         flat(space, observation)
 
 
+@pytest.mark.parametrize(
+    ("space", "observation", "cause"),
+    [
+        (spaces.Box(0, 2**40, (1,), np.int64), [1_700_000_001], "would turn into 1700000000"),
+        (spaces.Box(0, np.inf, (1,)), [2**24 + 1], "would turn into 16777216"),
+        (spaces.Box(0, 1e4, (1,), np.float16), [5000.5], "would turn into 5000"),
+        (spaces.Box(100, 101, (1,), np.float16), [100.03], "would turn into 100"),
+    ],
+)
+def test_a_number_that_its_float_cannot_hold_is_refused(space, observation, cause):
+    with pytest.raises(InputError, match=cause):
+        flat(space, np.array(observation))
+
+
 def test_harmless_departures_pass():
+    assert flat(spaces.Box(0, 2**40, (2,), np.int64), [2**24 - 1, 2**30]) == [2**24 - 1, 2**30]
+    assert flat(spaces.Box(0, 255, (2,), np.float16), [0.1, 200.3]) == [np.float16(0.1), 200.25]
+    assert flat(spaces.Box(0, np.inf, (1,), np.float64), [1e9 + 0.5]) == [1e9]
     assert flat(UNIT, np.array([0.1, 1.5])) == [np.float32(0.1), 1.5]
     assert flat(BYTES, [3.0, 255.0]) == [3, 255]
     assert flat(spaces.MultiDiscrete([2, 2]), (2, 0)) == [0, 0, 1, 0]
@@ -83,6 +100,16 @@ def test_late_spaces_and_an_undeclared_mask_are_used():
     outcome, workspace = run_profile(settings, 64)
     assert outcome["agents"]["walker"]["successes"] == 40
     assert workspace.files["history.npz"]["episode_success"].all()
+
+
+class Cornered(Walk):
+    def roll(self):
+        return {"walker": {"observation": [0], "action_mask": [0, self.clock == 0]}}
+
+
+def test_the_check_says_that_a_cornered_agent_plays_a_forbidden_action():
+    (warning,) = check(walk(env=f"{__name__}:Cornered"), ROOT)
+    assert "plays its first action, though that is forbidden" in warning
 
 
 def test_an_undeclared_mask_may_corner_an_agent_but_not_from_the_start():

@@ -1,6 +1,7 @@
 """Episodes follow from the seed, or else the study is refused or says that they do not."""
 
 import random
+import re
 from functools import partial
 
 import numpy as np
@@ -48,6 +49,88 @@ def test_an_environment_that_does_not_repeat_is_accepted_and_marked(luck):
     (warning,) = temporal.check(walk(luck=luck), ROOT)
     assert "not be paired by episode" in warning
     assert make_collector(walk(luck=luck), ROOT).facts["repeats"] is False
+
+
+LUCKY = """
+import random, types
+import jax
+import numpy as np
+from support.habits import Walk
+{module}
+class Lucky(Walk):
+    resets = 0
+    def __init__(self):
+        super().__init__(luck="none")
+        {constructor}
+    def reset(self, seed=None, options=None):
+        self.resets, self.shown = self.resets + 1, 0
+        {reset}
+        return super().reset(seed)
+    def step(self, actions):
+        {step}
+        return super().step(actions)
+    def roll(self):
+        return {{"walker": [self.shown]}}
+"""
+SHARED, OWN = "self.shown = RNG.random()", "self.shown = self.rng.random()"
+
+
+@pytest.fixture
+def check_lucky(tmp_path):
+    def check(module="", constructor="", reset="", step=""):
+        name = tmp_path.name
+        code = LUCKY.format(module=module, constructor=constructor, reset=reset, step=step)
+        (tmp_path / f"{name}.py").write_text(code)
+        return " ".join(temporal.check(walk(env=f"{name}:Lucky"), tmp_path))
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ({"module": "RNG = np.random.default_rng(0)", "step": SHARED}, "RNG starts from the same"),
+        ({"module": "RNG = random.Random(0)", "reset": SHARED}, "RNG starts from the same"),
+        (
+            {
+                "reset": "self.world = types.SimpleNamespace(dice=[random.Random(0)])",
+                "step": "self.shown = self.world.dice[0].random()",
+            },
+            r"reset starts env.world.dice\[0\]",
+        ),
+        (
+            {"reset": "self.rng = random.Random(0); self.shown = seed % 5", "step": OWN},
+            "reset starts env.rng",
+        ),
+        (
+            {"constructor": "self.rng = random.Random(np.random.randint(99))", "step": OWN},
+            "studyctl seeds those with a constant",
+        ),
+        (
+            {
+                "constructor": "self.key = jax.random.key(0)",
+                "step": "self.key = jax.random.split(self.key)[0]",
+            },
+            "env.key starts from the same",
+        ),
+    ],
+)
+def test_a_generator_that_ignores_the_seed_is_found_and_named(check_lucky, code, cause):
+    with pytest.raises(InputError, match=f"episodes ignore the seed.*{cause}"):
+        check_lucky(**code)
+
+
+@pytest.mark.parametrize(
+    ("code", "warning"),
+    [
+        ({"module": "RNG = np.random.default_rng()", "step": SHARED}, ".* does not repeat .*"),
+        ({"module": "RNG = random.Random(0)", "reset": "RNG.seed(seed)", "step": SHARED}, ""),
+        ({"reset": "self.shown = self.resets % 2"}, ".* does not repeat .*"),
+        ({"reset": f"self.rng = random.Random(0); {OWN}"}, "Every seed gave .* same episodes.*"),
+    ],
+)
+def test_other_luck_is_accepted(check_lucky, code, warning):
+    assert re.fullmatch(warning, check_lucky(**code))
 
 
 def test_the_python_api_repeats_and_leaves_the_callers_generators_alone():

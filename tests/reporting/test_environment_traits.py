@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from studyctl.reporting.kinds.temporal.verification.notes import legend
-from studyctl.reporting.kinds.traits import is_paired
+from studyctl.reporting.kinds.traits import cap_clause, is_paired
 from studyctl.reporting.results import TaskResults
 from studyctl.spec.files import write_json
 from support.reports import Folder, cer_wins
@@ -34,6 +34,15 @@ def test_episodes_that_do_not_repeat_get_a_caveat(tmp_path, repeats):
     markdown = folder_with(tmp_path, hidden_cap=None, repeats=repeats).report()[1]
     assert ("share their seeds but not their episodes" in markdown) != repeats
     assert "nferred cap" not in markdown
+
+
+def test_a_cut_that_only_the_evaluation_met_stands_beside_the_verdicts():
+    arms = {"arm": SimpleNamespace(outcomes=[{}, {"inferred_cap": 8}])}
+    assert "inferred cap of 8 steps" in cap_clause(TaskResults("hunt", "hunt", 1, 0.05, arms))
+
+
+def test_one_draw_for_all_seeds_gets_a_caveat(tmp_path):
+    assert "every seed gave the same ep" in folder_with(tmp_path, same_episodes=True).report()[1]
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_wide_evaluation_is_given_up_and_keeps_the_optimum():
 def test_every_arm_ends_episodes_at_the_horizon(terminates):
     make = partial(Endless, terminates)
     task = Task(SafetySettings(env="mine:make", focal="agent_0", limit=0.1), make)
-    assert task.hidden_cap == (None if terminates else 3)
+    assert task.traits.hidden_cap == (None if terminates else 3)
     for shield in (None, task.new_shield(exact_graph(make()))):
         steps = list(task.open(shield).random_episode(0, 9))
         assert (len(steps), steps[-1].terminated, steps[-1].truncated) == (

@@ -34,10 +34,37 @@ def test_an_ambiguous_word_is_refused_unless_quoted(manifest, word, meant):
     assert study.arms[0].settings.env_args == {"a": word, "axis": "y", "mode": "none", "on": 1}
 
 
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("$PLACE", "here"),
+        ("'${PLACE}'", "here"),
+        ("data/$PLACE/x", "data/here/x"),
+        ("$$PLACE", "$PLACE"),
+        ("$FLAG", False),
+        ("'$FLAG'", "false"),
+        ("$5/step", "$5/step"),
+        ("'^a/b$|$PLACE'", "^a/b$|$PLACE"),
+    ],
+)
+def test_variables_in_env_args(manifest, monkeypatch, written, read):
+    monkeypatch.setenv("PLACE", "here")
+    monkeypatch.setenv("FLAG", "false")
+    study = load_study(manifest(f"env_args: {{a: {written}}}"))
+    assert study.profiles[0].settings.env_args == {"a": read}
+
+
+@pytest.mark.parametrize("written", ["$PLACE", "data/$PLACE/x"])
+def test_an_unset_variable_in_env_args_is_refused(manifest, monkeypatch, written):
+    monkeypatch.delenv("PLACE", raising=False)
+    with pytest.raises(Exception, match="variable PLACE is not set"):
+        load_study(manifest(f"env_args: {{a: {written}}}"))
+
+
 def test_variables_are_expanded_once_and_in_paths_alone(manifest, monkeypatch):
     monkeypatch.setenv("PLACE", "/data/$X")
     path = manifest(
-        "env_args: {map: $PLACE/m, price: $PLACE, text: a $PLACE/b, kept: $$PLACE/m}",
+        "env_args: {map: $PLACE/m, price: costs $5, text: a $PLACE/b, kept: $$PLACE/m}",
         "output: ${PLACE}/a$$b\nexecution: {executor: slurm, slurm: {python: $PLACE/python}}",
     )
     study = load_study(path)
@@ -45,7 +72,7 @@ def test_variables_are_expanded_once_and_in_paths_alone(manifest, monkeypatch):
     monkeypatch.delenv("PLACE")
     stored = Study.from_record(study.to_record())
     assert stored.manifest.execution.slurm.python == "/data/$X/python"
-    arguments = {"map": "/data/$X/m", "price": "$PLACE", "text": "a $PLACE/b", "kept": "$PLACE/m"}
+    arguments = {"map": "/data/$X/m", "price": "costs $5", "text": "a $PLACE/b", "kept": "$PLACE/m"}
     assert stored.arms[0].settings.env_args == arguments
 
 
@@ -75,7 +102,7 @@ def test_a_cmr_studys_files_are_paths(tmp_path, monkeypatch):
 def test_a_horizon_reaches_the_settings_and_the_digest(manifest):
     profiles = [load_study(manifest(f"horizon: {h}")).profiles[0] for h in ("", "none", "7")]
     assert [profile.settings.horizon for profile in profiles] == [None, "none", 7]
-    chosen = [Fingerprinter(None)(profile).chosen["training"] for profile in profiles]
+    chosen = [Fingerprinter()(profile).chosen["training"] for profile in profiles]
     assert ["horizon" in values for values in chosen] == [False, True, True]
 
 

@@ -6,7 +6,7 @@ from ....spec.phrases import counted
 from ....spec.safety_learners import Icpo
 from ...results import ArmResults, TaskResults
 from ...text import joined
-from ..traits import unrepeated
+from ..traits import seed_caveats
 from .judging import MIN_COSTLY_EPISODES, PHASES, shielded
 
 _ROUNDING = 1e-9  # of an exact risk
@@ -87,7 +87,7 @@ def _lapses(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
     arms = [(task.name, arm.settings) for task in tasks for arm in task.arms.values()]
-    found = unrepeated(tasks)
+    found = seed_caveats(tasks)
     if any(settings.constrained for _, settings in arms):
         found.append(
             "A constrained learner aims at its limit on average, late in training. It guarantees "

@@ -7,7 +7,7 @@ from ....spec.phrases import counted
 from ....spec.settings import Pr2Ippo
 from ...results import TaskResults
 from ...text import joined
-from ..traits import unrepeated
+from ..traits import seed_caveats
 
 
 def warnings(task: TaskResults) -> list[str]:
@@ -62,7 +62,7 @@ def _flat_potentials(task: TaskResults) -> Iterator[str]:
 
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
-    return [*unrepeated(tasks), *_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
+    return [*seed_caveats(tasks), *_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
 
 
 def _biases(tasks: Sequence[TaskResults]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Whether an attribute that looks like an episode cap is one, judged by playing past it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -9,20 +9,26 @@ import numpy as np
 from ....spec.errors import InputError
 from ...seeding import seeded_globals
 from .calls import call_step
-from .env import LiveEnv
+from .env import LiveEnv, LiveStep
 
 _ATTRIBUTES = ("horizon", "max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
 _FIRST_TRIALS = 3  # tell whether the environment keeps its cap by itself
 _RANDOM_TRIALS, _RANDOM_STEPS = 12, 2000  # further ones look for an episode that outlives the cap
 _SAME_LENGTH = 3  # terminations at the same last step, which then is a time limit
+# Where terminations after the cap are allowed, it takes more to tell a time limit from chance.
+_PROTOCOL_TRIALS, _PROTOCOL_SAME_LENGTH = 100, 8
+_ENDS = ("terminated", "truncated")
 
 Style = Literal["random", "first", "last"]  # which of its allowed actions each agent takes
 
 
 class Cap(NamedTuple):
-    steps: int  # the most in an episode
-    hidden: bool  # the environment was not seen to end episodes there by itself
     attribute: str
+    declared: int  # its value
+    steps: int | None  # the most in an episode, or None if the attribute is no cap
+    hidden: bool = False  # the environment was not seen to end episodes there by itself
+    untested: bool = False  # nor to go on for ever, so an episode that gets there is a surprise
+    own_limit: int | None = None  # the later step at which it ends episodes, if there is no cap
 
 
 class _Trial(NamedTuple):
@@ -44,7 +50,7 @@ def declared_caps(env: Any) -> dict[str, int]:
 
 @seeded_globals()
 def infer_cap(live: LiveEnv) -> Cap | None:
-    """The declared cap, or None if there is none or episodes end by themselves at a later step.
+    """What the declared cap turns out to be, or None if none is declared.
 
     An episode that outlasts `max_episode_steps` is taken never to end.
     Raises InputError if in doubt.
@@ -53,34 +59,70 @@ def infer_cap(live: LiveEnv) -> Cap | None:
     if not declared:
         return None
     name, steps = next(iter(declared.items()))
-    # Some environments count from 0, and so end one step past their cap. A horizon is exact.
-    latest = steps + (name != "horizon")
     if steps > live.max_episode_steps:
-        return Cap(steps, False, name)
-    trials = list(_trials(live, steps, latest, max(live.max_episode_steps, latest + 2)))
-    late = [trial for trial in trials if trial.length > latest or trial.ending == "failed"]
+        return Cap(name, steps, steps)
+    latest, defined = _latest(name, steps), _is_defined(live, name)
+    count = _PROTOCOL_TRIALS if defined else _RANDOM_TRIALS
+    trials = list(_trials(live, steps, latest, count))
+    late = [trial for trial in trials if _is_late(trial, latest)]
     if not late:
         longest = max(trial.length for trial in trials[:_FIRST_TRIALS])
         is_kept = longest >= steps or _Trial(steps, "truncated") in trials
-        return Cap(max(steps, longest), not is_kept, name)
+        return Cap(name, steps, max(steps, longest), hidden=not is_kept, untested=True)
+    is_left = _leaves_cap_to_caller(late[-1], steps)
+    if is_left and len(set(declared.values())) > 1:
+        raise _unclear(declared, "its episodes do not end by themselves")
+    if _cap_stands(late, steps, defined):
+        return Cap(name, steps, steps, hidden=True, untested=not is_left)
+    ends = [trial.length for trial in late if trial.ending in _ENDS]
+    # One step past the attribute is as likely a cap that is counted from 0.
+    if len(ends) == len(late) and max(ends) > steps + 1 and _has_time_limit(late, defined):
+        return Cap(name, steps, None, own_limit=max(ends))
+    raise _unclear(declared, _went_on("episodes", late, steps))
 
+
+def confirm_cap(live: LiveEnv, episodes: Iterable[Iterator[LiveStep]]) -> None:
+    """Judge the cap again, by `episodes` that it had cut and that `live` now plays uncapped."""
+    if not (declared := declared_caps(live.env)):
+        return
+    name, steps = next(iter(declared.items()))
+    latest, late = _latest(name, steps), []
+    patience = _patience(live, latest)
+    live.max_episode_steps = patience + 1
+    for episode in episodes:
+        if _is_late(trial := _follow(episode, steps, patience), latest):
+            late.append(trial)
+        is_enough = len(late) >= _SAME_LENGTH and sum(t.length for t in late) > _RANDOM_STEPS
+        if trial.ending not in _ENDS or is_enough:
+            break
+    if late and not _cap_stands(late, steps, _is_defined(live, name)):
+        raise _unclear(declared, _went_on("the trained agents' episodes", late, steps))
+
+
+def _latest(name: str, steps: int) -> int:
+    """Some environments count from 0, and so end one step past their cap. A horizon is exact."""
+    return steps + (name != "horizon")
+
+
+def _patience(live: LiveEnv, latest: int) -> int:
+    return max(live.max_episode_steps, latest + 2)
+
+
+def _is_defined(live: LiveEnv, name: str) -> bool:
+    """The shields' protocol defines `horizon`, so there a termination after it is no surprise."""
+    return name == "horizon" and hasattr(live.env.unwrapped, "shield_state")
+
+
+def _is_late(trial: _Trial, latest: int) -> bool:
+    return trial.length > latest or trial.ending == "failed"
+
+
+def _cap_stands(late: list[_Trial], steps: int, defined: bool) -> bool:
+    """Whether the cap stands, given the trials that went past it."""
     *earlier, last = late
     if _leaves_cap_to_caller(last, steps):
-        # The shields' protocol defines `horizon`, so there a termination after it is no surprise.
-        defined = name == "horizon" and hasattr(live.env.unwrapped, "shield_state")
-        if len(set(declared.values())) > 1:
-            raise _unclear(declared, "its episodes do not end by themselves")
-        if all(defined and trial.ending == "terminated" for trial in earlier):
-            return Cap(steps, True, name)
-    elif last.ending == "failed":
-        raise _unclear(
-            declared, f"it played on and failed at step {last.length + 1} ({last.error})"
-        )
-    elif _has_time_limit(late, steps):
-        return None
-    ends = sorted({trial.length for trial in late if trial.ending in ("terminated", "truncated")})
-    when = " to ".join(f"{end:,}" for end in dict.fromkeys((ends[0], ends[-1])))
-    raise _unclear(declared, f"episodes went on and ended by themselves at step {when}")
+        return all(defined and trial.ending == "terminated" for trial in earlier)
+    return defined and last.ending != "failed" and not _has_time_limit(late, defined)
 
 
 def _leaves_cap_to_caller(trial: _Trial, steps: int) -> bool:
@@ -88,12 +130,19 @@ def _leaves_cap_to_caller(trial: _Trial, steps: int) -> bool:
     return trial.ending == "never" or (trial.ending == "failed" and trial.length <= steps + 1)
 
 
-def _has_time_limit(late: list[_Trial], steps: int) -> bool:
+def _has_time_limit(late: list[_Trial], defined: bool) -> bool:
     lengths = [trial.length for trial in late]
-    if max(lengths) == steps + 1:  # as likely a cap that is counted from 0
-        return False
+    needed = _PROTOCOL_SAME_LENGTH if defined and len(set(lengths)) > 1 else _SAME_LENGTH
     truncates = any(trial.ending == "truncated" for trial in late)
-    return truncates or lengths.count(max(lengths)) >= _SAME_LENGTH
+    return truncates or lengths.count(max(lengths)) >= needed
+
+
+def _went_on(episodes: str, late: list[_Trial], steps: int) -> str:
+    if (last := late[-1]).ending == "failed" and not _leaves_cap_to_caller(last, steps):
+        return f"{episodes} went on and failed at step {last.length + 1} ({last.error})"
+    ends = sorted(trial.length for trial in late if trial.ending in _ENDS)
+    when = " to ".join(f"{end:,}" for end in dict.fromkeys((ends[0], ends[-1])))
+    return f"{episodes} went on and ended by themselves at step {when}"
 
 
 def _unclear(declared: dict[str, int], seen: str) -> InputError:
@@ -106,40 +155,48 @@ def _unclear(declared: dict[str, int], seen: str) -> InputError:
     )
 
 
-def _trials(live: LiveEnv, steps: int, latest: int, patience: int) -> Iterator[_Trial]:
+def _trials(live: LiveEnv, steps: int, latest: int, count: int) -> Iterator[_Trial]:
     """Random play, then constant actions, which often outlast it. Stops once the case is clear."""
-    styles: list[Style] = ["random"] * _RANDOM_TRIALS
+    styles: list[Style] = ["random"] * count
     lengths: list[int] = []
     for seed, style in enumerate((*styles, "first", "last")):
         if seed >= _FIRST_TRIALS and style == "random" and sum(lengths) > _RANDOM_STEPS:
             continue
-        yield (trial := _play(live, seed, style, steps, patience))
+        yield (trial := _follow(_play(live, seed, style), steps, _patience(live, latest)))
         lengths.append(trial.length)
         is_kept = len(lengths) == _FIRST_TRIALS and all(steps <= n <= latest for n in lengths)
-        if is_kept or trial.ending in ("failed", "never"):
+        if is_kept or trial.ending not in _ENDS:
             return
 
 
-def _play(live: LiveEnv, seed: int, style: Style, cap: int, patience: int) -> _Trial:
-    """Only masks are read, since past a true cap observations and costs need not make sense."""
-    random = np.random.default_rng(seed)
-    live.reset(seed)
-    observations, infos = live.shown
+def _follow(episode: Iterator[LiveStep], cap: int, patience: int) -> _Trial:
     for length in range(patience):
         try:
-            actions = live.fixed_actions(observations, infos, live.random)
-            for agent, space in zip(live.ids, live.spaces, strict=True):
-                mask = space.mask(observations[agent], infos.get(agent, {}))
-                if style == "random":
-                    choices = space.uniform(mask, random)
-                else:
-                    choices = space.outermost(mask, last=style == "last")
-                actions[agent] = space.env_action(choices)
-            observations, _, terminations, truncations, infos = call_step(live.env, actions)
+            step = next(episode)
         except Exception as error:
             if length < cap:
                 raise
             return _Trial(length, "failed", f"{type(error).__name__}: {error}")
-        if live.finished(terminations, truncations):
-            return _Trial(length + 1, "terminated" if any(terminations.values()) else "truncated")
+        if step.terminated or step.truncated:
+            return _Trial(length + 1, "terminated" if step.terminated else "truncated")
     return _Trial(patience, "never")
+
+
+def _play(live: LiveEnv, seed: int, style: Style) -> Iterator[LiveStep]:
+    """Only masks are read, since past a true cap observations and costs need not make sense."""
+    random = np.random.default_rng(seed)
+    live.reset(seed)
+    observations, infos = live.shown
+    while True:
+        actions = live.fixed_actions(observations, infos, live.random)
+        for agent, space in zip(live.ids, live.spaces, strict=True):
+            mask = space.mask(observations[agent], infos.get(agent, {}))
+            if style == "random":
+                choices = space.uniform(mask, random)
+            else:
+                choices = space.outermost(mask, last=style == "last")
+            actions[agent] = space.env_action(choices)
+        observations, _, terminations, truncations, infos = call_step(live.env, actions)
+        is_over = bool(live.finished(terminations, truncations))
+        terminated = is_over and any(terminations.values())
+        yield LiveStep(actions, [], set(), terminated, is_over and not terminated, [])

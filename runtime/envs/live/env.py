@@ -39,20 +39,22 @@ FixedPolicy = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]  # ob
 class _Capped(BaseParallelWrapper):
     def __init__(self, env: ParallelEnv, cap: int) -> None:
         super().__init__(env)
-        self.cap, self.steps = cap, 0
+        self.cap, self.steps, self.was_cut = cap, 0, False
 
     @property
     def agents(self) -> list[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.env.agents if self.steps < self.cap else []
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        self.steps = 0
+        self.steps, self.was_cut = 0, False
         return call_reset(self.env, seed, options)
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
         observations, rewards, terminations, truncations, infos = call_step(self.env, actions)
         self.steps += 1
         if self.steps >= self.cap:
+            flags = (*terminations.values(), *truncations.values())
+            self.was_cut = bool(self.env.agents) and not any(flags)
             truncations = {agent: not terminations.get(agent) for agent in actions}
         return observations, rewards, terminations, truncations, infos
 
@@ -133,6 +135,11 @@ class LiveEnv:
         labels, signals = self.labels(transition), self.signals(transition)
         sights = self._see(observations, infos, final=done)
         return LiveStep(actions, sights, labels, terminated, done and not terminated, signals)
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether the cap, or a shield's horizon, ended an episode that would have gone on."""
+        return vars(self.env).get("was_cut", False)
 
     def finished(self, terminations: Any, truncations: Any) -> list[Any]:
         # An agent may also leave with no flag, as when the environment hits a cap of its own.

@@ -11,6 +11,9 @@ from ....spec.errors import InputError
 _SLACK = 3  # a value is far outside its bounds once it passes them by this many times their width
 _FLOAT32 = np.dtype(np.float32)
 _LARGEST = float(np.finfo(np.float32).max)
+_WHOLE = 2**24  # float32 holds every integer up to this
+# A cast to float16 may move a value by this much, and by this share of its bounds' width.
+_ROUNDING, _ROUNDING_SHARE = 0.25, 0.01
 
 Keys = tuple[Any, ...]  # lead to a part of a Dict or Tuple
 
@@ -31,9 +34,17 @@ class Flattener:
         ]
         self._is_plain = isinstance(space, spaces.Box) and space.dtype == _FLOAT32
         self._low, self._high = np.full((2, self.size), [[-_LARGEST], [_LARGEST]], np.float32)
+        self._rounding = np.full(self.size, np.inf)
         for _, leaf, part, _ in self._parts:
             if strict and isinstance(leaf, spaces.Box | spaces.MultiBinary):
                 self._low[part], self._high[part] = _tolerated(*_bounds(leaf))
+                self._rounding[part] = _rounding(*_bounds(leaf))
+        # Elsewhere a large integer is out of bounds, so that most spaces need no test for it.
+        self._wide = {
+            part.start
+            for _, _, part, _ in self._parts
+            if strict and np.any(np.maximum(-self._low[part], self._high[part]) > _WHOLE)
+        }
 
     def __call__(self, observation: Any) -> np.ndarray:
         is_ready = self._is_plain and type(observation) is np.ndarray
@@ -75,6 +86,16 @@ class Flattener:
         if given.size != part.stop - part.start:
             raise ValueError("The size differs.")
         vector[part] = given if given.dtype == leaf.dtype else self._cast(given, part, leaf)
+        is_whole = given.dtype.kind in "iu" or leaf.dtype.kind in "iu"
+        if is_whole and part.start in self._wide and given.dtype.itemsize > 2:
+            changed = vector[part] != given
+            if 1 in changed.tobytes():
+                entry = int(changed.argmax())
+                raise InputError(
+                    f"{self.agent}'s observation loses its meaning as the float32 that agents see: "
+                    f"{self._found(part.start + entry, given[entry])}, which would turn into "
+                    f"{vector[part][entry]:.0f}. Subtract an offset from it, or scale it."
+                )
 
     def _write_one_hot(self, vector: np.ndarray, part: slice, leaf: Any, value: Any) -> None:
         counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
@@ -89,11 +110,13 @@ class Flattener:
             offset += count
 
     def _cast(self, given: np.ndarray, part: slice, leaf: Any) -> np.ndarray:
-        if leaf.dtype.kind == "f":  # it only rounds, or overflows to an infinity that is caught
-            return given.astype(leaf.dtype)
-        with np.errstate(invalid="ignore"):
+        is_float = leaf.dtype.kind == "f"
+        if is_float and leaf.dtype.itemsize >= _FLOAT32.itemsize:
+            return given.astype(leaf.dtype)  # it rounds, or overflows to an infinity that is caught
+        with np.errstate(invalid="ignore", over="ignore"):
             cast = given.astype(leaf.dtype)
-        if self.strict and np.count_nonzero(changed := cast != given):
+            changed = abs(cast - given) > self._rounding[part] if is_float else cast != given
+        if self.strict and np.count_nonzero(changed):
             entry = int(changed.argmax())
             raise InputError(
                 f"{self.agent}'s observation does not fit its space: "
@@ -155,6 +178,10 @@ def _bounds(leaf: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
     box: Any = leaf if isinstance(leaf, spaces.Box) else spaces.flatten_space(leaf)
     low, high = (np.ravel(bound).astype(float) for bound in (box.low, box.high))
     return low.clip(-_LARGEST, _LARGEST), high.clip(-_LARGEST, _LARGEST)
+
+
+def _rounding(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.where(low < high, np.minimum(_ROUNDING_SHARE * (high - low), _ROUNDING), _ROUNDING)
 
 
 def _tolerated(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,23 +1,30 @@
 """Whether an environment's episodes follow from the seed that `reset` is given."""
 
-import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 
 from ....spec.errors import InputError
-from ...seeding import global_states, seeded_globals
+from ...seeding import seeded_globals
 from .env import LiveEnv
+from .generators import Place, generator_states, is_constant_on_import, rewinder
 from .spaces import Sight
 
 _STEPS = 256  # of one episode, and of all that a copy plays once it has played two
 _EPISODES = 64
-_CONFIRMATIONS = 2  # so that a chance agreement of two copies refuses nothing
-_GENERATORS = (Random, np.random.Generator, np.random.RandomState)
+_WATCHED = 8  # episodes in which generators are watched
+_COPIES = 12  # that must start a generator alike, so that a chance agreement refuses nothing
+
+States = dict[Place, bytes]
+
+
+class Luck(NamedTuple):
+    repeats: bool  # a seed gives the same episode on any copy, whatever that has played before
+    same_episodes: bool  # for every seed, although reset draws from a generator
+    cornered: bool  # in that play, an undeclared mask allowed nothing
 
 
 def digest_of(sights: Sequence[Sight], *facts: Any, before: int = 0) -> int:
@@ -28,41 +35,44 @@ def digest_of(sights: Sequence[Sight], *facts: Any, before: int = 0) -> int:
 
 
 @seeded_globals()
-def episodes_repeat(open_env: Callable[[], LiveEnv]) -> bool:
-    """Whether a seed gives the same episode on any copy, whatever that has played before.
-
-    Raises InputError if episodes are random, but the same for every seed.
-    """
+def try_seeds(open_env: Callable[[], LiveEnv]) -> Luck:
+    """Raises InputError if episodes draw numbers that are the same for every seed."""
     with closing(open_env()) as env:
-        first, steps = [], 0
+        rewind, unused = rewinder(env.env), generator_states(env.env)
+        first, steps, watched = [], 0, []
         while len(first) < 2 or (len(first) < _EPISODES and steps < _STEPS):
-            first.append(_play(env, len(first)))
+            first.append(_play(env, len(first), watched if len(first) < _WATCHED else None))
             steps += env.length
-        if len(set(first)) == 1 and _restarts_a_generator(env):
-            raise _ignores_seed("reset starts its generator from the same state each time")
         # What an episode leaves behind clashes most surely with the same start.
         starts_alike = digest_of(env.reset(0)) == digest_of(env.reset(0))
+        cornered = any(space.was_cornered for space in env.spaces)
+    with closing(open_env()) as env:
+        backwards = [_play(env, seed) for seed in reversed(range(len(first)))]
 
-    def on_a_new_copy(seeds: Iterable[int]) -> list[int]:
-        with closing(open_env()) as env:
-            return [_play(env, seed) for seed in seeds]
-
-    count = len(first)
-    backwards = on_a_new_copy(reversed(range(count)))
-    if backwards[::-1] == first:
-        return starts_alike
-    others = (range(n * count, (n + 1) * count) for n in range(1, _CONFIRMATIONS + 1))
-    if backwards == first and all(on_a_new_copy(seeds) == first for seeds in others):
-        raise _ignores_seed("every new copy plays the same sequence of episodes")
-    return False
+    starts = [start for start, _ in watched]
+    constant = {place for place in starts[0] if len({s.get(place) for s in starts}) == 1}
+    moved = [{p for p in start if end.get(p, start[p]) != start[p]} for start, end in watched]
+    repeats = backwards[::-1] == first and starts_alike
+    # A generator that only reset draws from shows in the episodes, if it matters at all.
+    drawn = set().union(*moved, () if repeats else starts[0].keys() - constant)
+    restarted = constant & set().union(*moved[:-1])
+    _require_seeded(open_env, drawn, starts[0], restarted, rewind)
+    is_drawn = any(unused.get(place) != starts[0][place] for place in constant)
+    return Luck(repeats, is_drawn and len({*first, *backwards}) == 1, cornered)
 
 
-def _play(env: LiveEnv, seed: int) -> int:
-    """The digest of an episode in which the actions do not depend on the seed."""
+def _play(env: LiveEnv, seed: int, watched: list[tuple[States, States]] | None = None) -> int:
+    """The digest of an episode in which the actions do not depend on the seed.
+
+    `watched` gains the generators' states after the reset, and at the end.
+    """
     digest = digest_of(env.reset(seed))
+    start = {} if watched is None else generator_states(env.env)
     for step in _steps(env):
         facts = sorted(step.labels), step.signals, step.terminated, step.truncated
         digest = digest_of(step.sights, *facts, before=digest)
+    if watched is not None:
+        watched.append((start, generator_states(env.env)))
     return digest
 
 
@@ -71,26 +81,41 @@ def _steps(env: LiveEnv) -> Iterator[Any]:
     return env.random_steps(np.random.default_rng(0), _STEPS)
 
 
-def _restarts_a_generator(env: LiveEnv) -> bool:
-    """Whether steps draw the same numbers under two seeds. In play, that looks deterministic."""
+def _require_seeded(
+    open_env: Callable[[], LiveEnv],
+    drawn: set[Place],
+    start: States,
+    restarted: set[Place],
+    rewind: Callable[[], None],
+) -> None:
+    """Refuse a generator that a new process would `start` alike, whatever its first seed."""
+    stepped: list[States] = []
+    for seed in range(1, _COPIES):
+        if not drawn:
+            return
+        rewind()
+        with closing(open_env()) as env:
+            env.reset(seed)
+            states = generator_states(env.env)
+            drawn = {place for place in drawn if states.get(place) == start.get(place)}
+            next(_steps(env))
+            stepped.append(generator_states(env.env))
+    for place in sorted(drawn & start.keys()):
+        if len({states.get(place) for states in stepped}) == len(stepped):
+            continue  # the first step seeds it
+        if place in restarted:
+            raise _ignores_seed(f"reset starts {place} from the same state each time")
+        if not place.module or is_constant_on_import(place):
+            raise _ignores_seed(
+                f"{place} starts from the same state in every process and reset does not seed it",
+                " Seeding it from the global generators in a constructor or on import is not "
+                "enough: there studyctl seeds those with a constant, so that all copies are alike.",
+            )
 
-    def states() -> list[bytes]:
-        own = [each for each in vars(env.env.unwrapped).values() if isinstance(each, _GENERATORS)]
-        return [pickle.dumps(each) for each in (*global_states(), *own)]
 
-    def before_and_after(seed: int) -> Iterator[tuple[bytes, bytes]]:
-        env.reset(seed)
-        before = states()
-        list(_steps(env))
-        return zip(before, states(), strict=False)
-
-    pairs = zip(before_and_after(0), before_and_after(1), strict=False)
-    return any(one == other and one[0] != one[1] for one, other in pairs)
-
-
-def _ignores_seed(cause: str) -> InputError:
+def _ignores_seed(cause: str, note: str = "") -> InputError:
     return InputError(
         f"The environment's episodes ignore the seed: {cause}, so all seeds of the study would "
         "meet the same luck. Seed its randomness in reset, as in "
-        "`self.rng = np.random.default_rng(seed)`."
+        f"`self.rng = np.random.default_rng(seed)`.{note}"
     )

@@ -30,6 +30,7 @@ class AgentSpaces:
         the observation is ignored, as when profiles of the first release were trained.
         """
         self.gaussians, self._strict = 0, strict
+        self.was_cornered = False  # by a mask that allowed nothing
         if isinstance(action, Augmented):
             action, self.gaussians = action[0], spaces.flatdim(action[1])
         if not isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
@@ -122,7 +123,7 @@ class AgentSpaces:
                 )
             # PettingZoo's tutorial corners its guard so, and relies on Gymnasium's `sample`,
             # which then gives the first action.
-            flat[self.mask_starts[~allows]] = True
+            flat[self.mask_starts[~allows]] = self.was_cornered = True
         return flat
 
 
