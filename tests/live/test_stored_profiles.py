@@ -21,10 +21,11 @@ def store(folder, settings, *, first_release=False, **facts):
         del evaluation["digests"]
         environment = {"collector": "live", "hidden_cap": None}
     metadata = {"kind": "temporal", "base": str(ROOT), "environment": environment | facts}
-    write_json(folder / "metadata.json", metadata)
+    digests = {"training": "trained"}
+    write_json(folder / "metadata.json", metadata | {"fingerprint": {"digests": digests}})
     write_json(folder / "evaluation.json", evaluation)
     bundle = workspace.load_checkpoint(final=True) | {"format_version": FORMAT_VERSION}
-    (folder / "checkpoint.pkl").write_bytes(pickle.dumps(bundle))
+    (folder / "checkpoint.pkl").write_bytes(pickle.dumps(bundle | {"fingerprint": digests}))
     return SavedProfile(folder)
 
 

@@ -132,7 +132,9 @@ def _leaves_cap_to_caller(trial: _Trial, steps: int) -> bool:
 
 def _has_time_limit(late: list[_Trial], defined: bool) -> bool:
     lengths = [trial.length for trial in late]
-    needed = _PROTOCOL_SAME_LENGTH if defined and len(set(lengths)) > 1 else _SAME_LENGTH
+    # Long episodes are played fewer times, and seldom have one length by chance.
+    are_long = min(lengths) * _PROTOCOL_SAME_LENGTH > _RANDOM_STEPS
+    needed = _PROTOCOL_SAME_LENGTH if defined and not are_long else _SAME_LENGTH
     truncates = any(trial.ending == "truncated" for trial in late)
     return truncates or lengths.count(max(lengths)) >= needed
 

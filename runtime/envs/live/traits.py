@@ -25,7 +25,7 @@ class Traits(NamedTuple):
     def stored(cls, environment: Mapping[str, Any]) -> "Traits":
         """From a profile's metadata. The first release recorded `hidden_cap` alone."""
         known = {key: environment[key] for key in cls._fields if key in environment}
-        return cls(**{"horizon": environment.get("hidden_cap")} | known)
+        return cls(horizon=environment.get("hidden_cap"))._replace(**known)
 
     @property
     def is_tried_out(self) -> bool:
