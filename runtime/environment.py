@@ -35,7 +35,7 @@ from .learners.collector import Collector
 from .learners.compiled import CompiledCollector
 from .learners.live import LiveCollector
 from .learners.team import Team, assemble
-from .seeding import seeded_globals
+from .seeding import Constructors
 from .user_code import blame, load_function
 
 # The settings of a task that bear on what trial play shows.
@@ -58,8 +58,7 @@ def load_helper(reference: str, base: Path, env: ParallelEnv | None = None) -> C
 
 def construct(factory: Callable[[], Any], options: Options) -> Any:
     """Call a factory under `options`, which gain those that it sets."""
-    # One seed for every copy, so that what a constructor draws is the same in all of them.
-    with seeded_globals():
+    with Constructors.seeded():
         with recorded_options(options):
             env = factory()
         if isinstance(env, ParallelEnv):

@@ -1,5 +1,6 @@
 """Python's and NumPy's global generators, from which users' code often draws."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,3 +29,28 @@ def seeded_globals(seed: int = 0) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+class Constructors:
+    """The global generators' seed in every constructor, so that all copies are alike."""
+
+    seed = 0
+    draws = 0  # how many constructors have used those generators
+
+    @classmethod
+    @contextmanager
+    def seeded(cls) -> Iterator[None]:
+        with seeded_globals(cls.seed):
+            before = pickle.dumps(global_states())
+            yield
+            cls.draws += pickle.dumps(global_states()) != before
+
+    @classmethod
+    @contextmanager
+    def reseeded(cls, seed: int) -> Iterator[None]:
+        """To find out whether what they draw matters."""
+        usual, cls.seed = cls.seed, seed
+        try:
+            yield
+        finally:
+            cls.seed = usual

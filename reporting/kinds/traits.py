@@ -51,4 +51,9 @@ def seed_caveats(tasks: Sequence[TaskResults]) -> list[str]:
             f"On {names}, every seed gave the same episodes, although the environment draws "
             "random numbers. The results hold for that one draw."
         )
+    if names := joined(task.name for task in tasks if task.environment.get("one_layout")):
+        found.append(
+            f"On {names}, all seeds share what the environment's constructor drew at random. The "
+            "results hold for that one draw."
+        )
     return found

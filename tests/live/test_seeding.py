@@ -44,6 +44,30 @@ def test_the_same_luck_for_every_seed_is_refused(luck):
             play()
 
 
+class Hidden(Walk):
+    """Its constructor draws a layout."""
+
+    def __init__(self, luck, fixed=False, used=True):
+        super().__init__(luck)
+        if fixed:
+            np.random.seed(3)
+        self.offset = int(np.random.randint(6)) * used
+
+
+def test_what_a_constructor_draws_from_a_global_generator_is_never_frozen_in_silence(monkeypatch):
+    monkeypatch.setattr("support.habits.Hidden", Hidden, raising=False)
+
+    def warnings(**arguments):
+        changes = {"env": "support.habits:Hidden", "env_args": arguments}
+        return temporal.check(walk().model_copy(update=changes), ROOT)
+
+    with pytest.raises(InputError, match="all that is random is drawn in the constructor"):
+        warnings(luck="none")
+    (warning,) = warnings(luck="seed")
+    assert "gets the same numbers for every seed" in warning
+    assert warnings(luck="none", fixed=True) == warnings(luck="seed", used=False) == []
+
+
 @pytest.mark.parametrize("luck", ["carried", "entropy"])
 def test_an_environment_that_does_not_repeat_is_accepted_and_marked(luck):
     (warning,) = temporal.check(walk(luck=luck), ROOT)

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import shutil
+
 import pytest
 from studyctl.reporting.kinds.temporal.verification.notes import legend
 from studyctl.reporting.kinds.traits import cap_clause, is_paired
@@ -43,6 +45,8 @@ def test_a_cut_that_only_the_evaluation_met_stands_beside_the_verdicts():
 
 def test_one_draw_for_all_seeds_gets_a_caveat(tmp_path):
     assert "every seed gave the same ep" in folder_with(tmp_path, same_episodes=True).report()[1]
+    shutil.rmtree(tmp_path / "out")
+    assert "constructor drew at random" in folder_with(tmp_path, one_layout=True).report()[1]
 
 
 @pytest.mark.parametrize(

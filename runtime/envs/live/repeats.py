@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from ....spec.errors import InputError
-from ...seeding import seeded_globals
+from ...seeding import Constructors, seeded_globals
 from .env import LiveEnv
 from .generators import Place, generator_states, is_constant_on_import, rewinder
 from .spaces import Sight
@@ -25,6 +25,7 @@ class Luck(NamedTuple):
     repeats: bool  # a seed gives the same episode on any copy, whatever that has played before
     same_episodes: bool  # for every seed, although reset draws from a generator
     cornered: bool  # in that play, an undeclared mask allowed nothing
+    one_layout: bool  # episodes differ by seed, but share what the constructor drew
 
 
 def digest_of(sights: Sequence[Sight], *facts: Any, before: int = 0) -> int:
@@ -37,7 +38,9 @@ def digest_of(sights: Sequence[Sight], *facts: Any, before: int = 0) -> int:
 @seeded_globals()
 def try_seeds(open_env: Callable[[], LiveEnv]) -> Luck:
     """Raises InputError if episodes draw numbers that are the same for every seed."""
+    draws = Constructors.draws
     with closing(open_env()) as env:
+        draws_when_built = Constructors.draws > draws
         rewind, unused = rewinder(env.env), generator_states(env.env)
         first, steps, watched = [], 0, []
         while len(first) < 2 or (len(first) < _EPISODES and steps < _STEPS):
@@ -58,7 +61,20 @@ def try_seeds(open_env: Callable[[], LiveEnv]) -> Luck:
     restarted = constant & set().union(*moved[:-1])
     _require_seeded(open_env, drawn, starts[0], restarted, rewind)
     is_drawn = any(unused.get(place) != starts[0][place] for place in constant)
-    return Luck(repeats, is_drawn and len({*first, *backwards}) == 1, cornered)
+    is_alike = len({*first, *backwards}) == 1
+    one_layout = draws_when_built and repeats and _depends_on_constructor(open_env, first)
+    if one_layout and is_alike:
+        raise _ignores_seed("all that is random is drawn in the constructor")
+    return Luck(repeats, is_drawn and is_alike, cornered, one_layout)
+
+
+def _depends_on_constructor(open_env: Callable[[], LiveEnv], digests: Sequence[int]) -> bool:
+    """Whether the first seeds play otherwise once the constructor has drawn other numbers."""
+    for constant in range(1, _COPIES):
+        with Constructors.reseeded(constant), closing(open_env()) as env:
+            if any(_play(env, seed) != known for seed, known in enumerate(digests[:_WATCHED])):
+                return True
+    return False
 
 
 def _play(env: LiveEnv, seed: int, watched: list[tuple[States, States]] | None = None) -> int:

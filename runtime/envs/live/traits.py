@@ -20,6 +20,7 @@ class Traits(NamedTuple):
     own_limit: int | None = None  # where episodes ended, if that overruled the attribute
     same_episodes: bool = False  # for every seed, although reset draws from a generator
     cornered: bool = False  # an undeclared mask allowed nothing
+    one_layout: bool = False  # all seeds share what the constructor drew from a global generator
 
     @classmethod
     def stored(cls, environment: Mapping[str, Any]) -> "Traits":
@@ -54,6 +55,11 @@ class Traits(NamedTuple):
             found.append(
                 f"Every seed gave {env} the same episodes, although it draws random numbers. "
                 "Unless one fixed layout is meant, draw them from the seed that reset is given."
+            )
+        if self.one_layout:
+            found.append(
+                f"The constructor of {env} draws from a global generator, and gets the same "
+                "numbers for every seed. Unless one fixed layout is meant, draw them in reset."
             )
         if self.cornered:
             found.append(
