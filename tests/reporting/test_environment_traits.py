@@ -1,8 +1,7 @@
 """What trial play showed of an environment stands beside the results that rest on it."""
 
-from types import SimpleNamespace
-
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from studyctl.reporting.kinds.temporal.verification.notes import legend
