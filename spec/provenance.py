@@ -1,6 +1,7 @@
 """What a worker loaded and read to make a result, and whether that is still the same today."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ from .sources import find_module, source_digest
 MISSING = "missing"
 LATER_RELEASE = "a later one"
 UPGRADE = "studyctl's own code"  # the phrase for a change since release 0.1.0
+_INSTALLED = "site-packages/"  # starts a place that is looked for on Python's path
 _MOST_LEVELS_UP = 3  # from the manifest's folder, for a file that is taken to move with it
 
 
@@ -66,6 +68,8 @@ def is_scratch(key: str, patterns: Iterable[str]) -> bool:
 
 def places_of(path: str, base: Path) -> tuple[str, ...]:
     """How to find a file again after the project has moved. The first is also its name."""
+    if len(parts := re.split("/(?:site|dist)-packages/", path)) > 1:
+        return (_INSTALLED + parts[-1], path)
     relative = os.path.relpath(path, base)
     levels = Path(relative).parts.count("..")
     if not levels:
@@ -116,10 +120,11 @@ def value_today(key: str, used: Used, base: Path) -> str:
         build = build_of(name) or MISSING
         is_same = f"{FIRST_RELEASE}{build.partition(',')[0]}" == used.value
         return used.value if is_same else build
-    if (path := locate(key, used, base)) is None:
-        return MISSING
+    path = locate(key, used, base)
     if sort == "listing":
         return listing_digest(path, name.rpartition("*")[2])
+    if path is None:
+        return MISSING
     if used.value.startswith(FIRST_RELEASE) and first_release_digest(path) == used.value:
         return used.value
     return contents_of(path)
@@ -128,7 +133,12 @@ def value_today(key: str, used: Used, base: Path) -> str:
 def locate(key: str, used: Used, base: Path) -> Path | None:
     """Where a recorded module, file or folder is now."""
     sort, _, name = key.partition(" ")
-    path = next(filter(os.path.exists, (base / place for place in used.places)), None)
+    candidates = (
+        Path(folder, place.removeprefix(_INSTALLED))
+        for place in used.places
+        for folder in (sys.path if place.startswith(_INSTALLED) else [base])
+    )
+    path = next(filter(os.path.exists, candidates), None)
     return path or (find_module(name) if sort == "module" else None)
 
 
@@ -145,8 +155,8 @@ def _contents_of(path: Path, signature: object) -> str:
     return source_digest(path) if path.suffix == ".py" else file_digest(path)
 
 
-def listing_digest(folder: Path, suffix: str) -> str:
-    """A digest of the names in a folder that have this suffix; for `/`, of its subfolders."""
-    entries = (entry for entry in folder.glob("[!.]*") if entry.name != "__pycache__")
-    chosen = (e.name for e in entries if (e.is_dir() if suffix == "/" else e.suffix == suffix))
-    return digest(sorted(chosen))[:16]
+def listing_digest(folder: Path | None, ending: str) -> str:
+    """A digest of the names in a folder that have this ending; for `/`, of its subfolders."""
+    entries = (e for e in (folder.glob("[!.]*") if folder else ()) if e.name != "__pycache__")
+    names = (entry.name + "/" * entry.is_dir() for entry in entries)
+    return digest(sorted(name for name in names if name.endswith(ending)))[:16]

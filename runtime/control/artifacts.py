@@ -93,6 +93,8 @@ class Artifacts:
         self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
+        # An earlier release may have had another digest for the same training.
+        self._trainings = {fingerprint.digests["training"]}
         self._notes: list[str] = []
         self._written: dict[str, Any] = {}
         self._metadata = {
@@ -110,9 +112,11 @@ class Artifacts:
         tidy(self._files.root)
         drop_torn_line(self._files.progress)
         # Before the metadata is replaced, which is what tells `run` of a checkpoint's provenance.
-        if stored := self._results.metadata(self._id):
-            source = stored.get("fingerprint", {}).get("digests", {}).get("source")
-            used = self._results.provenance(self._id, source)
+        if stored := self._results.metadata(self._id).get("fingerprint"):
+            digests = stored["digests"]
+            if "training" not in self._fingerprint.changes_from(digests, stored):
+                self._trainings.add(digests["training"])
+            used = self._results.provenance(self._id, digests.get("source"))
             if self._files.has_checkpoint() and self._still_holds(used):
                 self._witness.inherit(used)
         self.describe({})
@@ -188,7 +192,7 @@ class Artifacts:
         except DamagedFileError as error:
             self._set_aside(path, str(error))
             return None
-        is_planned = _training_of(bundle) == self._fingerprint.digests["training"]
+        is_planned = _training_of(bundle) in self._trainings
         used = self._results.provenance_of_checkpoint(self._id, bundle) if is_planned else None
         if used is None or not self._still_holds(used):
             self._set_aside(path, f"{path} was trained with other settings or code.")

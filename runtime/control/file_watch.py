@@ -19,12 +19,15 @@ _SYSTEM = (
     *("/bin", "/dev/fd", "/dev/stdin", "/etc", "/lib", "/lib64", "/proc", "/sys", "/System"),
     *("/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/usr/share"),
 )
-_NEVER_INPUTS = re.compile(r"/((site|dist)-packages|__pycache__|\.git|[^/]*\.(egg|dist)-info)/")
+_NEVER_INPUTS = re.compile(r"/(__pycache__|\.git|[^/]*\.(egg|dist)-info)/")
+_PACKAGE = re.compile(r".*/(?:site|dist)-packages/([^/]*)")
+_SIMPLE_PATTERN = re.compile(r"([^*?[]*)/[^/]*?(\.\w+)")  # one folder, and a suffix
 # Python raises no audit event for these.
 _EXISTENCE_TESTS = (
     *((os.path, name) for name in ("exists", "isfile", "lexists")),
     *((Path, name) for name in ("exists", "is_file")),
 )
+_LINK_READ = "studyctl.readlink"  # nor for this
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
@@ -34,7 +37,9 @@ class FileWatch:
     Paths are absolute, with links unresolved, so that pointing a link elsewhere is a change.
     """
 
-    def __init__(self, base: Path, ignored: Iterable[str | Path]) -> None:
+    def __init__(self, base: Path, ignored: Iterable[str | Path], packages: Iterable[str]) -> None:
+        """The files of installed packages are no inputs, except for those of `packages`."""
+        self._packages = tuple(packages)
         self._base, self._system = base, _prefixes(_SYSTEM)
         self._ignored = _prefixes((*ignored, STANDARD_LIBRARY, *_library_folders()))
         # Each has the digest that a file had at the first such event.
@@ -46,6 +51,8 @@ class FileWatch:
         self._fresh: set[str] = set()  # younger than this process, so perhaps its own temporaries
         self._listed: set[str] = set()
         self._listings: dict[tuple[str, str], str] = {}
+        self._sought: set[tuple[str, str]] = set()  # listings that count even if nothing is read
+        self._links: dict[str, str] = {}  # those that were resolved, with where they led
         self._began, self._thread = time.time(), threading.local()
         self._handlers: dict[str, Callable[..., object]] = {
             "open": self._on_open,
@@ -53,6 +60,9 @@ class FileWatch:
             "ctypes.dlopen": self._read_if_file,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
+            "glob.glob": lambda pattern, _: self._on_pattern(absolute(pattern)),
+            "pathlib.Path.glob": lambda top, pattern: self._on_pattern(absolute(top / pattern)),
+            _LINK_READ: self._on_link,
             "os.rename": lambda old, new, *_: self._written.update(map(absolute, (old, new))),
             "tempfile.mkdtemp": self._on_temporary_folder,
             "sqlite3.connect": lambda name: self._note(self._handed, [name]),
@@ -65,6 +75,13 @@ class FileWatch:
         sys.addaudithook(self._hear)
         for owner, name in _EXISTENCE_TESTS:
             setattr(owner, name, self._overheard(getattr(owner, name)))
+        readlink = os.readlink
+
+        def overheard(path: Any, **options: Any) -> Any:
+            self._hear(_LINK_READ, (path,))
+            return readlink(path, **options)
+
+        os.readlink = overheard
 
     @contextmanager
     def unheard(self) -> Iterator[None]:
@@ -91,9 +108,14 @@ class FileWatch:
             is_temporary = path in self._fresh and not file.exists()
             if path in modules or is_temporary or (first == MISSING and path not in self.read):
                 continue
-            places = places_of(path, self._base)
-            yield f"file {places[0]}", Used(first, places)
+            for name in (path, *self._through_links(file)):
+                places = places_of(name, self._base)
+                yield f"file {places[0]}", Used(first, places)
             yield from self._listings_above(file)
+        for folder, ending in list(self._sought):
+            inside = (path for path in list(self._written) if path.startswith(folder + os.sep))
+            if not any(path.endswith(ending) for path in inside):
+                yield self._listing(folder, ending)
 
     def edited(self, modules: Collection[str]) -> list[str]:
         """The files that were read twice, and that something else had changed in between."""
@@ -115,11 +137,19 @@ class FileWatch:
         for entry in (file, *file.parents) if self._listed else ():
             folder = str(entry.parent)
             if folder in self._listed and not self._base.is_relative_to(entry):
-                listing = (folder, entry.suffix if entry == file else "/")
-                if listing not in self._listings:
-                    self._listings[listing] = listing_digest(entry.parent, listing[1])
-                places = places_of(folder, self._base)
-                yield f"listing {places[0]}/*{listing[1]}", Used(self._listings[listing], places)
+                yield self._listing(folder, entry.suffix if entry == file else "/")
+
+    def _listing(self, folder: str, ending: str) -> tuple[str, Used]:
+        if (folder, ending) not in self._listings:
+            self._listings[folder, ending] = listing_digest(Path(folder), ending)
+        places = places_of(folder, self._base)
+        return f"listing {places[0]}/*{ending}", Used(self._listings[folder, ending], places)
+
+    def _through_links(self, file: Path) -> Iterator[str]:
+        """The paths that the code may have resolved to reach this file."""
+        for link, target in list(self._links.items()):
+            if file.is_relative_to(target):
+                yield str(link / file.relative_to(target))
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in self._handlers and not getattr(self._thread, "is_busy", False):
@@ -142,7 +172,7 @@ class FileWatch:
         path = absolute(name)
         if flags & _WRITING:
             self._written.add(path)
-        elif path not in self._written and self._may_be_input(path):
+        elif path not in self._written and self.may_be_input(path):
             self._on_read(path)
 
     def _on_read(self, path: str) -> None:
@@ -166,20 +196,33 @@ class FileWatch:
     def _on_listing(self, name: Any) -> None:
         caller = sys._getframe(2).f_code.co_filename  # past `_hear`
         if "importlib" not in caller:
-            self._listed.add(absolute(name or "."))
+            self._listed.add(folder := absolute(name or "."))
+            if self.may_be_input(folder) and not any(Path(folder).glob("[!.]*")):
+                self._sought.add((folder, ""))
+
+    def _on_pattern(self, pattern: str) -> None:
+        if (simple := _SIMPLE_PATTERN.fullmatch(pattern)) and self.may_be_input(simple[1]):
+            self._sought.add((simple[1], simple[2]))
+
+    def _on_link(self, name: Any) -> None:
+        link, target = absolute(name), os.path.realpath(name)
+        if self.may_be_input(link) and not self._base.is_relative_to(target):
+            self._links[link] = target
 
     def _on_temporary_folder(self, name: Any) -> None:
         self._ignored += _prefixes([absolute(name)])
 
     def _note(self, digests: dict[str, str], names: Iterable[Any]) -> None:
         for path in map(absolute, names):
-            if path not in digests and self._may_be_input(path):
+            if path not in digests and self.may_be_input(path):
                 digests[path] = contents_of(Path(path))
 
-    def _may_be_input(self, path: str) -> bool:
+    def may_be_input(self, path: str) -> bool:
         inside = f"{path}{os.sep}"
         if inside.startswith(self._ignored) or _NEVER_INPUTS.search(inside):
             return False
+        if installed := _PACKAGE.match(inside):
+            return installed[1].removesuffix(".py") in self._packages
         return inside.startswith(f"{self._base}{os.sep}") or not inside.startswith(self._system)
 
 

@@ -3,9 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 from ...spec.catalog import GAMES
@@ -14,7 +15,7 @@ from ...spec.kinds import KINDS
 from ...spec.packages import packages_with
 from ...spec.paths import StudyPaths
 from ...spec.profile import Profile
-from ...spec.provenance import Used, contents_of, is_scratch, places_of, value_today
+from ...spec.provenance import MISSING, Used, contents_of, is_scratch, places_of, value_today
 from ...spec.safety_games import SAFETY_GAMES
 from ...spec.sources import PACKAGE, decides_results, find_module
 from ...spec.study import Study
@@ -24,6 +25,7 @@ _INSTALLED = frozenset(("site-packages", "dist-packages"))
 _STOCK_ENVIRONMENT = re.compile(
     r"(gymnasium\.envs\.\w+|pettingzoo\.(atari|butterfly|classic|mpe|sisl))\."
 )
+_ENDINGS = (".py", "/__init__.py")
 _GAME_MODULES = {
     name: f"module {game.import_path.partition(':')[0]}"
     for name, game in (GAMES | SAFETY_GAMES).items()
@@ -52,9 +54,21 @@ class Recorder:
             *(paths.root / name for name in ("full", "pilot", "shared", "jobs")),
             *(paths.study, paths.ledger, paths.pinned),
         }
-        self._files = FileWatch(study.base, ignored)
+        self._files = FileWatch(study.base, ignored, self._named)
         if self._named:  # without the user's code, nothing else is read
             self._files.start(_strings(getattr(profile.settings, "env_args", {})))
+            sys.meta_path.append(self)
+
+    def find_spec(self, fullname: str, path: Sequence[str] | None, target: object = None) -> None:
+        """As the last finder, it hears of each module that the user's code sought in vain."""
+        files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe(1)))
+        importer = next((file for file in files if "importlib" not in file), "")
+        if os.path.isabs(importer) and self._files.may_be_input(importer):  # noqa: PTH117
+            last = fullname.rpartition(".")[2]
+            folders = path or [folder for folder in sys.path if folder not in self._search]
+            homes = (absolute(f"{folder}/{last}{end}") for folder in folders for end in _ENDINGS)
+            places = [place for home in homes for place in places_of(home, self._base)]
+            self._used.setdefault(f"module {fullname}", Used(MISSING, places))
 
     def provenance(self, profile: Profile, *, settled: bool) -> dict[str, Used]:
         """All that has been loaded and read so far, without the built-in games of other tasks."""
@@ -84,6 +98,7 @@ class Recorder:
 
     def _note_module(self, name: str) -> None:
         self._modules.add(name)
+        self._used.pop(f"module {name}", None)  # it was missing at first, or has another finder
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not os.path.isfile(file):  # noqa: PTH113
             return

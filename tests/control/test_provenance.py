@@ -81,6 +81,18 @@ def test_a_package_rebuilt_under_its_old_version_is_a_change(half_run):
     assert "Changed: package arena from 1.0, build " in half_run.cli("run", status=2)
 
 
+def test_an_installed_environments_own_files_count_wherever_it_is_installed(project):
+    code = "import pathlib\ndef odds(): return (pathlib.Path(__file__).parent / 'p').read_text()"
+    project.write(seeds=[1], tasks={"hunt": own_task("arena:odds")})
+    for venv, p, status in (("one", "1", 0), ("other", "1", 0), ("other", "2", 2)):
+        site = project.toy / venv / "site-packages"
+        project.file(site / "arena/__init__.py", code)
+        project.file(site / "arena/p", p)
+        project.env["PYTHONPATH"] = os.pathsep.join((str(project.site), str(site)))
+        output = project.cli("run", status=status)
+    assert "Changed: file site-packages/arena/p." in output
+
+
 def test_what_decides_no_result_stops_nothing(half_run):
     package = half_run.own_package()
     install_arena(half_run, "1.0", local=True)
@@ -209,6 +221,10 @@ CACHED = """
 SAVED_BACK = "def odds():\n p = open('p').read().strip()\n open('p', 'w').write(p)"
 LATEST = "import glob\ndef odds(): return open(max(glob.glob('data/*/p'))).read()"
 HIDDEN = "import sys\nsys.path.append('lib')\nimport far\nodds = int"
+OPTIONAL = "try: import local\nexcept ImportError: pass\nodds = int"
+RESOLVED = "import pathlib\ndef odds(): return pathlib.Path('link/p').resolve().read_text()"
+MATCHED = "import pathlib\ndef odds(): return len(list(pathlib.Path('data').glob('*.txt')))"
+LISTED = "import os\ndef odds(): return len(os.listdir('empty'))"
 
 
 @pytest.mark.parametrize(
@@ -218,12 +234,27 @@ HIDDEN = "import sys\nsys.path.append('lib')\nimport far\nodds = int"
         (SAVED_BACK, "p", "file p"),
         (LATEST, "data/v2/p", "listing data/*/"),
         (HIDDEN, "far.py", "module far"),
+        (OPTIONAL, "local.py", "module local"),
+        (RESOLVED, "data/v1/p", "file link/p"),
+        (MATCHED, "data/first.txt", "listing data/*.txt"),
+        (LISTED, "empty/first", "listing empty/*"),
     ],
-    ids=["behind a cache", "saved back", "a later version", "a hidden module"],
+    ids=[
+        "behind a cache",
+        "saved back",
+        "a later version",
+        "a hidden module",
+        "a module that was missing",
+        "a link",
+        "a first match",
+        "a first file",
+    ],
 )
 def test_an_edit_that_acts_by_a_detour_is_named_and_can_be_superseded(project, game, edit, named):
     for name, text in {"game.py": game, "p": "1\n", "data/v1/p": "1", "lib/far.py": "1"}.items():
         project.file(name, text)
+    (project.root / "empty").mkdir()
+    (project.root / "link").symlink_to("data/v1")
     project.env["TOY_CHECK"] = "1"  # so that the cache is there before any worker
     project.write(tasks={"hunt": own_task()})
     project.cli("run", "--only", "seed=1")
