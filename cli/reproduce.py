@@ -1,24 +1,20 @@
 """`studyctl reproduce`."""
 
 import sys
-from typing import Annotated
 
 import typer
 
 from ..spec.phrases import listed, printable
 from .common import Base, Folder, find_base, find_folder
 from .report import report
-from .run import EXIT_INTERRUPTED, ExecutorName
+from .run import EXIT_INTERRUPTED, Executor, Jobs
 from .status import failures
 
 
 def reproduce(
     folder: Folder = None,
-    executor: Annotated[ExecutorName | None, typer.Option(help="Where profiles run.")] = None,
-    jobs: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Local workers; by default as many as fit."),
-    ] = None,
+    executor: Executor = None,
+    jobs: Jobs = None,
     base: Base = None,
 ) -> None:
     """Rerun a finished profile of each arm with today's code. If all agree, `run` goes on."""

@@ -20,16 +20,19 @@ class ExecutorName(StrEnum):
     slurm = "slurm"
 
 
+Executor = Annotated[ExecutorName | None, typer.Option(help="Where profiles run.")]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Local workers; by default as many as fit.")
+]
+
+
 def run(
     manifest: Annotated[Path | None, typer.Argument(help="The study's manifest.")] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use this folder, not the manifest's.")
     ] = None,
-    executor: Annotated[ExecutorName | None, typer.Option(help="Where profiles run.")] = None,
-    jobs: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Local workers; by default as many as fit."),
-    ] = None,
+    executor: Executor = None,
+    jobs: Jobs = None,
     only: Annotated[
         list[str] | None,
         typer.Option(

@@ -23,16 +23,15 @@ def load_policy(
     """
     from ..spec.errors import InputError
     from ..spec.files import read_if_whole
+    from ..spec.kinds import KINDS
     from ..spec.paths import ItemPaths
     from .kinds import load_kind
     from .saved import SavedProfile
 
     folder = Path(profile_dir).absolute()
-    if (read_if_whole(ItemPaths(folder).metadata) or {}).get("kind") == "cmr":
-        raise InputError(
-            "This is a language model. Open the profile's weights folder with transformers' "
-            "from_pretrained."
-        )
+    name = (read_if_whole(ItemPaths(folder).metadata) or {}).get("kind")
+    if name in KINDS and (refusal := KINDS[name].no_policy):
+        raise InputError(refusal)
     saved = SavedProfile(folder, None if base is None else Path(base), allow_changes=allow_changes)
     with saved.at_base():
         return load_kind(saved.kind).load_policy(saved)

@@ -1,6 +1,6 @@
 """Plays an episode of a profile's evaluation again, and makes sure that it is the stored one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -12,9 +12,15 @@ from ..spec.phrases import counted
 from .learners.collector import Collector, Frame
 from .learners.live import LiveCollector
 from .learners.network import Networks
+from .learners.team import Team
 from .saved import SavedProfile
 
 _WITNESSES = 32  # the fewest episodes that must agree where their digests were not stored
+
+
+def stored_successes(evaluation: Mapping[str, Any], team: Team) -> np.ndarray:
+    """From evaluation.json, whether each agent succeeded: [episode, agent]."""
+    return np.array([list(evaluation["success"][agent.name]) for agent in team]).T == "1"
 
 
 def stored_episode(
@@ -29,8 +35,7 @@ def stored_episode(
     if not file.is_file():
         raise InputError(f"{saved.folder} has no stored evaluation. Finish the profile with `run`.")
     stored = read_json(file)
-    bits = [stored["success"][agent.name] for agent in collector.team]
-    success = np.array([list(each) for each in bits]).T == "1"
+    success = stored_successes(stored, collector.team)
     if episode >= len(success):
         raise InputError(
             f"There is no episode {episode}: the evaluation has "

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager, chdir
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,14 @@ from ..spec import provenance
 from ..spec.errors import InputError
 from ..spec.files import read_if_whole
 from ..spec.fingerprints import Fingerprinter
-from ..spec.inputs import file_digest
+from ..spec.inputs import file_digest, signature
 from ..spec.kinds import KINDS
 from ..spec.location import base_of
 from ..spec.packages import own_requirements
 from ..spec.paths import ItemPaths, StudyPaths
 from ..spec.profile import Profile
 from ..spec.provenance import Provenance
-from ..spec.records import read_checkpoint, read_study, stored_plan
+from ..spec.records import Stored, parse_plan, read_checkpoint, stored_plan
 from ..spec.results import Results
 from .learners.checkpoint import restore_weights
 from .learners.team import Team
@@ -41,10 +41,9 @@ class SavedProfile:
             )
         root, self._item = _split(folder.resolve())
         self._results, self._base = None, base
-        if root and stored_plan(StudyPaths(root)):
-            study, history = read_study(StudyPaths(root))
-            self._results = Results(StudyPaths(root), study, history)
-            self._base = base or base_of(study, root)
+        if root and (stored := _study_in(StudyPaths(root))):
+            self._results = Results(StudyPaths(root), *stored)
+            self._base = base or base_of(stored.study, root)
         self._result = read_if_whole(self._files.result) or {}
         self._check_identity()
         if not allow_changes:
@@ -68,10 +67,10 @@ class SavedProfile:
         return read_if_whole(self._files.metadata) or {}
 
     @cached_property
-    def changes(self) -> dict[str, str]:
-        """Today's value of each thing that the profile used, and that has changed since."""
-        now = provenance.today(self._provenance, self.base)
-        return {key: value for key, value in now.items() if value != self._provenance[key].value}
+    def changes(self) -> list[str]:
+        """A phrase for each thing that the profile used, and that has changed since."""
+        used = self._provenance
+        return provenance.differences(used, provenance.today(used, self.base))
 
     def at_base(self) -> AbstractContextManager[None]:
         """Work in the folder in which the user's code ran. Built-in games need none."""
@@ -143,6 +142,18 @@ class SavedProfile:
                 "folder with --base, or let `studyctl reproduce` show that it does not matter. "
                 "load_policy plays it regardless with allow_changes=True."
             )
+
+
+def _study_in(paths: StudyPaths) -> Stored | None:
+    """Parsed once for as long as its files are unchanged, since `verify` opens every profile."""
+    files = filter(Path.is_file, (paths.study, paths.ledger))
+    return _parsed(paths, tuple(map(signature, files)))
+
+
+@lru_cache(maxsize=1)
+def _parsed(paths: StudyPaths, signatures: object) -> Stored | None:
+    plan = stored_plan(paths)
+    return parse_plan(paths, plan) if plan else None
 
 
 def _is_environments(key: str) -> bool:

@@ -190,9 +190,9 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
 def _namesakes(old: Study, new: Study) -> dict[str, str]:
     """Each new task that trains some profile of an old one again, with that task."""
     added = [profile for profile in new.profiles if profile.task not in old.manifest.tasks]
-    known, wanted = Fingerprinter(), Fingerprinter()
-    tasks = {known(p).digests["training"]: p.task for p in (old.profiles if added else ())}
-    return {p.task: was for p in added if (was := tasks.get(wanted(p).digests["training"]))}
+    fingerprint = Fingerprinter()
+    tasks = {fingerprint(p).digests["training"]: p.task for p in (old.profiles if added else ())}
+    return {p.task: was for p in added if (was := tasks.get(fingerprint(p).digests["training"]))}
 
 
 def _thresholds(study: Study) -> dict[str, dict[str, Any]]:

@@ -69,7 +69,7 @@ class Fingerprint:
         """The values that are not defaults."""
         return self.parts(True)
 
-    @property
+    @cached_property
     def digests(self) -> dict[str, str]:
         return {part: digest(self.chosen[part]) for part in PARTS}
 

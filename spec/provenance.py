@@ -101,7 +101,9 @@ def _phrase(key: str, used: Used, now: str) -> str:
     if sort in ("package", "python"):
         was, now = (value.removeprefix(FIRST_RELEASE) for value in (used.value, now))
         return f"{key} from {was} to {now}"
-    notes = [*used.places[: sort == "module"], *["now missing"][: now == MISSING]]
+    notes = [used.places[0]] if sort == "module" and used.places else []
+    if now == MISSING:
+        notes.append("now missing")
     return f"{key} ({', '.join(notes)})" if notes else key
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from .amendments import Amendment, History
 from .errors import InputError
@@ -57,6 +57,13 @@ def read_ledger(paths: StudyPaths) -> LedgerState:
     return state
 
 
+class Stored(NamedTuple):
+    """What study.json holds."""
+
+    study: Study
+    history: History
+
+
 def stored_plan(paths: StudyPaths) -> dict[str, Any] | None:
     """What study.json holds or, if that is lost or damaged, the ledger's latest copy of it."""
     try:
@@ -68,12 +75,16 @@ def stored_plan(paths: StudyPaths) -> dict[str, Any] | None:
     return json.loads(copy) if copy else None
 
 
-def read_study(paths: StudyPaths) -> tuple[Study, History]:
+def read_study(paths: StudyPaths) -> Stored:
     if (record := stored_plan(paths)) is None:
         raise InputError(f"{paths.root} holds no study (no {STUDY_FILE}); `studyctl run` makes it.")
+    return parse_plan(paths, record)
+
+
+def parse_plan(paths: StudyPaths, record: dict[str, Any]) -> Stored:
     try:
         study = Study.from_record(record["study"])
-        return study, History.from_record(record["history"], study)
+        return Stored(study, History.from_record(record["history"], study))
     except (ValueError, LookupError, TypeError) as error:
         raise DamagedFileError(f"{paths.study} is damaged: {error!r}.") from None
 

@@ -13,6 +13,7 @@ from ...spec.outcomes import outcome_digest
 from ...spec.paths import ItemPaths, StudyPaths
 from ...spec.phrases import counted
 from ...spec.provenance import contents_of, described, values_of
+from ...spec.records import Stored
 from ...spec.report_files import discard_report
 from ...spec.results import Results, ran_again, read_result
 from ...spec.sources import own_modules
@@ -20,7 +21,6 @@ from ...spec.states import read_state
 from ...spec.study import Study
 from .items import WorkItem
 from .ledger import Ledger
-from .ownership import Stored
 from .staleness import Stale, survey
 from .witness import read_pinned, scratch_hint, write_pinned
 

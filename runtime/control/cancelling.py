@@ -11,12 +11,11 @@ from pathlib import Path
 from ...spec.errors import InputError
 from ...spec.files import is_locked, read_if_whole, write_bytes
 from ...spec.paths import StudyPaths
-from ...spec.records import describe_holder, read_ledger, read_study
+from ...spec.records import Stored, describe_holder, read_ledger, read_study
 from .commands import settlers, watchers
 from .display import Display
 from .ledger import Ledger
 from .lock import controller_lock
-from .ownership import Stored
 
 _STOP_SECONDS = 90  # for a controller to notice a request to stop, perhaps over NFS
 
@@ -24,7 +23,7 @@ _STOP_SECONDS = 90  # for a controller to notice a request to stop, perhaps over
 def cancel_study(folder: Path) -> None:
     """Stop the study's controller and its jobs. What they had not finished is pending again."""
     paths = StudyPaths(folder.resolve())
-    say, stored = Display(paths).say, Stored(*read_study(paths))
+    say, stored = Display(paths).say, read_study(paths)
     reproduction = paths.reproduction(len(stored.history.reproductions) + 1)
     if reproduction.study.exists():
         cancel_study(reproduction.root)

@@ -17,7 +17,7 @@ from ...spec.ledger import LedgerState
 from ...spec.location import folder_of
 from ...spec.paths import StudyPaths
 from ...spec.profile import Profile
-from ...spec.records import read_ledger
+from ...spec.records import Stored, read_ledger
 from ...spec.results import Results
 from ...spec.states import held_arms, read_state
 from ...spec.study import Study
@@ -31,7 +31,7 @@ from .ledger import Ledger, new_token
 from .local import LocalExecutor
 from .lock import controller_lock, deferred_signals
 from .machine import Seats
-from .ownership import Stored, create_folder, open_folder
+from .ownership import create_folder, open_folder
 from .preflight import Preflight, left_to_run
 from .schedule import Schedule, Slot
 from .settle import Settler

@@ -1,23 +1,16 @@
 """Whether a folder is this study's to write in, and what it remembers of the study."""
 
-from typing import NamedTuple
-
 from ...spec.amendments import History
 from ...spec.errors import InputError
 from ...spec.files import DamagedFileError, read_lines, write_bytes
 from ...spec.location import manifest_of, still_owns
 from ...spec.paths import RESULT_FILE, StudyPaths
 from ...spec.phrases import listed, one_line
-from ...spec.records import read_ledger, read_study, stored_plan
+from ...spec.records import Stored, parse_plan, read_ledger, stored_plan
 from ...spec.results import read_result
 from ...spec.study import Study
 
 _ELSEWHERE = "Choose another folder, with `output` in the manifest or with --output."
-
-
-class Stored(NamedTuple):
-    study: Study
-    history: History
 
 
 def open_folder(paths: StudyPaths, study: Study) -> Stored | None:
@@ -28,11 +21,11 @@ def open_folder(paths: StudyPaths, study: Study) -> Stored | None:
         return None
     has_ledger = any("event" in line for line in read_lines(paths.ledger))
     try:
-        has_plan = (has_ledger or paths.study.exists()) and stored_plan(paths) is not None
+        plan = stored_plan(paths) if has_ledger or paths.study.exists() else None
     except DamagedFileError:
-        has_plan = False
-    if has_plan:
-        stored = Stored(*read_study(paths))
+        plan = None
+    if plan:
+        stored = parse_plan(paths, plan)
         _check_owner(paths, stored.study, study)
         return stored
     if ran := _items_with_results(paths, has_ledger=has_ledger):

@@ -22,7 +22,6 @@ from .display import Display
 from .items import work_items
 from .ledger import Ledger
 from .lock import controller_lock
-from .ownership import Stored
 from .staleness import Survey, survey
 from .vouching import brought_up_to_date, judged
 from .witness import write_pinned
@@ -43,7 +42,7 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
     paths = StudyPaths(folder.resolve())
     say = Display(paths).say
     with controller_lock(paths):
-        ledger, stored = Ledger(paths), Stored(*read_study(paths))
+        ledger, stored = Ledger(paths), read_study(paths)
         study, history = stored
         for _, settler in settlers(paths, ledger, stored, study.manifest.execution, say):
             settler.settle()

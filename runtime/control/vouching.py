@@ -14,12 +14,11 @@ from ...spec.files import DamagedFileError
 from ...spec.outcomes import differing
 from ...spec.paths import StudyPaths
 from ...spec.provenance import Provenance, Used
-from ...spec.records import read_checkpoint, read_study
+from ...spec.records import Stored, read_checkpoint, read_study
 from ...spec.reproductions import Reproduction
 from ...spec.results import Result, Results
 from ...spec.states import arm_of
 from ...spec.study import Study
-from .ownership import Stored
 from .staleness import Survey, values_today
 
 
@@ -31,7 +30,7 @@ def judged(
     today: Mapping[int, Provenance],
 ) -> History:
     """The study's history with the reproduction that has finished in `beside`."""
-    (study, history), rerun = stored, Stored(*read_study(beside))
+    (study, history), rerun = stored, read_study(beside)
     again = Results(beside, *rerun)
     repeated = {item: result for item in again.planned if (result := again.read(item))}
     finished = {p.id: result for p in study.profiles if (result := results.read(p.id))}

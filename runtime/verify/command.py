@@ -58,6 +58,7 @@ class Verify:
         self.paths, self._options = StudyPaths(folder.resolve()), options
         self._study, _ = read_study(self.paths)
         self._kind = KINDS[self._study.kind]
+        self._base = options.base or base_of(self._study, self.paths.root)
         if not self._kind.verifiable:
             able = listed(name for name, kind in KINDS.items() if kind.verifiable)
             raise InputError(
@@ -169,11 +170,10 @@ class Verify:
         solve = tuple(agent for agent in agents if agent not in settled)
         respond = tuple(agent for agent in agents if all(f.agent != agent for f in same))
         request = Request(solve, respond, options.learned, steps, episodes, cer)
-        base = options.base or base_of(self._study, self.paths.root)
         patience = seconds(self._study.manifest.execution.stall_timeout)
         return Job(
             self.paths,
-            base,
+            self._base,
             self._study.kind,
             profile.id,
             request,

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from time import process_time
 
-import numpy as np
-
 from ...spec.errors import InputError
 from ...spec.files import read_if_whole
 from ...spec.verification import Exact, Finding, Learned
 from ..learners.checkpoint import actors_from, unpack
 from ..learners.collector import Collector
 from ..learners.compiled import CompiledCollector
+from ..replay import stored_successes
 from ..saved import SavedProfile
 from . import exact, learned
 from .product import NotExactError, explore
@@ -101,10 +100,10 @@ class Examiner:
 
     def _check_game(self) -> None:
         """An upgrade of studyctl may have changed a game's rules, which its episodes would show."""
-        stored = (read_if_whole(self.saved.folder / "evaluation.json") or {}).get("success")
-        if not stored:
+        evaluation = read_if_whole(self.saved.folder / "evaluation.json")
+        if not evaluation:
             return
-        bits = np.array([list(stored[agent.name][:_REPLAYED]) for agent in self.team]).T == "1"
+        bits = stored_successes(evaluation, self.team)[:_REPLAYED]
         again = self.collector.evaluate(self.actors, self.saved.bundle["run_seed"], len(bits))
         if (others := int((again.success != bits).any(1).sum())) > _ROUNDING_SHARE * len(bits):
             raise InputError(

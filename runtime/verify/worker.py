@@ -26,8 +26,8 @@ class Job:
     kind: str
     profile: str  # its id
     request: Request
-    stall_seconds: float = 1800
-    isolation: tuple[str, ...] = ()  # jobs share a process only if they agree in this
+    stall_seconds: float
+    isolation: tuple[str, ...]  # jobs share a process only if they agree in this
 
     @property
     def records(self) -> Path:

@@ -158,4 +158,6 @@ CMR = Kind(
     ),
     as_pinned=as_pinned,
     checked_before_run=True,
+    no_policy="This is a language model. Open the profile's weights folder with transformers' "
+    "from_pretrained.",
 )

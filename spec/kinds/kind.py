@@ -88,5 +88,6 @@ class Kind:
     deep_case: Callable[[Any], Hashable] = lambda _: None
     as_pinned: Callable[[Any, Mapping[str, str]], Any] = lambda settings, _: settings
     checked_before_run: bool = False  # whether `run` starts with the deep check
+    no_policy: str | None = None  # what `load_policy` says, if this kind trains no agents
     replayable: bool = False
     verifiable: bool = False

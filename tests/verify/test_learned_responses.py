@@ -21,7 +21,7 @@ HUNTERS = dict.fromkeys(("player_0", "player_1"), HUNT)
 def findings(bundle, agent, steps, episodes=1000):
     weights = restore_weights(bundle["train_states"])
     saved = SimpleNamespace(
-        bundle=bundle, base=TESTS, metadata={}, changes={}, weights_for=lambda _: weights
+        bundle=bundle, base=TESTS, metadata={}, changes=[], weights_for=lambda _: weights
     )
     return list(verify(saved, Request((agent,), (agent,), True, steps, episodes, False), "abc123"))
 
