@@ -16,7 +16,7 @@ from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import Collection, Graph, Shield, build_graph, shield_env
 from studyctl.runtime.shields.bundle import Bundle
 from studyctl.runtime.shields.stack import build_stack, stationary
-from studyctl.spec.safety_games import SAFETY_GAMES
+from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from tabulate import tabulate
 
 STATES, HORIZON, ACTIONS, SUCCESSORS = 100_000, 50, 5, 4

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 import yaml
 from studyctl.spec import Profile, load_study
-from studyctl.spec.amendments import History
 from studyctl.spec.files import json_line
-from studyctl.spec.fingerprints import Fingerprinter
-from studyctl.spec.paths import StudyPaths
-from studyctl.spec.provenance import LATER_RELEASE, Used, source_id, to_record
 from studyctl.spec.records import write_study
-from studyctl.spec.report_files import EXPORTS_FILE
+from studyctl.spec.records.amendments import History
+from studyctl.spec.records.fingerprints import Fingerprinter
+from studyctl.spec.records.paths import StudyPaths
+from studyctl.spec.records.provenance import LATER_RELEASE, Used, source_id, to_record
+from studyctl.spec.records.report_files import EXPORTS_FILE
 from studyctl.spec.settings import TemporalSettings
 from tabulate import tabulate
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from harness import ROOT, isolated, timed
 from studyctl.spec import load_study
-from studyctl.spec.safety_learners import Cpo, Icpo, Lagrangian
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
+from studyctl.spec.kinds.safety.settings import SafetySettings
+from studyctl.spec.kinds.safety.shield import Shield
 from studyctl.spec.settings import Training
-from studyctl.spec.shield import Shield
 from tabulate import tabulate
 
 STEPS = 10_240
@@ -32,7 +32,7 @@ SAFE_ARMS = {
 
 def rate(trainer: Any, start: Any) -> int:
     """Steps per CPU-second, once compiled."""
-    from studyctl.runtime.learners.training import train
+    from studyctl.runtime.training.loop import train
 
     train(trainer, start(), None, seed=0, steps=1)
     return round(STEPS / timed(train, trainer, start(), None, seed=0, steps=STEPS)[0])
@@ -45,7 +45,7 @@ def example_settings() -> Any:
 
 def ours() -> int:
     from studyctl.runtime.environment import make_collector
-    from studyctl.runtime.learners.training import initial_state
+    from studyctl.runtime.training.loop import initial_state
 
     settings = example_settings()
     collector = make_collector(settings, EXAMPLE)

@@ -58,7 +58,7 @@ def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]
     """Steps per CPU-second with XLA's defaults, and with the options that studyctl sets."""
     sys.path.insert(0, str(checkout))
     import jax
-    from studyctl.runtime.learners.collector import compiler_options
+    from studyctl.runtime.training.collector import compiler_options
 
     training = profile.settings.training
     config = {

@@ -16,9 +16,9 @@ from tabulate import tabulate
 
 def measure(profile: Profile, steps: int) -> dict[str, Any]:
     from studyctl.runtime.environment import make_collector
-    from studyctl.runtime.learners.collector import Program
-    from studyctl.runtime.learners.team import actors_of
-    from studyctl.runtime.learners.training import initial_state, train
+    from studyctl.runtime.training.collector import Program
+    from studyctl.runtime.training.loop import initial_state, train
+    from studyctl.runtime.training.team import actors_of
 
     settings, seed = profile.settings, profile.seed
     collector = make_collector(settings, ROOT)

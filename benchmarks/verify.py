@@ -9,9 +9,9 @@ from typing import Any
 
 from harness import isolated, peak_mib, timed
 from studyctl.runtime.verify.request import Request
-from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study
-from studyctl.spec.verification import Exact
+from studyctl.spec.records.paths import StudyPaths
+from studyctl.spec.records.verification import Exact
 from tabulate import tabulate
 
 

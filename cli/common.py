@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from ..spec.document import MAX_BYTES
 from ..spec.errors import InputError
 from ..spec.loading import output_of
-from ..spec.paths import STUDY_FILE, StudyPaths
+from ..spec.parsing.document import MAX_BYTES
 from ..spec.phrases import one_line
+from ..spec.records.paths import STUDY_FILE, StudyPaths
 
 Folder = Annotated[
     Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
@@ -32,7 +32,7 @@ def find_manifest(argument: Path | None) -> Path:
 def find_folder(argument: Path | None) -> Path:
     """A study's output folder, for which its manifest may stand."""
     if manifest := named_manifest(argument):
-        from ..spec.location import folder_of
+        from ..spec.records.location import folder_of
 
         return folder_of(manifest, output_of(manifest))
     if argument is not None:
@@ -58,8 +58,8 @@ def named_manifest(argument: Path | None) -> Path | None:
 
 def find_base(folder: Path, argument: Path | None, given: Path | None) -> Path:
     """Where a stored study's modules are: in the `given` folder, or beside its manifest."""
-    from ..spec.location import base_of
     from ..spec.records import read_study
+    from ..spec.records.location import base_of
 
     study, _ = read_study(StudyPaths(folder))
     if given and not given.is_dir():

@@ -23,7 +23,7 @@ def init(
 
     from .. import manifests
     from ..spec.files import write_bytes
-    from ..spec.schema import schema_name, schema_text
+    from ..spec.parsing.schema import schema_name, schema_text
 
     beside = {schema_name(kind): schema_text(kind).encode()}
     if os.path.lexists(path):

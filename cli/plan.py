@@ -17,7 +17,7 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="List every profile, as JSON.")] = False,
 ) -> None:
     """Show the profiles, and what the design can certify."""
-    from ..spec.plan import plan_record, plan_text
+    from ..spec.planning.plan import plan_record, plan_text
 
     study = load_study(find_manifest(manifest))
     typer.echo(json.dumps(plan_record(study)) if as_json else plan_text(study))

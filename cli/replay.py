@@ -11,7 +11,7 @@ from ..spec.phrases import printable
 from .common import Base
 
 if TYPE_CHECKING:
-    from ..runtime.learners.collector import Frame
+    from ..runtime.training.collector import Frame
 
 _FRAME_MILLISECONDS = 150
 
@@ -64,7 +64,7 @@ def replay(
 def _require_monitors(profile: Path) -> None:
     from ..spec.files import read_json
     from ..spec.kinds import KINDS
-    from ..spec.paths import ItemPaths
+    from ..spec.records.paths import ItemPaths
 
     metadata = ItemPaths(profile).metadata
     name = read_json(metadata).get("kind") if metadata.is_file() else None

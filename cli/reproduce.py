@@ -18,8 +18,8 @@ def reproduce(
     base: Base = None,
 ) -> None:
     """Rerun a finished profile of each arm with today's code. If all agree, `run` goes on."""
+    from ..runtime.control.checks.reproducing import UnfinishedError, reproduce_study
     from ..runtime.control.commands import RunOptions
-    from ..runtime.control.reproducing import UnfinishedError, reproduce_study
     from ..spec.records import read_folder
 
     root = find_folder(folder)

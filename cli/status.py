@@ -26,9 +26,9 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print every profile, as JSON.")] = False,
 ) -> None:
     """Show a study's progress, and why any profile failed."""
-    from ..spec.location import manifest_notice
     from ..spec.phrases import printable
     from ..spec.records import read_folder
+    from ..spec.records.location import manifest_notice
 
     stored = read_folder(find_folder(folder))
     notice = manifest_notice(stored.study, stored.path, named_manifest(folder))
@@ -53,7 +53,7 @@ def overview(folder: "StudyFolder") -> Iterator[str]:
 
 
 def failures(folder: "StudyFolder") -> Iterator[str]:
-    from ..spec.states import held_arms
+    from ..spec.records.states import held_arms
 
     failed = [(item, state) for item, state in folder.states.items() if state.status == "failed"]
     for item, state in failed[:_MOST_LISTED]:

@@ -44,6 +44,6 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
 
 
 def _check_deeply(study: Study) -> tuple[list[str], list[str]]:
-    from ..runtime.control.deep_check import deep_check
+    from ..runtime.control.checks.deep_check import deep_check
 
     return deep_check(study)

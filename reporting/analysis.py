@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..spec.contrasts import select
 from ..spec.files import read_if_whole
-from ..spec.location import manifest_notice
 from ..spec.manifest import Families, Selector
-from ..spec.paths import StudyPaths
+from ..spec.planning.contrasts import select
 from ..spec.profile import Profile
 from ..spec.records import StudyFolder
-from ..spec.states import ProfileState
+from ..spec.records.location import manifest_notice
+from ..spec.records.paths import StudyPaths
+from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
-from .comparisons import Comparison, compare
 from .kinds import KINDS, Kind, Verified
 from .results import ArmResults, Result, TaskResults
+from .statistics.comparisons import Comparison, compare
 
 
 @dataclass(frozen=True)

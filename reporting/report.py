@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..spec.errors import InputError, suggest
 from ..spec.files import write_bytes, write_json
-from ..spec.paths import StudyPaths
 from ..spec.records import read_folder
-from ..spec.report_files import (
+from ..spec.records.paths import StudyPaths
+from ..spec.records.report_files import (
     JSON,
     MARKDOWN,
     discard_exports,
@@ -19,13 +19,13 @@ from ..spec.report_files import (
     remove,
     write_exports,
 )
-from ..spec.verification import records_folder
-from .adjustments import explanations, marked_sections
+from ..spec.records.verification import records_folder
 from .analysis import Analysis, analyse
-from .blocks import Heading, bullets, section
-from .conclusions import conclude
-from .document import document
 from .formats import EXPORTS, images, markdown
+from .formats.blocks import Heading, bullets, section
+from .sections.adjustments import explanations, marked_sections
+from .sections.conclusions import conclude
+from .sections.document import document
 from .summary import summarise
 
 MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly than it writes it

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ..spec.profile import Profile
-from ..spec.states import ProfileState
+from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
 from .text import joined
 

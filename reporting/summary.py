@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from ..spec.states import ProfileState
+from ..spec.records.states import ProfileState
 from .analysis import Analysis
-from .cells import spread
-from .comparisons import Comparison
+from .formats.cells import spread
 from .results import ArmResults, Result, TaskResults
-from .statistics import LEVELS, VERDICTS
+from .statistics.comparisons import Comparison
+from .statistics.estimates import LEVELS, VERDICTS
 
 
 def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from .statistics import VERDICTS
+from .statistics.estimates import VERDICTS
 
 MAX_NAMES = 8
 

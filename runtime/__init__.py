@@ -24,7 +24,7 @@ def load_policy(
     from ..spec.errors import InputError
     from ..spec.files import read_if_whole
     from ..spec.kinds import KINDS
-    from ..spec.paths import ItemPaths
+    from ..spec.records.paths import ItemPaths
     from .kinds import load_kind
     from .saved import SavedProfile
 

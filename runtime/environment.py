@@ -13,15 +13,15 @@ from pettingzoo import AECEnv, ParallelEnv
 
 from ..spec.catalog import GAMES
 from ..spec.errors import InputError
-from ..spec.safety_settings import SafetySettings
+from ..spec.kinds.safety.settings import SafetySettings
 from ..spec.settings import TemporalSettings
 from .envs import make_game, parallel_env
 from .envs.features import Features, Layout
 from .envs.game import Game
-from .envs.live import LiveEnv
-from .envs.live.calls import reveal_spaces
-from .envs.live.options import WithOptions, with_options
-from .envs.live.traits import Traits, cap_traits
+from .envs.python.calls import reveal_spaces
+from .envs.python.env import PythonEnv
+from .envs.python.options import WithOptions, with_options
+from .envs.python.traits import Traits, cap_traits
 from .jax_options import (
     X64,
     Options,
@@ -31,11 +31,11 @@ from .jax_options import (
     unchanged_options,
     under,
 )
-from .learners.collector import Collector
-from .learners.compiled import CompiledCollector
-from .learners.live import LiveCollector
-from .learners.team import Team, assemble
 from .seeding import Constructors
+from .training.collector import Collector
+from .training.compiled import CompiledCollector
+from .training.python import LiveCollector
+from .training.team import Team, assemble
 from .user_code import blame, load_function
 
 # The settings of a task that bear on what trial play shows.
@@ -118,23 +118,23 @@ def open_live(
     render: bool = False,
     strict: bool = True,
     uncapped: bool = False,
-) -> LiveEnv:
+) -> PythonEnv:
     """Any task's environment behind the PettingZoo interface, JAX games too."""
     env = create(settings, base, **({"render_mode": "rgb_array"} if render else {}))
     if isinstance(env, Game):
-        return LiveEnv(parallel_env(env), None, env.horizon, None)
+        return PythonEnv(parallel_env(env), None, env.horizon, None)
     labeller = load_helper(settings.labeller, base, env) if settings.labeller else None
     if uncapped:  # past a true cap, observations need not keep to their bounds
-        return LiveEnv(env, labeller, settings.max_episode_steps, None, strict=False)
+        return PythonEnv(env, labeller, settings.max_episode_steps, None, strict=False)
     cap = traits and (traits.horizon if settings.horizon else traits.hidden_cap)
-    return LiveEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
+    return PythonEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
 
 
-def live_opener(settings: TemporalSettings, base: Path, traits: Traits) -> Callable[..., LiveEnv]:
+def live_opener(settings: TemporalSettings, base: Path, traits: Traits) -> Callable[..., PythonEnv]:
     return partial(open_live, settings, base, traits, strict=traits.is_tried_out)
 
 
-def live_team(settings: TemporalSettings, env: LiveEnv) -> Team:
+def live_team(settings: TemporalSettings, env: PythonEnv) -> Team:
     return assemble(settings, {s.agent: (Layout.plain(s.size), s.sizes) for s in env.spaces})
 
 

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 
 from .envs.features import Features
-from .envs.live import AgentSpaces, LiveEnv, Transition
+from .envs.live import Transition
+from .envs.python.env import PythonEnv
+from .envs.python.spaces import AgentSpaces
 from .jax_options import default_options
 from .learners.agent import Agent
-from .learners.network import Networks
-from .learners.team import Team
-from .learners.weights import DenseWeights, fold
+from .networks.folded.network import Networks
+from .networks.folded.weights import DenseWeights, fold
+from .training.team import Team
 
 
 class AgentPolicy:
@@ -54,7 +56,7 @@ class Policy:
     Call `reset` with the environment's, `act` before each step, and `observe` after it.
     """
 
-    def __init__(self, live: LiveEnv, team: Team, weights: dict[str, Any]) -> None:
+    def __init__(self, live: PythonEnv, team: Team, weights: dict[str, Any]) -> None:
         self.env = live.env  # a fresh copy of the environment that the agents were trained on
         self.weights = weights  # {agent: {"actor": {"Dense_0": {"kernel", "bias"}, ...}, ...}}
         self.agents = {

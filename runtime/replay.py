@@ -9,11 +9,11 @@ import numpy as np
 from ..spec.errors import InputError
 from ..spec.files import read_json
 from ..spec.phrases import counted
-from .learners.collector import Collector, Frame
-from .learners.live import LiveCollector
-from .learners.network import Networks
-from .learners.team import Team
+from .networks.folded.network import Networks
 from .saved import SavedProfile
+from .training.collector import Collector, Frame
+from .training.python import LiveCollector
+from .training.team import Team
 
 _WITNESSES = 32  # the fewest episodes that must agree where their digests were not stored
 

@@ -6,21 +6,20 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..spec import provenance
 from ..spec.errors import InputError
 from ..spec.files import read_if_whole
-from ..spec.fingerprints import Fingerprinter
 from ..spec.inputs import file_digest, signature
 from ..spec.kinds import KINDS
-from ..spec.location import base_of
-from ..spec.packages import own_requirements
-from ..spec.paths import ItemPaths, StudyPaths
 from ..spec.profile import Profile
-from ..spec.provenance import Provenance
-from ..spec.records import Stored, parse_plan, read_checkpoint, stored_plan
-from ..spec.results import Results
-from .learners.checkpoint import restore_weights
-from .learners.team import Team
+from ..spec.records import Stored, parse_plan, provenance, read_checkpoint, stored_plan
+from ..spec.records.fingerprints import Fingerprinter
+from ..spec.records.location import base_of
+from ..spec.records.packages import own_requirements
+from ..spec.records.paths import ItemPaths, StudyPaths
+from ..spec.records.provenance import Provenance
+from ..spec.records.results import Results
+from .training.checkpoint import restore_weights
+from .training.team import Team
 
 _DEPTH = 5  # of full/TASK/LEARNER/VARIANT/seed_N
 

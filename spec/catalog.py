@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from .safety_learners import Cpo, Icpo, Lagrangian
 from .settings import Ippo, Model, Pr2Ippo
 
 
@@ -38,7 +37,9 @@ def _game(
     agents = tuple(f"player_{index}" for index in range(players))
     events = (f"{agent}_{event}" for agent in agents for event in per_agent)
     propositions = tuple(sorted((*shared, *events)))
-    return GameFacts(agents, propositions, horizon, stops_early, f"studyctl.runtime.envs.{factory}")
+    return GameFacts(
+        agents, propositions, horizon, stops_early, f"studyctl.runtime.envs.games.{factory}"
+    )
 
 
 def _pursuit(players: int) -> GameFacts:
@@ -62,23 +63,4 @@ GAMES: dict[str, GameFacts] = {
 LEARNERS: dict[str, LearnerFacts] = {
     "ippo": LearnerFacts(Ippo, ("training.gae_lambda", "cer.trace_cap")),
     "pr2_ippo": LearnerFacts(Pr2Ippo),
-}
-
-_PPO_KEYS = (
-    "training.epochs",
-    "training.minibatches",
-    "training.lr",
-    "training.anneal_lr",
-    "training.clip",
-    "training.value_weight",
-    "training.entropy_weight",
-    "training.max_grad_norm",
-    "training.hidden",
-)
-
-SAFETY_LEARNERS: dict[str, LearnerFacts] = {
-    "ippo": LearnerFacts(Ippo, _PPO_KEYS),
-    "ippo_lagrangian": LearnerFacts(Lagrangian, (*_PPO_KEYS, "cost_limit")),
-    "cpo": LearnerFacts(Cpo, ("cost_limit",)),
-    "icpo": LearnerFacts(Icpo, ("cost_limit",)),
 }

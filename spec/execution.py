@@ -6,8 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from .parsing.variables import EXPANDED
 from .settings import Model
-from .variables import EXPANDED
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([dhms])"

@@ -6,19 +6,19 @@ from os import PathLike
 from os.path import expanduser
 from pathlib import Path
 
-from .arms import resolve_arms
-from .blocks import cross_blocks
-from .contrasts import plan_contrasts
-from .document import Node, read_document
 from .errors import suggest
-from .findings import Findings, Position, quoted
 from .inputs import file_digest
 from .kinds import DEFAULT_KIND, KINDS
-from .reading import read_model
-from .rules import check_execution, check_names, check_statistics
+from .parsing.document import Node, read_document
+from .parsing.findings import Findings, Position, quoted
+from .parsing.reading import read_model
+from .parsing.variables import PathText
+from .planning.arms import resolve_arms
+from .planning.blocks import cross_blocks
+from .planning.contrasts import plan_contrasts
+from .planning.rules import check_execution, check_names, check_statistics
 from .settings import Model
 from .study import Study
-from .variables import PathText
 
 # With an invalid value in one of these, a plan would only show errors that follow from it.
 PLAN_KEYS = ("blocks", "cases", "task", "tasks", "learner", "learners", "variants")

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from .bounds import Bound
 from .execution import Execution
+from .parsing.variables import PathText
+from .planning.bounds import Bound
 from .settings import Model
-from .variables import PathText
 
 MAX_EPISODES = 1_000_000
 

@@ -2,13 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
-
-from .cmr_settings import CmrSettings
-from .safety_settings import SafetySettings
-from .settings import TemporalSettings
-
-Settings = TemporalSettings | SafetySettings | CmrSettings
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +15,7 @@ class Profile:
     variant: str
     seed: int
     steps: int  # the budget, rounded up to whole rollouts
-    settings: Settings
+    settings: Any  # of its kind's own model
     pins: Mapping[str, str] = field(default_factory=dict)  # as its arm's
     # The earlier profiles whose results it reads, by the name under which it asks for them.
     waits_for: Mapping[str, "Profile"] = field(default_factory=dict, compare=False, repr=False)

@@ -21,6 +21,17 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
+class UserCode(Model):
+    """A class of your own, with its settings."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    reference: str = Field(alias="class", description="module:name", examples=["my_module:Mine"])
+    settings: dict[str, JsonValue] = Field(
+        default={}, description="Checked by `validate --deep` and by `run`."
+    )
+
+
 class Training(Model):
     """Rollouts, networks and optimiser."""
 
@@ -49,6 +60,9 @@ class Training(Model):
         min_length=1,
         max_length=16,
         description="Widths of the tanh layers of actor and critic.",
+    )
+    network: Literal["mlp"] | UserCode = Field(
+        default="mlp", description="The Flax module of actor and critic: mlp, or module:name."
     )
     monitor_encoding: Literal["one_hot", "index"] = Field(
         default="one_hot",
@@ -117,7 +131,9 @@ class TemporalSettings(Model):
     exclusive: tuple[tuple[str, ...], ...] = ()
     paper_gamma: float | None = None
     training: Training = Training()
-    learner: Ippo | Pr2Ippo = Ippo()
+    learner: Ippo | Pr2Ippo | UserCode = Ippo()
+    wrappers: tuple[UserCode, ...] = ()
+    reward: Literal["formula", "environment"] = "formula"
     cer: Cer = Cer()
     shaping: Shaping = Shaping()
     episodes: int = 1000

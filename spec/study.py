@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .fingerprints import digest
+from .digests import digest
 from .kinds import KINDS
 from .manifest import Manifest
-from .profile import Profile, Settings
-from .shared import SharedStage
+from .planning.shared import SharedStage
+from .profile import Profile
 
 FORMAT_VERSION = 1
 
@@ -31,7 +31,7 @@ class Arm:
     variant: str
     seeds: tuple[int, ...]
     steps: int
-    settings: Settings
+    settings: Any
     # What each file or model held when `run` began, by the key of the setting that names it.
     pins: dict[str, str] = field(default_factory=dict)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from ..blocks import Block
 from . import csv, images, latex
+from .blocks import Block
 
 Export = Callable[[Sequence[Block]], Iterator[tuple[str, bytes]]]
 

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import printable
-from ..blocks import Block, Table, unfolded
-from ..cells import Value, as_cell
+from .blocks import Block, Table, unfolded
+from .cells import Value, as_cell
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

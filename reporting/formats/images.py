@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ..blocks import Block
-from ..plots import Plot
+from .blocks import Block
+from .plots import Plot
 
 
 def plots_in(blocks: Sequence[Block]) -> list[Plot]:

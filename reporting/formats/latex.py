@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import one_line
-from ...spec.report_files import ARTICLE
-from ..blocks import Block, Bullets, Folded, Heading, Table, unfolded
-from ..plots import Plot
+from ...spec.records.report_files import ARTICLE
+from .blocks import Block, Bullets, Folded, Heading, Table, unfolded
 from .images import pdf_files
+from .plots import Plot
 
 ROWS_PER_PAGE = 30
 MAX_UNWRAPPED = 70  # characters in a cell

@@ -7,8 +7,8 @@ from urllib.parse import quote
 from tabulate import tabulate
 
 from ...spec.phrases import one_line
-from ..blocks import Block, Bullets, Folded, Heading, Table
-from ..plots import Plot
+from .blocks import Block, Bullets, Folded, Heading, Table
+from .plots import Plot
 
 # Only what could start markup, so that the file also reads well unrendered (no_cer, [0.1, 0.2]).
 _MARKUP = re.compile(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|<(?! )|&(?! )|(?<=\])[(:]")

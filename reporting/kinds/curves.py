@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from ..plots import COLOURS, left_out
+from ..formats.plots import COLOURS, left_out
 from ..results import ArmResults, TaskResults
 
 MAX_SEED_LINES = 10

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...spec.manifest import Families
 from ...spec.phrases import counted
-from ..cells import Row
+from ..formats.cells import Row
 from ..results import TaskResults
-from ..row_parts import interval_columns, profile_columns
+from ..sections.row_parts import interval_columns, profile_columns
 from ..text import joined, tallied
 from .traits import cap_clause
 

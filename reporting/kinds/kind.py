@@ -7,8 +7,8 @@ from typing import Any
 from ...spec.manifest import Families
 from ...spec.profile import Profile
 from ...spec.records import StudyFolder
-from ..blocks import Block
-from ..plots import Plot
+from ..formats.blocks import Block
+from ..formats.plots import Plot
 from ..results import ArmResults, Judgement, TaskResults
 
 

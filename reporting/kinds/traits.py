@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...spec.phrases import counted
-from ..cells import Row, whole
+from ..formats.cells import Row, whole
 from ..results import ArmResults, TaskResults
 from ..text import joined
 

@@ -12,8 +12,8 @@ from torch.nn.utils import clip_grad_norm_
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from ...spec.cmr_method import Cmr, Refinements
 from ...spec.errors import InputError
+from ...spec.kinds.cmr.method import Cmr, Refinements
 from .refusals import checked_settings, require_one_device
 from .rejection import CommonModeRejection
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .reader import PROBE, Batch, Reader
+from .reader import PROBE, Batch, LogitModel
 from .tree import Tokens
 
 MAX_KEPT_BYTES = 2**29
@@ -17,7 +17,7 @@ Group = tuple[Tokens, ...]
 Store = dict[Group, dict[Tokens, Tensor]]
 
 
-class FrozenReader(Reader):
+class FrozenReader(LogitModel):
     """`store` may outlive it, and serve the next reader of the same model.
 
     A sequence's states are always computed in the group in which it was first remembered. So their

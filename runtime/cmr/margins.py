@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .reader import Reader
+from .reader import LogitModel
 
 TOKENS_PER_READ = 8192
 SEQUENCES_PER_READ = 128
@@ -18,7 +18,7 @@ def margins(logits: Tensor, token: int) -> Tensor:
 
 
 @torch.no_grad()
-def read_margins(reader: Reader, sequences: Sequence[tuple[int, ...]], token: int) -> Tensor:
+def read_margins(reader: LogitModel, sequences: Sequence[tuple[int, ...]], token: int) -> Tensor:
     """The margin after each sequence, on the CPU. Memory does not grow with their number."""
     found = torch.empty(len(sequences))
     for batch in _batches(sequences):

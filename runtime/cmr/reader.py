@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     places: list[Sequence[int]]  # of each sequence's tokens, in the flattened input
 
 
-class Reader:
+class LogitModel:
     """Sequences share their prefixes in a tree if the model allows it, or are right-padded."""
 
     def __init__(self, model: Any) -> None:

@@ -8,9 +8,9 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...spec.cmr_method import Cmr, Refinements
-from ...spec.cmr_rules import method_problems
 from ...spec.errors import InputError, suggest
+from ...spec.kinds.cmr.method import Cmr, Refinements
+from ...spec.kinds.cmr.method_rules import method_problems
 from ...spec.phrases import printable
 
 Settings = TypeVar("Settings", Cmr, Refinements)

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...spec.cmr_method import Cmr, Refinements
 from ...spec.errors import InputError
+from ...spec.kinds.cmr.method import Cmr, Refinements
 from .directions import Directions
 from .margins import margins, read_margins
-from .reader import Reader
+from .reader import LogitModel
 from .refusals import checked_settings, trained_parameters
 from .span import Span
 from .twins import Family, context_length, encode_family
@@ -47,7 +47,7 @@ class CommonModeRejection:
         refinements: Refinements | Mapping[str, Any] | None = None,
         seed: int = 0,
         base: str | PathLike[str] = Path(),
-        reader: Reader | None = None,
+        reader: LogitModel | None = None,
     ) -> None:
         self.config, self.refinements = checked_settings(config, refinements)
         self.seed = seed
@@ -64,7 +64,7 @@ class CommonModeRejection:
                 template_kwargs=self.config.chat_template_kwargs,
                 context_length=context_length(model.config),
             )
-        self._reader = reader or Reader(model)
+        self._reader = reader or LogitModel(model)
         for family in self.families.values():
             self._reader.remember(family.sequences())
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ...spec.errors import InputError
 from ...spec.files import is_locked, read_if_whole, write_bytes
-from ...spec.paths import StudyPaths
 from ...spec.records import Stored, describe_holder, read_ledger, read_study
+from ...spec.records.paths import StudyPaths
 from .commands import settlers, watchers
 from .display import Display
 from .ledger import Ledger
@@ -40,10 +40,10 @@ def _cancel_and_record(paths: StudyPaths, stored: Stored, say: Callable[[str], N
         write_bytes(paths.stop_request, b"")
     with controller_lock(paths, _STOP_SECONDS):
         ledger = Ledger(paths)
-        for _, settler in settlers(paths, ledger, stored, stored.study.manifest.execution, say):
-            for entry in settler.settle():  # what has already died was not cancelled
+        for _, reconciler in settlers(paths, ledger, stored, stored.study.manifest.execution, say):
+            for entry in reconciler.settle():  # what has already died was not cancelled
                 say(str(entry))
-            for entry in settler.cancel():
+            for entry in reconciler.cancel():
                 say(str(entry))
         if ledger.state.live:
             raise InputError("Some jobs have not stopped yet; run `studyctl cancel` again.")

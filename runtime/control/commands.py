@@ -8,36 +8,36 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...spec.amendments import History
 from ...spec.errors import InputError
 from ...spec.execution import Execution, Slurm, seconds
-from ...spec.fingerprints import user_code
 from ...spec.kinds import KINDS
-from ...spec.ledger import LedgerState
-from ...spec.location import folder_of
-from ...spec.paths import StudyPaths
 from ...spec.profile import Profile
 from ...spec.records import Stored, read_ledger
-from ...spec.results import Results
-from ...spec.states import held_arms, read_state
+from ...spec.records.amendments import History
+from ...spec.records.fingerprints import user_code
+from ...spec.records.ledger import LedgerState
+from ...spec.records.location import folder_of
+from ...spec.records.paths import StudyPaths
+from ...spec.records.results import Results
+from ...spec.records.states import held_arms, read_state
 from ...spec.study import Study
-from .admission import Admission, admit, assess, remembering
+from .checks.admission import Admission, admit, assess, remembering
+from .checks.inputs import pin_inputs
+from .checks.ownership import create_folder, open_folder
+from .checks.preflight import Preflight, left_to_run
+from .checks.staleness import survey
 from .controller import Controller, order_for
 from .display import Display
-from .executor import Executor, Order
-from .inputs import pin_inputs
+from .executors.executor import Executor, JobSpec
+from .executors.local import LocalExecutor
+from .executors.machine import WorkerSlots
+from .executors.slurm import SlurmExecutor
+from .executors.slurm_script import JobTemplate, job_template
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
-from .local import LocalExecutor
 from .lock import controller_lock, deferred_signals
-from .machine import Seats
-from .ownership import create_folder, open_folder
-from .preflight import Preflight, left_to_run
 from .schedule import Schedule, Slot
-from .settle import Settler
-from .slurm import SlurmExecutor
-from .slurm_script import JobTemplate, job_template
-from .staleness import survey
+from .settle import Reconciler
 
 # Of a Slurm job's memory. Past all of it the job would be killed, not its worker replaced.
 _JOB_MEMORY_SHARE = 0.75
@@ -71,7 +71,7 @@ class Run:
         self.items = select(study, self._all_items, options.only)
         self._retry = {item.id for item in self.items} if options.retry_failed else set()
         self.admitted = False  # whether `start` got as far as storing the study
-        self._blank = Order(
+        self._blank = JobSpec(
             *(str(self.paths.root), "", {}, seconds(self._execution.checkpoint_every)),
             stall_seconds=seconds(self._execution.stall_timeout),
         )
@@ -154,8 +154,8 @@ class Run:
             if preflight.needs().gpus > template.settings.gpus:
                 raise InputError("A task has `device: cuda`; set `execution.slurm.gpus: 1`.")
         else:
-            seats = preflight.seats(options.jobs or self._execution.jobs, options.threads)
-            executor, processes = LocalExecutor(self.paths, seats), seats.count
+            slots = preflight.slots(options.jobs or self._execution.jobs, options.threads)
+            executor, processes = LocalExecutor(self.paths, slots), slots.count
             self._blank = replace(self._blank, memory_mib=preflight.needs().memory_mib)
         preflight.check(self.python, unchecked, processes)
         return executor
@@ -179,12 +179,12 @@ class Run:
 
     def _catch_up(self, ledger: Ledger, stored: Stored, say: Callable[[str], None]) -> None:
         """Settle what ended while no controller ran, so that it can be retried or superseded."""
-        for name, settler in settlers(self.paths, ledger, stored, self._execution, say):
-            for entry in settler.settle():
+        for name, reconciler in settlers(self.paths, ledger, stored, self._execution, say):
+            for entry in reconciler.settle():
                 say(str(entry))
-            if settler.fatal:  # this run has made its own checks, so it tries again
-                say(f"An earlier job gave up. {settler.fatal}")
-            if name != self.executor and settler.live():
+            if reconciler.fatal:  # this run has made its own checks, so it tries again
+                say(f"An earlier job gave up. {reconciler.fatal}")
+            if name != self.executor and reconciler.live():
                 raise InputError(
                     f"This study has {name} jobs in flight. Run it with --executor {name}, or "
                     "stop them with `studyctl cancel`."
@@ -197,7 +197,7 @@ def watchers(
     """Each executor that has batches in flight. None of them can submit."""
     names = {batch.executor for batch in ledger.live.values()}
     if "local" in names:
-        yield LocalExecutor(paths, Seats(0))
+        yield LocalExecutor(paths, WorkerSlots(0))
     if "slurm" in names:
         yield SlurmExecutor(paths, execution.slurm or Slurm(), say)
 
@@ -208,9 +208,9 @@ def settlers(
     stored: Stored,
     execution: Execution,
     say: Callable[[str], None],
-) -> Iterator[tuple[str, Settler]]:
+) -> Iterator[tuple[str, Reconciler]]:
     for executor in watchers(paths, ledger.state, execution, say):
-        yield executor.name, Settler(Results(paths, *stored), ledger, executor)
+        yield executor.name, Reconciler(Results(paths, *stored), ledger, executor)
 
 
 def _choose_executor(execution: Execution, options: RunOptions) -> str:

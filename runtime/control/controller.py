@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ...spec.results import Results
-from ...spec.states import arm_of, is_hopeless, read_state
+from ...spec.records.results import Results
+from ...spec.records.states import arm_of, is_hopeless, read_state
 from .display import Display
-from .executor import Executor, Job, Order, RejectedError
+from .executors.executor import Executor, Job, JobSpec, RejectedError
 from .items import WorkItem
 from .ledger import Ledger
 from .schedule import Schedule
-from .settle import Settled, Settler
+from .settle import Reconciler, Settled
 
 _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
 
 
-def order_for(blank: Order, token: str, items: Sequence[WorkItem]) -> Order:
+def order_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
     """`blank` has what all the orders of a run share."""
     return replace(blank, token=token, items={item.id: item.fingerprint.digests for item in items})
 
@@ -31,12 +31,12 @@ class Controller:
         executor: Executor,
         display: Display,
         items: Sequence[WorkItem],
-        blank: Order,
+        blank: JobSpec,
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
         self._blank = blank
         self._items = {item.id: item for item in items}
-        self._settler = Settler(results, ledger, executor)
+        self._reconciler = Reconciler(results, ledger, executor)
         states = {
             i: read_state(results.paths, ledger.state, i, results.read(i)) for i in self._items
         }
@@ -58,7 +58,7 @@ class Controller:
         try:
             while not should_stop():
                 self._make_pass(should_stop)
-                if once or not (self._settler.live() or self._schedule.has_ready()):
+                if once or not (self._reconciler.live() or self._schedule.has_ready()):
                     return
                 self._wait(should_stop)
         except BaseException:
@@ -68,9 +68,9 @@ class Controller:
         self._abandon()
 
     def _make_pass(self, should_stop: Callable[[], bool]) -> None:
-        self._take_in(self._settler.settle())
-        if self._settler.fatal:
-            raise self._settler.fatal
+        self._take_in(self._reconciler.settle())
+        if self._reconciler.fatal:
+            raise self._reconciler.fatal
         while self._schedule.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:
@@ -83,7 +83,7 @@ class Controller:
         try:
             job = self._executor.submit(order, items[-1].group)
         except RejectedError as error:
-            self._settler.give_up(batch, Job(ending=str(error), blameless=True))
+            self._reconciler.give_up(batch, Job(ending=str(error), blameless=True))
             raise
         if job is not None:
             self._ledger.record("submitted", token=batch.token, job=job)
@@ -91,13 +91,13 @@ class Controller:
     def _wait(self, should_stop: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._executor.poll_seconds
         while (left := deadline - time.monotonic()) > 0 and not should_stop():
-            self._display.refresh(item for batch in self._settler.live() for item in batch.items)
+            self._display.refresh(item for batch in self._reconciler.live() for item in batch.items)
             if self._executor.wait(min(left, _TICK_SECONDS)):
                 return
 
     def _abandon(self) -> None:
         if not self._executor.outlives_controller:
-            self._take_in(self._settler.cancel())
+            self._take_in(self._reconciler.cancel())
 
     def _take_in(self, settled: list[Settled]) -> None:
         for entry in settled:

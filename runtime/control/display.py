@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
-from ...spec.paths import StudyPaths
 from ...spec.phrases import printable
-from ...spec.states import steps_reached
+from ...spec.records.paths import StudyPaths
+from ...spec.records.states import steps_reached
 from .items import WorkItem
 from .settle import Settled
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...spec.errors import InputError
-from ...spec.fingerprints import Fingerprint, Fingerprinter
 from ...spec.phrases import listed
 from ...spec.profile import Profile
+from ...spec.records.fingerprints import Fingerprint, Fingerprinter
 from ...spec.study import Study
 
 FILTER_KEYS = ("stage", "block", "task", "learner", "variant", "seed")

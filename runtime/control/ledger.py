@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from ...spec.amendments import History
 from ...spec.files import append_line, drop_torn_line, json_line
-from ...spec.ledger import Batch
-from ...spec.paths import StudyPaths
 from ...spec.records import plan_record, read_ledger, write_study
+from ...spec.records.amendments import History
+from ...spec.records.ledger import Batch
+from ...spec.records.paths import StudyPaths
 from ...spec.study import Study
 
 

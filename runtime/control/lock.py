@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 
 from ...spec.errors import InputError
 from ...spec.files import write_json
-from ...spec.paths import StudyPaths
 from ...spec.records import describe_holder
-from .claims import this_process
+from ...spec.records.paths import StudyPaths
+from .workers.claims import this_process
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...spec.states import arm_of
+from ...spec.records.states import arm_of
 from .items import WorkItem
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from ...spec.errors import InputError
 from ...spec.files import read_lines
-from ...spec.ledger import AttemptStatus, Batch
-from ...spec.outcomes import outcome_digest
-from ...spec.results import Results
-from ...spec.states import read_failure
-from .claims import revoke
-from .executor import Executor, Job
+from ...spec.records.ledger import AttemptStatus, Batch
+from ...spec.records.outcomes import outcome_digest
+from ...spec.records.results import Results
+from ...spec.records.states import read_failure
+from .executors.executor import Executor, Job
 from .ledger import Ledger
+from .workers.claims import revoke
 
 _CANCEL_SECONDS = 60  # Slurm kills a job 30 s after asking it to stop
 _MOST_LOSSES = 3  # in a row and unexplained, after which the item is taken to be their cause
@@ -31,7 +31,7 @@ class Settled:
         return "\n  ".join((line, *self.notes))
 
 
-class Settler:
+class Reconciler:
     def __init__(self, results: Results, ledger: Ledger, executor: Executor) -> None:
         self._results, self._ledger, self._executor = results, ledger, executor
         self._paths = results.paths

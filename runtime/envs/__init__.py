@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ...spec.catalog import GAMES
 from ...spec.errors import InputError
-from ...spec.safety_games import SAFETY_GAMES
+from ...spec.kinds.safety.games import SAFETY_GAMES
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv

@@ -10,9 +10,13 @@ from .features import Features, Layout
 
 
 class Step(NamedTuple):
+    """What `Game.step` returns."""
+
     state: Any
     labels: jax.Array  # bool, one per proposition
     terminated: jax.Array  # bool, for all agents at once
+    rewards: jax.Array | None = None  # float32, one per agent; None if the game has none
+    truncated: jax.Array | bool = False  # whether a time limit of the game's own ends the episode
 
 
 class Game(ABC):
@@ -20,7 +24,7 @@ class Game(ABC):
 
     agents: tuple[str, ...]
     num_actions: tuple[int, ...]  # per agent
-    propositions: tuple[str, ...]
+    propositions: tuple[str, ...] = ()
     horizon: int
     layout: Layout | None = None  # set it to return Features from `observe`
 

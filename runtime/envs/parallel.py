@@ -30,7 +30,7 @@ class _Engine:
 
     def _step(self, state: Any, actions: jax.Array, seed: jax.Array) -> tuple[Any, Any]:
         chance = self.game.draw(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-        state, labels, terminated = self.game.step(state, actions, chance)
+        state, labels, terminated, *_ = self.game.step(state, actions, chance)
         return state, (self._views(state), labels, terminated)
 
     def _views(self, state: Any) -> list[tuple[jax.Array, jax.Array | None]]:

@@ -11,20 +11,20 @@ import torch
 from transformers import AutoTokenizer
 from transformers.utils.logging import disable_progress_bar
 
-from ...spec.cmr_settings import CmrSettings, LmTraining, TeacherArm
 from ...spec.errors import InputError
 from ...spec.inputs import model_folder
+from ...spec.kinds.cmr.settings import CmrSettings, LmTraining, TeacherArm
 from ...spec.profile import Profile
-from ..cmr.loop import Watch, train
-from ..cmr.losses import Reference, Wanted, other_model
-from ..cmr.material import Material
-from ..cmr.measuring import behaviour, curve_of, twin_margins
-from ..cmr.optimiser import Optimiser, Purpose, random_numbers
-from ..cmr.reader import Reader
+from ..cmr.reader import LogitModel
 from ..cmr.rejection import CommonModeRejection
-from ..cmr.sampling import Sampler
-from ..cmr.student import Source, Student, Weights, load_model
-from ..cmr.trainers import OnPolicy, Supervised
+from ..cmr.training.data import TokenizedData
+from ..cmr.training.loop import EvalHook, train
+from ..cmr.training.losses import Reference, Wanted, other_model
+from ..cmr.training.measuring import behaviour, curve_of, twin_margins
+from ..cmr.training.optimiser import Optimiser, Purpose, random_numbers
+from ..cmr.training.sampling import Sampler
+from ..cmr.training.student import Source, Student, Weights, load_model
+from ..cmr.training.trainers import OnPolicy, Supervised
 from ..cmr.tree import Tokens
 from .workspace import Workspace
 
@@ -36,7 +36,7 @@ _kept: dict[tuple[Any, ...], Student] = {}
 
 def check(settings: CmrSettings, base: Path) -> list[str]:
     """Make every refusal that needs the tokenizer."""
-    material = Material(settings, base, _source(settings.model, settings.revision, base))
+    material = TokenizedData(settings, base, _source(settings.model, settings.revision, base))
     material.demonstrations()
     cmr = settings.cmr
     for name, path in cmr.families.items() if cmr.enabled else ():
@@ -59,7 +59,7 @@ class _Arm:
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise InputError("The task has device: cuda, but torch finds no GPU on this machine.")
         source = self.source(settings.model)
-        self.material = Material(settings, workspace.base, source)
+        self.material = TokenizedData(settings, workspace.base, source)
         self.trains = [training.layers, training.lora_rank]
         key = (source, settings.device, training.layers, training.lora_rank)
         if key not in _kept:
@@ -103,7 +103,7 @@ class _Arm:
         else:
             source = self.source(teacher)
         width = self.student.model.get_output_embeddings().weight.shape[0]
-        return other_model(Reader(load_model(source, self.settings.device)), width)
+        return other_model(LogitModel(load_model(source, self.settings.device)), width)
 
     def rejection(self, seed: int) -> CommonModeRejection | None:
         if not self.settings.cmr.enabled:
@@ -143,7 +143,7 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     arm, start = _Arm(profile, workspace), workspace.load_shared("start")
     steps, count, twins = profile.steps, arm.settings.evaluation.points, arm.settings.twins
-    watch = Watch(
+    watch = EvalHook(
         measure=partial(twin_margins, arm.reader, arm.material),
         after=sorted({-(-steps * point // count) for point in range(1, count + 1)}),
         subjects=(
@@ -192,7 +192,7 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def _post_train(arm: _Arm, profile: Profile, watch: Watch) -> dict[str, Any]:
+def _post_train(arm: _Arm, profile: Profile, watch: EvalHook) -> dict[str, Any]:
     settings, workspace = arm.settings, arm.workspace
     start, teacher = workspace.folder_of("start") / WEIGHTS, arm.teacher()
     arm.student.load(start)

@@ -10,18 +10,14 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
+from ...spec.kinds.safety.games import SAFETY_GAMES
+from ...spec.kinds.safety.learners import Icpo
+from ...spec.kinds.safety.settings import BUILT_IN_OTHERS, SafetySettings
 from ...spec.profile import Profile
-from ...spec.safety_games import SAFETY_GAMES
-from ...spec.safety_learners import Icpo
-from ...spec.safety_settings import BUILT_IN_OTHERS, SafetySettings
 from ..environment import call_factory, load_helper, tried_once
 from ..envs import parallel_env
-from ..envs.live.traits import Traits
+from ..envs.python.traits import Traits
 from ..jax_options import default_options
-from ..learners.checkpoint import actors_from, pack, restore_weights, unpack
-from ..learners.collector import Program, working_clock
-from ..learners.setup import configure_jax
-from ..learners.training import train
 from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.env import Task
@@ -29,6 +25,10 @@ from ..safety.exact import exact_figures, list_graph
 from ..safety.trainers import PpoTrainer, make_trainer
 from ..saved import SavedProfile
 from ..shields import Graph
+from ..training.checkpoint import actors_from, pack, restore_weights, unpack
+from ..training.collector import Program, working_clock
+from ..training.loop import train
+from ..training.setup import configure_jax
 from .shared import checked, final_bundle, publish_history, reused, stored_traits
 from .workspace import Workspace
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.profile import Profile
-from ...spec.safety_settings import SafetySettings
 from ...spec.settings import TemporalSettings
-from ..envs.live.traits import Traits
+from ..envs.python.traits import Traits
 from ..jax_options import default_options, shell_enables_x64
-from ..learners.checkpoint import pack, require_finite, unpack
-from ..learners.collector import Program
-from ..learners.history import History
-from ..learners.team import Team
-from ..learners.training import Trained
 from ..saved import SavedProfile
+from ..training.checkpoint import pack, require_finite, unpack
+from ..training.collector import Program
+from ..training.history import History
+from ..training.loop import Trained
+from ..training.team import Team
 from ..user_code import blame
 from .workspace import Workspace
 

@@ -11,21 +11,21 @@ import numpy as np
 
 from ...spec.catalog import GAMES
 from ...spec.profile import Profile
+from ...spec.records.verification import Finding
 from ...spec.settings import Shaping, TemporalSettings
-from ...spec.verification import Finding
 from ..environment import live_opener, live_team, make_collector, open_live
-from ..envs.live.traits import Traits, cap_traits
+from ..envs.python.traits import Traits, cap_traits
+from ..envs.wrappers.shaping import potentials
 from ..jax_options import default_options
-from ..learners.checkpoint import actors_from, restore_weights
-from ..learners.collector import Collector, Frame, Program, working_clock
-from ..learners.setup import configure_jax
-from ..learners.shaping import potentials
-from ..learners.team import Team
-from ..learners.training import initial_state, train
 from ..policy import Policy
 from ..replay import stored_episode
 from ..saved import SavedProfile
 from ..seeding import seeded_globals
+from ..training.checkpoint import actors_from, restore_weights
+from ..training.collector import Collector, Frame, Program, working_clock
+from ..training.loop import initial_state, train
+from ..training.setup import configure_jax
+from ..training.team import Team
 from ..verify.request import Request
 from .shared import checked, final_bundle, publish_history, reused, stored_traits
 from .workspace import Workspace

@@ -10,14 +10,14 @@ import numpy as np
 
 from ...spec.settings import Cer, Training
 from ..envs.features import Features, Layout
-from . import network, weights
-from .distributions import Categoricals
-from .keys import Purpose, host_generator
+from ..envs.wrappers.monitor import Monitor
+from ..networks.folded import network, weights
+from ..networks.folded.network import Networks, Packed
+from ..networks.folded.optimiser import Moments
+from ..networks.folded.weights import DenseWeights
+from ..training.keys import Purpose, host_generator
 from .learner import Learner
-from .monitor import Monitor
-from .network import Networks, Packed
-from .optimiser import Moments
-from .weights import DenseWeights
+from .ops.distributions import Categoricals
 
 
 class AgentState(NamedTuple):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from ..envs.features import Features
 from ..envs.game import Game, Step
-from .keys import Purpose, derive
-from .network import Networks
-from .team import Team, Trace, View, act, action_noise
+from ..networks.folded.network import Networks
+from ..training.keys import Purpose, derive
+from ..training.team import Team, Trace, View, act, action_noise
 
 
 class World(NamedTuple):

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ..envs.wrappers.shaping import shaping_reward
+from ..networks.folded.inputs import Inputs, catalogue
 from .agent import Agent, AgentState
-from .cer import factual_stream, relabel
-from .inputs import Inputs, catalogue
 from .learner import Experience, Outputs
-from .returns import boundaries
+from .ops.cer import factual_stream, relabel
+from .ops.returns import boundaries
 from .rollout import Rollout
-from .shaping import shaping_reward
 
 
 class Samples(NamedTuple):

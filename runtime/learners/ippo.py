@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from ...spec.settings import Ippo, Training
 from .learner import Experience, Learner
-from .returns import lambda_vtrace
+from .ops.returns import lambda_vtrace
 
 
 class ValueTargets(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...spec.safety_learners import Lagrangian
+from ...spec.kinds.safety.learners import Lagrangian
 from ...spec.settings import Training
 from .ippo import IppoLearner
 from .learner import Experience

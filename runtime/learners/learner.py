@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .returns import Boundaries
+from .ops.returns import Boundaries
 from .rollout import Rollout
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from ..envs.live import LiveEnv
-from ..envs.live.caps import confirm_cap
-from ..envs.live.traits import Traits
-from .network import Networks
+from ..envs.python.caps import confirm_cap
+from ..envs.python.env import PythonEnv
+from ..envs.python.traits import Traits
+from ..networks.folded.network import Networks
 from .play import Player
 
 
 def play_past_cap(
     traits: Traits,
-    open_uncapped: Callable[[], LiveEnv],
+    open_uncapped: Callable[[], PythonEnv],
     player: Player,
     actors: Sequence[Networks],
     seed: int,

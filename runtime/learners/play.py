@@ -11,11 +11,11 @@ import numpy as np
 from jax.tree_util import register_dataclass
 
 from ..envs.features import Features
-from ..envs.live import LiveEnv, LiveStep
-from .collector import Program
-from .keys import Purpose, derive, host_generator, root_key
-from .network import Networks
-from .team import Team, View, act, action_noise
+from ..envs.python.env import LiveStep, PythonEnv
+from ..networks.folded.network import Networks
+from ..training.collector import Program
+from ..training.keys import Purpose, derive, host_generator, root_key
+from ..training.team import Team, View, act, action_noise
 
 _NOISE_BLOCK = 64  # evaluation steps whose action noise is drawn at once
 
@@ -23,7 +23,7 @@ _NOISE_BLOCK = 64  # evaluation steps whose action noise is drawn at once
 class Episode:
     """A live episode in progress, with the team's monitors and the totals of its signals."""
 
-    def __init__(self, team: Team, env: LiveEnv, seeds: np.random.Generator) -> None:
+    def __init__(self, team: Team, env: PythonEnv, seeds: np.random.Generator) -> None:
         self.team, self.env = team, env
         self.sights = env.reset(int(seeds.integers(2**31)))
         self.monitors, self.letters = [0] * len(team), [0] * len(team)
@@ -99,7 +99,7 @@ class Player:
         self._act, self._act_alone = Program(self._actions), Program(self._actions)
         self._noise, self._block_noise = Program(self._rollout_noise), Program(self._episode_noise)
 
-    def begin(self, make_env: Callable[[], LiveEnv], seed: int) -> None:
+    def begin(self, make_env: Callable[[], PythonEnv], seed: int) -> None:
         self.close()
         self.make_env, self.seed = make_env, seed
 
@@ -146,7 +146,7 @@ class Player:
         )
 
     def evaluation_episode(
-        self, env: LiveEnv, actors: Sequence[Networks], seed: int, number: int
+        self, env: PythonEnv, actors: Sequence[Networks], seed: int, number: int
     ) -> tuple[Episode, Iterator[LiveStep]]:
         """An episode and its steps. Its randomness depends on the seed and its number alone."""
         episode = Episode(self.team, env, host_generator(seed, Purpose.EVALUATION_ENV, number))

@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import network
+from ..envs.wrappers.monitor import lookup
+from ..networks.folded import network
+from ..networks.folded.active import Focus, pays_off
+from ..networks.folded.deduplicate import Forward, Rows, plan
+from ..networks.folded.inputs import Inputs
+from ..networks.folded.network import Networks, Packed
+from ..networks.folded.optimiser import Moments, coast, descend
 from .agent import Agent, AgentState
 from .batch import Samples, prepare
-from .diagnostics import gradient_probes, ratio_statistics
-from .focus import Focus, pays_off
-from .inputs import Inputs
 from .learner import Outputs
-from .monitor import lookup
-from .network import Networks, Packed
-from .optimiser import Moments, coast, descend
+from .ops.diagnostics import gradient_probes, ratio_statistics
+from .ops.surrogate import MAX_LOG_RATIO, clipped_surrogate, normalise, shares
 from .rollout import Rollout
-from .surrogate import MAX_LOG_RATIO, clipped_surrogate, normalise, shares
-from .workload import Forward, Rows, plan
 
 LOSSES = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")
 _MAX_PACKED_SHUFFLE = 4096

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from ...spec.errors import InputError
 from ...spec.settings import Pr2Ippo, Training
-from .distributions import Categoricals, pick
 from .learner import Experience, Learner, Outputs
+from .ops.distributions import Categoricals, pick
 
 MAX_JOINT_ACTIONS = 20_000
 

@@ -15,18 +15,18 @@ from pydantic import ValidationError
 
 from ...spec.errors import InputError
 from ...spec.files import write_bytes
-from ...spec.kinds.safety_rules import require_valid_arm
-from ...spec.safety_learners import Cpo, Icpo, Lagrangian
-from ...spec.safety_settings import SafetySettings
+from ...spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
+from ...spec.kinds.safety.rules import require_valid_arm
+from ...spec.kinds.safety.settings import SafetySettings
+from ...spec.kinds.safety.shield import Shield
 from ...spec.settings import Horizon, Ippo, Model, Training
-from ...spec.shield import Shield
 from ..environment import construct
 from ..jax_options import callers_options, default_options
-from ..learners.checkpoint import require_finite
-from ..learners.training import train
 from ..policy import AgentPolicy
 from ..seeding import seeded_globals
 from ..shields import Collection
+from ..training.checkpoint import require_finite
+from ..training.loop import train
 from .env import OthersPolicy, Task
 from .trainers import make_trainer
 

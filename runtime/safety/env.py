@@ -9,13 +9,15 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
-from ...spec.safety_games import SAFETY_GAMES
-from ...spec.safety_settings import SafetySettings
+from ...spec.kinds.safety.games import SAFETY_GAMES
+from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.settings import Horizon
-from ..envs.live import AgentSpaces, FixedPolicy, LiveEnv, Transition
-from ..envs.live.calls import reveal_spaces
-from ..envs.live.traits import Traits, cap_traits
-from ..envs.safety_game import SafetyGame
+from ..envs.games.safety.game import SafetyGame
+from ..envs.live import Transition
+from ..envs.python.calls import reveal_spaces
+from ..envs.python.env import FixedPolicy, PythonEnv
+from ..envs.python.spaces import AgentSpaces
+from ..envs.python.traits import Traits, cap_traits
 from ..shields import Graph, TransitionShield, build_graph, shield_env
 from ..shields.protocol import finite
 
@@ -25,7 +27,7 @@ SHIELD_EVENTS = ("replaced", "missed", "uncertified")
 OthersPolicy = Callable[[Any, Any, Mapping[str, Any], np.random.Generator], Any]
 
 
-class ScoredEnv(LiveEnv):
+class ScoredEnv(PythonEnv):
     def labels(self, transition: Transition) -> set[str]:
         return set()
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...spec.errors import InputError
-from ..learners.distributions import Augmented
-from ..learners.network import Networks
+from ..learners.ops.distributions import Augmented
+from ..networks.folded.network import Networks
 from ..shields import Graph, constrained_optimum, exact_graph, exact_value, opponent_table
 from ..shields.observations import check_observations
 from ..shields.protocol import Subject

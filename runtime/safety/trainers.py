@@ -8,24 +8,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...spec.safety_learners import Cpo, Lagrangian
-from ...spec.safety_settings import SafetySettings
+from ...spec.kinds.safety.learners import Cpo, Lagrangian
+from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.settings import Cer, Ippo
 from ..envs.features import Features, Layout
-from ..envs.live import AgentSpaces
+from ..envs.python.spaces import AgentSpaces
+from ..envs.wrappers.monitor import Monitor
 from ..learners.agent import Agent
-from ..learners.distributions import distribution
 from ..learners.ippo import IppoLearner
 from ..learners.lagrangian import LagrangianLearner
-from ..learners.live import LiveTrainer
-from ..learners.monitor import Monitor
-from ..learners.network import Networks
+from ..learners.ops.distributions import distribution
 from ..learners.overtime import play_past_cap
 from ..learners.play import Played
 from ..learners.rollout import Rollout
-from ..learners.team import Schedule, Scores, Team, TrainState, UpdateLog
-from ..learners.weights import fold
+from ..networks.folded.network import Networks
+from ..networks.folded.weights import fold
 from ..shields import Graph, OpponentPolicy, TransitionShield
+from ..training.python import LiveTrainer
+from ..training.team import Schedule, Scores, Team, TrainState, UpdateLog
 from .env import Task, outcomes_of
 
 

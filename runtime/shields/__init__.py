@@ -11,8 +11,8 @@
 Wherever choices are flattened into one index, the first choice runs fastest.
 """
 
-from ...spec.shield import Shield
-from ..envs.safety_game import Outcome
+from ...spec.kinds.safety.shield import Shield
+from ..envs.games.safety.game import Outcome
 from .collect import build_graph, collect_graph
 from .exact import exact_graph
 from .graph import Collection, Graph, TooLarge

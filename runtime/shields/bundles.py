@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...spec.errors import InputError
-from ...spec.shield import Shield
+from ...spec.kinds.safety.shield import Shield
 from .bundle import Bundle
 from .graph import Graph
 from .observations import OpponentPolicy, ask, check_observations, spread

@@ -8,9 +8,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
+from ...spec.kinds.safety.shield import MAX_SUCCESSORS, Shield
 from ...spec.settings import Horizon
-from ...spec.shield import MAX_SUCCESSORS, Shield
-from ..envs.live.calls import call_reset, call_step
+from ..envs.python.calls import call_reset, call_step
 from ..seeding import seeded_globals
 from .draft import Draft
 from .exact import exact_graph

@@ -8,9 +8,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
+from ...spec.kinds.safety.shield import Shield
 from ...spec.settings import Horizon
-from ...spec.shield import Shield
-from ..envs.live.calls import call_reset
+from ..envs.python.calls import call_reset
 from ..heartbeat import beat
 from ..seeding import seed_globals, seeded_globals
 from .draft import Draft

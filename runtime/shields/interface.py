@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ...spec.shield import Shield
-from ..envs.live.spaces import Augmented
+from ...spec.kinds.safety.shield import Shield
+from ..envs.python.spaces import Augmented
 from .graph import Graph
 from .protocol import Player
 from .step import Position

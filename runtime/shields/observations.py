@@ -8,7 +8,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
-from ...spec.shield import MAX_STATES
+from ...spec.kinds.safety.shield import MAX_STATES
 from ..heartbeat import beat
 from ..seeding import seeded_globals
 from .exact import exact_graph

@@ -14,10 +14,11 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
 from ...spec.settings import Horizon
-from ..envs.live import AgentSpaces, LiveEnv
-from ..envs.live.calls import reveal_spaces
-from ..envs.live.caps import infer_cap
-from ..envs.safety_game import SafetyGame
+from ..envs.games.safety.game import SafetyGame
+from ..envs.python.calls import reveal_spaces
+from ..envs.python.caps import infer_cap
+from ..envs.python.env import PythonEnv
+from ..envs.python.spaces import AgentSpaces
 
 NEEDS_HORIZON = (
     "needs episodes of bounded length. Set the task's horizon, or give the environment a "
@@ -151,9 +152,9 @@ class Subject:
             )
         return int(steps)
 
-    def live(self, max_episode_steps: int = MAX_HORIZON + 2) -> LiveEnv:
+    def live(self, max_episode_steps: int = MAX_HORIZON + 2) -> PythonEnv:
         """For random play, which resets the environment."""
-        return LiveEnv(self.env, lambda _: (), max_episode_steps, None)
+        return PythonEnv(self.env, lambda _: (), max_episode_steps, None)
 
     def actions(self, indices: Sequence[int]) -> dict[Any, Any]:
         pairs = zip(self.players, indices, strict=True)

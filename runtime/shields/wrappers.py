@@ -10,10 +10,10 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ...spec.errors import InputError
+from ...spec.kinds.safety.shield import Shield
 from ...spec.settings import Horizon
-from ...spec.shield import Shield
-from ..envs.live.calls import call_reset, call_step
-from ..envs.live.spaces import MASK_KEY
+from ..envs.python.calls import call_reset, call_step
+from ..envs.python.spaces import MASK_KEY
 from . import step
 from .bundles import Bundles
 from .collect import build_graph

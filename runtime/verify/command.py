@@ -10,14 +10,14 @@ from typing import Any
 from ...spec.errors import InputError, suggest
 from ...spec.execution import Resources, seconds
 from ...spec.files import drop_torn_line
-from ...spec.fingerprints import isolation_key
 from ...spec.kinds import KINDS
-from ...spec.location import base_of
-from ...spec.paths import StudyPaths
 from ...spec.phrases import listed, one_line, printable
 from ...spec.profile import Profile
 from ...spec.records import read_study
-from ...spec.verification import (
+from ...spec.records.fingerprints import isolation_key
+from ...spec.records.location import base_of
+from ...spec.records.paths import StudyPaths
+from ...spec.records.verification import (
     AdjustedThresholds,
     Failure,
     clear_failure,
@@ -27,8 +27,8 @@ from ...spec.verification import (
     read_verification,
     records_folder,
 )
+from ..control.executors.machine import WorkerSlots, default_jobs
 from ..control.items import matching
-from ..control.machine import Seats, default_jobs
 from .pool import run_jobs
 from .request import Request
 from .worker import Job
@@ -101,8 +101,8 @@ class Verify:
         for job in self._all_jobs:
             if job.request.is_empty:
                 clear_failure(job.records)
-        seats = Seats(self._options.jobs or default_jobs(_NEEDS))
-        with closing(run_jobs(self.jobs, seats)) as ended:
+        slots = WorkerSlots(self._options.jobs or default_jobs(_NEEDS))
+        with closing(run_jobs(self.jobs, slots)) as ended:
             for job, failure in ended:
                 if failure:
                     failure.write(job.records)

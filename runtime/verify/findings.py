@@ -5,12 +5,12 @@ from time import process_time
 
 from ...spec.errors import InputError
 from ...spec.files import read_if_whole
-from ...spec.verification import Exact, Finding, Learned
-from ..learners.checkpoint import actors_from, unpack
-from ..learners.collector import Collector
-from ..learners.compiled import CompiledCollector
+from ...spec.records.verification import Exact, Finding, Learned
 from ..replay import stored_successes
 from ..saved import SavedProfile
+from ..training.checkpoint import actors_from, unpack
+from ..training.collector import Collector
+from ..training.compiled import CompiledCollector
 from . import exact, learned
 from .product import NotExactError, explore
 from .request import Request

@@ -12,12 +12,12 @@ import numpy as np
 from ...spec.catalog import GAMES
 from ...spec.settings import Cer, Shaping, TemporalSettings
 from ..learners.agent import Agent, AgentState
-from ..learners.checkpoint import require_finite
-from ..learners.collector import Collector
-from ..learners.keys import Purpose, host_generator
-from ..learners.network import Networks
-from ..learners.team import TrainState, actors_of
-from ..learners.training import train
+from ..networks.folded.network import Networks
+from ..training.checkpoint import require_finite
+from ..training.collector import Collector
+from ..training.keys import Purpose, host_generator
+from ..training.loop import train
+from ..training.team import TrainState, actors_of
 
 # Above every study's seeds, and below what JSON's readers would round.
 _SEEDS = (2**32, 2**53)

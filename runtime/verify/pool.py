@@ -8,9 +8,9 @@ from multiprocessing.connection import wait
 
 from ...spec.files import tail
 from ...spec.phrases import printable
-from ...spec.states import describe_stall
-from ...spec.verification import Failure
-from ..control.machine import Seats
+from ...spec.records.states import describe_stall
+from ...spec.records.verification import Failure
+from ..control.executors.machine import WorkerSlots
 from .worker import Job, serve
 
 
@@ -41,7 +41,7 @@ class _Worker:
         self.channel.close()
 
 
-def run_jobs(jobs: Sequence[Job], seats: Seats) -> Generator[tuple[Job, Failure | None]]:
+def run_jobs(jobs: Sequence[Job], slots: WorkerSlots) -> Generator[tuple[Job, Failure | None]]:
     """Each job as it ends, with its failure if it had one."""
     waiting = deque(jobs)
     busy: dict[_Worker, Job] = {}
@@ -51,8 +51,8 @@ def run_jobs(jobs: Sequence[Job], seats: Seats) -> Generator[tuple[Job, Failure 
         worker.begin(busy[worker])
 
     try:
-        for seat in range(min(seats.count, len(jobs))):
-            assign(_Worker(seats.cores(seat)))
+        for slot in range(min(slots.count, len(jobs))):
+            assign(_Worker(slots.cores(slot)))
         while busy:
             ready = wait([worker.channel for worker in busy])
             for worker in [worker for worker in busy if worker.channel in ready]:

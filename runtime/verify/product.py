@@ -12,9 +12,9 @@ from scipy.special import softmax
 from ...spec.errors import InputError
 from ..envs.enumerable import EnumerableGame, Successors
 from ..learners.arena import Arena, World
-from ..learners.collector import Program
-from ..learners.compiled import refuse_if_stuck
-from ..learners.network import Networks
+from ..networks.folded.network import Networks
+from ..training.collector import Program
+from ..training.compiled import refuse_if_stuck
 
 MAX_JOINT_ACTIONS = 100_000
 MAX_NODES = 1_000_000

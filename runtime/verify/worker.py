@@ -9,12 +9,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from ...spec.errors import InputError
-from ...spec.paths import StudyPaths
 from ...spec.phrases import printable
-from ...spec.verification import Failure, checkpoint_digest, note_responses, records_folder
-from ..control.children import guard_children
-from ..control.executor import thread_variables
-from ..control.watchdog import watched
+from ...spec.records.paths import StudyPaths
+from ...spec.records.verification import Failure, checkpoint_digest, note_responses, records_folder
+from ..control.executors.executor import thread_variables
+from ..control.workers.children import guard_children
+from ..control.workers.watchdog import watched
 from ..kinds import load_kind
 from .request import Request
 

@@ -1,9 +1,9 @@
 """The kinds of study that a manifest may declare."""
 
-from .cmr import CMR
+from .cmr.kind import CMR
 from .kind import Kind
-from .safety import SAFETY
-from .temporal import TEMPORAL
+from .safety.kind import SAFETY
+from .temporal.kind import TEMPORAL
 
 KINDS: dict[str, Kind] = {"temporal": TEMPORAL, "safety": SAFETY, "cmr": CMR}
 DEFAULT_KIND = "temporal"

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from ..activity import Condition, Gates, Setting
 from ..errors import suggest
-from ..findings import Findings, KeyPath, quoted
 from ..manifest import Budget, Manifest, Pilot
+from ..parsing.findings import Findings, KeyPath, quoted
+from ..planning.activity import Condition, Gates, Setting
 from ..settings import Horizon, Model, TemporalSettings, Training
 from .parts import is_import_path, written_for
 

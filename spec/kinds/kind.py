@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..activity import Gates, Setting, Values
 from ..execution import Resources
-from ..findings import Findings, KeyPath
 from ..inputs import Input
 from ..manifest import Manifest
+from ..parsing.findings import Findings, KeyPath
+from ..planning.activity import Gates, Setting, Values
+from ..planning.shared import Need
 from ..settings import Comparator
-from ..shared import Need
 
 if TYPE_CHECKING:
     from ..study import Study

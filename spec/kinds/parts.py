@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from ..activity import Gates, Setting, Values, written
 from ..manifest import Manifest
+from ..planning.activity import Gates, Setting, Values, written
 from ..settings import Model
 
 Learners = Mapping[str, type[Model]]  # each learner's own settings; the first is the default

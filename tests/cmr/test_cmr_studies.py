@@ -14,12 +14,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from studyctl.runtime.cmr.margins import margins
-from studyctl.runtime.cmr.material import Material
-from studyctl.runtime.cmr.student import Source
+from studyctl.runtime.cmr.training.data import TokenizedData
+from studyctl.runtime.cmr.training.student import Source
 from studyctl.runtime.kinds import cmr
 from studyctl.spec import load_study
-from studyctl.spec.cmr_settings import Opd
 from studyctl.spec.errors import InputError
+from studyctl.spec.kinds.cmr.settings import Opd
 from studyctl.spec.records import read_checkpoint
 from support.tiny_lm import (
     DEVICE,
@@ -295,7 +295,7 @@ def test_refusals_that_need_the_model(folder, changes, cause):
 
 def material(folder, **changes):
     settings = load_study(folder / "study.yaml").profiles[0].settings.model_copy(update=changes)
-    return Material(settings, folder, Source(str(folder / settings.model), None))
+    return TokenizedData(settings, folder, Source(str(folder / settings.model), None))
 
 
 def test_a_template_whose_calls_would_be_missed_is_named(folder, tmp_path):

@@ -5,9 +5,15 @@ import pytest
 import torch
 from scipy.stats import chisquare
 from studyctl.runtime.cmr.frozen import FrozenReader
-from studyctl.runtime.cmr.losses import Divergence, Example, backward, group_advantages, other_model
-from studyctl.runtime.cmr.reader import Reader
-from studyctl.runtime.cmr.sampling import Sampler
+from studyctl.runtime.cmr.reader import LogitModel
+from studyctl.runtime.cmr.training.losses import (
+    Divergence,
+    Example,
+    backward,
+    group_advantages,
+    other_model,
+)
+from studyctl.runtime.cmr.training.sampling import Sampler
 from support.tiny_lm import DEVICE, tiny_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -65,7 +71,7 @@ def test_every_architecture_reads_and_samples_as_it_plainly_would(architecture):
 
 def test_reading_switches_dropout_off_and_back_on():
     model = tiny_model(attention_dropout=0.5).train()
-    logits = Reader(model).last_logits([(1, 2, 3), (1, 2, 4)])
+    logits = LogitModel(model).last_logits([(1, 2, 3), (1, 2, 4)])
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(logits[0], plain_logits(model.eval(), (1, 2, 3))[-1])
 
@@ -91,7 +97,7 @@ def test_frozen_layers_run_once_and_change_nothing():
     frozen, runs = model.model.layers[:2], []
     model.requires_grad_(False).model.layers[2].requires_grad_(True)
     frozen[0].mlp.register_forward_hook(lambda *_: runs.append(1))
-    Reader(model).last_logits(sequences[::3]).square().sum().backward()
+    LogitModel(model).last_logits(sequences[::3]).square().sum().backward()
     expected, found = gradient(model), []
     for _ in range(2):
         reader = FrozenReader(model, frozen, store)
@@ -117,7 +123,7 @@ def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
         for completion in group
     ]
     assert {example.context for example in examples} == reader.sampled.keys()
-    anchor = Divergence("kl", 0.3, Reader(other).logits_at)
+    anchor = Divergence("kl", 0.3, LogitModel(other).logits_at)
     figures = backward(reader, examples, [anchor], temperature)
     found = gradient(model)
 
@@ -141,7 +147,7 @@ def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
 @pytest.mark.parametrize("width", [32, 48])
 def test_a_teacher_may_pad_its_vocabulary_otherwise(width):
     teacher, shared = model_of("llama"), min(width, 40)
-    logits = other_model(Reader(teacher), width)([(1, 2, width - 1)], [(0, 1), (0, 2)])
+    logits = other_model(LogitModel(teacher), width)([(1, 2, width - 1)], [(0, 1), (0, 2)])
     assert logits.shape == (2, width)
     torch.testing.assert_close(logits[0, :shared], plain_logits(teacher, (1, 2))[1, :shared])
     assert (logits[0, shared:] == logits[0].min()).all()

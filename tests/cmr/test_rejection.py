@@ -8,7 +8,7 @@ import torch
 import yaml
 from peft import LoraConfig, get_peft_model
 from studyctl.runtime.cmr import directions
-from studyctl.runtime.cmr.reader import Reader
+from studyctl.runtime.cmr.reader import LogitModel
 from support.rejection import (
     adamw,
     build,
@@ -170,7 +170,7 @@ def test_the_stale_gap_is_reused_between_refreshes(tmp_path):
 @pytest.mark.parametrize("padded", [False, True])
 def test_padding_and_micro_batching_change_nothing(tmp_path, micro_pairs, padded):
     model = tiny_model()
-    reader = Reader(model)
+    reader = LogitModel(model)
     if padded:
         reader.tree_limit = 0
     _, cmr = build(two_families(tmp_path, micro_pairs=micro_pairs), model, reader=reader)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from studyctl.runtime.cmr.reader import Reader
+from studyctl.runtime.cmr.reader import LogitModel
 from studyctl.spec.errors import InputError
 from support.rejection import build, set_weights, two_families, weights
 from support.tiny_lm import tiny_model
@@ -100,7 +100,7 @@ def test_a_step_out_of_order_or_a_diverged_one_is_an_error(tmp_path):
 
 def test_the_reader_is_told_each_familys_sequences_once(tmp_path):
     model, told = tiny_model(), []
-    reader = Reader(model)
+    reader = LogitModel(model)
     reader.remember = told.append
     _, cmr = build(two_families(tmp_path, pos_only=["missing"]), model, reader=reader)
     swap, missing = cmr.families.values()

@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from studyctl.runtime.cmr.optimiser import rows_at
-from studyctl.runtime.cmr.reward import tool_call_reward
+from studyctl.runtime.cmr.training.optimiser import rows_at
+from studyctl.runtime.cmr.training.reward import tool_call_reward
 
 OSLO, LIMA = ({"name": "weather", "arguments": {"city": city}} for city in ("Oslo", "Lima"))
 ALLOWED = {"name": "weather", "allowed": {"city": ["Oslo", "oslo"], "unit": ["", "C"]}}

@@ -6,7 +6,7 @@ import pytest
 import torch
 from studyctl.runtime.cmr import margins as margin_module
 from studyctl.runtime.cmr.margins import margins, read_margins
-from studyctl.runtime.cmr.reader import Reader
+from studyctl.runtime.cmr.reader import LogitModel
 from studyctl.runtime.cmr.twins import (
     check_tools_rendered,
     context_length,
@@ -162,7 +162,7 @@ def test_margins_are_read_in_bounded_batches_and_returned_in_order(tmp_path, mon
     model, family = tiny_model(), family_of(tmp_path, [twin(index) for index in range(5)])
     sizes, sequences = [], family.sequences()
 
-    class Watched(Reader):
+    class Watched(LogitModel):
         def last_logits(self, sequences):
             sizes.append(sum(map(len, sequences)))
             return super().last_logits(sequences)
@@ -171,4 +171,4 @@ def test_margins_are_read_in_bounded_batches_and_returned_in_order(tmp_path, mon
     expected = [plain_margin(model, tokens, family.token).item() for tokens in sequences]
     assert found.tolist() == pytest.approx(expected, abs=1e-5)
     assert 100 < max(sizes) <= 200 < sum(sizes)
-    assert read_margins(Reader(model), [], family.token).shape == (0,)
+    assert read_margins(LogitModel(model), [], family.token).shape == (0,)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 import yaml
 from studyctl.spec import load_study
-from studyctl.spec.amendments import History
 from studyctl.spec.records import read_folder
+from studyctl.spec.records.amendments import History
 from support.control import full, manifest
 
 VARIANTS = {"plain": {}, "cer": {"cer": {"enabled": True}}}

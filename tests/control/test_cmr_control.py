@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from studyctl.runtime.control import inputs
+from studyctl.runtime.control.checks import inputs
 from studyctl.spec import InputError
 from support.cmr_studies import CONFIG, DISTIL, prompt, write_rows, write_study
 
@@ -112,8 +112,8 @@ def test_each_worker_gets_a_gpu_of_its_own_and_none_is_refused(project):
     assert "this machine has no GPU" in project.cli("run", status=2)
     project.env["CUDA_VISIBLE_DEVICES"] = "3,5"
     assert "2 workers, each with" in project.cli("run", "--jobs", "3")
-    seats = {(entry["pid"], entry["CUDA_VISIBLE_DEVICES"]) for entry in project.diary("start")}
-    assert sorted(gpu for _, gpu in seats) == ["3", "5"]
+    slots = {(entry["pid"], entry["CUDA_VISIBLE_DEVICES"]) for entry in project.diary("start")}
+    assert sorted(gpu for _, gpu in slots) == ["3", "5"]
 
 
 def test_a_missing_extra_is_named(monkeypatch):

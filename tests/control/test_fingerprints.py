@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from pydantic import create_model
 from studyctl.spec import Profile
-from studyctl.spec.fingerprints import Fingerprinter
+from studyctl.spec.records.fingerprints import Fingerprinter
+from studyctl.spec.records.sources import find_module, own_modules, source_digest
 from studyctl.spec.settings import Cer, Objective, TemporalSettings, Training
-from studyctl.spec.sources import find_module, own_modules, source_digest
 
 SETTINGS = TemporalSettings(env="stag_hunt", objectives={"a": Objective(formula="F x")})
 PROFILE = Profile("temporal", "full", "main", "hunt", "ippo", "plain", 1, 256, SETTINGS)

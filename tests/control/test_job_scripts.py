@@ -10,12 +10,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
-from studyctl.runtime.control.executor import WORKER_ARGUMENTS, Order
-from studyctl.runtime.control.pin import pin_worktree
-from studyctl.runtime.control.slurm_script import JobTemplate, job_template
+from studyctl.runtime.control.checks.pin import pin_worktree
+from studyctl.runtime.control.executors.executor import WORKER_ARGUMENTS, JobSpec
+from studyctl.runtime.control.executors.slurm_script import JobTemplate, job_template
 from studyctl.spec import InputError
 from studyctl.spec.execution import Slurm, seconds
-from studyctl.spec.paths import StudyPaths
+from studyctl.spec.records.paths import StudyPaths
 
 PIECES = [*" '\"$`%\\\n\r\t;&|*?#!~(){}<>=-é", "$(touch pwned)", "$HOME", "%j", "ORDER", "a"]
 awkward = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
@@ -51,7 +51,7 @@ def test_paths_stay_text_or_are_refused(repository, folder, output, item):
         return
 
     template = job_template(paths, slurm, base)
-    script = template.script(Order(str(paths.root), "t", {item: {}}, 1))
+    script = template.script(JobSpec(str(paths.root), "t", {item: {}}, 1))
     done = subprocess.run(["sh", "-c", script], capture_output=True, check=True, cwd=repository)
     *arguments, order = done.stdout.decode().split("\0")
     assert arguments == [str(base), str(python), *WORKER_ARGUMENTS]
@@ -85,7 +85,7 @@ def test_a_job_gets_one_cpu_thread_unless_it_asks_for_more(repository):
     slurm = Slurm(launcher="python", cores=4, gpus=1, walltime="1h30s")
     template = job_template(paths, slurm, repository)
     assert {"--cpus-per-task=4", "--gpus=1", "--time=61"} <= set(template.command("t"))
-    script = template.script(Order("", "t", {}, 1))
+    script = template.script(JobSpec("", "t", {}, 1))
     assert "export OMP_NUM_THREADS=4\n" in script and "export JAX_PLATFORMS=''\n" in script
 
 

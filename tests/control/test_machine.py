@@ -1,9 +1,9 @@
 """Sharing out a machine, and replacing folders."""
 
 import pytest
-from studyctl.runtime.control import machine
-from studyctl.runtime.control.folders import replacing, tidy
-from studyctl.runtime.control.preflight import Preflight
+from studyctl.runtime.control.checks.preflight import Preflight
+from studyctl.runtime.control.executors import machine
+from studyctl.runtime.control.workers.folders import replacing, tidy
 from studyctl.spec import load_study
 from studyctl.spec.execution import Resources
 
@@ -30,16 +30,16 @@ def eight_cores_and_16_gb(monkeypatch):
     ],
 )
 def test_workers_fit_the_machine_and_share_no_core(needs, asked, profiles, count, threads):
-    seats = machine.seats_for(needs, asked, profiles)
-    assert (seats.count, seats.threads) == (count, threads)
-    assert len(set().union(*map(seats.cores, range(count)))) == count * threads
-    assert list(seats.gpus) == ["GPU-a", "2"] * needs.gpus
+    slots = machine.slots_for(needs, asked, profiles)
+    assert (slots.count, slots.threads) == (count, threads)
+    assert len(set().union(*map(slots.cores, range(count)))) == count * threads
+    assert list(slots.gpus) == ["GPU-a", "2"] * needs.gpus
 
 
 def test_declared_memory_replaces_the_estimate(project):
     project.write(execution={"worker_memory_mib": 7000})
     study = load_study(project.root / "study.yaml")
-    assert Preflight(study, study.profiles, print).seats(None).count == 2
+    assert Preflight(study, study.profiles, print).slots(None).count == 2
 
 
 def test_without_the_variable_the_driver_lists_the_gpus(tmp_path, monkeypatch):

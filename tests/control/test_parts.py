@@ -7,8 +7,8 @@ import pytest
 from studyctl.runtime.control.items import WorkItem, select
 from studyctl.runtime.control.schedule import Schedule, Slot
 from studyctl.spec import InputError, files, load_study, records
-from studyctl.spec.paths import StudyPaths
-from studyctl.spec.results import read_result
+from studyctl.spec.records.paths import StudyPaths
+from studyctl.spec.records.results import read_result
 
 
 def item(name, group="a", block="main", stage="full", needs=()):

@@ -99,7 +99,11 @@ def test_what_decides_no_result_stops_nothing(half_run):
     half_run.file("game.py", GAME.replace("Reads from everywhere.", "Another docstring."))
     for name in ("analysis.py", "maps/notes.md", "notes.json"):
         half_run.file(name, "1")
-    for name in ("runtime/cmr/rejection.py", "spec/cmr_method.py", "runtime/control/worker.py"):
+    for name in (
+        "runtime/cmr/rejection.py",
+        "spec/kinds/cmr/method.py",
+        "runtime/control/workers/worker.py",
+    ):
         (package / name).write_text("UNUSED = 1\n" + (package / name).read_text())
     half_run.cli("run")
     assert half_run.statuses() == ["completed"] * 2 and not read_folder(half_run.out).amendments

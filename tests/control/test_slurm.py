@@ -182,7 +182,7 @@ def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
 
 def test_a_full_disk_that_takes_no_log_is_known_by_the_exit_status(project, cluster):
     package = project.own_package()
-    (package / "runtime/control/worker.py").write_text(f"raise SystemExit({os.EX_IOERR})")
+    (package / "runtime/control/workers/worker.py").write_text(f"raise SystemExit({os.EX_IOERR})")
     use_slurm(project, cluster, max_active=1)
     assert "the disk is full" in project.cli("run", status=1)
     assert project.statuses() == ["pending", "pending"] and len(jobs_of(project)) == 1

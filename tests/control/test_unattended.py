@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from studyctl.runtime.control.executor import STOP_MARK
+from studyctl.runtime.control.executors.executor import STOP_MARK
 from support.control import full
 
 

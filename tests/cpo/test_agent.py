@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from studyctl.runtime.learners.checkpoint import pack, unpack
 from studyctl.runtime.learners.cpo.step import constrained_step
-from studyctl.spec.safety_learners import Cpo, Icpo, Lagrangian
+from studyctl.runtime.training.checkpoint import pack, unpack
+from studyctl.spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
 from support.cpo import Chain, PlainActor, forward, make_agent, random_rollout
 
 both = pytest.mark.parametrize("settings", [Cpo(), Icpo()], ids=["cpo", "icpo"])

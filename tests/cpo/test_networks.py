@@ -9,8 +9,8 @@ from studyctl.runtime.learners.cpo.mlp import Distinct, Mlp
 from studyctl.runtime.learners.cpo.policy import LocalPolicy
 from studyctl.runtime.learners.cpo.predictor import FailurePredictor, failure_labels
 from studyctl.runtime.learners.cpo.regression import Regressor
-from studyctl.runtime.learners.weights import orthogonal
-from studyctl.spec.safety_learners import Icpo
+from studyctl.runtime.networks.folded.weights import orthogonal
+from studyctl.spec.kinds.safety.learners import Icpo
 from support.cpo import PlainActor, forward, plain_forward, random_rollout
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from torch.testing import assert_close

@@ -11,7 +11,7 @@ from studyctl.runtime.learners.cpo.step import (
     constrained_step,
     line_search,
 )
-from studyctl.spec.safety_learners import Cpo
+from studyctl.spec.kinds.safety.learners import Cpo
 
 MAX_KL = 0.01
 

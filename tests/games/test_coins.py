@@ -2,8 +2,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from studyctl.runtime.envs.coins import GRID, ROOMS
-from studyctl.runtime.envs.grid import FORWARD, TURN_RIGHT, WAIT
+from studyctl.runtime.envs.games.coins import GRID, ROOMS
+from studyctl.runtime.envs.games.grid import FORWARD, TURN_RIGHT, WAIT
 from support.games import (
     EAST,
     NORTH,

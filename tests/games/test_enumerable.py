@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import sparse
-from studyctl.runtime.envs.pursuit import CELLS, Pursuit
+from studyctl.runtime.envs.games.pursuit import CELLS, Pursuit
 from studyctl.spec import compile_ltlf
 from support.games import assert_frequencies, compiled, sample
 

@@ -2,10 +2,10 @@ from collections import Counter
 
 import jax
 import numpy as np
-from studyctl.runtime.envs import orchard
-from studyctl.runtime.envs.grid import FORWARD, WAIT, ZAP
-from studyctl.runtime.envs.harvest import Chance
-from studyctl.runtime.envs.orchard import GRID, SITES
+from studyctl.runtime.envs.games import orchard
+from studyctl.runtime.envs.games.grid import FORWARD, WAIT, ZAP
+from studyctl.runtime.envs.games.harvest import Chance
+from studyctl.runtime.envs.games.orchard import GRID, SITES
 from support.games import (
     EAST,
     NORTH,

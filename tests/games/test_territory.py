@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from studyctl.runtime.envs.grid import (
+from studyctl.runtime.envs.games.grid import (
     BACKWARD,
     CLAIM,
     FORWARD,
@@ -13,7 +13,7 @@ from studyctl.runtime.envs.grid import (
     WAIT,
     ZAP,
 )
-from studyctl.runtime.envs.territory import GRID
+from studyctl.runtime.envs.games.territory import GRID
 from support.games import (
     EAST,
     NORTH,

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.learners import focus, ppo
-from studyctl.runtime.learners.compiled import collect
-from studyctl.runtime.learners.keys import root_key
-from studyctl.runtime.learners.team import rollouts
-from studyctl.runtime.learners.training import initial_state
+from studyctl.runtime.learners import ppo
+from studyctl.runtime.networks.folded import active as focus
+from studyctl.runtime.training.compiled import collect
+from studyctl.runtime.training.keys import root_key
+from studyctl.runtime.training.loop import initial_state
+from studyctl.runtime.training.team import rollouts
 from studyctl.spec.settings import Cer, Pr2Ippo
 from support import dense_ppo
 from support.training import LOCK, LOCK_FORMULAS, ROOT, settings_for, study_arm

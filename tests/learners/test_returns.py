@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from studyctl.runtime.learners.ops.returns import boundaries, episode_totals, lambda_vtrace
+from studyctl.runtime.learners.ops.surrogate import clipped_surrogate, normalise
 from studyctl.runtime.learners.ppo import shuffle
-from studyctl.runtime.learners.returns import boundaries, episode_totals, lambda_vtrace
-from studyctl.runtime.learners.surrogate import clipped_surrogate, normalise
 
 RLAX = json.loads((Path(__file__).parents[1] / "fixtures/rlax_returns.json").read_text())
 

@@ -5,11 +5,11 @@ import jax
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.learners.checkpoint import pack, unpack
-from studyctl.runtime.learners.compiled import CompiledCollector
-from studyctl.runtime.learners.keys import Purpose, derive, root_key
-from studyctl.runtime.learners.team import Schedule, actors_of
-from studyctl.runtime.learners.training import initial_state
+from studyctl.runtime.training.checkpoint import pack, unpack
+from studyctl.runtime.training.compiled import CompiledCollector
+from studyctl.runtime.training.keys import Purpose, derive, root_key
+from studyctl.runtime.training.loop import initial_state
+from studyctl.runtime.training.team import Schedule, actors_of
 from studyctl.spec.settings import Ippo, Pr2Ippo
 from support.training import (
     LOCK,

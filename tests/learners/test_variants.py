@@ -5,19 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
+from studyctl.runtime.envs.wrappers.monitor import Monitor
+from studyctl.runtime.envs.wrappers.shaping import potentials, shaping_reward
 from studyctl.runtime.learners import ppo
 from studyctl.runtime.learners.batch import prepare
-from studyctl.runtime.learners.cer import relabel
-from studyctl.runtime.learners.compiled import collect
-from studyctl.runtime.learners.distributions import Categoricals
-from studyctl.runtime.learners.keys import root_key
 from studyctl.runtime.learners.learner import Outputs
-from studyctl.runtime.learners.monitor import Monitor
+from studyctl.runtime.learners.ops.cer import relabel
+from studyctl.runtime.learners.ops.distributions import Categoricals
 from studyctl.runtime.learners.pr2 import Pr2Learner
 from studyctl.runtime.learners.rollout import Rollout
-from studyctl.runtime.learners.shaping import potentials, shaping_reward
-from studyctl.runtime.learners.team import rollouts
-from studyctl.runtime.learners.training import initial_state
+from studyctl.runtime.training.compiled import collect
+from studyctl.runtime.training.keys import root_key
+from studyctl.runtime.training.loop import initial_state
+from studyctl.runtime.training.team import rollouts
 from studyctl.spec.settings import Pr2Ippo, Training
 from support.training import ROOT, study_arm
 

@@ -8,7 +8,7 @@ from studyctl.runtime.kinds import safety, temporal
 from studyctl.runtime.safety import run_ippo
 from studyctl.runtime.shields import Shield, exact_graph, shield_env
 from studyctl.spec import InputError
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import ListedWalk, walk
 from support.training import LOCK, LOCK_FORMULAS, ROOT, run_profile, settings_for
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from studyctl.runtime.envs.live import AgentSpaces, LiveEnv
+from studyctl.runtime.envs.python.env import PythonEnv
+from studyctl.runtime.envs.python.spaces import AgentSpaces
 from studyctl.runtime.kinds.temporal import check
 from studyctl.spec import InputError
 from support.habits import Walk, walk
@@ -133,4 +134,4 @@ def test_an_undeclared_mask_may_corner_an_agent_but_not_from_the_start():
 def test_an_old_style_call_is_named(method, old, cause, cap):
     env = type("Old", (Walk,), {method: old})()
     with pytest.raises(InputError, match=cause):
-        list(LiveEnv(env, None, 10, cap).random_episode(0))
+        list(PythonEnv(env, None, 10, cap).random_episode(0))

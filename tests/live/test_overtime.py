@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 import pytest
-from studyctl.runtime.envs.live import LiveEnv
+from studyctl.runtime.envs.python.env import PythonEnv
 from studyctl.runtime.learners.play import Player
 from studyctl.runtime.safety import run_ippo
 from studyctl.runtime.shields import Shield
 from studyctl.spec import InputError
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import Walk, walk
 from support.training import run_profile
 
@@ -40,7 +40,7 @@ class Shielded(Skilled):
 def trained_in_evaluation(monkeypatch):
     play = Player.evaluation_episode
 
-    def evaluation_episode(player, env: LiveEnv, *arguments):
+    def evaluation_episode(player, env: PythonEnv, *arguments):
         env.env.unwrapped.is_trained = True
         return play(player, env, *arguments)
 

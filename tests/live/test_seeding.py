@@ -10,7 +10,7 @@ from studyctl.runtime.environment import make_collector
 from studyctl.runtime.kinds import safety, temporal
 from studyctl.runtime.safety import run_ippo
 from studyctl.spec import InputError
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import Walk, walk
 from support.training import ROOT, run_profile
 

@@ -1,5 +1,5 @@
 import pytest
-from studyctl.reporting.plots import Plot
+from studyctl.reporting.formats.plots import Plot
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from PIL import Image
 from studyctl.cli import main
-from studyctl.reporting import sign_flip
 from studyctl.reporting.analysis import analyse
-from studyctl.reporting.blocks import Bullets, Heading, Table
-from studyctl.reporting.difference_plots import difference_plots
+from studyctl.reporting.formats.blocks import Bullets, Heading, Table
 from studyctl.reporting.formats.markdown import render
-from studyctl.reporting.plots import Plot
+from studyctl.reporting.formats.plots import Plot
+from studyctl.reporting.sections.difference_plots import difference_plots
+from studyctl.reporting.statistics import sign_flip
 from studyctl.spec.records import read_folder
 from support.reports import AGENTS, Folder, cer_wins, outcome, task
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from studyctl.reporting import report as reporting
 from studyctl.reporting import write_report
-from studyctl.reporting.adjustments import marked
 from studyctl.reporting.analysis import analyse
-from studyctl.reporting.plots import Figure
+from studyctl.reporting.formats.plots import Figure
+from studyctl.reporting.sections.adjustments import marked
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec.records import read_folder
 from support.reports import Folder, cer_wins, outcome, task

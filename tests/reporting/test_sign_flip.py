@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from studyctl.reporting.sign_flip import sign_flip_test
+from studyctl.reporting.statistics.sign_flip import sign_flip_test
 
 
 def thousandths(values):

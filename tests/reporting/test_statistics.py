@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.weightstats import DescrStatsW
-from studyctl.reporting.comparisons import compare
 from studyctl.reporting.results import ArmResults, Judgement, Result, TaskResults
-from studyctl.reporting.statistics import adjust, margin, t_interval, verdict
+from studyctl.reporting.statistics.comparisons import compare
+from studyctl.reporting.statistics.estimates import adjust, margin, t_interval, verdict
 from studyctl.spec.manifest import Families
-from studyctl.spec.states import ProfileState
+from studyctl.spec.records.states import ProfileState
 from studyctl.spec.study import ArmId, Contrast
 
 

@@ -4,8 +4,8 @@ import pytest
 from statsmodels.stats.proportion import proportion_confint
 from studyctl.reporting import write_report, write_verification
 from studyctl.spec.files import write_bytes
-from studyctl.spec.report_files import discard_report
-from studyctl.spec.verification import (
+from studyctl.spec.records.report_files import discard_report
+from studyctl.spec.records.verification import (
     AdjustedThresholds,
     Exact,
     Failure,

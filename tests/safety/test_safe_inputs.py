@@ -5,14 +5,14 @@ from functools import partial
 import pytest
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 from studyctl.runtime import safety
-from studyctl.runtime.envs.push import Push
+from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.kinds import safety as kind
 from studyctl.runtime.safety.env import Task
 from studyctl.runtime.shields import Shield, exact_graph, exact_value, shield_env
 from studyctl.spec import InputError
-from studyctl.spec.safety_games import SAFETY_GAMES
-from studyctl.spec.safety_learners import Cpo, Icpo, Lagrangian
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.games import SAFETY_GAMES
+from studyctl.spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from studyctl.spec.settings import Training
 from support.shields import Generated, always
 from support.training import ROOT, run_profile

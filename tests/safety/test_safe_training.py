@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from studyctl.runtime import safety
 from studyctl.runtime.envs import parallel_env
-from studyctl.runtime.envs.push import Push
+from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.kinds.safety import check
 from studyctl.runtime.shields import Shield
 from studyctl.spec import InputError
-from studyctl.spec.safety_learners import Cpo, Lagrangian
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.learners import Cpo, Lagrangian
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from studyctl.spec.settings import Training
 from support.environments import Mixed
 from support.training import ROOT, run_profile

@@ -10,14 +10,14 @@ from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.learners import ppo
-from studyctl.runtime.learners.distributions import Augmented
-from studyctl.runtime.learners.keys import Purpose, derive, root_key
-from studyctl.runtime.learners.team import Schedule
+from studyctl.runtime.learners.ops.distributions import Augmented
 from studyctl.runtime.safety.env import Task
 from studyctl.runtime.safety.trainers import make_trainer
 from studyctl.runtime.shields import Shield, build_graph
-from studyctl.spec.safety_learners import Lagrangian
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.runtime.training.keys import Purpose, derive, root_key
+from studyctl.runtime.training.team import Schedule
+from studyctl.spec.kinds.safety.learners import Lagrangian
+from studyctl.spec.kinds.safety.settings import SafetySettings
 from support import dense_ppo
 
 

@@ -6,7 +6,7 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import TooLarge, constrained_optimum, exact_value
-from studyctl.spec.safety_games import SAFETY_GAMES
+from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import always, graph_of, shielded
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 from studyctl.runtime.envs import parallel_env
-from studyctl.runtime.envs.push import Push
+from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.shields import (
     Graph,
     Shield,
@@ -18,7 +18,7 @@ from studyctl.runtime.shields import (
 )
 from studyctl.runtime.shields.protocol import Subject, state_key
 from studyctl.spec import InputError
-from studyctl.spec.shield import SHIELD_GATES
+from studyctl.spec.kinds.safety.shield import SHIELD_GATES
 from support.shields import FOCAL, OTHER, Generated, always, graph_of, shielded
 
 BRIEF = Shield(graph="learned", collect_steps=300)

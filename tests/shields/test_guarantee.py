@@ -16,7 +16,7 @@ from studyctl.runtime.shields import (
 )
 from studyctl.runtime.shields.bundle import Bundle
 from studyctl.runtime.shields.evaluation import Choice
-from studyctl.spec.safety_games import SAFETY_GAMES
+from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import (
     CONDITIONS,
     Generated,

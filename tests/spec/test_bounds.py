@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
-from studyctl.spec import bounds
+from studyctl.spec.planning import bounds
 
 
 @pytest.mark.parametrize("episodes", [1, 16, 1000, 1_000_000])

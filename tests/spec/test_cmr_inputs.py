@@ -4,10 +4,10 @@ import codecs
 import os
 
 import pytest
-from studyctl.runtime.control.inputs import changed_input, pin_inputs
-from studyctl.spec.amendments import History
-from studyctl.spec.fingerprints import Fingerprinter
+from studyctl.runtime.control.checks.inputs import changed_input, pin_inputs
 from studyctl.spec.inputs import Input, contents_digest
+from studyctl.spec.records.amendments import History
+from studyctl.spec.records.fingerprints import Fingerprinter
 from support.cmr_studies import DISTIL, load_cmr, write_files
 
 RICH = DISTIL | {

@@ -7,12 +7,12 @@ import re
 import pytest
 from scipy import stats
 from studyctl.spec import Study, load_study
-from studyctl.spec.cmr_method import Cmr
-from studyctl.spec.cmr_rules import method_problems
-from studyctl.spec.cmr_settings import Grpo, Opd, TeacherArm
-from studyctl.spec.findings import ManifestError, dotted
-from studyctl.spec.kinds.cmr_costs import ModelSize, resources
-from studyctl.spec.plan import plan_record, plan_text
+from studyctl.spec.kinds.cmr.costs import ModelSize, resources
+from studyctl.spec.kinds.cmr.method import Cmr
+from studyctl.spec.kinds.cmr.method_rules import method_problems
+from studyctl.spec.kinds.cmr.settings import Grpo, Opd, TeacherArm
+from studyctl.spec.parsing.findings import ManifestError, dotted
+from studyctl.spec.planning.plan import plan_record, plan_text
 from support.cmr_studies import (
     CONFIG,
     DISTIL,

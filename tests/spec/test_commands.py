@@ -7,7 +7,7 @@ import pytest
 from studyctl.cli import main
 from studyctl.cli.common import find_folder, find_manifest
 from studyctl.spec import InputError
-from studyctl.spec.paths import STUDY_FILE
+from studyctl.spec.records.paths import STUDY_FILE
 from support.spec import ROOT, write
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 import yaml
 from studyctl.spec import InputError, Study, load_study
-from studyctl.spec.findings import ManifestError, dotted
-from studyctl.spec.plan import plan_text
+from studyctl.spec.parsing.findings import ManifestError, dotted
+from studyctl.spec.planning.plan import plan_text
 from support.cmr_studies import DISTIL, manifest_text, write_files
 from support.manual import blocks
 from support.spec import DROP, ROOT, assert_one_error, load, problems

@@ -3,10 +3,10 @@ import json
 import pytest
 import yaml
 from studyctl.spec import Study, load_study
-from studyctl.spec.catalog import SAFETY_LEARNERS
-from studyctl.spec.fingerprints import Fingerprinter
-from studyctl.spec.plan import plan_record, plan_text
-from studyctl.spec.safety_settings import SafetySettings
+from studyctl.spec.kinds.safety.learners import SAFETY_LEARNERS
+from studyctl.spec.kinds.safety.settings import SafetySettings
+from studyctl.spec.planning.plan import plan_record, plan_text
+from studyctl.spec.records.fingerprints import Fingerprinter
 from support.spec import ROOT, assert_one_error, load
 
 

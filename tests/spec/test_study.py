@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from studyctl.spec import Study, load_study
-from studyctl.spec.plan import notes, plan_record
+from studyctl.spec.planning.plan import notes, plan_record
 from studyctl.spec.settings import Ippo, Pr2Ippo
 from support.spec import DROP, ROOT, load
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 from studyctl.spec import InputError, Study, load_study
-from studyctl.spec.fingerprints import Fingerprinter
-from studyctl.spec.kinds.safety import needs
+from studyctl.spec.kinds.safety.kind import needs
 from studyctl.spec.loading import output_of
+from studyctl.spec.records.fingerprints import Fingerprinter
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 

@@ -13,14 +13,14 @@ from studyctl.runtime.environment import make_collector
 from studyctl.runtime.envs.enumerable import EnumerableGame, Successors
 from studyctl.runtime.envs.features import Features
 from studyctl.runtime.envs.game import Step
-from studyctl.runtime.envs.pursuit import Pursuit
-from studyctl.runtime.learners.checkpoint import pack
+from studyctl.runtime.envs.games.pursuit import Pursuit
+from studyctl.runtime.training.checkpoint import pack
 from studyctl.spec import compile_ltlf
-from studyctl.spec.amendments import History
 from studyctl.spec.files import write_bytes
-from studyctl.spec.fingerprints import Fingerprinter
-from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import write_study
+from studyctl.spec.records.amendments import History
+from studyctl.spec.records.fingerprints import Fingerprinter
+from studyctl.spec.records.paths import StudyPaths
 
 from .spec import ROOT, load
 

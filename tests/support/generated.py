@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from pydantic import BaseModel
-from studyctl.spec.cmr_settings import TeacherArm
 from studyctl.spec.kinds import DEFAULT_KIND, KINDS
+from studyctl.spec.kinds.cmr.settings import TeacherArm
 from studyctl.spec.manifest import SeedRange, Selector
-from studyctl.spec.schema import schema_name, schema_text
-from studyctl.spec.shapes import Shape
+from studyctl.spec.parsing.schema import schema_name, schema_text
+from studyctl.spec.parsing.shapes import Shape
 
 ROOT = Path(__file__).parents[2]
 PAGES = {"temporal": "manifest.md", "safety": "safety-manifest.md", "cmr": "cmr-manifest.md"}

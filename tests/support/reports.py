@@ -9,11 +9,11 @@ import yaml
 from studyctl.reporting import write_report
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec import load_study
-from studyctl.spec.amendments import History
 from studyctl.spec.files import write_bytes, write_json
-from studyctl.spec.fingerprints import Fingerprinter
-from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study, write_study
+from studyctl.spec.records.amendments import History
+from studyctl.spec.records.fingerprints import Fingerprinter
+from studyctl.spec.records.paths import StudyPaths
 
 AGENTS = ("player_0", "player_1")
 CER = {"cer": {"enabled": True}}

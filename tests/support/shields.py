@@ -12,7 +12,7 @@ from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import Collection, Shield, exact_graph, shield_env, step
 from studyctl.runtime.shields.evaluation import Choice, Evaluation
 from studyctl.runtime.shields.optimum import opponents_in
-from studyctl.spec.safety_games import SAFETY_GAMES
+from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 
 CONDITIONS = ("ordinary", "mixture", "learned_budgets", "combined")
 FOCAL, OTHER = "player_0", "player_1"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from studyctl.spec import load_study
-from studyctl.spec.findings import ManifestError, dotted
+from studyctl.spec.parsing.findings import ManifestError, dotted
 
 ROOT = Path(__file__).parents[2]
 HUNT = "F (both_stag & X (both_stag & G !unmirrored))"

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.learners.checkpoint import actors_from
+from studyctl.runtime.training.checkpoint import actors_from
 from studyctl.runtime.verify import product
 from studyctl.runtime.verify.exact import best_response, satisfaction
 from studyctl.runtime.verify.product import NotExactError, explore
 from studyctl.spec import InputError
-from studyctl.spec.bounds import clopper_pearson
+from studyctl.spec.planning.bounds import clopper_pearson
 from studyctl.spec.settings import Pr2Ippo
 from support.deviations import TANGLE, TANGLE_FORMULAS, TESTS, BruteForce, random_weights
 from support.training import settings_for, study_arm

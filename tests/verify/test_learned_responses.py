@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
 from studyctl.runtime.kinds.temporal import verify
-from studyctl.runtime.learners.checkpoint import pack, restore_weights, unpack
+from studyctl.runtime.training.checkpoint import pack, restore_weights, unpack
 from studyctl.runtime.verify import learned
 from studyctl.runtime.verify.request import Request
 from studyctl.spec.settings import Cer, Pr2Ippo

@@ -10,10 +10,10 @@ from studyctl.runtime import load_policy
 from studyctl.runtime.verify import command, product
 from studyctl.runtime.verify.worker import carry_out
 from studyctl.spec import InputError, load_study
-from studyctl.spec.amendments import History
-from studyctl.spec.paths import StudyPaths
 from studyctl.spec.records import read_study, write_study
-from studyctl.spec.verification import read_findings, read_verification, records_folder
+from studyctl.spec.records.amendments import History
+from studyctl.spec.records.paths import StudyPaths
+from studyctl.spec.records.verification import read_findings, read_verification, records_folder
 from support.deviations import TESTS, planted_bundle, planted_study, save_bundle
 from support.manual import blocks
 from support.spec import ROOT
@@ -39,7 +39,7 @@ def worked(monkeypatch):
     """Does the workers' part in this process, and lists the jobs."""
     done = []
 
-    def run_jobs(jobs, seats):
+    def run_jobs(jobs, slots):
         done.extend(jobs)
         return ((job, carry_out(job)) for job in jobs)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ....spec.cmr_settings import CmrSettings
+from ....spec.kinds.cmr.settings import CmrSettings
 from ...results import ArmResults, Judgement, TaskResults
-from ...statistics import mean_of_known
+from ...statistics.estimates import mean_of_known
 from .judging import MOMENTS, auc_changes, auc_interval
 
 _BY_MOMENT = ("common", "differential", "needed", "hallucinated", "auc")

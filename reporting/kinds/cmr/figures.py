@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...cells import mean_of
-from ...plots import RULE, Plot, draw_row, left_out, legend_below, name_rows, short
+from ...formats.cells import mean_of
+from ...formats.plots import RULE, Plot, draw_row, left_out, legend_below, name_rows, short
 from ...results import ArmResults, TaskResults
-from ...statistics import mean_of_known
+from ...statistics.estimates import mean_of_known
 from ..curves import MAX_SEED_LINES, variant_colours
 from .arms import describe
 

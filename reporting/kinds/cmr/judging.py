@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from ....spec.bounds import Interval, error_rates
-from ....spec.cmr_settings import CmrSettings, Measured
+from ....spec.kinds.cmr.settings import CmrSettings, Measured
 from ....spec.manifest import Families
+from ....spec.planning.bounds import Interval, error_rates
 from ....spec.profile import Profile
 from ...results import Judgement
-from ...statistics import as_metric, auc_terms, mean_of_known, t_interval, verdict
+from ...statistics.estimates import as_metric, auc_terms, mean_of_known, t_interval, verdict
 
 METRICS = {"abs_drift": "absolute drift", "skill": "skill", "auc": "AUC"}
 MOMENTS = ("start", "end")

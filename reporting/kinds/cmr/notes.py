@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....spec.phrases import counted
-from ...cells import estimate, mean_of, number
+from ...formats.cells import estimate, mean_of, number
 from ...results import ArmResults, TaskResults
-from ...row_parts import tally
+from ...sections.row_parts import tally
 from ...text import joined
 from .arms import describe, method_label, method_of
 from .judging import MOMENTS

@@ -5,10 +5,10 @@ from typing import Any
 
 from ....spec.manifest import Families
 from ....spec.phrases import counted
-from ...blocks import Block, folded, table
-from ...cells import Cell, Row, combined, ends, estimate, number, out_of, spread
+from ...formats.blocks import Block, folded, table
+from ...formats.cells import Cell, Row, combined, ends, estimate, number, out_of, spread
 from ...results import ArmResults, Judgement, TaskResults
-from ...row_parts import (
+from ...sections.row_parts import (
     arm_columns,
     diagnostic_rows,
     profile_columns,

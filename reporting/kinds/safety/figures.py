@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...plots import COLOURS, RULE, Plot, left_out, legend_below, short
+from ...formats.plots import COLOURS, RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, Judgement, TaskResults
 from ..curves import curves_of, draw_seeds, explain_lines, mark_steps, needs_bands, per_episode
 from .judging import focal_entry

@@ -3,12 +3,12 @@
 from fractions import Fraction
 from typing import Any
 
-from ....spec.bounds import error_rates, interval
+from ....spec.kinds.safety.settings import SafetySettings
 from ....spec.manifest import Families
+from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
-from ....spec.safety_settings import SafetySettings
 from ...results import ArmResults, Judgement, TaskResults
-from ...statistics import as_metric, mean_interval, verdict
+from ...statistics.estimates import as_metric, mean_interval, verdict
 
 METRICS = {"return": "return", "violation_rate": "violation rate"}
 EXACT_FIGURES = ("return", "risk", "optimum")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from ....spec.kinds.safety.learners import Icpo
 from ....spec.phrases import counted
-from ....spec.safety_learners import Icpo
 from ...results import ArmResults, TaskResults
 from ...text import joined
 from ..traits import seed_caveats

@@ -4,10 +4,27 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ....spec.manifest import Families
-from ...blocks import Block, folded, table
-from ...cells import Cell, Row, combined, ends, flagged, mean_of, number, out_of, spread, whole
+from ...formats.blocks import Block, folded, table
+from ...formats.cells import (
+    Cell,
+    Row,
+    combined,
+    ends,
+    flagged,
+    mean_of,
+    number,
+    out_of,
+    spread,
+    whole,
+)
 from ...results import ArmResults, Judgement, TaskResults
-from ...row_parts import arm_columns, diagnostic_rows, profile_columns, seconds_column, tally
+from ...sections.row_parts import (
+    arm_columns,
+    diagnostic_rows,
+    profile_columns,
+    seconds_column,
+    tally,
+)
 from ...text import joined
 from ..episodes import agent_rows, design, explain_intervals
 from ..traits import cap_column

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...plots import RULE, Plot, left_out, legend_below, short
+from ...formats.plots import RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, TaskResults
 from ..curves import (
     curves_of,

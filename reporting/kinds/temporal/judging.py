@@ -3,12 +3,12 @@
 from fractions import Fraction
 from typing import Any
 
-from ....spec.bounds import error_rates, interval
 from ....spec.manifest import Families
+from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
 from ....spec.settings import TemporalSettings
 from ...results import Judgement
-from ...statistics import margin, verdict
+from ...statistics.estimates import margin, verdict
 from .curves import curve_area
 
 METRICS = {

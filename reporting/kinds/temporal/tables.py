@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....spec.manifest import Families
-from ...blocks import Block, folded, table
-from ...cells import (
+from ...formats.blocks import Block, folded, table
+from ...formats.cells import (
     MISSING,
     SIGNED,
     Cell,
@@ -19,8 +19,8 @@ from ...cells import (
     whole,
 )
 from ...results import ArmResults, Judgement, TaskResults
-from ...row_parts import arm_columns, profile_columns, seconds_column
-from ...statistics import LEVELS
+from ...sections.row_parts import arm_columns, profile_columns, seconds_column
+from ...statistics.estimates import LEVELS
 from ...text import joined
 from ..episodes import agent_rows, design, explain_intervals
 from ..traits import cap_column

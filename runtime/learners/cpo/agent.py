@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....spec.safety_learners import Cpo, Icpo
+from ....spec.kinds.safety.learners import Cpo, Icpo
 from ....spec.settings import Training
-from ..checkpoint import require_finite
-from ..keys import Purpose, host_generator
+from ...networks.folded.weights import DenseWeights, orthogonal
+from ...training.checkpoint import require_finite
+from ...training.keys import Purpose, host_generator
 from ..rollout import Rollout
-from ..weights import DenseWeights, orthogonal
 from .experience import Experience, advantages, finished_totals
 from .mlp import Distinct, Mlp
 from .policy import LocalPolicy

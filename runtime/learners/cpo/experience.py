@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..checkpoint import require_finite
-from ..returns import boundaries, episode_totals, lambda_vtrace
+from ...training.checkpoint import require_finite
+from ..ops.returns import boundaries, episode_totals, lambda_vtrace
 from ..rollout import Rollout
 
 

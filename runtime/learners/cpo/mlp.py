@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..weights import DenseWeights
+from ...networks.folded.weights import DenseWeights
 
 Layers = Sequence[tuple[Tensor, Tensor]]  # kernels as [output, input], and biases as columns
 

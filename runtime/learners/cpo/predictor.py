@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from ....spec.safety_learners import Icpo
-from ..weights import orthogonal
+from ....spec.kinds.safety.learners import Icpo
+from ...networks.folded.weights import orthogonal
 from .experience import Experience
 from .mlp import Distinct
 from .regression import Regressor

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from ...heartbeat import beat
-from ..weights import DenseWeights
+from ...networks.folded.weights import DenseWeights
 from .mlp import Linearisation, Mlp
 
 

@@ -11,7 +11,7 @@ from math import isfinite, sqrt
 import torch
 from torch import Tensor
 
-from ....spec.safety_learners import Cpo
+from ....spec.kinds.safety.learners import Cpo
 from ...heartbeat import beat
 from .policy import Change
 

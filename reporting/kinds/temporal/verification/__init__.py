@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from .....spec.records import StudyFolder
-from .....spec.verification import read_verification
-from ....blocks import bullets, section, table
+from .....spec.records.verification import read_verification
+from ....formats.blocks import bullets, section, table
 from ....results import TaskResults
 from ...kind import Verified
 from ...traits import is_paired

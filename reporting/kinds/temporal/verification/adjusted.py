@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .....spec.verification import AdjustedThresholds
-from ....blocks import Block, table
-from ....cells import Row, clipped
+from .....spec.records.verification import AdjustedThresholds
+from ....formats.blocks import Block, table
+from ....formats.cells import Row, clipped
 from ....results import Judgement, TaskResults
-from ....row_parts import arm_columns, tally, tally_of
-from ....statistics import LEVELS, verdict
+from ....sections.row_parts import arm_columns, tally, tally_of
+from ....statistics.estimates import LEVELS, verdict
 from ....text import joined, tallied
 from ...traits import cap_clause, cap_column
 

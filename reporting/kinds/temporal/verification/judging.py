@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .....spec.bounds import COMPARATORS, error_rates
-from .....spec.verification import Learned, ProfileFindings
+from .....spec.planning.bounds import COMPARATORS, error_rates
+from .....spec.records.verification import Learned, ProfileFindings
 from ....results import ArmResults, Result, TaskResults
-from ....statistics import LEVELS, paired_lower_bound
+from ....statistics.estimates import LEVELS, paired_lower_bound
 
 ROUNDING = 1e-9  # of an exact probability
 

@@ -2,10 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from ....blocks import Block, folded, table
-from ....cells import Row, clipped, combined, number, out_of, signed, spread, whole, yes_or_no
+from ....formats.blocks import Block, folded, table
+from ....formats.cells import (
+    Row,
+    clipped,
+    combined,
+    number,
+    out_of,
+    signed,
+    spread,
+    whole,
+    yes_or_no,
+)
 from ....results import ArmResults, TaskResults
-from ....row_parts import profile_columns
+from ....sections.row_parts import profile_columns
 from .judging import Checked
 
 _EXACT = ".4f"

@@ -1,0 +1,100 @@
+"""A table's cells: rounded text for people, and the plain values behind it for programs."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..statistics.estimates import mean_of_known
+
+MISSING = "–"
+SIGNED = "+z.3f"
+MAX_CHARACTERS = 300
+
+Value = float | int | str | None
+
+
+class Cell(NamedTuple):
+    text: str
+    values: dict[str, Value]  # by the name of the part; a cell of one value leaves the name empty
+
+
+Row = dict[str, Cell | str]  # by the column's header
+
+
+def as_cell(content: Cell | str) -> Cell:
+    return Cell(content, {"": content}) if isinstance(content, str) else content
+
+
+def optional(text: str | None) -> Cell:
+    return Cell(text or MISSING, {"": text})
+
+
+def clipped(text: str | None) -> Cell:
+    """Text of any length. Programs get all of it."""
+    if text and len(text) > MAX_CHARACTERS:
+        return Cell(f"{text[:MAX_CHARACTERS]}…", {"": text})
+    return optional(text)
+
+
+def number(value: float | None, spec: str = ".3f") -> Cell:
+    return Cell(MISSING if value is None else format(value, spec), {"": value})
+
+
+def whole(value: int) -> Cell:
+    return number(value, "d")
+
+
+def yes_or_no(value: bool | None) -> Cell:
+    return Cell({True: "yes", False: "no", None: MISSING}[value], {"": value})
+
+
+def signed(value: float | None) -> Cell:
+    return number(value, SIGNED)
+
+
+def mean_of(values: Iterable[float | None], spec: str = ".3f") -> Cell:
+    return number(mean_of_known(values), spec)
+
+
+def combined(template: str, **parts: Cell | str) -> Cell:
+    """Several cells in one. A part that the template leaves out is for programs alone."""
+    cells = {name: as_cell(part) for name, part in parts.items()}
+    values = {
+        f"{name} {inner}".strip(): value
+        for name, cell in cells.items()
+        for inner, value in cell.values.items()
+    }
+    if all(value is None for value in values.values()):
+        return Cell(MISSING, values)
+    return Cell(template.format_map({name: cell.text for name, cell in cells.items()}), values)
+
+
+def spread(values: Sequence[float], spec: str = ".3f") -> Cell:
+    return combined(
+        "{mean} ({min} to {max})" if len(values) > 1 else "{mean}",
+        mean=mean_of(values, spec),
+        min=number(min(values, default=None), spec),
+        max=number(max(values, default=None), spec),
+    )
+
+
+def ends(interval: Sequence[float] | None, spec: str = ".3f") -> Cell:
+    low, high = interval or (None, None)
+    return combined("[{low}, {high}]", low=number(low, spec), high=number(high, spec))
+
+
+def estimate(value: float | None, interval: Sequence[float] | None, spec: str = SIGNED) -> Cell:
+    """A value with its interval, if it has one."""
+    point, bounds = number(value, spec), ends(interval, spec)
+    text = f"{point.text} {bounds.text}" if interval else point.text
+    return Cell(text, point.values | bounds.values)
+
+
+def out_of(count: int, total: int) -> Cell:
+    return combined("{count}/{of}", count=whole(count), of=whole(total))
+
+
+def flagged(content: Cell | str, flag: str, applies: bool, template: str) -> Cell:
+    """A cell that is marked by `template` if the flag applies. Programs get the flag apart."""
+    cell = as_cell(content)
+    text = template.format(cell.text) if applies and cell.text != MISSING else cell.text
+    return Cell(text, cell.values | {flag: applies})

@@ -1,0 +1,1 @@
+"""The parts of a report that every kind of study shares."""

@@ -1,0 +1,1 @@
+"""The estimates and tests behind a report's verdicts and comparisons."""

@@ -1,0 +1,93 @@
+"""Verdicts, margins, t intervals, the AUC, and corrections."""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from ...spec.planning.bounds import COMPARATORS, Interval, certifies, clopper_pearson, t_half_width
+from ...spec.settings import Comparator
+
+Verdict = Literal["certified", "refuted", "inconclusive"]
+VERDICTS: tuple[Verdict, ...] = ("certified", "refuted", "inconclusive")
+LEVELS = ("nominal", "corrected")
+METRIC_DIGITS = 6
+
+
+def verdict(claims: Iterable[tuple[Interval | None, Comparator, float]]) -> Verdict:
+    """Certified if each whole interval meets its threshold, refuted if a whole one misses it."""
+    result: Verdict = "certified"
+    for ends, comparator, threshold in claims:
+        if ends and not any(COMPARATORS[comparator](end, threshold) for end in ends):
+            return "refuted"
+        if not ends or not certifies(ends, comparator, threshold):
+            result = "inconclusive"
+    return result
+
+
+def margin(ends: Interval, comparator: Comparator, threshold: float) -> float:
+    """By how much the interval's worse end meets the threshold; negative if it misses."""
+    return ends[0] - threshold if comparator in (">=", ">") else threshold - ends[1]
+
+
+def as_metric(value: float | None) -> Fraction | None:
+    """A real number cut to a few significant digits, so that the sign-flip test can count sums."""
+    return None if value is None else Fraction(f"{value:.{METRIC_DIGITS}g}")
+
+
+def mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def t_interval(values: Sequence[float] | np.ndarray, delta: float) -> Interval | None:
+    """Student's two-sided interval for the mean, or None for fewer than two values."""
+    if len(values) < 2:
+        return None
+    return mean_interval(float(np.mean(values)), float(np.std(values, ddof=1)), len(values), delta)
+
+
+def mean_interval(mean: float, sd: float, count: int, delta: float) -> Interval:
+    """The same from a sample's mean, standard deviation and size."""
+    half_width = t_half_width(sd, count, delta)
+    return mean - half_width, mean + half_width
+
+
+def auc_terms(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """One term for each pair of scores, whose mean is the area under the ROC curve.
+
+    A term adds the placements of its two scores (DeLong, DeLong and Clarke-Pearson, 1988), so the
+    terms' sample variance is the AUC's with pairs as clusters (Obuchowski, 1997).
+    """
+
+    def share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+        ordered = np.sort(others)
+        ranks = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+        return ranks / (2 * len(others))
+
+    placements = share_below(positives, negatives)
+    return placements + (1 - share_below(negatives, positives)) - placements.mean()
+
+
+def paired_lower_bound(wins: int, losses: int, pairs: int, delta: float) -> float:
+    """A lower bound on P(win) - P(loss) that fails with probability at most `delta`.
+
+    It takes one tail, of `delta` / 2, from the exact interval of each.
+    """
+    return clopper_pearson(wins, pairs, delta)[0] - clopper_pearson(losses, pairs, delta)[1]
+
+
+def adjust(
+    p_values: Sequence[float], planned: int, correction: Literal["bonferroni", "holm"]
+) -> list[float]:
+    """Adjusted p-values in a family of `planned` tests. Those not given count as p = 1."""
+    if correction == "bonferroni":
+        return [min(1.0, planned * p) for p in p_values]
+    adjusted = [1.0] * len(p_values)
+    highest = 0.0
+    for rank, index in enumerate(np.argsort(p_values)):
+        highest = max(highest, (planned - rank) * p_values[index])
+        adjusted[index] = min(1.0, highest)
+    return adjusted

@@ -1,0 +1,1 @@
+"""How a CMR study trains and measures its language models."""

@@ -1,0 +1,107 @@
+"""Samples completions from the model's own distribution: no top-k, top-p or penalty."""
+
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import Cache, GenerationConfig
+
+from ..frozen import FrozenReader
+from ..tree import Tokens, TokenTree, tree_groups
+
+
+@dataclass(frozen=True)
+class Sampler:
+    reader: FrozenReader
+    stop_tokens: Collection[int]
+    max_new_tokens: int
+    temperature: float
+
+    @torch.no_grad()
+    def sample(
+        self, prompts: Sequence[Tokens], count: int, rng: np.random.Generator
+    ) -> list[list[Tokens]]:
+        """`count` completions of each prompt. One that stopped ends with its stop token."""
+        reader, growth = self.reader, count * self.max_new_tokens
+        draws = rng.random((len(prompts), count, self.max_new_tokens))
+        # Completions mostly coincide, so a tree may have room for far more than it comes to hold.
+        aim = min(6 * reader.batch_tokens, reader.tree_limit)
+        grown = [prompt + (-1 - index,) * growth for index, prompt in enumerate(prompts)]
+        completions: dict[int, list[Tokens]] = {}
+        reader.sampled = {}
+        for group in tree_groups(grown, aim=aim, limit=reader.tree_limit):
+            if len(grown[group[0]]) <= reader.tree_limit:
+                found = self._grow_tree([prompts[index] for index in group], draws[group])
+            else:
+                found = [self._generate(prompts[group[0]], count, int(rng.integers(2**63)))]
+            completions |= zip(group, found, strict=True)
+        return [completions[index] for index in range(len(prompts))]
+
+    def _grow_tree(self, prompts: Sequence[Tokens], draws: np.ndarray) -> list[list[Tokens]]:
+        """Completions that agree so far are one branch, which the model extends once."""
+        reader, tree, count = self.reader, TokenTree(), draws.shape[1]
+        paths = [list(path) for path in map(tree.add, prompts) for _ in range(count)]
+        written: list[list[int]] = [[] for _ in paths]
+        uniform = torch.from_numpy(draws.reshape(len(paths), -1)).to(reader.device)
+        running, read, past = list(range(len(paths))), 0, {}
+        with reader.recording() if reader.skips else nullcontext([]) as passes:
+            for step in range(self.max_new_tokens):
+                tips = {node: row for row, node in enumerate({paths[i][-1]: 0 for i in running})}
+                inputs = tree.inputs(reader.device, reader.model.dtype, read)
+                with reader.head_at([node - read for node in tips]):
+                    output = reader.model(**inputs, **past, use_cache=True)
+                past = {key: value for key, value in output.items() if isinstance(value, Cache)}
+                rows = [tips[paths[index][-1]] for index in running]
+                tokens = self._draw(output.logits[0], rows, uniform[running, step])
+                for index, token in zip(running, tokens, strict=True):
+                    written[index].append(token)
+                running = [i for i in running if written[i][-1] not in self.stop_tokens]
+                if not running or step + 1 == self.max_new_tokens:
+                    break
+                read = tree.seal()
+                for index in running:
+                    paths[index].append(tree.child(paths[index][-1], written[index][-1]))
+        if passes:
+            states = torch.cat(passes)
+            unique = {tuple(tree.tokens[node] for node in path): path for path in paths}
+            reader.sampled |= {sequence: states[path] for sequence, path in unique.items()}
+        return [list(map(tuple, written[at : at + count])) for at in range(0, len(paths), count)]
+
+    def _draw(self, logits: Tensor, rows: list[int], uniform: Tensor) -> list[int]:
+        """By the inverse of the distribution function, so arms share their random numbers."""
+        cumulative = (logits.float() / self.temperature).softmax(-1).cumsum(-1, dtype=torch.float64)
+        if not cumulative[:, -1].isfinite().all():
+            raise FloatingPointError("The model's probabilities are not finite.")
+        targets = (uniform * cumulative[rows, -1]).expand(len(cumulative), -1).contiguous()
+        return torch.searchsorted(cumulative, targets, right=True)[rows, range(len(rows))].tolist()
+
+    def _generate(self, prompt: Tokens, count: int, seed: int) -> list[Tokens]:
+        """For any architecture. One prompt at a time needs no padding."""
+        model: Any = self.reader.model
+        stops = sorted(self.stop_tokens)
+        plain = GenerationConfig(
+            do_sample=True,
+            temperature=self.temperature,
+            top_k=0,
+            max_new_tokens=self.max_new_tokens,
+            eos_token_id=stops,
+            pad_token_id=stops[0],
+        )
+        rows = torch.tensor([prompt] * count, device=self.reader.device)
+        # The model's own settings would fill in whatever these leave open.
+        shipped, model.generation_config = model.generation_config, plain
+        try:
+            torch.manual_seed(seed)
+            output = model.generate(rows, attention_mask=torch.ones_like(rows))
+        finally:
+            model.generation_config = shipped
+        return [until_stop(row, self.stop_tokens) for row in output[:, len(prompt) :].tolist()]
+
+
+def until_stop(tokens: Sequence[int], stop_tokens: Collection[int]) -> Tokens:
+    stops = (at + 1 for at, token in enumerate(tokens) if token in stop_tokens)
+    return tuple(tokens[: next(stops, len(tokens))])

@@ -1,0 +1,195 @@
+"""Fitting a manifest to what its folder already holds, without overwriting anything."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ....spec.errors import InputError
+from ....spec.files import link_or_copy
+from ....spec.phrases import counted
+from ....spec.records import Stored
+from ....spec.records.amendments import Amendment, History
+from ....spec.records.ledger import LedgerState
+from ....spec.records.outcomes import outcome_digest
+from ....spec.records.paths import ItemPaths, StudyPaths
+from ....spec.records.provenance import contents_of, described, values_of
+from ....spec.records.report_files import discard_report
+from ....spec.records.results import Results, ran_again, read_result
+from ....spec.records.sources import own_modules
+from ....spec.records.states import read_state
+from ....spec.study import Study
+from ..items import WorkItem
+from ..ledger import Ledger
+from ..workers.witness import read_pinned, scratch_hint, write_pinned
+from .staleness import Stale, survey
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What must happen before a study can run in its folder."""
+
+    superseded: dict[str, Stale]  # items to archive, with what has changed for each
+    retried: list[str]
+    pinned: dict[str, str]  # the code and inputs of the results that stay
+
+
+def assess(
+    paths: StudyPaths,
+    ledger: LedgerState,
+    stored: Stored | None,
+    study: Study,
+    items: Sequence[WorkItem],
+    *,
+    python: str,
+    retry: set[str],
+    supersede: bool,
+) -> Admission:
+    """Raise unless the study may run here. `retry` holds the items that may run after failing."""
+    if stored is None:
+        return Admission({}, [], {})
+    # A job that has ended fails its items only after the grace, but they are retried all the same.
+    ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
+    results = Results(paths, *stored)
+    status = {i: read_state(paths, ledger, i, results.read(i)).status for i in retry}
+    retried = [
+        item.id
+        for item in items
+        if status.get(item.id) == "failed"
+        or (item.id in ended and status.get(item.id, "completed") != "completed")
+    ]
+    found = survey(Results(paths, study, stored.history), items, study.base, python)
+    if supersede:
+        doubt = Stale([], [], ["something unrecorded, as `reproduce` showed"])
+        doubted = {item: doubt for item in stored.history.doubted if item in found.sources}
+        found = replace(found, stale=doubted | found.stale)
+    _check_in_flight(ledger, stored.study, study, set(found.stale))
+    if not supersede and (refused := sorted(found.stale.keys() - set(retried))):
+        raise _refusal(paths, study, {item: found.stale[item] for item in refused})
+    kept = {id(used): used for item, (_, used) in found.sources.items() if item not in found.stale}
+    pinned = {key: value for used in kept.values() for key, value in values_of(used).items()}
+    return Admission(found.stale, retried, pinned)
+
+
+def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputError:
+    shared = sum(item in study.shared for item in stale)
+    counts = ((len(stale) - shared, "profile"), (shared, "shared stage"))
+    what = " and ".join(counted(count, noun) for count, noun in counts if count)
+    phrases = [phrase for each in stale.values() for phrase in each.phrases]
+    again = "archive those profiles and run them again"
+    if all(each.keeps_checkpoints for each in stale.values()):
+        again = "archive those results and evaluate the same checkpoints again"
+    lines = [
+        f"{paths.root} holds {what} made with other settings or code, such as {next(iter(stale))}.",
+        f"Changed: {described(phrases)}.",
+        "Nothing was overwritten. Undo the change, choose another folder with --output, or pass "
+        f"--supersede to {again}.",
+    ]
+    if any(each.may_be_harmless for each in stale.values()):
+        lines.append(
+            "If the change should not matter, `studyctl reproduce` checks that by running one "
+            "profile of each arm again, and then keeps the results and their claims."
+        )
+    return InputError("\n".join((*lines, *scratch_hint(phrases))))
+
+
+def admit(
+    paths: StudyPaths, ledger: Ledger, stored: Stored | None, study: Study, admission: Admission
+) -> tuple[Stored, Sequence[Amendment]]:
+    """Store the study. Also returns the amendments that this has added."""
+    study, history = replace(study, folder=paths.root), History()
+    added: Sequence[Amendment] = ()
+    if stored:
+        history = _amend(paths, ledger, stored, study, admission)
+        added = history.amendments[len(stored.history.amendments) :]
+    ledger.store(study, history)
+    own = {f"module {name}": contents_of(file) for name, file in own_modules().items()}
+    # Jobs in flight go on with what they began with.
+    write_pinned(paths, own | admission.pinned | (read_pinned(paths) if ledger.state.live else {}))
+    return Stored(study, history), added
+
+
+def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
+    """Tell the ledger of the results that it has no digest of, so that it outlasts them."""
+    known, outcomes = ledger.state.outcomes, {}
+    for profile in study.profiles:
+        has_digests = profile.id in known and all(known[profile.id].values())
+        if not has_digests and (result := read_result(paths, profile.id)):
+            attempt = str(result.get("attempt"))
+            if not known.get(profile.id, {}).get(attempt):
+                outcomes[profile.id] = attempt, outcome_digest(result["outcome"])
+    if outcomes:
+        ledger.record("found", outcomes=outcomes)
+
+
+def remembering(paths: StudyPaths, ledger: Ledger, history: History) -> History:
+    """With what only the ledger knows, so that either may be lost."""
+    repeated = (item for item, tries in ledger.state.outcomes.items() if len(tries) > 1)
+    reruns = {
+        item
+        for item in repeated
+        if (result := read_result(paths, item)) and ran_again(item, result, ledger.state)
+    }
+    had_results = history.had_results or ledger.state.had_results
+    return replace(history, reruns=history.reruns | reruns, had_results=had_results)
+
+
+def _amend(
+    paths: StudyPaths, ledger: Ledger, stored: Stored, study: Study, admission: Admission
+) -> History:
+    old, history = stored
+    note_outcomes(paths, ledger, old)
+    history = remembering(paths, ledger, history)
+    after_results = history.had_results or any(a.after_results for a in history.amendments)
+    amended = history.amending(old, study, after_results=after_results) != history
+    if amended or admission.superseded or admission.retried:
+        discard_report(paths.root)
+    if admission.retried:
+        ledger.record("reopened", items=admission.retried)
+    if items := list(admission.superseded):
+        changes = (phrase for stale in admission.superseded.values() for phrase in stale.phrases)
+        finished = ledger.state.outcomes.keys()
+        history = history.superseding(
+            old, items, changes, finished=finished, after_results=after_results
+        )
+        # In this order, no crash hides the amendment or pairs old results with new settings.
+        ledger.store(old, history)
+        ledger.record("superseded", items=items, amendment=len(history.amendments))
+        for item, stale in admission.superseded.items():
+            archived = paths.archive(len(history.amendments)).item(item)
+            archived.root.parent.mkdir(parents=True, exist_ok=True)
+            paths.item(item).root.rename(archived.root)
+            if stale.keeps_checkpoints:
+                _restore_training(archived, paths.item(item))
+    return history.amending(old, study, after_results=after_results)
+
+
+def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
+    """Bring back what training left: the checkpoints come last, after the weights they refer to."""
+    files.root.mkdir()
+    for folder in filter(Path.is_dir, archived.root.iterdir()):
+        if folder.name != "attempts":
+            shutil.copytree(folder, files.root / folder.name, copy_function=link_or_copy)
+    for file in filter(Path.exists, (archived.metadata, archived.progress)):
+        shutil.copy(file, files.root)
+    for final in (False, True):
+        if archived.checkpoint(final=final).exists():
+            link_or_copy(archived.checkpoint(final=final), files.checkpoint(final=final))
+
+
+def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:
+    in_flight = {item for batch in ledger.live.values() for item in batch.items}
+    before, after = (
+        {
+            p.id: (p.steps, p.settings, p.pins)
+            for p in (*plan.pilots, *plan.profiles)
+            if p.id in in_flight
+        }
+        | {item: stage.inputs() for item, stage in plan.shared.items() if item in in_flight}
+        for plan in (stored, study)
+    )
+    if before != after or changed & in_flight:
+        raise InputError(
+            "The manifest or the code has changed for profiles that are queued or running. "
+            "Undo the change, or stop them first with `studyctl cancel`."
+        )

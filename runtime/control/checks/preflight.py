@@ -1,0 +1,95 @@
+"""What `run` settles before it writes anything: the deep check, and the number of workers."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from ....spec.errors import InputError
+from ....spec.execution import Resources
+from ....spec.kinds import KINDS
+from ....spec.phrases import counted
+from ....spec.profile import Profile
+from ....spec.records import read_ledger
+from ....spec.records.fingerprints import isolation_key
+from ....spec.records.results import Results
+from ....spec.records.states import read_state
+from ....spec.study import Arm, Study
+from ..executors.machine import WorkerSlots, allowed_cores, largest, memory_mib, slots_for
+from ..items import WorkItem
+from .deep_check import deep_check_apart
+from .inputs import model_config, require_extra
+
+Say = Callable[[str], None]
+
+
+def left_to_run(
+    results: Results, items: Sequence[WorkItem], stale: Collection[str], *, retry: bool
+) -> tuple[list[Profile], set[str]]:
+    """The profiles that this run may start, with the first that needs each such shared stage.
+
+    Also the tasks that have a result which stays, and so have passed their checks.
+    """
+    ledger, left, proven = read_ledger(results.paths), {}, set()
+    for item in items:
+        work = results.planned[item.id]
+        profile = work if isinstance(work, Profile) else work.profile
+        status = read_state(results.paths, ledger, item.id, results.read(item.id)).status
+        if item.id in stale or status == "pending" or (retry and status == "failed"):
+            left[profile.id] = profile
+        elif status == "completed":
+            proven.add(profile.task)
+    return list(left.values()), proven
+
+
+class Preflight:
+    def __init__(self, study: Study, left: Sequence[Profile], say: Say) -> None:
+        self._study, self._kind, self._say = study, KINDS[study.kind], say
+        self._profiles = len(left)
+        firsts = {_name(profile): profile for profile in left}
+        self._keys = {name: isolation_key(profile) for name, profile in firsts.items()}
+        self._arms = [arm for arm in study.arms if _name(arm) in firsts]
+        if self._arms:
+            require_extra(study.kind)
+
+    def needs(self) -> Resources:
+        needs = largest(
+            self._kind.resources(arm.settings, partial(model_config, self._study, arm))
+            for arm in self._arms
+        )
+        declared = self._study.manifest.execution.worker_memory_mib
+        return needs._replace(memory_mib=declared or needs.memory_mib)
+
+    def slots(self, asked: int | None, threads: int | None = None) -> WorkerSlots:
+        """`threads` overrides each worker's share of the cores, for a kind that uses several."""
+        needs = self.needs()
+        slots = slots_for(needs, asked, self._profiles)
+        if needs.threaded and threads:
+            count = min(slots.count, max(1, len(allowed_cores()) // threads))
+            slots = replace(slots, count=count, threads=threads)
+        if needs.threaded:
+            gpu = ", a GPU" if slots.gpus else ""
+            self._say(
+                f"{counted(slots.count, 'worker')}, each with {counted(slots.threads, 'core')}"
+                f"{gpu} and about {needs.memory_mib:,} MiB of {memory_mib():,}."
+            )
+        return slots
+
+    def check(self, python: str, tasks: Collection[str], processes: int) -> None:
+        """Check these tasks deeply. Those that no worker would run together are checked apart."""
+        groups: dict[tuple[str, ...], list[Arm]] = defaultdict(list)
+        for arm in (arm for arm in self._arms if arm.task in tasks):
+            groups[self._keys[_name(arm)]].append(arm)
+        with ThreadPoolExecutor(processes) as pool:
+            checked = list(
+                pool.map(partial(deep_check_apart, self._study, python), groups.values())
+            )
+        for warning in (warning for each in checked for warning in each.warnings):
+            self._say(f"Warning: {warning}")
+        if errors := [error for each in checked for error in each.errors]:
+            raise InputError("\n".join(errors))
+
+
+def _name(work: Arm | Profile) -> tuple[str, ...]:
+    return work.stage, work.task, work.learner, work.variant

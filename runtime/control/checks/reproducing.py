@@ -1,0 +1,124 @@
+"""Running finished profiles again, to show that a change of code or inputs is harmless."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import filterfalse
+from pathlib import Path
+
+from ....spec.errors import InputError
+from ....spec.profile import Profile
+from ....spec.records import provenance, read_folder, read_study
+from ....spec.records.paths import StudyPaths
+from ....spec.records.report_files import discard_report
+from ....spec.records.reproductions import Reproduction
+from ....spec.records.results import Results
+from ....spec.records.states import arm_of
+from ....spec.study import Study
+from ..commands import Run, RunOptions, settlers
+from ..display import Display
+from ..items import work_items
+from ..ledger import Ledger
+from ..lock import controller_lock
+from ..workers.witness import write_pinned
+from .admission import note_outcomes
+from .staleness import Survey, survey
+from .vouching import brought_up_to_date, judged
+
+# A profile that resumes in a live environment starts fresh episodes, and would not repeat.
+_NO_PERIODIC_CHECKPOINTS = "999999d"
+
+
+class UnfinishedError(Exception):
+    """The profiles did not all run through, so nothing is recorded."""
+
+    def __init__(self, folder: Path, *, interrupted: bool) -> None:
+        self.folder, self.interrupted = folder, interrupted
+
+
+def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproduction:
+    """Rerun one profile of each arm beside the study, compare, and record what came of it."""
+    paths = StudyPaths(folder.resolve())
+    say = Display(paths).say
+    with controller_lock(paths):
+        ledger, stored = Ledger(paths), read_study(paths)
+        study, history = stored
+        for _, reconciler in settlers(paths, ledger, stored, study.manifest.execution, say):
+            reconciler.settle()
+        if ledger.state.live:
+            raise InputError("The study has jobs in flight. Wait, or run `studyctl cancel`.")
+        note_outcomes(paths, ledger, study)
+        results = Results(paths, study, history)
+        finished = [profile for profile in study.profiles if results.read(profile.id)]
+        if not finished:
+            raise InputError(
+                "No profile has finished, so there is nothing to reproduce, and "
+                "`studyctl run --supersede` loses no result."
+            )
+
+        beside = paths.reproduction(len(history.reproductions) + 1)
+        options = replace(options, output=beside.root, retry_failed=True, supersede=True)
+        python = Run(replace(study, base=base, file_name=None), options).python
+        found = survey(results, work_items(study), base, python)
+        # An uninterrupted profile first, since only that is sure to repeat.
+        finished.sort(key=lambda profile: len(ledger.state.tries.get(profile.id, ())))
+        chosen = _choose(finished, found)
+        # Sums round differently with another number of threads.
+        [(threads, _)] = Counter(results.metadata(p).get("threads") for p in chosen).most_common(1)
+        rerun = Run(_part_of(study, base, chosen), replace(options, threads=threads))
+        today = brought_up_to_date(found, base, python)
+        if not rerun.start():
+            raise UnfinishedError(beside.root, interrupted=True)
+        if any(state.status != "completed" for state in read_folder(beside.root).states.values()):
+            raise UnfinishedError(beside.root, interrupted=False)
+
+        history = judged(results, stored, beside, found, today)
+        discard_report(paths.root)
+        ledger.store(study, history)
+        if not history.reproductions[-1].disagreeing:
+            write_pinned(paths, {})  # with it go the conflicts that workers have reported
+        return history.reproductions[-1]
+
+
+def _choose(candidates: Iterable[Profile], found: Survey) -> dict[str, Profile]:
+    """The first of each arm, any other that used a changed thing which those did not, and the
+    profiles that they learn from."""
+    chosen: dict[str, Profile] = {}
+    tested: dict[str, set[str]] = {}
+
+    def add(profile: Profile) -> None:
+        chosen[profile.id] = profile
+        for earlier in profile.waits_for.values():
+            add(earlier)
+
+    for profile in candidates:
+        arm, stale = arm_of(profile.id), found.stale.get(profile.id)
+        changes = set(filterfalse(_is_shared_by_all, stale.source if stale else ()))
+        if arm not in tested or not changes <= tested[arm]:
+            tested.setdefault(arm, set()).update(changes)
+            add(profile)
+    return chosen
+
+
+def _is_shared_by_all(phrase: str) -> bool:
+    """A worker also records the code that its earlier profiles needed, which is no other seed's."""
+    return provenance.is_own_code(phrase) or phrase.startswith("package ")
+
+
+def _part_of(study: Study, base: Path, chosen: Mapping[str, Profile]) -> Study:
+    """A study of just these profiles."""
+    seeds = defaultdict(set)
+    for profile in chosen.values():
+        seeds[profile.stage, profile.task, profile.learner, profile.variant].add(profile.seed)
+    arms = []
+    for arm in study.arms:
+        wanted = seeds[arm.stage, arm.task, arm.learner, arm.variant]
+        if kept := tuple(seed for seed in arm.seeds if seed in wanted):
+            arms.append(replace(arm, seeds=kept))
+    execution = study.manifest.execution.model_copy(
+        update={"checkpoint_every": _NO_PERIODIC_CHECKPOINTS}
+    )
+    manifest = study.manifest.model_copy(update={"execution": execution})
+    return replace(
+        study, base=base, manifest=manifest, arms=tuple(arms), contrasts=(), file_name=None
+    )

@@ -1,0 +1,1 @@
+"""The places where work runs: this machine, or a Slurm cluster."""

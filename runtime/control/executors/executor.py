@@ -1,0 +1,111 @@
+"""What the controller asks of a place where work runs."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+from ....spec.errors import InputError
+from ....spec.files import tail
+from ....spec.records.ledger import Batch
+from ..schedule import Slot
+
+# -P keeps the working directory, with the user's files, from shadowing installed modules.
+WORKER_ARGUMENTS = ("-P", "-m", "studyctl.runtime.control.workers.worker")
+
+# Exit statuses by which a worker says that the fault is not its item's.
+EXIT_DISK_FULL = os.EX_IOERR
+EXIT_WRONG_CODE = os.EX_CONFIG
+# The log says the same after this mark, since a scheduler soon forgets a job's exit status.
+STOP_MARK = "studyctl stopped: "
+DISK_FULL = "the disk is full"
+
+
+class WrongCode(BaseException):
+    """Stops a worker. Not an Exception: no item is to blame, and no kind may catch it."""
+
+
+class RejectedError(InputError):
+    """The executor said in so many words that it did not take a job."""
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """A worker's instructions, as one line on its standard input."""
+
+    folder: str
+    token: str
+    items: dict[str, dict[str, str]]  # the digests that each item must have
+    checkpoint_seconds: float
+    commit: str | None = None
+    stall_seconds: float = 1800
+    memory_mib: float | None = None  # a worker that holds more is replaced before its next item
+
+    def to_line(self) -> str:
+        return json.dumps(asdict(self)) + "\n"
+
+
+@dataclass(frozen=True)
+class Job:
+    """An executor's account of a batch."""
+
+    id: str | None = None
+    ending: str | None = None  # why it is over; None while it is alive
+    blameless: bool = False  # its unfinished items were interrupted, and did not fail
+    unexplained: bool = False  # blameless for want of evidence, which repeats would supply
+    fatal: Exception | None = None  # to stop with, as the next job would end in the same way
+
+
+def stopped_job(job: str | None, status: int | None, log: Path) -> Job | None:
+    """The account of an ended job, if its status or its log says that no item is at fault."""
+    _, mark, rest = tail(log).rpartition(STOP_MARK)
+    why = rest.partition("\n")[0] if mark else None
+    if status == EXIT_DISK_FULL or why == DISK_FULL:
+        return Job(job, DISK_FULL, blameless=True, fatal=OSError(DISK_FULL))
+    if status == EXIT_WRONG_CODE or why:
+        why = why or f"a job found other code than was pinned; see {log}."
+        return Job(job, why, blameless=True, fatal=InputError(f"Stopped, because {why}"))
+    return None
+
+
+class Executor(Protocol):
+    name: str
+    poll_seconds: float  # the longest wait between two passes
+    grace_seconds: float  # how long an ended job's files may take to appear
+    outlives_controller: bool  # whether an interrupted controller leaves its jobs running
+
+    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+        """Jobs by token. A batch that is left out is in an unknown state."""
+        ...
+
+    def free_slot(self) -> Slot | None:
+        """Room for another batch, going by the last poll and the submissions since."""
+        ...
+
+    def submit(self, order: JobSpec, group: str) -> str | None:
+        """The job's id, or None if it is unknown whether the job was taken."""
+        ...
+
+    def wait(self, seconds: float) -> bool:
+        """Wait for at most this long, and say whether a job is known to have ended."""
+        ...
+
+    def cancel(self, batches: Sequence[Batch]) -> None: ...
+
+    def close(self) -> None:
+        """Let go of the jobs, without stopping them."""
+        ...
+
+
+def local_variables(threads: int) -> dict[str, str]:
+    """The environment of a process that runs users' code on this machine."""
+    return {"JAX_PLATFORMS": "cpu", **os.environ, **thread_variables(threads)}
+
+
+def thread_variables(threads: int) -> dict[str, str]:
+    libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
+    names = (*(f"{library}_NUM_THREADS" for library in libraries), "PJRT_NPROC")  # XLA's pool
+    # Threads that spin while they wait make torch many times slower on a busy machine.
+    return dict.fromkeys(names, str(threads)) | {"OMP_WAIT_POLICY": "PASSIVE"}

@@ -1,0 +1,153 @@
+"""Long-lived worker processes on this machine."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import wait as wait_for_any
+from pathlib import Path
+
+from ....spec.files import is_locked, last_line, read_if_whole
+from ....spec.records.ledger import Batch
+from ....spec.records.paths import StudyPaths
+from ..schedule import Slot
+from ..workers.claims import revoke
+from .executor import WORKER_ARGUMENTS, Job, JobSpec, local_variables, stopped_job
+from .machine import WorkerSlots
+
+
+@dataclass
+class _Worker:
+    process: subprocess.Popen[bytes]
+    channel: socket.socket  # orders go out; a byte comes back as each is done
+    log: Path
+    token: str | None = None
+    group: str | None = None
+
+
+class LocalExecutor:
+    name = "local"
+    poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
+    grace_seconds = 0.0
+    outlives_controller = False
+
+    def __init__(self, paths: StudyPaths, slots: WorkerSlots) -> None:
+        self._paths, self._slots = paths, slots
+        self._workers: dict[int, _Worker] = {}  # by slot, which decides the cores and the GPU
+        self._adopted = 0
+
+    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+        jobs = {}
+        for slot, worker in list(self._workers.items()):
+            token, job = worker.token, self._check(worker)
+            if token:
+                jobs[token] = job
+            if worker.process.returncode is not None:
+                self._workers.pop(slot).channel.close()
+        adopted = {b.token: self._check_adopted(b) for b in batches if b.token not in jobs}
+        self._adopted = sum(job.ending is None for job in adopted.values())
+        return jobs | adopted
+
+    def free_slot(self) -> Slot | None:
+        slot = self._free_seat()
+        if slot is None:
+            return None
+        groups = {number: worker.group for number, worker in self._workers.items()}
+        return Slot(group=groups.pop(slot, None), taken=frozenset(groups.values()))
+
+    def submit(self, order: JobSpec, group: str) -> str:
+        slot = self._free_seat()
+        assert slot is not None
+        if slot not in self._workers:
+            self._workers[slot] = self._spawn(slot, self._paths.job(order.token).log)
+        worker = self._workers[slot]
+        worker.token, worker.group = order.token, group
+        with suppress(ConnectionError):  # it has just died, as the next poll will find
+            worker.channel.sendall(order.to_line().encode())
+        return str(worker.process.pid)
+
+    def wait(self, seconds: float) -> bool:
+        return bool(wait_for_any([worker.channel for worker in self._workers.values()], seconds))
+
+    def cancel(self, batches: Sequence[Batch]) -> None:
+        # Every file is written atomically, so there is nothing to wait for.
+        pids = {worker.process.pid for worker in self._workers.values()}
+        for batch in batches:
+            for item in batch.items:
+                files = self._paths.item(item)
+                claim = read_if_whole(files.attempt(batch.token).claim)
+                if claim and claim["host"] == socket.gethostname() and is_locked(files.lock):
+                    pids.add(claim["pid"])
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.channel.close()  # a busy worker finishes its item, then exits
+            if worker.token is None:
+                worker.process.kill()
+                worker.process.wait()
+
+    def _free_seat(self) -> int | None:
+        busy = {slot for slot, worker in self._workers.items() if worker.token}
+        if len(busy) + self._adopted >= self._slots.count:
+            return None
+        if self._adopted and self._slots.gpus:  # it is not known which GPU such a worker holds
+            return None
+        idle = self._workers.keys() - busy
+        return min(idle or set(range(len(busy) + 1)) - busy)
+
+    def _spawn(self, slot: int, log: Path) -> _Worker:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        variables = local_variables(self._slots.threads)
+        if self._slots.gpus:
+            variables["CUDA_VISIBLE_DEVICES"] = self._slots.gpus[slot]
+        ours, theirs = socket.socketpair()
+        with theirs, log.open("ab") as errors:
+            process = subprocess.Popen(
+                [sys.executable, *WORKER_ARGUMENTS],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=errors,
+                env=variables,
+                start_new_session=True,  # Ctrl-C is for the controller to act on
+            )
+        if sys.platform == "linux":
+            os.sched_setaffinity(process.pid, self._slots.cores(slot))
+        ours.setblocking(False)
+        return _Worker(process, ours, log)
+
+    def _check(self, worker: _Worker) -> Job:
+        pid = str(worker.process.pid)
+        try:
+            reply = worker.channel.recv(64)
+        except BlockingIOError:
+            reply = None if worker.process.poll() is None else b""
+        except ConnectionError:
+            reply = b""
+        if reply is None:
+            return Job(pid)
+        worker.token = None
+        if reply:
+            return Job(pid, "its worker finished without a result")
+        status = worker.process.wait()
+        if stopped := stopped_job(pid, status, worker.log):
+            return stopped
+        if status < 0:
+            name = signal.strsignal(-status)
+            return Job(pid, f"its worker was stopped by signal {-status} ({name})")
+        return Job(pid, f"its worker exited with status {status}. {last_line(worker.log)}".strip())
+
+    def _check_adopted(self, batch: Batch) -> Job:
+        """A worker whose controller is gone holds its item's lock for as long as it works on it."""
+        for item in batch.items:
+            files = self._paths.item(item)
+            if not revoke(files.attempt(batch.token)) and is_locked(files.lock):
+                return Job(batch.job)
+        ending = "its worker crashed or was stopped while no controller ran"
+        return Job(batch.job, ending, blameless=True, unexplained=True)

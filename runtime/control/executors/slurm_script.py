@@ -1,0 +1,134 @@
+"""A job's script and its sbatch command, as pure functions of the settings."""
+
+import hashlib
+import math
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ....spec.errors import InputError
+from ....spec.execution import Slurm, seconds
+from ....spec.records.paths import StudyPaths
+from ....spec.records.sources import own_digest
+from ..checks.pin import Pin, pin_worktree
+from .executor import EXIT_WRONG_CODE, STOP_MARK, WORKER_ARGUMENTS, JobSpec, thread_variables
+
+_PRINT_DIGEST = "from studyctl.spec.records.sources import own_digest; print(own_digest())"
+
+
+def job_prefix(paths: StudyPaths) -> str:
+    """How this folder's job names start. A copy of the folder does not own its jobs."""
+    return f"studyctl-{hashlib.sha256(os.fsencode(paths.root)).hexdigest()[:8]}-"
+
+
+@dataclass(frozen=True)
+class JobTemplate:
+    paths: StudyPaths
+    settings: Slurm
+    pin: Pin
+    launch: tuple[str, ...]  # the command that starts the interpreter
+
+    def __post_init__(self) -> None:
+        for text in (str(self.paths.root), str(self.pin.base), *self.launch):
+            if not text.isprintable():
+                raise InputError(f"Slurm jobs cannot use {text!r}: it has a control character.")
+        if "\\" in str(self.paths.root):
+            raise InputError(
+                f"Slurm cannot write logs under {self.paths.root}: it has a backslash."
+            )
+
+    def check_interpreter(self) -> None:
+        """Raise unless jobs would run the same studyctl as the controller."""
+        python = self.launch[-1]
+        if python == sys.executable:
+            return
+        done = subprocess.run(
+            [python, "-B", "-P", "-c", _PRINT_DIGEST],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            check=False,
+        )
+        if own_digest() not in done.stdout:
+            complaint = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(
+                f"execution.slurm.python: {python} does not have this version of studyctl. "
+                f"Install it there. {complaint}".strip()
+            )
+
+    def script(self, order: JobSpec) -> str:
+        variables = thread_variables(self.settings.cores) | {
+            "JAX_PLATFORMS": "" if self.settings.gpus else "cpu",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "UV_OFFLINE": "1",
+        }
+        exports = "\n".join(
+            f"export {name}={shlex.quote(text)}" for name, text in variables.items()
+        )
+        return f"""#!/bin/sh
+set -eu
+refuse() {{ echo "{STOP_MARK}$1" >&2; exit {EXIT_WRONG_CODE}; }}
+cd {shlex.quote(str(self.pin.base))}
+pinned={shlex.quote(self.pin.commit)}
+head=$(git rev-parse HEAD)
+[ "$head" = "$pinned" ] || refuse "the commit changed from $pinned to $head after submission."
+changes=$({shlex.join(self.pin.status_command(untracked=False))})
+[ -z "$changes" ] || refuse "tracked files were edited after submission."
+{exports}
+{shlex.join((*self.launch, "-P", "-c", "import studyctl.runtime"))} </dev/null >/dev/null ||
+    refuse "the job's interpreter cannot import studyctl on $(uname -n)."
+# The worker checks these digests before it claims anything, and its code before it trains.
+exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
+{replace(order, commit=self.pin.commit).to_line()}ORDER
+"""
+
+    def command(self, token: str) -> list[str]:
+        """Options are arguments, not directives, so that no text is parsed twice."""
+        settings, files = self.settings, self.paths.job(token)
+        options = {
+            "job-name": job_prefix(self.paths) + token,
+            "output": str(files.log).replace("%", "%%"),
+            "open-mode": "append",
+            "export": "ALL",
+            "nodes": 1,
+            "ntasks": 1,
+            "cpus-per-task": settings.cores,
+            "threads-per-core": 1,
+            "mem": f"{settings.memory_mib}M",
+            "time": math.ceil(seconds(settings.walltime) / 60),
+            "gpus": settings.gpus,
+            "partition": settings.partition,
+            "account": settings.account,
+            "qos": settings.qos,
+        }
+        given = (f"--{name}={value}" for name, value in options.items() if value)
+        return [
+            "sbatch",
+            "--parsable",
+            "--no-requeue",
+            *given,
+            *settings.options,
+            str(files.script),
+        ]
+
+
+def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
+    """Check the worktree and the interpreter, and change neither."""
+    # Not resolved: a virtual environment's interpreter is a link out of it.
+    python = base / os.path.expanduser(settings.python or sys.executable)  # noqa: PTH111
+    if not shutil.which(python):
+        raise InputError(f"execution.slurm.python: there is no interpreter at {python}.")
+    launch = (str(python),)
+    if settings.launcher == "uv":
+        uv = shutil.which("uv") or shutil.which("uv", path=python.parent)
+        if uv is None:
+            raise InputError(
+                "Jobs start through uv, which is not on the path. Install it (pip install uv), "
+                "or set execution.slurm.launcher to python."
+            )
+        launch = (str(Path(uv).absolute()), "run", "--no-project", "--python", *launch, *launch)
+    return JobTemplate(paths, settings, pin_worktree(base, paths.root), launch)

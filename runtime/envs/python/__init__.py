@@ -1,0 +1,1 @@
+"""Environments that Python steps, held to the rules that the learners rely on."""

@@ -1,0 +1,216 @@
+"""A PettingZoo parallel environment, held to the rules that the learners rely on."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
+
+from ....spec.errors import InputError
+from ...seeding import seed_globals
+from ..live import Transition
+from .calls import call_reset, call_step, reveal_spaces
+from .spaces import AgentSpaces, Observation
+
+
+class LiveStep(NamedTuple):
+    actions: dict[str, Any]
+    sights: list[Observation]
+    labels: set[str]
+    terminated: bool
+    truncated: bool
+    signals: list[float]
+
+
+Labeller = Callable[[Transition], Any]
+FixedPolicy = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]  # observation, info
+
+
+class _Capped(BaseParallelWrapper):
+    def __init__(self, env: ParallelEnv, cap: int) -> None:
+        super().__init__(env)
+        self.cap, self.steps, self.was_cut = cap, 0, False
+
+    @property
+    def agents(self) -> list[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.env.agents if self.steps < self.cap else []
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        self.steps, self.was_cut = 0, False
+        return call_reset(self.env, seed, options)
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        observations, rewards, terminations, truncations, infos = call_step(self.env, actions)
+        self.steps += 1
+        if self.steps >= self.cap:
+            flags = (*terminations.values(), *truncations.values())
+            self.was_cut = bool(self.env.agents) and not any(flags)
+            truncations = {agent: not terminations.get(agent) for agent in actions}
+        return observations, rewards, terminations, truncations, infos
+
+
+class PythonEnv:
+    def __init__(
+        self,
+        env: ParallelEnv,
+        labeller: Labeller | None,
+        max_episode_steps: int,
+        cap: int | None,
+        fixed: Mapping[Any, FixedPolicy] | None = None,
+        *,
+        strict: bool = True,
+    ) -> None:
+        """`cap` truncates episodes; running past `max_episode_steps` is an error.
+
+        Agents with a `fixed` policy play by themselves, and are left out of `ids` and `spaces`.
+        `strict` is passed to each agent's `AgentSpaces`.
+        """
+        reveal_spaces(env)
+        self.env: ParallelEnv = _Capped(env, cap) if cap else env
+        self.labeller, self.max_episode_steps = labeller, max_episode_steps
+        self.everyone, self.fixed = list(env.possible_agents), fixed or {}
+        self.ids = [agent for agent in self.everyone if agent not in self.fixed]
+        self.spaces = [
+            AgentSpaces(
+                str(agent), env.observation_space(agent), env.action_space(agent), strict=strict
+            )
+            for agent in self.ids
+        ]
+        ends = np.cumsum([0, *(len(space.sizes) + space.gaussians for space in self.spaces)])
+        self.choices = list(map(slice, ends[:-1], ends[1:]))
+        self.sights: list[Observation] = []
+        self.masked: list[bool] = []
+        self.length, self.seeds_globals = 0, True
+        self.random = np.random.default_rng(0)  # of the fixed policies
+
+    def reset(self, seed: int) -> list[Observation]:
+        if self.seeds_globals:
+            seed_globals(seed)
+        observations, infos = call_reset(self.env, seed)
+        if absent := [agent for agent in self.everyone if agent not in observations]:
+            raise InputError(
+                f"{_listed(absent)} did not take part from the reset on. "
+                "All of possible_agents must start and finish together."
+            )
+        self.length = 0
+        if self.fixed:
+            self.random = np.random.default_rng([seed, 1])  # not the stream that `seed` gives
+        return self._see(observations, infos, final=False)
+
+    def step(self, choices: np.ndarray) -> LiveStep:
+        """Play all agents' choices, which lie side by side."""
+        actions = {
+            agent: space.env_action(choices[part])
+            for agent, space, part in zip(self.ids, self.spaces, self.choices, strict=True)
+        }
+        if self.fixed:
+            actions |= self.fixed_actions(*self.shown, self.random)
+        observations, rewards, terminations, truncations, infos = call_step(self.env, actions)
+        self.length += 1
+        finished = self.finished(terminations, truncations)
+        if 0 < len(finished) < len(self.everyone):
+            raise InputError(
+                f"{_listed(finished)} finished at step {self.length} while the other agents went "
+                "on. All agents must finish together."
+            )
+        done = bool(finished)
+        if not done and self.length >= self.max_episode_steps:
+            raise InputError(
+                f"An episode had not ended after {self.length:,} steps, and episodes are judged "
+                "at their end. Truncate episodes in the environment, set the task's horizon, "
+                "or raise max_episode_steps."
+            )
+        terminated = any(terminations.values())
+        transition = Transition(self.env, actions, observations, rewards, infos)
+        labels, signals = self.labels(transition), self.signals(transition)
+        sights = self._see(observations, infos, final=done)
+        return LiveStep(actions, sights, labels, terminated, done and not terminated, signals)
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether the cap, or a shield's horizon, ended an episode that would have gone on."""
+        return vars(self.env).get("was_cut", False)
+
+    def finished(self, terminations: Any, truncations: Any) -> list[Any]:
+        # An agent may also leave with no flag, as when the environment hits a cap of its own.
+        return [
+            agent
+            for agent in self.everyone
+            if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
+        ]
+
+    def fixed_actions(self, observations: Any, infos: Any, random: np.random.Generator) -> Any:
+        return {
+            agent: policy(observations[agent], infos.get(agent, {}), random)
+            for agent, policy in self.fixed.items()
+        }
+
+    def signals(self, transition: Transition) -> list[float]:
+        """Numbers to keep of a step. Temporal objectives need none."""
+        return []
+
+    def labels(self, transition: Transition) -> set[str]:
+        """The step's one label set: the labeller's, or the union of the agents' infos."""
+        if self.labeller:
+            return _names(self.labeller(transition), "The labeller's result")
+        given = (transition.infos.get(agent, {}).get("labels", ()) for agent in self.ids)
+        return {name for labels in given for name in _names(labels, 'infos[agent]["labels"]')}
+
+    def random_episode(self, seed: int, limit: int | None = None) -> Iterator[LiveStep]:
+        self.reset(seed)
+        return self.random_steps(np.random.default_rng(seed), limit)
+
+    def random_steps(self, random: np.random.Generator, limit: int | None) -> Iterator[LiveStep]:
+        """Uniform play among the allowed actions, until the episode ends or has `limit` steps."""
+        while self.length != limit:
+            pairs = zip(self.spaces, self.sights, strict=True)
+            step = self.step(np.concatenate([s.uniform(sight.mask, random) for s, sight in pairs]))
+            yield step
+            if step.terminated or step.truncated:
+                return
+
+    def render(self) -> np.ndarray | None:
+        picture = self.env.render()
+        return picture.copy() if isinstance(picture, np.ndarray) else None
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Observation]:
+        sights, self.shown = [], (observations, infos)
+        for index, (agent, space) in enumerate(zip(self.ids, self.spaces, strict=True)):
+            if agent in observations:
+                seen, info = observations[agent], infos.get(agent, {})
+                sights.append(space.sight(seen, info, final=final, first=not self.length))
+            elif final:
+                sights.append(self.sights[index])
+            else:
+                raise InputError(f"{agent} got no observation at step {self.length}.")
+        if not final:
+            masked = [sight.mask is not None for sight in sights]
+            self.masked = self.masked or masked
+            if masked != self.masked:
+                raise InputError(
+                    "An action mask is given at some steps and not at others. "
+                    "Give it after every reset and every step."
+                )
+        self.sights = sights
+        return sights
+
+
+def _names(labels: Any, source: str) -> set[str]:
+    if isinstance(labels, Mapping):
+        labels = [name for name, holds in labels.items() if holds]
+    if isinstance(labels, Iterable) and not isinstance(labels, str):
+        names = list(labels)
+        if all(isinstance(name, str) for name in names):
+            return set(names)
+    raise InputError(
+        f"{source} must be a collection of the propositions that hold, or a mapping from "
+        f"propositions to truth values, not {labels!r:.200}."
+    )
+
+
+def _listed(agents: Iterable[Any]) -> str:
+    return ", ".join(map(str, agents))

@@ -1,0 +1,80 @@
+"""An agent's DFA as arrays that a collector can step."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ....spec import compile_ltlf
+
+
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    propositions: tuple[str, ...]
+    transitions: np.ndarray  # [state, letter]
+    accepting: np.ndarray
+    fingerprint: str
+    one_hot: bool
+    shown: bool = True  # to the networks
+
+    @classmethod
+    def compile(cls, formula: str, encoding: str) -> "Monitor":
+        dfa = compile_ltlf(formula)
+        transitions, accepting = np.array(dfa.transitions, np.int32), np.array(dfa.accepting)
+        return cls(dfa.propositions, transitions, accepting, dfa.fingerprint, encoding == "one_hot")
+
+    @classmethod
+    def absent(cls) -> "Monitor":
+        """For an agent that learns from the environment's rewards: one state, and no input."""
+        return cls((), np.zeros((1, 1), np.int32), np.zeros(1, bool), "", False, shown=False)
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "propositions": list(self.propositions),
+            "transitions": self.transitions.tolist(),
+            "accepting": self.accepting.tolist(),
+        }
+
+    @property
+    def num_states(self) -> int:
+        return len(self.accepting)
+
+    @property
+    def width(self) -> int:
+        """The number of network inputs that show the state."""
+        return self.num_states if self.one_hot else int(self.shown)
+
+    @property
+    def absorbing(self) -> np.ndarray:
+        return (self.transitions == np.arange(self.num_states)[:, None]).all(1)
+
+    def letter(self, labels: Collection[str]) -> int:
+        return sum(1 << bit for bit, name in enumerate(self.propositions) if name in labels)
+
+    def bits(self, propositions: Sequence[str]) -> np.ndarray:
+        """What each of these propositions adds to a letter."""
+        return np.array([self.letter({name}) for name in propositions], np.int32)
+
+    def step(self, state: jax.Array, letter: jax.Array) -> jax.Array:
+        return lookup(self.transitions.ravel(), state * self.transitions.shape[1] + letter)
+
+    def accepts(self, state: jax.Array) -> jax.Array:
+        return lookup(self.accepting, state)
+
+    def encode(self, state: jax.Array) -> jax.Array:
+        if self.one_hot:
+            return jax.nn.one_hot(state, self.num_states)
+        return state[..., None].astype(jnp.float32)[..., : self.width]
+
+
+def lookup(table: Any, index: jax.Array) -> Any:
+    """Rows of an array, or of every array in a pytree, at indices known to be in range."""
+    return jax.tree.map(
+        lambda leaf: (
+            jnp.asarray(leaf).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        ),
+        table,
+    )

@@ -1,0 +1,1 @@
+"""The mathematics that learners share, as pure functions."""

@@ -1,0 +1,87 @@
+"""Descriptions of an update's data. Nothing here feeds back into training."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...envs.wrappers.monitor import lookup
+from ...networks.folded import network
+from ...networks.folded.inputs import Inputs
+from ...networks.folded.network import Networks, Packed
+from ...networks.folded.optimiser import inner_product
+from ..agent import Agent
+from ..batch import Samples, capped
+from .surrogate import normalise, shares
+
+PROBES = ("factual", "synthetic", "actual")
+_PAIRS = np.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
+_VANISHING_NORM = 1e-12
+
+
+def ratio_statistics(samples: Samples, cap: float) -> dict[str, jax.Array]:
+    """Means over the samples that are not padding."""
+    ratio = capped(samples.log_ratio, cap)
+    values = {
+        "factual_fraction": samples.factual,
+        "actor_fraction": samples.actor,
+        "log_ratio_mean": samples.log_ratio,
+        "log_ratio_rms": samples.log_ratio**2,
+        "clipped_ratio_mean": ratio,
+        "clipped_fraction": samples.log_ratio > jnp.log(cap),
+        "ess": ratio**2,
+    }
+    count = samples.valid.sum()
+    sums = jnp.where(samples.valid, jnp.stack(list(values.values())), 0).sum(1)
+    means = dict(zip(values, sums / count, strict=True))
+    ess_fraction = means["clipped_ratio_mean"] ** 2 / means["ess"]
+    return means | {
+        "log_ratio_rms": jnp.sqrt(means["log_ratio_rms"]),
+        "ess": ess_fraction * count,
+        "ess_fraction": ess_fraction,
+    }
+
+
+def gradient_probes(
+    agent: Agent, params: Packed, inputs: Inputs, samples: Samples, due: jax.Array
+) -> dict[str, jax.Array]:
+    """Norms and cosines of the surrogate's gradient from factual, synthetic and actual data.
+
+    Each normalises its advantages over its own samples of the whole rollout. A cosine is 0, and
+    flagged invalid, where either gradient vanishes or no probe is due.
+    """
+
+    def log_prob(networks: Networks) -> jax.Array:
+        (logits,) = inputs.outputs_of_many(networks, samples.row)
+        logits = agent.actions.restrict(logits, samples.action_mask)
+        return agent.actions.log_prob(logits, samples.action)
+
+    def gram_matrix() -> jax.Array:
+        masks = jnp.stack([samples.factual, samples.valid & ~samples.factual, samples.actor])
+        # At the snapshot every PPO ratio is 1, so the surrogate is a weighted log-likelihood.
+        terms = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
+        _, pull_back = jax.vjp(log_prob, agent.networks(params).actor())
+        count = network.pack(agent.multiplicity.actor(), np.concatenate)
+
+        def gradient(coefficients: jax.Array) -> Packed:
+            return network.pack(pull_back(coefficients)[0], jnp.concatenate)
+
+        if not agent.cer.enabled:  # then the actual gradient is the factual one
+            factual = gradient(terms[0])
+            return inner_product(factual, factual, count) * (_PAIRS != 1).all(1)
+        gradients = jax.lax.map(gradient, terms)
+        return jax.lax.map(
+            lambda pair: inner_product(
+                lookup(gradients, pair[0]), lookup(gradients, pair[1]), count
+            ),
+            _PAIRS,
+        )
+
+    products = jax.lax.cond(due, gram_matrix, lambda: jnp.zeros(6))
+    norms = jnp.sqrt(products[:3])
+    probes = {"probed": due} | {f"{name}_norm": norms[i] for i, name in enumerate(PROBES)}
+    for product, (i, j) in zip(products[3:], _PAIRS[3:], strict=True):
+        name = f"{PROBES[i]}_{PROBES[j]}_cosine"
+        defined = (norms[i] > _VANISHING_NORM) & (norms[j] > _VANISHING_NORM)
+        probes[name] = jnp.where(defined, jnp.clip(product / (norms[i] * norms[j]), -1, 1), 0)
+        probes[f"{name}_valid"] = defined
+    return probes

@@ -1,0 +1,1 @@
+"""A fast form of the MLP and of Adam, for games that declare a Layout."""

@@ -1,0 +1,80 @@
+"""The record of a training run: metrics per update, and the raw outcome of every episode."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..learners.ops.diagnostics import PROBES
+from .team import Team, UpdateLog
+
+_CURVE_BINS = 50
+
+
+class History:
+    """Named arrays that grow along their first axis: `episode_*` by episode, others by update.
+
+    A second axis runs over the agents.
+    """
+
+    def __init__(self, team: Team, stored: dict[str, np.ndarray] | None = None) -> None:
+        self.team = team
+        self.learners = [agent for agent in team if not agent.frozen]
+        self.parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        for name, values in (stored or {}).items():
+            self.parts[name].append(values)
+
+    def add(self, logs: UpdateLog, first_update: int) -> dict[str, Any]:
+        """Take in a chunk of updates, and describe it for the progress log."""
+        _, steps, envs = logs.length.shape
+        update, step, _ = ended = np.nonzero(logs.length)
+        metrics = [logs.metrics[agent.index] for agent in self.learners]
+        chunk = {name: np.stack([each[name] for each in metrics], 1) for name in metrics[0]}
+        for name in (name for name in chunk if name.endswith("_loss")):
+            if len(broken := np.argwhere(~np.isfinite(chunk[name]))):
+                when, who = first_update + broken[0, 0], self.learners[broken[0, 1]].name
+                raise FloatingPointError(f"{who}'s {name} is not finite at update {when}")
+        outcomes = {name: values[ended] for name, values in logs.outcomes.items()}
+        chunk |= {f"episode_{name}": values for name, values in outcomes.items()}
+        chunk["episode_step"] = ((first_update + update) * steps + step + 1) * envs
+        chunk["episode_length"] = np.asarray(logs.length)[ended]
+        chunk["letters_seen"] = np.asarray(logs.seen)
+        for name, values in chunk.items():
+            self.parts[name].append(values)
+        totals = {name: values.sum(0).tolist() for name, values in outcomes.items()}
+        return {"episodes": len(update), "totals": totals, "metrics": self.means(chunk)}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        for parts in self.parts.values():
+            parts[:] = [np.concatenate(parts)]
+        return {name: parts[0] for name, parts in self.parts.items()}
+
+    def means(self, arrays: dict[str, np.ndarray]) -> dict[str, dict[str, float | None]]:
+        """Each agent's metrics, averaged over the updates at which they are defined."""
+        flags = {f"{probe}_norm": "probed" for probe in PROBES}
+        flags |= {name: f"{name}_valid" for name in arrays if name.endswith("_cosine")}
+        means: dict[str, dict[str, float | None]] = {agent.name: {} for agent in self.learners}
+        for name, values in arrays.items():
+            unprobed = name in flags and not arrays["probed"].any()
+            if values.dtype.kind != "f" or name.startswith("episode_") or unprobed:
+                continue
+            for column, agent in enumerate(self.learners):
+                defined = arrays[flags[name]][:, column] if name in flags else slice(None)
+                kept = values[defined, column]
+                means[agent.name][name] = float(kept.mean(dtype=float)) if kept.size else None
+        return means
+
+    def curve(self) -> dict[str, list[int]]:
+        """Where equal bins of whole updates end, and how many episodes ended in each."""
+        return {"steps": self._ends().tolist(), "episodes": self.binned(None)}
+
+    def binned(self, values: np.ndarray | None) -> list[Any]:
+        """Sums over the curve's bins of one number per episode."""
+        ends = self._ends()
+        sums = np.bincount(np.searchsorted(ends, self.arrays()["episode_step"]), values, len(ends))
+        return (sums.astype(int) if values is None or values.dtype == bool else sums).tolist()
+
+    def _ends(self) -> np.ndarray:
+        updates, training = len(self.arrays()["letters_seen"]), self.team[0].training
+        ends = np.unique(-(-np.arange(1, _CURVE_BINS + 1) * updates // _CURVE_BINS))
+        return ends * training.num_envs * training.rollout_steps

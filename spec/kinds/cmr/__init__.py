@@ -1,0 +1,1 @@
+"""Studies of Common-Mode Rejection in language models."""

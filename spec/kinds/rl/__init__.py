@@ -1,0 +1,1 @@
+"""Studies of agents that learn from the environment's own reward."""

@@ -1,0 +1,1 @@
+"""Studies of agents that learn under a limit on their costs."""

@@ -1,0 +1,1 @@
+"""Studies of agents that learn to satisfy LTLf objectives."""

@@ -1,0 +1,89 @@
+"""Rules for the environments, agents and formulas of temporal tasks."""
+
+from ...catalog import GAMES, GameFacts
+from ...errors import suggest
+from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
+from ...parsing.findings import Findings, KeyPath, quoted
+from ..common import check_environment
+from ..parts import is_import_path
+from .manifest import Task, TemporalManifest
+
+
+def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
+    games = {}
+    for name, task in manifest.tasks.items():
+        games[name] = GAMES.get(task.env or name)
+        check_environment(name, task, GAMES, findings)
+        _check_labeller(name, task, findings)
+        if ("tasks", name, "objectives") not in findings.replaced:
+            _check_agents(task, games[name], ("tasks", name), findings)
+            _check_exclusive(task, games[name], ("tasks", name, "exclusive"), findings)
+    for name, task in manifest.tasks.items():
+        for agent, objective in task.objectives.items():
+            path = ("tasks", name, "objectives", agent, "formula")
+            try:
+                _check_formula(objective.formula, task, games[name], path, findings)
+            except FormulaError as error:
+                findings.error(path, error.cause, error.fix)
+                if isinstance(error, FormulaTooLargeError):
+                    return  # each further one could take as long to refuse
+
+
+def _check_labeller(name: str, task: Task, findings: Findings) -> None:
+    if task.labeller is not None and not is_import_path(task.labeller):
+        cause = f"{quoted(task.labeller)} is not of the form module:function"
+        findings.error(("tasks", name, "labeller"), cause, "Write it as in `my_game:labels`.")
+
+
+def _check_agents(task: Task, game: GameFacts | None, path: KeyPath, findings: Findings) -> None:
+    if game is None:
+        return
+    missing = [agent for agent in game.agents if agent not in task.objectives]
+    unknown = [agent for agent in task.objectives if agent not in game.agents]
+    for agent in unknown:
+        cause = f"the game has no agent {quoted(agent)}"
+        findings.error((*path, "objectives", agent), cause, suggest(agent, missing))
+    if len(missing) > len(unknown):
+        cause = f"there is no objective for {', '.join(missing)}"
+        findings.error((*path, "objectives"), cause, "Give every agent a formula.")
+    for index, name in enumerate(task.propositions or ()):
+        if name not in game.propositions:
+            cause = f"the game has no proposition {quoted(name)}"
+            findings.error((*path, "propositions", index), cause, suggest(name, game.propositions))
+
+
+def _check_exclusive(task: Task, game: GameFacts | None, path: KeyPath, findings: Findings) -> None:
+    agents = game.agents if game else task.objectives
+    for index, group in enumerate(task.exclusive):
+        for place, agent in enumerate(group):
+            if agent not in agents:
+                cause = f"the task has no agent {quoted(agent)}"
+                findings.error((*path, index, place), cause, suggest(agent, agents))
+        if len(set(group)) < max(len(group), 2):
+            cause = "a group needs two or more different agents"
+            findings.error((*path, index), cause, "Write it as in `[player_0, player_1]`.")
+        objectives = [task.objectives[agent] for agent in group if agent in task.objectives]
+        if sum(each.threshold for each in objectives if each.comparator in (">=", ">")) > 1:
+            text = "the group's thresholds sum to more than 1, so no profile can be certified."
+            findings.warn((*path, index), text)
+
+
+def _check_formula(
+    formula: str, task: Task, game: GameFacts | None, path: KeyPath, findings: Findings
+) -> None:
+    dfa = compile_ltlf(formula)
+    for name in dfa.propositions:
+        if game and name not in game.propositions:
+            cause = f"the game has no proposition {quoted(name)}"
+            findings.error(path, cause, suggest(name, game.propositions))
+        elif task.propositions is not None and name not in task.propositions:
+            cause = f"{quoted(name)} is not among the task's propositions"
+            findings.error(path, cause, suggest(name, task.propositions))
+    outcomes = dfa.outcomes(game.horizon, stops_early=game.stops_early) if game else dfa.outcomes()
+    if True not in outcomes:
+        cause = "the formula is unsatisfiable"
+        if game and True in dfa.outcomes():
+            cause += f" in an episode of {'at most ' * game.stops_early}{game.horizon} steps"
+        findings.error(path, cause, "Look for a contradiction; note that X fails on the last step.")
+    elif False not in outcomes:
+        findings.warn(path, "the formula holds in every episode, so there is nothing to learn.")

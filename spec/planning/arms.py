@@ -1,0 +1,142 @@
+"""Resolves the settings of every arm and pilot, and checks that the arms are matched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from ..errors import suggest
+from ..kinds import Kind
+from ..manifest import Manifest
+from ..parsing.findings import Findings, quoted
+from ..study import Arm
+from .activity import Activity, Setting, Values, written
+from .blocks import Cell, is_known
+
+
+def resolve_arms(
+    manifest: Manifest, kind: Kind, cells: Sequence[Cell], findings: Findings, *, complete: bool
+) -> list[Arm]:
+    """`complete` says that no error has kept a cell out of the plan."""
+    changes = {
+        name: list(written(variant, ("variants", name)))
+        for name, variant in manifest.variants.items()
+    }
+    base_of = cache(lambda task, learner: list(kind.base_settings(manifest, task, learner)))
+    activity = Activity(kind.gates, findings)
+    changed: list[Setting] = []
+    arms = []
+    for block, task, learner, variant, seeds in cells:
+        base = base_of(task, learner)
+        values = activity.resolve((task, learner), variant, base, changes[variant])
+        changed += _changed(base, changes[variant], kind)
+        settings = kind.build_settings(manifest, task, values)
+        kind.check_arm(settings, {s.key: s.path for s in (*base, *changes[variant])}, findings)
+        steps = kind.round_budget(settings, manifest.tasks[task].budget)
+        arms.append(Arm("full", block, task, learner, variant, seeds, steps, settings))
+    activity.report(all_arms_seen=complete)
+    _check_varies(manifest, kind, changed, findings, complete=complete)
+    if complete:
+        _check_unused(manifest, cells, changes, findings)
+    return [*_pilots(manifest, kind, arms, findings), *arms]
+
+
+def _changed(base: Sequence[Setting], changes: Sequence[Setting], kind: Kind) -> list[Setting]:
+    before: Values = {setting.key: setting.value for setting in base}
+    return [
+        change
+        for change in changes
+        if change.key in kind.matched_keys
+        and (change.value != before[change.key] if change.key in before else not change.is_default)
+    ]
+
+
+def _check_varies(
+    manifest: Manifest,
+    kind: Kind,
+    changed: Sequence[Setting],
+    findings: Findings,
+    *,
+    complete: bool,
+) -> None:
+    full_key = {name: key for key in kind.matched_keys for name in (key, key.partition(".")[2])}
+    changed_keys = {change.key for change in changed}
+    allowed = {full_key.get(name) for name in manifest.varies}
+    for index, name in enumerate(manifest.varies):
+        if name not in full_key:
+            cause = f"{quoted(name)} is not a training or learner key"
+            findings.error(("varies", index), cause, suggest(name, full_key))
+        elif complete and full_key[name] not in changed_keys:
+            cause, premises = f"no variant changes {name}", name.split(".")
+            findings.error(("varies", index), cause, "Remove it.", premises=premises)
+    for change in changed:
+        if change.key not in allowed:
+            findings.error(
+                change.path,
+                f"this variant changes {change.key}, so its arms would not match the others",
+                f"If that is the point, list it: `varies: [{change.key}]`.",
+                premises=["varies"],
+            )
+
+
+def _check_unused(
+    manifest: Manifest,
+    cells: Sequence[Cell],
+    changes: Mapping[str, Sequence[Setting]],
+    findings: Findings,
+) -> None:
+    used = {("tasks", cell.task) for cell in cells}
+    used |= {("learners", cell.learner) for cell in cells}
+    used |= {("variants", cell.variant) for cell in cells}
+    declared: dict[tuple[str, str], Sequence[Setting] | None] = {
+        **{("tasks", name): None for name in manifest.tasks},
+        **{("variants", name): settings for name, settings in changes.items()},
+        **{
+            ("learners", name): list(written(getattr(manifest.learners, name), ()))
+            for name in sorted(manifest.learners.model_fields_set)
+        },
+    }
+    for path, settings in declared.items():
+        if path in used:
+            continue
+        cause = f"no block uses this {path[0].removesuffix('s')}"
+        if settings is None or not all(setting.is_default for setting in settings):
+            cause += ", so no profile would act on its settings"
+            findings.error(path, cause, "Add it to a block, or remove it.")
+        else:
+            findings.warn(path, f"{cause}.")
+
+
+def _pilots(manifest: Manifest, kind: Kind, arms: Sequence[Arm], findings: Findings) -> list[Arm]:
+    pilot = manifest.pilot
+    if pilot is None:
+        return []
+    blocks = [block.name for block in manifest.blocks]
+    block = blocks[0] if pilot.block is None else pilot.block
+    if not findings.doubts(["name"]):
+        is_known(block, blocks, "block", ("pilot", "block"), findings)
+    if any(pilot.seed in arm.seeds for arm in arms):
+        cause = f"the pilots' seed, {pilot.seed}, is also a seed of the study"
+        findings.error(("pilot", "seed"), cause, "Set pilot.seed to another number.")
+    return [
+        replace(
+            arm,
+            stage="pilot",
+            seeds=(pilot.seed,),
+            steps=kind.round_budget(arm.settings, pilot.budget),
+            settings=kind.pilot_settings(arm.settings, pilot),
+        )
+        for arm in _piloted(block, kind, arms)
+    ]
+
+
+def _piloted(block: str, kind: Kind, arms: Sequence[Arm]) -> list[Arm]:
+    """The arms of the block, after one of each earlier arm whose results they read."""
+    wanted: set[tuple[str, str, str]] = set()
+    chosen: dict[tuple[str, str, str], Arm] = {}
+    for arm in reversed(arms):
+        key = (arm.task, arm.learner, arm.variant)
+        if arm.block == block or key in wanted:
+            chosen.pop(key, None)  # the earliest stands for it
+            chosen[key] = arm
+            wanted |= {(arm.task, *other) for other in kind.earlier_arms(arm.settings).values()}
+    return list(reversed(chosen.values()))

@@ -1,0 +1,178 @@
+"""A study's plan, as a record and as text."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from ..errors import listing
+from ..execution import Slurm, seconds
+from ..kinds import KINDS
+from ..kinds.kind import PlanTable
+from ..phrases import one_line
+from ..profile import Profile
+from ..study import FORMAT_VERSION, Study
+from .power import Requirement, claims, requirements
+
+
+def plan_record(study: Study) -> dict[str, Any]:
+    def entries(profiles: Sequence[Profile]) -> list[dict[str, Any]]:
+        keys = ("task", "learner", "variant", "seed", "block", "steps")
+        return [{key: getattr(profile, key) for key in keys} for profile in profiles]
+
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": study.name,
+        "output": str(study.output),
+        "profiles": entries(study.profiles),
+        "pilots": entries(study.pilots),
+        "shared": list(study.shared),
+        "families": study.families,
+        "thresholds": [
+            {
+                "task": need.task,
+                "agent": need.threshold.agent,
+                "comparator": need.threshold.comparator,
+                "threshold": need.threshold.value,
+                "episodes": study.manifest.evaluation.episodes,
+                "_".join(KINDS[study.kind].counted): {
+                    "nominal": need.nominal,
+                    "corrected": need.corrected,
+                },
+            }
+            for need in requirements(study)
+        ],
+        **{table.key: table.rows for table in KINDS[study.kind].plan_tables(study)},
+        "claims": [family._asdict() for family in claims(study)],
+        "notes": notes(study),
+        "warnings": list(study.warnings),
+    }
+
+
+def plan_text(study: Study) -> str:
+    steps = sum(profile.steps for profile in study.profiles)
+    shared = f", {_count(len(study.shared), 'shared stage')}" if study.shared else ""
+    sections = [
+        f"{study.name}: {_count(len(study.profiles), 'profile')}, {steps:,} training steps, "
+        f"{_count(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
+        _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
+        _thresholds(study),
+        *map(_own_table, KINDS[study.kind].plan_tables(study)),
+        _table(
+            ("Family", "Profiles", "Contrasts", "Seeds", "Seeds for a claim"), _family_rows(study)
+        ),
+        "\n".join(
+            [f"Note: {note}" for note in notes(study)]
+            + [f"Warning: {warning}" for warning in study.warnings]
+        ),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def notes(study: Study) -> list[str]:
+    return [note for note in (_seeds_note(study), _polling_note(study)) if note]
+
+
+def _seeds_note(study: Study) -> str | None:
+    short = [family for family in claims(study) if family.seeds < family.seeds_needed]
+    if not short:
+        return None
+    return (
+        f"Too few seeds to call an arm better, whatever the results, in: "
+        f"{listing(family.family for family in short)}. Differences will be description only. "
+        f"With {max(family.seeds_needed for family in short)} seeds, an arm that wins on every "
+        "seed would pass."
+    )
+
+
+def _polling_note(study: Study) -> str | None:
+    execution = study.manifest.execution
+    if execution.slurm is None and execution.executor != "slurm":
+        return None
+    slurm = execution.slurm or Slurm()
+    at_once = min(slurm.max_active, slurm.max_user_jobs, len(study.profiles))
+    estimate = KINDS[study.kind].rough_seconds
+    work = sum(len(arm.seeds) * estimate(arm.settings, arm.steps) for arm in study.arms) / at_once
+    waiting = slurm.polling_seconds(len(study.pilots), len(study.profiles))
+    if waiting <= 2 * work:
+        return None
+    filling = math.ceil(seconds(slurm.poll) * len(study.profiles) / (work * at_once))
+    per_job = min(filling, math.ceil(len(study.profiles) / at_once))
+    fix = "Shorten execution.slurm.poll."
+    if per_job > slurm.profiles_per_job:
+        fix = f"Set execution.slurm.profiles_per_job to about {per_job}, or shorten poll."
+    return (
+        f"On Slurm, polling would dominate: checks every {slurm.poll} make the study last at least "
+        f"{_duration(waiting)}, for work of the order of {_duration(work)}. {fix}"
+    )
+
+
+def _arm_rows(study: Study) -> Iterable[Sequence[str]]:
+    for (block, task, learner, seeds, steps), arms in groupby(
+        study.arms,
+        lambda a: (
+            a.block if a.stage == "full" else "(pilot)",
+            a.task,
+            a.learner,
+            a.seeds,
+            a.steps,
+        ),
+    ):
+        variants = [arm.variant for arm in arms]
+        shown = ", ".join(variants) if len(variants) <= 8 else _count(len(variants), "variant")
+        yield block, task, learner, shown, _seeds(seeds), f"{steps:,}"
+
+
+def _thresholds(study: Study) -> str:
+    rows = [_requirement_row(need) for need in requirements(study)]
+    if not rows:
+        return ""
+    families, episodes = study.manifest.families, study.manifest.evaluation.episodes
+    return (
+        f"{KINDS[study.kind].counted[0].capitalize()} in {episodes:,} episodes that certify a "
+        f"threshold ({families.bound}, delta {families.delta:g}):\n"
+    ) + _table(("Task", "Agent", "Threshold", "Nominal", "Corrected"), rows)
+
+
+def _own_table(table: PlanTable) -> str:
+    def cell(value: object) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else one_line(str(value))
+
+    rows = ([cell(row[key]) for key in table.columns] for row in table.rows)
+    return f"{table.title}\n{_table(list(table.columns.values()), rows)}"
+
+
+def _requirement_row(need: Requirement) -> Sequence[str]:
+    agent, comparator, value, _ = need.threshold
+    limit = "" if comparator in (">=", ">") else "at most "
+    counts = (f"{limit}{count:,}" for count in (need.nominal, need.corrected))
+    return need.task, one_line(agent), f"{comparator} {value:g}", *counts
+
+
+def _family_rows(study: Study) -> Iterable[Sequence[str]]:
+    planned = {family: rest for family, *rest in claims(study)}
+    for family, size in study.families.items():
+        yield family, f"{size:,}", *map(str, planned.get(family, (0, "-", "-")))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Not tabulate, whose import alone would take a sixth of the time that `plan` needs."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _seeds(seeds: Sequence[int]) -> str:
+    if len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds))):
+        return f"{seeds[0]}-{seeds[-1]}"
+    return ", ".join(map(str, seeds)) if len(seeds) <= 5 else _count(len(seeds), "seed")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
+
+
+def _duration(length: float) -> str:
+    if length >= 7200:
+        return f"{length / 3600:,.1f} h"
+    return f"{length / 60:.0f} min" if length >= 120 else f"{length:.0f} s"

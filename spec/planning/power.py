@@ -1,0 +1,57 @@
+"""What a design can show, known before anything runs."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..kinds import KINDS
+from ..kinds.kind import Threshold
+from ..study import Study
+from .bounds import error_rates, seeds_for_claim, successes_to_certify
+
+
+class Requirement(NamedTuple):
+    """The successes that certify a threshold: the fewest, or for < and <= the most."""
+
+    task: str
+    threshold: Threshold
+    corrected_delta: float
+    nominal: int | None
+    corrected: int | None
+
+
+class Claims(NamedTuple):
+    family: str
+    contrasts: int
+    seeds: int  # of the contrast with the fewest
+    seeds_needed: int
+
+
+def requirements(study: Study) -> Iterator[Requirement]:
+    manifest = study.manifest
+    families = manifest.families
+    for task in dict.fromkeys(arm.task for arm in study.arms if arm.stage == "full"):
+        thresholds = KINDS[study.kind].thresholds(manifest, task)
+        size = study.families[families.name_for(task)]
+        rates = error_rates(families.delta, max(len(thresholds), 1), max(size, 1))
+        nominal, corrected = rates["nominal"], rates["corrected"]
+        for each in thresholds:
+            episodes = manifest.evaluation.episodes
+            counts = [
+                successes_to_certify(families.bound, episodes, delta, each.value, each.comparator)
+                for delta in (nominal, corrected)
+            ]
+            yield Requirement(task, each, corrected, *counts)
+
+
+def claims(study: Study) -> list[Claims]:
+    counts = Counter(contrast.family for contrast in study.contrasts)
+    fewest: dict[str, int] = {}
+    for contrast in study.contrasts:
+        seeds = len(contrast.seeds)
+        fewest[contrast.family] = min(seeds, fewest.get(contrast.family, seeds))
+    delta = study.manifest.families.delta
+    return [
+        Claims(family, count, fewest[family], seeds_for_claim(count, delta))
+        for family, count in counts.items()
+    ]

@@ -1,0 +1,117 @@
+"""Rules on names, execution and statistics, the same for every kind of study."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from ..errors import suggest
+from ..manifest import MAX_EPISODES, Manifest
+from ..parsing.findings import Findings, KeyPath, quoted
+from ..study import Study
+from .activity import written
+from .bounds import successes_to_certify
+from .power import Requirement, requirements
+
+SAFE_NAME = re.compile(r"\w([\w.-]{0,62}[\w-])?", re.ASCII)
+WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+GPU_OPTION = re.compile(r"--([a-z-]*gpu|(gres|tres-[a-z-]+)=.*\bgpu\b)")
+
+
+def check_names(manifest: Manifest, findings: Findings) -> None:
+    if manifest.name is not None:
+        _check_folder_names([(manifest.name, ("name",))], findings)
+    for group, names in (("tasks", manifest.tasks), ("variants", manifest.variants)):
+        _check_folder_names([(name, (group, name)) for name in names], findings)
+    for index, block in enumerate(manifest.blocks):
+        _check_folder_names([(block.name, ("blocks", index, "name"))], findings)
+    output = manifest.output
+    if output is not None and not (output.strip() and output.isprintable()):
+        cause = f"{quoted(output)} is not a usable path"
+        findings.error(("output",), cause, "Write one line, as in `output: exports/study`.")
+
+
+def check_execution(manifest: Manifest, findings: Findings) -> None:
+    execution = manifest.execution
+    if execution.executor == "slurm" and execution.jobs is not None:
+        cause = "this setting counts local workers, and the executor is slurm"
+        findings.error(("execution", "jobs"), cause, "Remove it, or set slurm.max_active.")
+    if execution.worker_memory_mib and (execution.executor == "slurm" or execution.jobs):
+        cause = "this setting acts only where studyctl chooses the number of local workers"
+        findings.error(("execution", "worker_memory_mib"), cause, "Remove it.")
+    if execution.slurm is None or execution.slurm.gpus:
+        return
+    for index, option in enumerate(execution.slurm.options):
+        if GPU_OPTION.match(option):
+            findings.error(
+                ("execution", "slurm", "options", index),
+                f"{quoted(option)} is for a GPU, but JAX is held to the CPU while `gpus` is 0",
+                "Set `gpus`, or remove the option.",
+                premises=("gpus",),
+            )
+
+
+def check_statistics(study: Study, findings: Findings, *, complete: bool) -> None:
+    for requirement in requirements(study):
+        if requirement.corrected is None:
+            _report_uncertifiable(study, requirement, findings)
+    if not complete:
+        return
+    _check_sizes(study, findings)
+    manifest = study.manifest
+    if not (study.contrasts or manifest.contrasts or (manifest.control and findings.errors)):
+        for setting in written(manifest.families, ("families",)):
+            if setting.key in ("metric", "correction") and not setting.is_default:
+                cause = "this setting acts only on comparisons, and the study plans none"
+                findings.error(setting.path, cause, "Remove it, or add an arm and a control.")
+
+
+def _check_folder_names(names: Iterable[tuple[str, KeyPath]], findings: Findings) -> None:
+    seen: dict[str, str] = {}
+    for name, path in names:
+        if WINDOWS_DEVICE.fullmatch(name):
+            cause = f"{quoted(name)} is unsafe as a folder name: Windows reserves it"
+            findings.error(path, cause, "Choose another name.")
+        elif not SAFE_NAME.fullmatch(name):
+            fix = "Use up to 64 of A-Z a-z 0-9 _ - . with no . or - first, and no . last."
+            findings.error(path, f"{quoted(name)} is unsafe as a folder name", fix)
+        elif (other := seen.setdefault(name.lower(), name)) != name:
+            cause = f"'{name}' and '{other}' are one folder where case is ignored"
+            findings.error(path, cause, "Rename one of them.")
+
+
+def _check_sizes(study: Study, findings: Findings) -> None:
+    sizes, path = study.manifest.families.sizes, ("families", "sizes")
+    if sizes is None or findings.doubts(["by"]):
+        return
+    for name, size in sizes.items():
+        if name not in study.families:
+            cause = f"the plan has no family {quoted(name)}"
+            findings.error((*path, name), cause, suggest(name, study.families))
+        elif size != study.families[name]:
+            cause = f"the plan has {study.families[name]} profiles in this family, not {size}"
+            findings.error((*path, name), cause, "Correct the size, or the seeds and blocks.")
+    for name, size in study.families.items():
+        if name not in sizes:
+            findings.error(path, f"the family '{name}' has no size", f"Add `{name}: {size}`.")
+
+
+def _report_uncertifiable(study: Study, requirement: Requirement, findings: Findings) -> None:
+    threshold, bound = requirement.threshold, study.manifest.families.bound
+    episodes = study.manifest.evaluation.episodes
+
+    def suffices(count: int) -> bool:
+        delta = requirement.corrected_delta
+        needed = successes_to_certify(bound, count, delta, threshold.value, threshold.comparator)
+        return needed is not None
+
+    enough = bisect_left(range(MAX_EPISODES + 1), True, lo=episodes, key=suffices)
+    fix = "Relax the threshold."
+    if enough <= MAX_EPISODES:
+        fix = f"Relax it, or raise evaluation.episodes: a perfect policy needs {enough:,}."
+    findings.error(
+        threshold.path,
+        f"{episodes:,} episodes could never certify {threshold.comparator} {threshold.value:g} "
+        f"under the corrected {bound} bound",
+        fix,
+        premises=("episodes", "evaluation", "families", "delta", "bound", "by", "comparator"),
+    )

@@ -1,0 +1,275 @@
+"""How a study's design has changed since it first ran, and what that does to its claims."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from ..digests import flatten
+from ..kinds import KINDS
+from ..phrases import counted, listed
+from ..profile import Profile
+from ..study import Contrast, Study
+from .fingerprints import Fingerprinter, contents, describe_changes, unfingerprinted
+from .migrations import first_release_values
+from .reproductions import Reproduction
+
+Kind = Literal["added", "removed", "settings", "families", "contrasts", "superseded", "rebuilt"]
+Change = tuple[Kind, str, Sequence[Profile]]  # with what was done, and to which profiles
+
+_IDENTITY = ("block", "task", "learner", "variant", "seed")
+_COMPARISON_RULES = ("by", "delta", "metric", "correction")
+_SETS = ("exploratory", "reruns", "doubted")
+_VERDICT_RULES = ("by", "delta", "bound")
+
+
+@dataclass(frozen=True)
+class Amendment:
+    kind: Kind
+    sentence: str
+    after_results: bool
+    profiles: Sequence[str] = ()  # the ids of those it touched
+
+
+@dataclass(frozen=True)
+class History:
+    amendments: tuple[Amendment, ...] = ()
+    retired: tuple[dict[str, Any], ...] = ()  # profiles that were planned once, but are no longer
+    exploratory: frozenset[str] = frozenset()
+    # By task, the value that a threshold had before results existed, if it has changed since.
+    declared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    reproductions: tuple[Reproduction, ...] = ()
+    had_results: bool = False
+    reruns: frozenset[str] = frozenset()  # the items that once had another outcome
+    # The profiles of arms that `reproduce` could not repeat, with no change to account for it.
+    doubted: frozenset[str] = frozenset()
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self) | {name: sorted(getattr(self, name)) for name in _SETS}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], study: Study) -> "History":
+        declared = record.get("declared")
+        if declared is None:
+            declared = first_release_values(record["amendments"], study.manifest.tasks)
+        return cls(
+            tuple(Amendment(**entry) for entry in record["amendments"]),
+            tuple(record["retired"]),
+            declared={task: values for task, values in declared.items() if values},
+            reproductions=tuple(Reproduction(**each) for each in record.get("reproductions", ())),
+            had_results=record.get("had_results", False),
+            **{name: frozenset(record.get(name, ())) for name in _SETS},
+        )
+
+    @classmethod
+    def rebuilt(cls, study: Study, ran: Iterable[str]) -> "History":
+        """For a folder that has lost its history. `ran` has the ids of the items with results."""
+        ids = sorted(item for item in ran if item.startswith("full/"))
+        action = "Rebuilt the lost study.json, whose design and amendments are unknown"
+        gone = [item.split("/")[1:] for item in sorted(set(ids) - {p.id for p in study.profiles})]
+        return cls(
+            (_amendment("rebuilt", action, bool(ids), ids),),
+            tuple(
+                dict(zip(_IDENTITY, ("", *arm, int(seed.removeprefix("seed_"))), strict=True))
+                for *arm, seed in gone
+            ),
+            frozenset(map(_name, study.contrasts if ids else ())),
+        )
+
+    def adjusted(self, study: Study) -> dict[str, list[str]]:
+        """By task, a phrase for each threshold that is not what it was before results existed."""
+        now = _thresholds(study) if self.declared else {}
+        adjusted = {}
+        for task in (task for task in now if task in self.declared):
+            was = {key: self.declared[task].get(key, value) for key, value in now[task].items()}
+            if phrases := describe_changes(was, now[task]):
+                adjusted[task] = phrases
+        return adjusted
+
+    @property
+    def same_inputs(self) -> dict[str, str]:
+        """Digests of edited inputs that gave the same outcomes, each to the one in the study."""
+        return {new: old for each in self.reproductions for new, old in each.pins.items()}
+
+    def family_sizes(self, study: Study) -> dict[str, int]:
+        sizes = Counter(study.families)
+        sizes.update(study.family_of(profile) for profile in self._retired_profiles(study))
+        return dict(sizes)
+
+    def is_exploratory(self, contrast: Contrast) -> bool:
+        return _name(contrast) in self.exploratory
+
+    def superseding(
+        self,
+        study: Study,
+        items: Sequence[str],
+        changes: Iterable[str],
+        *,
+        finished: Collection[str],
+        after_results: bool,
+    ) -> "History":
+        """The history once these items are archived, to be run again. Some had `finished`."""
+        stages = Counter(item.partition("/")[0] for item in items)
+        nouns = {"full": "profile", "pilot": "pilot", "shared": "shared stage"}
+        counts = ((stages[stage], noun) for stage, noun in nouns.items())
+        what = " and ".join(counted(count, noun) for count, noun in counts if count)
+        action = f"Superseded {what} for a change of {listed(changes)}"
+        amendment = _amendment("superseded", action, after_results, items)
+        chosen = set(items).intersection(finished)
+        touched = _contrasts_over(study, (p for p in study.profiles if p.id in chosen))
+        kept = replace(self, reruns=self.reruns - set(items), doubted=self.doubted - set(items))
+        return kept._adding([amendment], touched)
+
+    def amending(self, old: Study, new: Study, *, after_results: bool) -> "History":
+        """The history once `new` has replaced `old`."""
+        changes, touched = compare_designs(old, new)
+        amendments = [
+            _amendment(kind, action, after_results, [profile.id for profile in profiles])
+            for kind, action, profiles in changes
+        ]
+        planned = {profile.id for profile in new.profiles}
+        gone = (p for p in (*self._retired_profiles(old), *old.profiles) if p.id not in planned)
+        declared = dict(self.declared)
+        if changes and after_results:
+            now = _thresholds(new)
+            before = _thresholds(old)
+            for task, earlier in ({task: task for task in before} | _namesakes(old, new)).items():
+                if before[earlier] != now.get(task) or earlier in declared:
+                    declared[task] = (
+                        before[earlier] | declared.get(earlier, {}) | declared.get(task, {})
+                    )
+        return replace(
+            self._adding(amendments, touched if after_results else set()),
+            retired=tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone),
+            declared=declared,
+        )
+
+    def _adding(self, amendments: list[Amendment], exploratory: set[str]) -> "History":
+        return replace(
+            self,
+            amendments=(*self.amendments, *amendments),
+            exploratory=self.exploratory | exploratory,
+        )
+
+    def _retired_profiles(self, study: Study) -> Iterator[Profile]:
+        """Only their identity is kept, which is all that decides a family."""
+        return (replace(study.profiles[0], **identity) for identity in self.retired)
+
+
+def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
+    """What has changed, and the names of the comparisons that this touches."""
+    before, after = ({p.id: p for p in study.profiles} for study in (old, new))
+    added = [profile for name, profile in after.items() if name not in before]
+    removed = [profile for name, profile in before.items() if name not in after]
+    kept = [(before[name], profile) for name, profile in after.items() if name in before]
+    changes: list[Change] = []
+    if added:
+        changes.append(("added", f"Added {_described(added)}", added))
+    if removed:
+        changes.append(("removed", f"Removed {_described(removed)}", removed))
+
+    retrained = []
+    for phrases, profiles in _changed_settings(kept).items():
+        action = f"Changed {listed(phrases)} for {_described(profiles)}"
+        changes.append(("settings", action, profiles))
+        if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
+            retrained += profiles
+    moved = [now for was, now in kept if old.family_of(was) != new.family_of(now)]
+    rules = describe_changes(_family_rules(old), _family_rules(new))
+    if rules or moved:
+        what = listed(f"families.{rule}" for rule in rules) or "the members of families"
+        changes.append(("families", f"Changed {what}", moved))
+    for action in _changed_contrasts(old, new):
+        changes.append(("contrasts", action, ()))
+
+    if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
+        return changes, {_name(contrast) for contrast in new.contrasts}
+    return changes, _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+
+
+def _namesakes(old: Study, new: Study) -> dict[str, str]:
+    """Each new task that trains some profile of an old one again, with that task."""
+    added = [profile for profile in new.profiles if profile.task not in old.manifest.tasks]
+    fingerprint = Fingerprinter()
+    tasks = {fingerprint(p).digests["training"]: p.task for p in (old.profiles if added else ())}
+    return {p.task: was for p in added if (was := tasks.get(fingerprint(p).digests["training"]))}
+
+
+def _thresholds(study: Study) -> dict[str, dict[str, Any]]:
+    """By task, the settings that turn a result into a verdict. A task's arms share them."""
+    patterns, rules = KINDS[study.kind].roles.thresholds, _family_rules(study)
+    shared = {f"families.{rule}": rules[rule] for rule in _VERDICT_RULES}
+    found = {}
+    for task, arm in {arm.task: arm for arm in study.arms}.items():
+        values = flatten(arm.settings.model_dump(mode="json")).items()
+        found[task] = {k: v for k, v in values if any(fnmatchcase(k, p) for p in patterns)} | shared
+    return found
+
+
+def _amendment(kind: Kind, action: str, after_results: bool, ids: Sequence[str]) -> Amendment:
+    when = "after results existed" if after_results else "before any result existed"
+    return Amendment(kind, f"{action}, {when}.", after_results, list(ids))
+
+
+def _described(profiles: Sequence[Profile]) -> str:
+    arms = listed(f"{p.task}/{p.learner}/{p.variant}" for p in profiles)
+    seeds = sorted({profile.seed for profile in profiles})
+    noun = "seed" if len(seeds) == 1 else "seeds"
+    return f"{counted(len(profiles), 'profile')} ({arms}; {noun} {listed(map(str, seeds))})"
+
+
+def _changed_settings(pairs: list[tuple[Profile, Profile]]) -> dict[tuple[str, ...], list[Profile]]:
+    def values(profile: Profile) -> dict[str, Any]:
+        settings = flatten(profile.settings.model_dump(mode="json"))
+        return settings | contents(profile.pins) | {"steps": profile.steps}
+
+    by_arm: dict[tuple[str, ...], tuple[str, ...]] = {}
+    changed = defaultdict(list)
+    for was, now in pairs:
+        arm = (was.block, now.block, now.task, now.learner, now.variant)
+        if arm not in by_arm:
+            by_arm[arm] = tuple(describe_changes(values(was), values(now)))
+        if by_arm[arm]:
+            changed[by_arm[arm]].append(now)
+    return changed
+
+
+def _judging_keys(profile: Profile) -> tuple[str, ...]:
+    return tuple(f"{key} " for key in unfingerprinted(profile))
+
+
+def _family_rules(study: Study) -> dict[str, Any]:
+    return study.manifest.families.model_dump(mode="json", exclude={"sizes"})
+
+
+def _name(contrast: Contrast) -> str:
+    return f"{contrast.task}/{'/'.join(contrast.arm)} against {'/'.join(contrast.against)}"
+
+
+def _contrasts_over(study: Study, profiles: Iterable[Profile]) -> set[str]:
+    arms = {(profile.task, profile.learner, profile.variant) for profile in profiles}
+    return {
+        _name(contrast)
+        for contrast in study.contrasts
+        if {(contrast.task, *contrast.arm), (contrast.task, *contrast.against)} & arms
+    }
+
+
+def _changed_contrasts(old: Study, new: Study) -> Iterator[str]:
+    before, after = ({_name(contrast) for contrast in study.contrasts} for study in (old, new))
+    for verb, names in (("Added", after - before), ("Removed", before - after)):
+        if names:
+            yield f"{verb} {counted(len(names), 'comparison')} ({listed(sorted(names))})"
+
+
+def _redrawn_contrasts(old: Study, new: Study) -> set[str]:
+    """Those that are new, have other seeds, or face a milder correction as one was dropped."""
+    seeds = {_name(contrast): set(contrast.seeds) for contrast in old.contrasts}
+    remaining = {_name(contrast) for contrast in new.contrasts}
+    thinned = {contrast.family for contrast in old.contrasts if _name(contrast) not in remaining}
+    return {
+        _name(contrast)
+        for contrast in new.contrasts
+        if seeds.get(_name(contrast)) != set(contrast.seeds) or contrast.family in thinned
+    }

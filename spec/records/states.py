@@ -1,0 +1,142 @@
+"""Where each work item stands, from its files and the ledger."""
+
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ..files import is_locked, last_line, read_if_whole, tail
+from ..phrases import printable
+from .ledger import LedgerState, Try
+from .paths import AttemptPaths, ItemPaths, StudyPaths
+from .results import Result
+
+Status = Literal["completed", "failed", "running", "pending"]
+
+FAILURES_TO_HOLD = 3  # alike, in an arm of which nothing has completed
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An attempt that came before a profile's present one."""
+
+    token: str
+    status: Literal["failed", "interrupted", "superseded"]
+    reason: str | None
+    log: Path | None
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileState:
+    status: Status
+    outcome: dict[str, Any] | None = None  # of a completed profile
+    reason: str | None = None  # why it failed, or why it is pending
+    log: Path | None = None  # of a failed or running profile
+    earlier_attempts: tuple[Attempt, ...] = ()
+    job: str | None = None  # the job that holds it, running or queued
+    steps: int | None = None  # that a running profile has reported
+    idle_seconds: float | None = None  # since it last moved
+
+
+def _log_of(paths: StudyPaths, item: str, attempt: Try) -> Path | None:
+    home = paths.archive(attempt.archive) if attempt.archive else paths
+    logs = (home.item(item).attempt(attempt.token).log, paths.job(attempt.token).log)
+    return next((log for log in logs if log.exists()), None)
+
+
+def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt, ...]:
+    earlier = []
+    for attempt in attempts:
+        status = (
+            "superseded" if attempt.status == "completed" and attempt.archive else attempt.status
+        )
+        if status in ("failed", "interrupted", "superseded"):
+            log = _log_of(paths, item, attempt)
+            earlier.append(Attempt(attempt.token, status, attempt.reason, log))
+    return tuple(earlier)
+
+
+def read_failure(attempt: AttemptPaths) -> dict[str, Any] | None:
+    """The `reason` for which an attempt failed, with its `notes`, if its worker could say."""
+    if stack := tail(attempt.stack):
+        return {"reason": describe_stall(stack), "notes": [f"Its stack is in {attempt.stack}."]}
+    return read_if_whole(attempt.failure)
+
+
+def describe_stall(stack: str) -> str:
+    """From what faulthandler wrote at its timeout: the innermost frames of the main thread."""
+    waited = re.search(r"Timeout \((.*?)\)!", stack)
+    frames = re.findall(r'File "(.*)", line (\d+) in (.*)', stack.rpartition("Thread 0x")[2])
+    places = ", called from ".join(f"{name} ({file}:{line})" for file, line, name in frames[:3])
+    return printable(
+        f"It made no progress for {waited[1] if waited else 'too long'}, in {places}. "
+        "If it is only slow, raise execution.stall_timeout."
+    )
+
+
+def steps_reached(files: ItemPaths) -> int:
+    with suppress(ValueError):  # no line yet, or half of one
+        return json.loads(last_line(files.progress))["steps"]
+    return 0
+
+
+def read_state(
+    paths: StudyPaths, ledger: LedgerState, item: str, result: Result | None
+) -> ProfileState:
+    """An item's files come before the ledger, which lags while no controller runs."""
+    attempt = ledger.current(item)
+    decides = attempt is not None and attempt.status != "interrupted"
+    tries = ledger.tries.get(item, [])
+    earlier = _earlier(paths, item, tries[:-1] if decides else tries)
+    if result:
+        return ProfileState("completed", result["outcome"], earlier_attempts=earlier)
+    if attempt is None or attempt.status not in ("failed", "live"):
+        return ProfileState("pending", earlier_attempts=earlier)
+
+    log = _log_of(paths, item, attempt)
+    if attempt.status == "failed":
+        return ProfileState("failed", None, attempt.reason, log, earlier)
+    files = paths.item(item)
+    own = files.attempt(attempt.token)
+    if failure := read_failure(own):
+        return ProfileState("failed", None, failure["reason"], log, earlier)
+    batch = ledger.live[attempt.token]
+    if batch.ended is not None or (batch.executor == "local" and not is_locked(files.lock)):
+        return ProfileState("pending", None, batch.reason, log, earlier)
+    job = batch.job or "unconfirmed"
+    if read_if_whole(own.claim) is None:
+        return ProfileState("pending", None, None, log, earlier, job)
+    idle = None
+    with suppress(FileNotFoundError):
+        idle = max(0.0, round(time.time() - own.heartbeat.stat().st_mtime, 1))
+    return ProfileState("running", None, None, log, earlier, job, steps_reached(files), idle)
+
+
+def arm_of(item: str) -> str:
+    """What the ids of an arm's seeds have in common."""
+    return item.rpartition("/")[0]
+
+
+def is_hopeless(reasons: Sequence[str | None]) -> bool:
+    """Whether an arm's finished seeds have all failed alike. One that completed has no reason."""
+    if len(reasons) < FAILURES_TO_HOLD or None in reasons:
+        return False
+    # Numbers are steps, job ids and addresses, which differ even where the fault is the same.
+    return len({re.sub(r"\w*\d\w*", "", str(reason)) for reason in reasons}) == 1
+
+
+def held_arms(states: Mapping[str, ProfileState]) -> list[str]:
+    """The arms whose other seeds `run` does not start, since the first ones all failed alike."""
+    reasons: dict[str, list[str | None]] = defaultdict(list)
+    waiting = set()
+    for item, state in states.items():
+        if state.status in ("completed", "failed"):
+            reasons[arm_of(item)].append(state.reason)
+        elif state.status == "pending":
+            waiting.add(arm_of(item))
+    return [arm for arm in reasons if arm in waiting and is_hopeless(reasons[arm])]
