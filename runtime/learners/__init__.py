@@ -1,1 +1,7 @@
-"""Rollouts, returns and the PPO update that every learner shares."""
+"""Learners, and what they are given. See docs/extending.md for writing one."""
+
+from .agent import Agent, AgentInput
+from .learner import Learner, StochasticLearner
+from .trajectory import Trajectory
+
+__all__ = ["Agent", "AgentInput", "Learner", "StochasticLearner", "Trajectory"]

@@ -1,113 +1,67 @@
-"""What is fixed about one agent, and what training changes."""
+"""What is fixed about one agent, and what it acts on."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+import flax.linen as nn
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from ...spec.settings import Cer, Training
-from ..envs.features import Features, Layout
-from ..envs.wrappers.monitor import Monitor
-from ..networks.folded import network, weights
-from ..networks.folded.network import Networks, Packed
-from ..networks.folded.optimiser import Moments
-from ..networks.folded.weights import DenseWeights
-from ..training.keys import Purpose, host_generator
-from .learner import Learner
+from ..envs.features import Layout
+from ..envs.monitor import Monitor
+from ..networks.modules import make_module
 from .ops.distributions import Categoricals
 
 
-class AgentState(NamedTuple):
-    params: Packed
-    moments: Moments
-    memory: dict[str, Any]  # the learner's
-    potential: Any  # per monitor state; as data, so that shaped arms need no program of their own
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class AgentInput:
+    """What an agent knows at a step. Its arrays share any leading axes."""
+
+    observation: Any  # float32[..., observation_size], or Features if there is a layout
+    monitor_state: Any  # int32[...]; always 0 if the agent has no formula
+    mask: Any  # bool[..., actions.width] of the allowed actions, or None if all always are
+    layout: Layout | None = field(metadata={"static": True})
+    monitor: Monitor = field(metadata={"static": True})
+
+    @property
+    def vector(self) -> jax.Array:
+        """A network's input, float32[..., input_size]: the observation, then the monitor state."""
+        vector = self.layout.expand(self.observation) if self.layout else self.observation
+        if not self.monitor.width:
+            return vector
+        return jnp.concatenate([vector, self.monitor.encode(self.monitor_state)], -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Agent:
+    """One agent's spaces and task, as its learner and its wrappers are told them."""
+
     name: str
-    index: int
-    layout: Layout
+    index: int  # among the learning agents
+    observation_size: int
     actions: Categoricals
-    monitor: Monitor
-    learner: Learner
+    other_actions: Categoricals  # the other agents' choices side by side, in agent order
     training: Training
-    cer: Cer
-    frozen: bool = False
-    bootstrap_truncation: bool = False
-
-    @cached_property
-    def shapes(self) -> Networks:
-        networks = weights.fold(self.initial_weights(0), self.layout)
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), networks)
-
-    @cached_property
-    def multiplicity(self) -> Networks:
-        return weights.multiplicity(self.shapes, self.layout)
-
-    def networks(self, params: Packed) -> Networks:
-        return network.unpack(params, self.shapes)
-
-    def logits(
-        self, actor: Networks, observation: Features, monitor: jax.Array, mask: jax.Array | None
-    ) -> jax.Array:
-        (logits,) = network.apply(actor, observation, self.monitor.encode(monitor))
-        return self.actions.restrict(logits, mask)
-
-    def initial_weights(self, seed: int) -> list[DenseWeights]:
-        """These depend on the seed and the sizes alone, so the arms of a seed share them."""
-        trunk = (len(self.layout.source) + self.monitor.width, *self.training.hidden)
-        heads = [
-            (self.actions.width, 0.01),
-            *((size, 1.0) for size in self.learner.critics.values()),
-        ]
-        return [
-            weights.orthogonal(
-                host_generator(seed, Purpose.WEIGHTS, self.index, number), (*trunk, size), gain
-            )
-            for number, (size, gain) in enumerate(heads)
-        ]
-
-    def initial_state(self, seed: int, potential: np.ndarray | None = None) -> AgentState:
-        return self.state_with(self.initial_weights(seed), potential)
-
-    def state_with(
-        self, dense: Sequence[DenseWeights], potential: np.ndarray | None = None
-    ) -> AgentState:
-        """This actor and these critics, under a new optimiser."""
-        params = self._packed(dense)
-        mu, nu = (jax.tree.map(np.zeros_like, params) for _ in range(2))
-        moments, memory = Moments(np.int32(0), mu, nu), self.learner.initial_memory()
-        return jax.device_put(AgentState(params, moments, memory, potential))
-
-    def export(self, state: AgentState, seed: int) -> dict[str, Any]:
-        """The weights and Adam's state as plain dense training would hold them."""
-        params, (count, *moments), memory, _ = jax.device_get(state)
-        trained = weights.unfold(self.networks(params), self.initial_weights(seed), self.layout)
-        spread = [weights.spread(self.networks(moment), self.layout) for moment in moments]
-        names = self._network_names
-        named, mu, nu = (dict(zip(names, each, strict=True)) for each in (trained, *spread))
-        return {"params": named, "opt_state": {"count": count, "mu": mu, "nu": nu}, **memory}
-
-    def restore(self, exported: Mapping[str, Any]) -> AgentState:
-        """The inverse of `export`, without shaping."""
-        adam, copies = exported["opt_state"], network.pack(self.multiplicity, np.concatenate)
-        params, *sums = (
-            self._packed([named[name] for name in self._network_names])
-            for named in (exported["params"], adam["mu"], adam["nu"])
-        )
-        # Weights that move together add up, whereas each holds the same moment.
-        moments = Moments(adam["count"], *(jax.tree.map(np.divide, x, copies) for x in sums))
-        memory = {name: exported[name] for name in self.learner.initial_memory()}
-        return jax.device_put(AgentState(params, moments, memory, None))
+    monitor: Monitor = field(default_factory=Monitor.absent)
+    cer: Cer = field(default_factory=Cer)
+    cost_limit: float | None = None  # on an episode's mean cost, in a safety study
+    finite_horizon: bool = False  # the horizon is part of the task, so nothing is ever truncated
+    layout: Layout | None = None  # set if observations come as the game's Features
+    base: Path = field(default_factory=Path)  # where the user's modules are
 
     @property
-    def _network_names(self) -> tuple[str, ...]:
-        return ("actor", *self.learner.critics)
+    def input_size(self) -> int:
+        return self.observation_size + self.monitor.width
 
-    def _packed(self, dense: Sequence[DenseWeights]) -> Packed:
-        return network.pack(weights.fold(dense, self.layout), np.concatenate)
+    def input(self, observation: Any, monitor_state: Any, mask: Any) -> AgentInput:
+        return AgentInput(observation, monitor_state, mask, self.layout, self.monitor)
+
+    def network(self, outputs: int, gain: float = 1.0) -> nn.Module:
+        """The Flax module that `training.network` names, from [..., input_size] to [..., outputs].
+
+        `gain` scales the first weights of its last layer: 0.01 starts a policy near uniform.
+        """
+        return make_module(self.training, self.base, self.input_size, outputs, gain)

@@ -1,56 +1,99 @@
-"""What sets one learner apart from another: its critics, and the advantages that come from them."""
+"""The protocol of a learner. The built-in ones and users' own come through it alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
+from pydantic import BaseModel
 
-from .ops.returns import Boundaries
-from .rollout import Rollout
+from ...spec.settings import Model
+from ..trees import from_named_arrays, named_arrays
+from .agent import Agent, AgentInput
+from .trajectory import Trajectory
 
-
-class Outputs(NamedTuple):
-    logits: jax.Array
-    critic: jax.Array  # all critics' outputs side by side
-    other_masks: jax.Array | None = None
-
-    @classmethod
-    def of(cls, outputs: Sequence[jax.Array]) -> "Outputs":
-        return cls(outputs[0], jnp.concatenate(outputs[1:], -1))
-
-
-class Experience(NamedTuple):
-    """Streams under the parameters from before the update: [step, stream, environment]."""
-
-    now: Outputs
-    after: Outputs
-    action: jax.Array
-    other_actions: jax.Array
-    reward: jax.Array
-    cost: jax.Array | None
-    bounds: Boundaries
-    rho: jax.Array  # capped importance ratios; 1 unless the update mode is `corrected`
-    trace: jax.Array
+Metrics = dict[str, Any]  # scalars by name
 
 
 class Learner(ABC):
-    critics: dict[str, int]  # each critic's number of outputs
-    normalise_advantages = True  # within each minibatch
+    """How one agent acts and learns.
 
-    def initial_memory(self) -> dict[str, Any]:
-        """Scalars that the learner keeps between updates. They are logged as metrics."""
-        return {}
+    An instance serves every seed of an arm, so it holds only what is fixed. All that changes is in
+    its state: a pytree of finite arrays, whose shapes and types stay the same.
+    """
 
-    def remember(self, memory: dict[str, jax.Array], rollout: Rollout) -> dict[str, jax.Array]:
-        """Called before each update."""
-        return memory
+    Settings: ClassVar[type[BaseModel]] = Model  # what a manifest may give under `settings`
+    compiled: ClassVar[bool] = True  # if False, `update` is plain Python and gets NumPy arrays
+    takes_features: ClassVar[bool] = False  # it can use a game's compact Features
 
-    @abstractmethod
-    def targets(self, experience: Experience, memory: Any) -> tuple[jax.Array, Any]:
-        """Each sample's advantage, and whatever `critic_loss` needs to know of it."""
+    def __init__(self, settings: Any, agent: Agent) -> None:
+        self.settings, self.agent = settings, agent
 
     @abstractmethod
-    def critic_loss(self, critic: jax.Array, targets: Any) -> jax.Array:
-        """One loss per sample."""
+    def init(self, key: jax.Array) -> Any:
+        """The first state. The key depends on the seed and the agent alone."""
+
+    @abstractmethod
+    def act(
+        self, policy: Any, memory: Any, inputs: AgentInput, key: Any
+    ) -> tuple[jax.Array, Any, Any]:
+        """One step in one environment, in training and in evaluation. It is always compiled.
+
+        Args:
+            policy: What `policy` took from the state.
+            memory: What the last step returned, or `initial_memory()` as an episode begins.
+            inputs: What the agent knows, with no leading axes.
+            key: A random key, or this step's part of what `draw` returned.
+
+        Returns:
+            The action as one index per choice, the next memory, and any pytree of arrays, which
+            `update` finds in `trajectory.extras`.
+        """
+
+    @abstractmethod
+    def update(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Metrics]:
+        """Learn from one rollout. Returns the next state, and scalars to log."""
+
+    def policy(self, state: Any) -> Any:
+        """The part of the state that `act` needs."""
+        return state
+
+    def initial_memory(self) -> Any:
+        """What a recurrent policy remembers as an episode begins."""
+        return ()
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        """The randomness of many calls of `act` at once, with these leading axes."""
+        return jax.random.split(key, shape)
+
+    def export(self, state: Any, key: jax.Array) -> dict[str, Any]:
+        """The final state as nested dicts of NumPy arrays. `key` is the one that `init` got."""
+        return named_arrays(state)
+
+    def restore(self, exported: dict[str, Any], key: jax.Array) -> Any:
+        """The state that `export` was given."""
+        return from_named_arrays(exported, self.init(key))
+
+
+class StochasticLearner(Learner):
+    """A learner with no memory, which samples its actions from its actor's logits.
+
+    Their probabilities are then known, as exact verification and exact risks require.
+    """
+
+    @abstractmethod
+    def actor(self, policy: Any, inputs: AgentInput) -> jax.Array:
+        """The logits before masking, [..., actions.width]. `inputs` may have leading axes."""
+
+    def logits(self, policy: Any, inputs: AgentInput) -> jax.Array:
+        """The actor's logits, with forbidden actions masked out."""
+        return self.agent.actions.mask_logits(self.actor(policy, inputs), inputs.mask)
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return self.agent.actions.noise(key, shape)
+
+    def act(
+        self, policy: Any, memory: Any, inputs: AgentInput, key: Any
+    ) -> tuple[jax.Array, Any, Any]:
+        """Samples an action, and keeps the logits as `trajectory.extras["logits"]`."""
+        logits = self.logits(policy, inputs)
+        return self.agent.actions.sample(logits, key), memory, {"logits": logits}

@@ -23,33 +23,34 @@ class Categoricals:
 
     @property
     def width(self) -> int:
+        """The number of logits."""
         return sum(self.sizes)
 
     @property
     def length(self) -> int:
-        """Of an action."""
+        """The number of entries in an action."""
         return len(self.sizes)
-
-    def cast(self, action: jax.Array) -> jax.Array:
-        return action.astype(jnp.int32)
 
     @property
     def joint_size(self) -> int:
         return prod(self.sizes)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """Gumbel noise for `sample`, [*shape, width]."""
         return jax.random.gumbel(key, (*shape, self.width))
 
-    def restrict(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:
+    def mask_logits(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:
         return logits if mask is None else jnp.where(mask, logits, _FORBIDDEN)
 
     def sample(self, logits: jax.Array, noise: jax.Array) -> jax.Array:
+        """An action [..., choice], by the Gumbel-max trick."""
         return jnp.stack([part.argmax(-1) for part in self._split(logits + noise)], -1)
 
     def log_probs(self, logits: jax.Array) -> list[jax.Array]:
         return [jax.nn.log_softmax(part) for part in self._split(logits)]
 
     def log_prob(self, logits: jax.Array, action: jax.Array) -> jax.Array:
+        """From logits [..., width] and an action [..., choice] to its log-probability [...]."""
         parts = self.log_probs(logits)
         return jnp.stack([pick(part, action[..., i]) for i, part in enumerate(parts)]).sum(0)
 
@@ -59,6 +60,11 @@ class Categoricals:
 
     def probs(self, logits: jax.Array) -> jax.Array:
         return jnp.exp(jnp.concatenate(self.log_probs(logits), -1))
+
+    def allows(self, action: jax.Array, mask: jax.Array | None) -> jax.Array:
+        """Whether each of one action's indices is in range and is not masked out."""
+        parts = self._split(jnp.ones(sum(self.sizes), bool) if mask is None else mask != 0)
+        return jnp.stack([pick(part, action[i]) > 0 for i, part in enumerate(parts)]).all()
 
     def joint_probs(self, logits: jax.Array) -> jax.Array:
         """The probability of every combination of choices, ordered as by `joint_index`."""
@@ -97,9 +103,6 @@ class Augmented(Categoricals):
     def length(self) -> int:
         return len(self.sizes) + self.gaussians
 
-    def cast(self, action: jax.Array) -> jax.Array:
-        return action
-
     def gaussian(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
         mean, log_std = jnp.split(outputs[..., self.choices.width :], 2, -1)
         return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
@@ -109,9 +112,9 @@ class Augmented(Categoricals):
         normal = jax.random.normal(second, (*shape, self.gaussians))
         return jnp.concatenate([self.choices.noise(first, shape), normal], -1)
 
-    def restrict(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:
+    def mask_logits(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:
         choices, rest = jnp.split(logits, [self.choices.width], -1)
-        return jnp.concatenate([self.choices.restrict(choices, mask), rest], -1)
+        return jnp.concatenate([self.choices.mask_logits(choices, mask), rest], -1)
 
     def sample(self, logits: jax.Array, noise: jax.Array) -> jax.Array:
         (mean, log_std), cut = self.gaussian(logits), self.choices.width

@@ -5,18 +5,32 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ..trajectory import Trajectory
+
 
 class Boundaries(NamedTuple):
-    discount: jax.Array  # of the next value: gamma, or 0 where the step does not bootstrap
+    """What the ends of episodes do to a return, per step."""
+
+    discount: jax.Array  # of the next value: gamma, or 0 after a termination
     continues: jax.Array  # whether the next step belongs to the same episode
 
 
-def boundaries(
-    terminated: jax.Array, truncated: jax.Array, gamma: float, *, bootstrap_truncation: bool
-) -> Boundaries:
-    """A temporal objective is settled at the horizon, so its truncations do not bootstrap."""
-    done = terminated | truncated
-    return Boundaries(gamma * ~(terminated if bootstrap_truncation else done), ~done)
+def boundaries(terminated: jax.Array, truncated: jax.Array, gamma: float) -> Boundaries:
+    """Either end stops the trace, but a truncation still bootstraps from the next value."""
+    return Boundaries(gamma * ~terminated, ~(terminated | truncated))
+
+
+def gae(
+    trajectory: Trajectory, value: jax.Array, next_value: jax.Array, gamma: float, lambda_: float
+) -> jax.Array:
+    """Generalised advantage estimates (Schulman et al., 2016), [step, environment].
+
+    `value` and `next_value` are the critic's at `inputs` and at `next_inputs`. Adding `value` to
+    the result gives the critic's target.
+    """
+    bounds = boundaries(trajectory.terminated, trajectory.truncated, gamma)
+    td_error = trajectory.reward + bounds.discount * next_value - value
+    return lambda_vtrace(td_error, bounds, lambda_)[0]
 
 
 def lambda_vtrace(
@@ -41,16 +55,14 @@ def lambda_vtrace(
     return td_error + decay * later, steps[0] + steps[1] * later
 
 
-def episode_totals(
-    partial: jax.Array, values: jax.Array, done: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Undiscounted sums that carry over between rollouts.
+def running_totals(before: jax.Array, values: jax.Array, length: jax.Array) -> jax.Array:
+    """Per step, the undiscounted sum of its episode's values so far.
 
-    Returns what is left unfinished, and per step the total of the episode that ends there, or 0.
+    `before` is the last row of the previous rollout's result, and `length` is the trajectory's.
     """
 
     def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total += step[0]
-        return jnp.where(step[1], 0, total), jnp.where(step[1], total, 0)
+        total = jnp.where(step[1] == 1, 0, total) + step[0]
+        return total, total
 
-    return jax.lax.scan(add, partial, (values, done))
+    return jax.lax.scan(add, before, (values, length))[1]

@@ -5,16 +5,19 @@ from enum import IntEnum
 import jax
 import numpy as np
 
+_SEED_BITS = 53  # of the 64 in a key; the others hold an agent's index
+
 
 class Purpose(IntEnum):
     WEIGHTS = 0
     FIRST_RESET = 1
     TRAINING_ENV = 2
     TRAINING_ACTIONS = 3
-    SHUFFLE = 4
+    UPDATE = 4
     EVALUATION_ENV = 5
     EVALUATION_ACTIONS = 6
     VERIFICATION = 7
+    WRAPPERS = 8
 
 
 def root_key(seed: int) -> np.ndarray:
@@ -32,3 +35,16 @@ def derive(root: jax.Array | np.ndarray, purpose: Purpose, *counters: int | jax.
 def host_generator(seed: int, purpose: Purpose, *counters: int) -> np.random.Generator:
     """The same scheme for draws made outside compiled code."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *counters)))
+
+
+def initial_key(seed: int, agent: int) -> jax.Array:
+    """The key of an agent's first state. It holds both numbers, for `weights_generator`."""
+    words = divmod(agent << _SEED_BITS | seed % 2**_SEED_BITS, 2**32)
+    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="threefry2x32")
+
+
+def weights_generator(key: jax.Array, *counters: int) -> np.random.Generator:
+    """A NumPy generator for first weights, which follows from a key that is not traced."""
+    high, low = np.asarray(jax.random.key_data(key)).tolist()
+    agent, seed = divmod(high << 32 | low, 2**_SEED_BITS)
+    return host_generator(seed, Purpose.WEIGHTS, agent, *counters)

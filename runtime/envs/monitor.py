@@ -68,13 +68,3 @@ class Monitor:
         if self.one_hot:
             return jax.nn.one_hot(state, self.num_states)
         return state[..., None].astype(jnp.float32)[..., : self.width]
-
-
-def lookup(table: Any, index: jax.Array) -> Any:
-    """Rows of an array, or of every array in a pytree, at indices known to be in range."""
-    return jax.tree.map(
-        lambda leaf: (
-            jnp.asarray(leaf).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        ),
-        table,
-    )
