@@ -1,18 +1,22 @@
-"""An agent's DFA as arrays that a collector can step."""
+"""The automaton of an agent's formula, as arrays that Python and compiled code can step."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....spec import compile_ltlf
+from ...spec import compile_ltlf
+from ..trees import lookup
 
 
 @dataclass(frozen=True, eq=False)
 class Monitor:
+    """A DFA that starts in state 0. Bit i of a letter says whether proposition i holds."""
+
     propositions: tuple[str, ...]
     transitions: np.ndarray  # [state, letter]
     accepting: np.ndarray
@@ -47,24 +51,34 @@ class Monitor:
         """The number of network inputs that show the state."""
         return self.num_states if self.one_hot else int(self.shown)
 
-    @property
+    @cached_property
     def absorbing(self) -> np.ndarray:
+        """Per state, whether no letter leaves it."""
         return (self.transitions == np.arange(self.num_states)[:, None]).all(1)
 
-    def letter(self, labels: Collection[str]) -> int:
-        return sum(1 << bit for bit, name in enumerate(self.propositions) if name in labels)
+    def letter(self, labels: Mapping[str, Any]) -> Any:
+        """The letter for truth values by proposition. One that is not listed is false."""
+        return sum(labels.get(name, 0) * (1 << bit) for bit, name in enumerate(self.propositions))
 
     def bits(self, propositions: Sequence[str]) -> np.ndarray:
         """What each of these propositions adds to a letter."""
-        return np.array([self.letter({name}) for name in propositions], np.int32)
+        return np.array([self.letter({name: True}) for name in propositions], np.int32)
 
-    def step(self, state: jax.Array, letter: jax.Array) -> jax.Array:
-        return lookup(self.transitions.ravel(), state * self.transitions.shape[1] + letter)
+    def step(self, state: Any, letter: Any) -> Any:
+        return _read(self.transitions.ravel(), state * self.transitions.shape[1] + letter)
 
-    def accepts(self, state: jax.Array) -> jax.Array:
-        return lookup(self.accepting, state)
+    def accepts(self, state: Any) -> Any:
+        return _read(self.accepting, state)
+
+    def is_settled(self, state: Any) -> Any:
+        return _read(self.absorbing, state)
 
     def encode(self, state: jax.Array) -> jax.Array:
+        """From states [...] to network inputs [..., width]."""
         if self.one_hot:
             return jax.nn.one_hot(state, self.num_states)
         return state[..., None].astype(jnp.float32)[..., : self.width]
+
+
+def _read(table: np.ndarray, index: Any) -> Any:
+    return lookup(table, index) if isinstance(index, jax.Array) else table[index]
