@@ -44,7 +44,11 @@ class Layout:
         return cls(np.arange(size), size)
 
     def expand(self, features: Features) -> jax.Array:
-        """The observation vector that one set of features stands for."""
-        # The extra last entry stays zero; it is the one that source -1 reads.
-        sparse = jnp.zeros(self.sparse_size + 1).at[features.slot].add(features.value)
-        return jnp.concatenate([features.dense, sparse])[self.source]
+        """The observation vectors that features stand for, [..., entry]."""
+
+        def vector(dense: jax.Array, slot: jax.Array, value: jax.Array) -> jax.Array:
+            # The extra last entry stays zero; it is the one that source -1 reads.
+            sparse = jnp.zeros(self.sparse_size + 1).at[slot].add(value)
+            return jnp.concatenate([dense, sparse])[self.source]
+
+        return jnp.vectorize(vector, signature="(d),(s),(s)->(n)")(*features[:3])

@@ -23,16 +23,22 @@ class AgentInput:
     observation: Any  # float32[..., observation_size], or Features if there is a layout
     monitor_state: Any  # int32[...]; always 0 if the agent has no formula
     mask: Any  # bool[..., actions.width] of the allowed actions, or None if all always are
-    layout: Layout | None = field(metadata={"static": True})
-    monitor: Monitor = field(metadata={"static": True})
+    agent: "Agent" = field(metadata={"static": True})
 
     @property
     def vector(self) -> jax.Array:
         """A network's input, float32[..., input_size]: the observation, then the monitor state."""
-        vector = self.layout.expand(self.observation) if self.layout else self.observation
-        if not self.monitor.width:
+        layout, monitor = self.agent.layout, self.agent.monitor
+        vector = layout.expand(self.observation) if layout else self.observation
+        if not monitor.width:
             return vector
-        return jnp.concatenate([vector, self.monitor.encode(self.monitor_state)], -1)
+        return jnp.concatenate([vector, monitor.encode(self.monitor_state)], -1)
+
+    @property
+    def allowed(self) -> jax.Array:
+        """The mask, or one that allows every action if there is none."""
+        shape = (*jnp.shape(self.monitor_state), sum(self.agent.actions.sizes))
+        return jnp.ones(shape, bool) if self.mask is None else self.mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,7 @@ class Agent:
         return self.observation_size + self.monitor.width
 
     def input(self, observation: Any, monitor_state: Any, mask: Any) -> AgentInput:
-        return AgentInput(observation, monitor_state, mask, self.layout, self.monitor)
+        return AgentInput(observation, monitor_state, mask, self)
 
     def network(self, outputs: int, gain: float = 1.0) -> nn.Module:
         """The Flax module that `training.network` names, from [..., input_size] to [..., outputs].

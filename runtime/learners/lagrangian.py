@@ -7,39 +7,46 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...spec.kinds.safety.learners import Lagrangian
-from ...spec.settings import Training
-from .ippo import IppoLearner
-from .learner import Experience
-from .rollout import Rollout
+from ..networks.plain import Outputs
+from .learner import Metrics
+from .ppo import PPO, Experience, PpoState
+from .trajectory import Trajectory
 
 
-class LagrangianLearner(IppoLearner):
-    # Standardising the blend would undo the multiplier's scale.
-    normalise_advantages = False
+class LagrangianPPO(PPO):
+    Settings = Lagrangian
+    normalises_advantages = False  # standardising the blend would undo the multiplier's scale
 
-    def __init__(self, settings: Lagrangian, training: Training, cost_limit: float) -> None:
-        super().__init__(settings, training)
-        self.settings, self.cost_limit = settings, cost_limit
-        self.critics = {"critic": 1, "cost_critic": 1}
+    def critics(self) -> dict[str, int]:
+        return {"critic": 1, "cost_critic": 1}
 
-    def initial_memory(self) -> dict[str, Any]:
-        return {"multiplier": np.float32(self.settings.initial_multiplier)}
+    def init(self, key: jax.Array) -> PpoState:
+        scalars: Any = {"multiplier": np.float32(self.settings.initial_multiplier)}
+        return super().init(key)._replace(scalars=scalars)
 
-    def remember(self, memory: dict[str, jax.Array], rollout: Rollout) -> dict[str, jax.Array]:
-        """Only finished episodes count, so without one the multiplier stays."""
-        assert rollout.episode_cost is not None
-        excess = jnp.where(rollout.done, rollout.episode_cost - self.cost_limit, 0)
-        change = self.settings.dual_lr * excess.sum() / jnp.maximum(rollout.done.sum(), 1)
-        return {"multiplier": (memory["multiplier"] + change).clip(0, self.settings.max_multiplier)}
+    def update(
+        self, state: PpoState, trajectory: Trajectory, key: jax.Array
+    ) -> tuple[PpoState, Metrics]:
+        multiplier = self.update_multiplier(state.scalars["multiplier"], trajectory)
+        return super().update(state._replace(scalars={"multiplier": multiplier}), trajectory, key)
 
-    def targets(self, experience: Experience, memory: Any) -> tuple[jax.Array, Any]:
-        assert experience.cost is not None
-        reward, reward_targets = self.estimate(experience, experience.reward, column=0)
-        cost, cost_targets = self.estimate(experience, experience.cost, column=1)
+    def update_multiplier(self, multiplier: jax.Array, trajectory: Trajectory) -> jax.Array:
+        """Dual ascent on the episodes that have ended. Without one, the multiplier stays."""
+        assert trajectory.episode_cost is not None
+        excess = jnp.where(trajectory.done, trajectory.episode_cost - self.agent.cost_limit, 0)
+        change = self.settings.dual_lr * excess.sum() / jnp.maximum(trajectory.done.sum(), 1)
+        return (multiplier + change).clip(0, self.settings.max_multiplier)
+
+    def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
+        costs = experience.trajectory.cost
+        assert costs is not None
+        reward, reward_targets = self.estimate(experience, experience.reward, "critic")
+        cost, cost_targets = self.estimate(experience, costs[:, None], "cost_critic")
         reward, cost = (reward - reward.mean()) / (reward.std() + 1e-8), cost - cost.mean()
-        price = memory["multiplier"]
-        return (reward - price * cost) / (1 + price), (reward_targets, cost_targets)
+        price = state.scalars["multiplier"]
+        blend = (reward - price * cost) / (1 + price)
+        return blend, {"critic": reward_targets, "cost_critic": cost_targets}
 
-    def critic_loss(self, critic: jax.Array, targets: Any) -> jax.Array:
-        reward, cost = (self.value_loss(critic[..., i], each) for i, each in enumerate(targets))
+    def critic_loss(self, outputs: Outputs, targets: Any) -> jax.Array:
+        reward, cost = (self.value_loss(outputs[name], targets[name]) for name in self.critics())
         return reward + cost

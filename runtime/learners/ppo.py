@@ -1,169 +1,209 @@
-"""The one PPO update. It is pure, and knows neither the environment nor the collector."""
+"""Independent PPO (Schulman et al., 2017; de Witt et al., 2020), with optional CER.
 
-from functools import partial
+An update has four steps: estimate advantages under the old weights, cut the samples into shuffled
+minibatches, and for each minibatch take the loss and one optimiser step.
+"""
+
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from ..envs.wrappers.monitor import lookup
-from ..networks.folded import network
-from ..networks.folded.active import Focus, pays_off
-from ..networks.folded.deduplicate import Forward, Rows, plan
-from ..networks.folded.inputs import Inputs
-from ..networks.folded.network import Networks, Packed
-from ..networks.folded.optimiser import Moments, coast, descend
-from .agent import Agent, AgentState
-from .batch import Samples, prepare
-from .learner import Outputs
+from ...spec.settings import Ippo
+from ..networks.choice import make_networks
+from ..networks.inputs import InputTable
+from ..networks.plain import Minibatches, Optimised, Outputs, Weights
+from ..trees import lookup
+from .agent import Agent, AgentInput
+from .learner import Metrics, StochasticLearner
+from .ops.cer import factual_stream, importance_ratios, relabel
 from .ops.diagnostics import gradient_probes, ratio_statistics
-from .ops.surrogate import MAX_LOG_RATIO, clipped_surrogate, normalise, shares
-from .rollout import Rollout
+from .ops.losses import MAX_LOG_RATIO, clipped_surrogate, clipped_value_loss, normalise, shares
+from .ops.returns import Boundaries, boundaries, lambda_vtrace
+from .ops.samples import Samples, shuffle
+from .trajectory import Trajectory
 
-LOSSES = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")
-_MAX_PACKED_SHUFFLE = 4096
+
+class PpoState(NamedTuple):
+    networks: Optimised
+    scalars: dict[str, jax.Array]  # what a subclass keeps between updates; they are logged too
+
+
+class Experience(NamedTuple):
+    """A trajectory under the weights from before the update, [step, stream, environment].
+
+    Without CER there is one stream, the factual one.
+    """
+
+    trajectory: Trajectory  # as it was given, with no axis of streams
+    now: Outputs  # of every network; the actor's logits are not yet masked
+    after: Outputs  # at what the step led to
+    reward: jax.Array
+    bounds: Boundaries
+    rho: jax.Array  # V-trace's capped importance ratios; 1 unless CER's mode is `corrected`
+    trace: jax.Array
 
 
 class Minibatch(NamedTuple):
+    """What the loss reads, [sample]."""
+
     action: jax.Array
-    action_mask: jax.Array | None
+    mask: jax.Array | None
     old_log_prob: jax.Array
-    advantage: jax.Array  # normalised, then weighted
-    targets: Any
-    actor_share: jax.Array
+    advantage: jax.Array
+    targets: Any  # the second result of `advantages`
+    actor_share: jax.Array  # each sample's weight in a mean over those that train the actor
     critic_share: jax.Array
 
 
-def update(
-    agent: Agent,
-    state: AgentState,
-    rollout: Rollout,
-    *,
-    key: jax.Array,
-    lr: jax.Array,
-    probe: jax.Array | None,
-) -> tuple[AgentState, dict[str, jax.Array]]:
-    """`probe` says whether gradient probes are due; None leaves out all of CER's diagnostics."""
-    training = agent.training
-    state = state._replace(memory=agent.learner.remember(state.memory, rollout))
-    inputs, samples = prepare(agent, state, rollout)
-    order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
-    shuffled = lookup(samples, order)
-    optimise = partial(_optimise, agent, shuffled, lr)
-    copies = network.pack(agent.multiplicity, np.concatenate)
-    whole = partial(optimise, inputs, None, copies)
-    if pays_off(agent):
-        focus = Focus.on(agent, inputs)
-        focused = partial(_optimise_focused, optimise, focus, copies, lr)
-        params, moments, losses = jax.lax.cond(focus.fits, focused, whole, *state[:2])
-    else:
-        params, moments, losses = whole(*state[:2])
-    metrics = dict(zip(LOSSES, losses.mean(0), strict=True)) | state.memory
-    if probe is not None:
-        metrics |= ratio_statistics(samples, agent.cer.ratio_cap)
-        metrics |= gradient_probes(agent, state.params, inputs, samples, probe)
-    return state._replace(params=params, moments=moments), metrics
+class PPO(StochasticLearner):
+    """A subclass may change `critics`, `advantages`, `critic_loss` or `loss`."""
 
+    Settings = Ippo
+    takes_features = True
+    normalises_advantages = True  # within each minibatch
 
-def _optimise(
-    agent: Agent,
-    samples: Samples,
-    lr: jax.Array,
-    inputs: Inputs,
-    focus: Focus | None,
-    copies: Packed,
-    params: Packed,
-    moments: Moments,
-) -> tuple[Packed, Moments, jax.Array]:
-    """One optimiser step for each minibatch of samples [minibatch, sample]."""
-    seldom = pays_off(agent) and focus is None
-    rows, forwards = plan(agent, inputs, samples.row, samples.valid, seldom=seldom)
-    gradients = [partial(_gradient, agent, focus, forward) for forward in forwards]
-    max_norm = agent.training.max_grad_norm
+    def __init__(self, settings: Any, agent: Agent) -> None:
+        super().__init__(settings, agent)
+        self.networks = make_networks(agent, {"actor": agent.actions.width, **self.critics()})
 
-    def step(carry: Any, data: tuple[Minibatch, Rows]) -> tuple[Any, jax.Array]:
-        (params, moments), (minibatch, rows) = carry, data
-        gradient, losses = jax.lax.switch(rows.size, gradients, params, minibatch, rows)
-        return descend(params, moments, gradient, copies, lr, max_norm), losses
+    def critics(self) -> dict[str, int]:
+        """Each critic's name and number of outputs."""
+        return {"critic": 1}
 
-    data = (minibatches(agent, samples), rows)
-    (params, moments), losses = jax.lax.scan(step, (params, moments), data)
-    return params, moments, losses
+    def init(self, key: jax.Array) -> PpoState:
+        return PpoState(self.networks.start(self.networks.initial_weights(key)), {})
 
+    def policy(self, state: PpoState) -> Weights:
+        return self.networks.actor(self.networks.weights(state.networks.params))
 
-def _optimise_focused(
-    optimise: Any, focus: Focus, copies: Packed, lr: jax.Array, params: Packed, moments: Moments
-) -> tuple[Packed, Moments, jax.Array]:
-    """Optimise the sparse rows that occur, and let the others coast."""
-    count, mu, nu = moments
-    part = [x._replace(sparse=focus.take(x.sparse)) for x in (copies, params, mu, nu)]
-    moved, (after, *trained), losses = optimise(
-        focus.inputs, focus, *part[:2], Moments(count, *part[2:])
-    )
-    idle = coast(
-        params.sparse, Moments(count, mu.sparse, nu.sparse), copies.sparse, lr, len(losses)
-    )
-    params, mu, nu = (
-        new._replace(sparse=focus.put(table, new.sparse))
-        for table, new in zip(idle, (moved, *trained), strict=True)
-    )
-    return params, Moments(after, mu, nu), losses
+    def actor(self, policy: Weights, inputs: AgentInput) -> jax.Array:
+        return self.networks.apply(policy, inputs.observation, inputs.monitor_state)["actor"]
 
+    def update(
+        self, state: PpoState, trajectory: Trajectory, key: jax.Array
+    ) -> tuple[PpoState, Metrics]:
+        training = self.agent.training
+        table, samples = self.samples(state, trajectory)
+        order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
+        batches = self.minibatches(lookup(samples, order))
+        lr = training.lr * (1 - training.anneal_lr * trajectory.progress)
+        trained, losses = self.networks.minimise(self.loss, state.networks, table, batches, lr)
 
-def shuffle(key: jax.Array, size: int, epochs: int, parts: int) -> jax.Array:
-    """Sample numbers for every optimiser step: each epoch is a fresh permutation, cut evenly."""
-    if size <= _MAX_PACKED_SHUFFLE:
-        # Sorting 20 random bits with the index packed below them is four times as fast.
-        index = jnp.arange(size, dtype=jnp.uint32)
-        packed = jax.random.bits(key, (epochs, size), jnp.uint32) * _MAX_PACKED_SHUFFLE + index
-        order = (jax.lax.sort(packed, is_stable=False) % _MAX_PACKED_SHUFFLE).astype(jnp.int32)
-    else:
-        order = jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, epochs))
-    return order.reshape(epochs * parts, -1)
+        metrics = {name: values.mean() for name, values in losses.items()} | state.scalars
+        if (due := trajectory.probe_due) is not None:
+            metrics |= ratio_statistics(samples, self.agent.cer.ratio_cap)
+            metrics |= gradient_probes(self.networks, state.networks.params, table, samples, due)
+        return state._replace(networks=trained), metrics
 
+    def samples(self, state: PpoState, trajectory: Trajectory) -> tuple[InputTable, Samples]:
+        """One sample per step, stream and environment, and the table of their inputs."""
+        agent, cer, steps = self.agent, self.agent.cer, len(trajectory.reward)
+        streams = (relabel if cer.enabled else factual_stream)(agent.monitor, trajectory)
 
-def minibatches(agent: Agent, samples: Samples) -> Minibatch:
-    advantage = samples.advantage
-    if agent.learner.normalise_advantages:
-        advantage = normalise(advantage, samples.actor)
-    return Minibatch(
-        action=samples.action,
-        action_mask=samples.action_mask,
-        old_log_prob=samples.old_log_prob,
-        advantage=samples.weight * advantage,
-        targets=samples.targets,
-        actor_share=shares(samples.actor),
-        critic_share=shares(samples.valid),
-    )
+        def per_stream(values: jax.Array) -> jax.Array:
+            return jnp.broadcast_to(values[:, None], (*streams.reward.shape, *values.shape[2:]))
 
+        # The networks' outputs before and after each step. Without truncations, the one after is
+        # the next one before, so a single further observation is enough.
+        later, monitor = jax.tree.map(lambda x: x[None], trajectory.last_inputs), streams.monitor
+        if not agent.finite_horizon:
+            later = trajectory.next_inputs
+            monitor = jnp.concatenate([monitor[:-1], streams.successor])
+        seen = (trajectory.inputs.observation, later.observation)
+        table, number = self.networks.tabulate(jax.tree.map(lambda *x: jnp.concatenate(x), *seen))
+        rows = table.rows(number[:, None], monitor)
+        outputs = self.networks.apply_rows(self.networks.weights(state.networks.params), table, rows)
+        now = {name: output[:steps] for name, output in outputs.items()}
+        after = {name: output[-steps:] for name, output in outputs.items()}
 
-def _gradient(
-    agent: Agent,
-    focus: Focus | None,
-    forward: Forward,
-    params: Packed,
-    minibatch: Minibatch,
-    rows: Rows,
-) -> tuple[Packed, jax.Array]:
-    def objective(networks: Networks) -> tuple[jax.Array, jax.Array]:
-        outputs = forward(focus.narrow(networks) if focus else networks, rows)
-        return loss(agent, Outputs.of(outputs), minibatch)
+        # A stream in another monitor state gives the action another probability than it had.
+        action, mask = jax.tree.map(per_stream, (trajectory.action, trajectory.inputs.mask))
+        taken = per_stream(agent.actions.log_prob(trajectory.extras["logits"], trajectory.action))
+        old_log_prob = taken
+        if cer.enabled:
+            replayed = agent.actions.log_prob(agent.actions.mask_logits(now["actor"], mask), action)
+            agrees = monitor[:steps] == trajectory.inputs.monitor_state[:, None]
+            old_log_prob = jnp.where(agrees, taken, replayed)  # there the ratio is exactly 1
+        rho, trace = importance_ratios(old_log_prob - taken, cer)
 
-    gradient, losses = jax.grad(objective, has_aux=True)(agent.networks(params))
-    return network.pack(gradient, jnp.concatenate), losses
+        ends = trajectory.terminated[:, None], trajectory.truncated[:, None]
+        bounds = boundaries(*ends, agent.training.gamma)
+        experience = Experience(trajectory, now, after, streams.reward, bounds, rho, trace)
+        advantage, targets = self.advantages(state, experience)
+        samples = Samples(
+            row=rows[:steps],
+            action=action,
+            mask=mask,
+            old_log_prob=old_log_prob,
+            log_ratio=old_log_prob - taken,
+            weight=rho,
+            advantage=advantage,
+            targets=targets,
+            valid=streams.valid,
+            actor=streams.factual if cer.update_mode == "critic_only" else streams.valid,
+            factual=streams.factual,
+        )
+        return table, jax.tree.map(lambda x: x.reshape(advantage.size, *x.shape[3:]), samples)
 
+    def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
+        """Each sample's advantage, and any arrays that `critic_loss` needs to know of it."""
+        return self.estimate(experience, experience.reward, "critic")
 
-def loss(agent: Agent, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, jax.Array]:
-    """The total loss, and the terms that LOSSES names."""
-    training = agent.training
-    logits = agent.actions.restrict(outputs.logits, batch.action_mask)
-    log_ratio = agent.actions.log_prob(logits, batch.action) - batch.old_log_prob
-    log_ratio = jnp.where(batch.actor_share > 0, log_ratio, 0)
-    surrogate, scale = clipped_surrogate(log_ratio, batch.advantage, training.clip)
-    actor = -batch.actor_share * surrogate
-    critic = batch.critic_share * agent.learner.critic_loss(outputs.critic, batch.targets)
-    entropy = batch.actor_share * agent.actions.entropy(logits)
-    total = actor + scale * (training.value_weight * critic - training.entropy_weight * entropy)
-    ratio = batch.actor_share * jnp.exp(jnp.minimum(log_ratio, MAX_LOG_RATIO))
-    return total.sum(), jnp.stack([total, actor, critic, entropy, ratio]).sum(1)
+    def estimate(
+        self, experience: Experience, signal: jax.Array, critic: str
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        """GAE of the signal that this critic predicts, with its old values and its targets."""
+        value, next_value = experience.now[critic][..., 0], experience.after[critic][..., 0]
+        td_error = signal + experience.bounds.discount * next_value - value
+        lambda_, ratios = self.agent.training.gae_lambda, (experience.rho, experience.trace)
+        advantage, correction = lambda_vtrace(td_error, experience.bounds, lambda_, *ratios)
+        return advantage, (value, value + correction)
+
+    def minibatches(self, samples: Samples) -> Minibatches:
+        """From shuffled samples [minibatch, sample] to what each optimiser step needs."""
+        advantage = samples.advantage
+        if self.normalises_advantages:
+            advantage = normalise(advantage, samples.actor)
+        data = Minibatch(
+            action=samples.action,
+            mask=samples.mask,
+            old_log_prob=samples.old_log_prob,
+            advantage=samples.weight * advantage,
+            targets=samples.targets,
+            actor_share=shares(samples.actor),
+            critic_share=shares(samples.valid),
+        )
+        return Minibatches(samples.row, samples.valid, data)
+
+    def loss(self, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, Metrics]:
+        """The clipped surrogate, plus the critics' loss, minus an entropy bonus."""
+        training, actions = self.agent.training, self.agent.actions
+        logits = actions.mask_logits(outputs["actor"], batch.mask)
+        log_ratio = actions.log_prob(logits, batch.action) - batch.old_log_prob
+        log_ratio = jnp.where(batch.actor_share > 0, log_ratio, 0)
+        surrogate, scale = clipped_surrogate(log_ratio, batch.advantage, training.clip)
+        actor = -batch.actor_share * surrogate
+        critic = batch.critic_share * self.critic_loss(outputs, batch.targets)
+        entropy = batch.actor_share * actions.entropy(logits)
+        total = actor + scale * (training.value_weight * critic - training.entropy_weight * entropy)
+
+        ratio = batch.actor_share * jnp.exp(jnp.minimum(log_ratio, MAX_LOG_RATIO))
+        names = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")
+        sums = jnp.stack([total, actor, critic, entropy, ratio]).sum(1)
+        return total.sum(), dict(zip(names, sums, strict=True))
+
+    def critic_loss(self, outputs: Outputs, targets: Any) -> jax.Array:
+        """One loss per sample."""
+        return self.value_loss(outputs["critic"], targets)
+
+    def value_loss(self, output: jax.Array, targets: tuple[jax.Array, jax.Array]) -> jax.Array:
+        clip = getattr(self.settings, "value_clip", None) or self.agent.training.clip
+        return clipped_value_loss(output[..., 0], *targets, clip)
+
+    def export(self, state: PpoState, key: jax.Array) -> dict[str, Any]:
+        return self.networks.export(state.networks, key) | jax.device_get(state.scalars)
+
+    def restore(self, exported: dict[str, Any], key: jax.Array) -> PpoState:
+        scalars = {k: v for k, v in exported.items() if k not in ("params", "opt_state")}
+        return PpoState(self.networks.restore(exported), scalars)

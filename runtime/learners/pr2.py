@@ -1,58 +1,69 @@
 """PR2-IPPO (after Wen et al., 2019): a joint-action critic and a softmax model of the response."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ...spec.errors import InputError
-from ...spec.settings import Pr2Ippo, Training
-from .learner import Experience, Learner, Outputs
-from .ops.distributions import Categoricals, pick
+from ...spec.settings import Pr2Ippo
+from ..networks.plain import Outputs
+from .ops.distributions import pick
+from .ppo import PPO, Experience, PpoState
+from .trajectory import Trajectory
 
 MAX_JOINT_ACTIONS = 20_000
 
 
-class JointTargets(NamedTuple):
-    joint_action: jax.Array
-    target: jax.Array
-
-
-class Pr2Learner(Learner):
+class PR2(PPO):
     """The critic's output is the table Q[own action, the others' joint action], row by row."""
 
-    def __init__(
-        self, settings: Pr2Ippo, training: Training, own: Categoricals, others: Categoricals
-    ) -> None:
-        self.temperature, self.own, self.others = settings.temperature, own, others
-        size = own.joint_size * others.joint_size
-        self.critics = {"critic": size}
+    Settings = Pr2Ippo
+
+    def critics(self) -> dict[str, int]:
+        size = self.agent.actions.joint_size * self.agent.other_actions.joint_size
         if size > MAX_JOINT_ACTIONS:
             raise InputError(
                 f"pr2_ippo needs one critic output per joint action, and this environment has "
                 f"{size:,}; the limit is {MAX_JOINT_ACTIONS:,}. Use ippo."
             )
+        return {"critic": size}
 
-    def values(self, outputs: Outputs) -> tuple[jax.Array, jax.Array]:
-        """Each own action's value under the modelled response, and the policy's mean of those."""
-        table = outputs.critic.reshape(*outputs.critic.shape[:-1], self.own.joint_size, -1)
-        scores = table / self.temperature
-        if outputs.other_masks is not None:  # an entry that is never played has never been fitted
-            uniform = self.others.restrict(
-                jnp.zeros(outputs.other_masks.shape), outputs.other_masks
-            )
-            scores = jnp.where(self.others.joint_probs(uniform)[..., None, :] > 0, scores, -jnp.inf)
-        action_values = (jax.nn.softmax(scores) * table).sum(-1)
-        return action_values, (self.own.joint_probs(outputs.logits) * action_values).sum(-1)
-
-    def targets(self, experience: Experience, memory: Any) -> tuple[jax.Array, JointTargets]:
-        action_values, value = self.values(experience.now)
-        _, next_value = self.values(experience.after)
-        own = self.own.joint_index(experience.action)
-        joint = own * self.others.joint_size + self.others.joint_index(experience.other_actions)
+    def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
+        own, others, trajectory = self.agent.actions, self.agent.other_actions, experience.trajectory
+        action_values, value = self.values(experience.now, *_masks(trajectory, "inputs"))
+        _, next_value = self.values(experience.after, *_masks(trajectory, "next_inputs"))
+        chosen = own.joint_index(trajectory.action)[:, None]
+        theirs = [trajectory.action[..., :0], *(other.action for other in trajectory.others)]
+        response = others.joint_index(jnp.concatenate(theirs, -1))[:, None]
         target = experience.reward + experience.bounds.discount * next_value
-        advantage = pick(action_values, own) - value
-        return advantage, JointTargets(jnp.broadcast_to(joint, target.shape), target)
+        joint = jnp.broadcast_to(chosen * others.joint_size + response, target.shape)
+        return pick(action_values, chosen) - value, (joint, target)
 
-    def critic_loss(self, critic: jax.Array, targets: JointTargets) -> jax.Array:
-        return 0.5 * (pick(critic, targets.joint_action) - targets.target) ** 2
+    def values(
+        self, outputs: Outputs, mask: jax.Array | None, other_mask: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Each own action's value under the modelled response, and the policy's mean of those."""
+        own, others, critic = self.agent.actions, self.agent.other_actions, outputs["critic"]
+        table = critic.reshape(*critic.shape[:-1], own.joint_size, -1)
+        scores = table / self.settings.temperature
+        if other_mask is not None:  # an entry that is never played has never been fitted
+            uniform = others.mask_logits(jnp.zeros(other_mask.shape), other_mask)
+            scores = jnp.where(others.joint_probs(uniform)[..., None, :] > 0, scores, -jnp.inf)
+        action_values = (jax.nn.softmax(scores) * table).sum(-1)
+        policy = own.joint_probs(own.mask_logits(outputs["actor"], mask))
+        return action_values, (policy * action_values).sum(-1)
+
+    def critic_loss(self, outputs: Outputs, targets: Any) -> jax.Array:
+        joint_action, target = targets
+        return 0.5 * (pick(outputs["critic"], joint_action) - target) ** 2
+
+
+def _masks(trajectory: Trajectory, when: str) -> Sequence[jax.Array | None]:
+    """The agent's mask and the others' side by side, [step, 1, environment, action], or None."""
+    own, others = getattr(trajectory, when).mask, None
+    inputs = [getattr(other, when) for other in trajectory.others]
+    if any(each.mask is not None for each in inputs):
+        others = jnp.concatenate([each.allowed for each in inputs], -1)
+    return jax.tree.map(lambda mask: mask[:, None], (own, others))

@@ -1,4 +1,4 @@
-"""A live environment that also reports rewards, costs and what its shield did."""
+"""A safety task's environment, which also reports costs and what its shield did."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -15,11 +15,10 @@ from ...spec.settings import Horizon
 from ..envs.games.safety.game import SafetyGame
 from ..envs.live import Transition
 from ..envs.python.calls import reveal_spaces
-from ..envs.python.env import FixedPolicy, PythonEnv
+from ..envs.python.env import FixedPolicy, PythonEnv, finite
 from ..envs.python.spaces import AgentSpaces
 from ..envs.python.traits import Traits, cap_traits
 from ..shields import Graph, TransitionShield, build_graph, shield_env
-from ..shields.protocol import finite
 
 SHIELD_EVENTS = ("replaced", "missed", "uncertified")
 
@@ -27,40 +26,32 @@ SHIELD_EVENTS = ("replaced", "missed", "uncertified")
 OthersPolicy = Callable[[Any, Any, Mapping[str, Any], np.random.Generator], Any]
 
 
-class ScoredEnv(PythonEnv):
+class CostEnv(PythonEnv):
+    needs_rewards = True
+
     def labels(self, transition: Transition) -> set[str]:
         return set()
 
-    def signals(self, transition: Transition) -> list[float]:
-        """The learners' rewards, then their costs, then the shield's events if there is one."""
-        rewards = [finite(transition.rewards, agent, "rewards") for agent in self.ids]
+    def extras(self, transition: Transition) -> dict[str, Any]:
+        """Each learning agent's cost, and the shield's events if there is one."""
         costs = [finite(transition.infos.get(a), "cost", source) for a, source in self._infos]
         if min(costs) < 0:
             raise InputError(
                 f"{self._infos[costs.index(min(costs))][1]}['cost'] is {min(costs)}. "
                 "Costs must not be negative, or one could hide a violation."
             )
-        if not isinstance(self.env, TransitionShield):
-            return rewards + costs
-        events = transition.infos[self.env.focal]["shield"]
-        return rewards + costs + [float(events[name]) for name in SHIELD_EVENTS]
+        extras: dict[str, Any] = {"cost": np.array(costs)}
+        if isinstance(self.env, TransitionShield):
+            events = transition.infos[self.env.focal]["shield"]
+            extras |= {name: float(events[name]) for name in SHIELD_EVENTS}
+        return extras
 
     @cached_property
     def _infos(self) -> list[tuple[Any, str]]:
         return [(agent, f"infos[{agent!r}]") for agent in self.ids]
 
 
-def outcomes_of(totals: np.ndarray, agents: int) -> dict[str, np.ndarray]:
-    """Name the episode totals of `ScoredEnv.signals`, which run along the last axis."""
-    events = zip(SHIELD_EVENTS, np.moveaxis(totals[..., 2 * agents :], -1, 0), strict=False)
-    return {
-        "return": totals[..., :agents],
-        "cost": totals[..., agents : 2 * agents],
-        **dict(events),
-    }
-
-
-class Task:
+class SafetyTask:
     """Opens copies of a safety task's environment."""
 
     def __init__(
@@ -106,7 +97,7 @@ class Task:
         *,
         frozen: bool = False,
         uncapped: bool = False,
-    ) -> ScoredEnv:
+    ) -> CostEnv:
         env, focal = self.make_base(), self.settings.focal
         reveal_spaces(env)
         names = [str(agent) for agent in env.possible_agents]
@@ -123,7 +114,7 @@ class Task:
             env = shield.share(env, frozen=frozen)
             env.plays_on = uncapped
         strict = self.strict and not uncapped  # past a true cap, bounds need not hold
-        live = ScoredEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=strict)
+        live = CostEnv(env, None, self.settings.max_episode_steps, cap, fixed, strict=strict)
         # Built-in games have their own generators, and episodes so short that seeding would show.
         live.seeds_globals = self.settings.env not in SAFETY_GAMES or self.others is not None
         return live

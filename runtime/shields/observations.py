@@ -49,7 +49,7 @@ def check_observations(subject: Subject, horizon: int | None, players: Sequence[
     def compare() -> None:
         state, steps_left = subject.state(), horizon - live.length if horizon else None
         for player in players:
-            real = live.sights[live.ids.index(player.agent)].vector
+            real = live.observations[live.ids.index(player.agent)].vector
             seen = observe(state, steps_left, player.agent)
             listed = player.spaces.sight(seen, {}, final=True).vector
             if len(wrong := np.flatnonzero(~np.isclose(listed, real, atol=1e-6))):

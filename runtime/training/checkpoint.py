@@ -1,20 +1,24 @@
 """Training state as bytes, and back. Nothing that is not finite passes either way."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
 from flax.serialization import msgpack_restore, msgpack_serialize
 
-from ..networks.folded.network import Networks
-from ..networks.folded.weights import fold
-from .team import Team, TrainState
+from ..trees import from_arrays, require_finite, to_arrays
+from .collector import Collector
+from .history import History
+from .migrations import first_release_progress
 
 
-def require_finite(tree: Any, what: str) -> None:
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-        raise FloatingPointError(f"{what} are not all finite")
+class TrainState(NamedTuple):
+    """Everything that training changes. Random keys derive from the count of updates."""
+
+    learners: tuple[Any, ...]  # by agent, as are the next two
+    wrappers: tuple[tuple[Any, ...], ...]
+    memory: tuple[Any, ...]  # [environment]
+    envs: Any  # the collector's
+    update: Any  # how many are done
 
 
 def pack(tree: Any) -> bytes:
@@ -25,32 +29,34 @@ def unpack(data: bytes) -> Any:
     return msgpack_restore(data)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def pack_progress(state: TrainState, history: History, collector: Collector) -> dict[str, Any]:
+    """A periodic checkpoint, which holds the state exactly."""
+    require_finite((state.learners, state.wrappers), "the parameters")
+    parts = {
+        "train_state": to_arrays(state),
+        "history": history.arrays(),
+        "snapshot": collector.snapshot(),
+    }
+    return {name: pack(part) for name, part in parts.items()}
 
 
-def pack_progress(state: TrainState) -> bytes:
-    """The whole state, exactly. Random keys derive from the update count, so it covers them too."""
-    require_finite(state.agents, "the parameters")
-    leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(state)]
-    return pack([np.asarray(leaf) for leaf in leaves])
+def unpack_progress(
+    saved: Mapping[str, Any], fresh: TrainState, collector: Collector, seed: int
+) -> tuple[TrainState, History]:
+    """The inverse of `pack_progress`. It also restores the collector."""
+    snapshot = unpack(saved["snapshot"])
+    if "train_state" in saved:
+        state = from_arrays(unpack(saved["train_state"]), fresh)
+    else:
+        leaves = unpack(saved["state"])
+        state, snapshot = first_release_progress(leaves, snapshot, fresh, collector.team, seed)
+    require_finite((state.learners, state.wrappers), "the checkpoint's parameters")
+    collector.restore(snapshot)
+    return state, History(collector.team, unpack(saved["history"]))
 
 
-def unpack_progress(data: bytes, fresh: TrainState) -> TrainState:
-    like, structure = jax.tree.flatten(fresh)
-    pairs = zip(unpack(data), like, strict=True)
-    leaves = [jax.random.wrap_key_data(x) if _is_key(model) else x for x, model in pairs]
-    state = jax.tree.unflatten(structure, leaves)
-    require_finite(state.agents, "the checkpoint's parameters")
-    return jax.tree.map(jax.numpy.array, state)
-
-
-def restore_weights(train_states: Mapping[str, bytes]) -> dict[str, Any]:
-    """Each agent's plain dense actor and critic."""
-    weights = {name: unpack(data)["params"] for name, data in train_states.items()}
-    require_finite(weights, "the checkpoint's parameters")
-    return weights
-
-
-def actors_from(team: Team, weights: Mapping[str, Any]) -> Sequence[Networks]:
-    return jax.device_put([fold([weights[a.name]["actor"]], a.layout) for a in team])
+def unpack_final(train_states: Mapping[str, bytes]) -> dict[str, Any]:
+    """What each agent's learner exported."""
+    exported = {name: unpack(data) for name, data in train_states.items()}
+    require_finite(exported, "the checkpoint's parameters")
+    return exported

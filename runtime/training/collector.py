@@ -1,23 +1,38 @@
-"""What training, evaluation and replay ask of an environment, compiled or live."""
+"""What the training loop and the evaluator ask of a collector, which steps the environments."""
 
-import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
-from ..heartbeat import beat
-from ..networks.folded.network import Networks
-from .team import Schedule, Team, TrainState, UpdateLog
+from ..envs.protocol import TimeStep
+from ..envs.wrappers.monitored import TeamInput
+from ..keys import Purpose, derive
+from .team import Behaviour, Decision, Draws, Team
 
-CHUNK_STEPS = 16_384  # between chances to report progress and to checkpoint
+
+class Rollout(NamedTuple):
+    """The whole team's play, [step, environment]."""
+
+    seen: TeamInput
+    decisions: Decision
+    steps: TimeStep  # with neither masks nor labels
+    letters: Any  # [step, environment, agent]: the labels as each monitor read them
+    totals: dict[str, Any]  # of the episode so far, this step included
+    last: TeamInput  # [environment]: where the next rollout starts
 
 
-class Evaluation(NamedTuple):
-    success: np.ndarray  # [episode, agent]
-    seen: np.ndarray  # per agent, the union of its letters
-    digests: Sequence[str] = ()  # of each episode, in a PettingZoo environment
+class Episodes(NamedTuple):
+    """How the episodes of an evaluation ended."""
+
+    monitors: np.ndarray  # [episode, agent]: the last states
+    letters: np.ndarray  # [episode, agent]: the union of all that were read
+    totals: dict[str, np.ndarray]  # [episode, ...]
+    digests: Sequence[str] = ()  # in a Python environment, a checksum of all that happened
+    cut: Sequence[int] = ()  # the episodes that an inferred or given cap ended
 
 
 class Frame(NamedTuple):
@@ -26,81 +41,68 @@ class Frame(NamedTuple):
     actions: dict[str, Any]
     labels: list[str]
     monitors: list[int]
+    returns: list[float]  # so far, by agent; empty at the reset, or if there are no rewards
     picture: np.ndarray | None
-    digest: str | None = None  # of the episode so far, in a PettingZoo environment
+    digest: str | None = None  # of the episode so far, in a Python environment
 
 
-class Trainer(Protocol):
-    team: Team
-    chunk: int  # the most updates that `advance` takes at once
+class Collector(ABC):
+    compiled: ClassVar[bool]  # `collect` can be traced
+    chunk_steps: ClassVar[int]  # between chances to report progress and to checkpoint
+    has_rewards = True
+    facts: dict[str, Any]  # about the environment, for metadata.json
 
-    def advance(
-        self, state: TrainState, schedule: Schedule, count: int
-    ) -> tuple[TrainState, UpdateLog]:
-        """Run `count` updates. The logs come stacked, in host memory; `state` is used up."""
-        ...
+    def __init__(self, team: Team) -> None:
+        self.team = team
+
+    @abstractmethod
+    def start(self, seed: int) -> Any:
+        """The environments' first state. It holds only what a checkpoint can keep."""
+
+    @abstractmethod
+    def collect(
+        self, behaviour: Behaviour, envs: Any, memory: Any, root: Any, update: Any
+    ) -> tuple[Any, Any, Rollout]:
+        """One rollout, after the environments' next state and the learners' next memory."""
+
+    @abstractmethod
+    def play(
+        self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
+    ) -> Episodes:
+        """Evaluation episodes. The randomness of each depends on the seed and its number alone."""
+
+    @abstractmethod
+    def replay(
+        self, policies: Sequence[Any], seed: int, episode: int, *, render: bool
+    ) -> Iterator[Frame]:
+        """One of those episodes, to its end."""
+
+    def after_update(self, policies: Callable[[], Sequence[Any]], updates: Any) -> None:
+        """Called after each update, if that is not compiled together with the rollout."""
+        return
 
     def snapshot(self) -> Any:
-        """Whatever training changes outside its TrainState, as arrays and builtins."""
+        """Whatever else training changes in the environments, as arrays and builtins."""
         return None
 
     def restore(self, snapshot: Any) -> None:
-        return None
-
-
-class Collector(Trainer, Protocol):
-    facts: dict[str, Any]  # about the environment, for metadata
-
-    def start(self, seed: int) -> Any:
-        """The `world` of a fresh TrainState."""
-        ...
-
-    def with_team(self, team: Team) -> "Collector":
-        """A collector of its own for the same environment, as when some agents are frozen."""
-        ...
+        return
 
     def close(self) -> None:
         """Release the environments that training opened."""
         return
 
-    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation: ...
 
-    def replay(
-        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool
-    ) -> Iterator[Frame]:
-        """One of the evaluation's episodes, to its end."""
-        ...
-
-
-class Program:
-    """A function of fixed shapes, compiled at first use, with that time kept apart."""
-
-    compile_seconds = 0.0  # of all programs in this process
-
-    def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
-        self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
-        self.compiled: Any = None
-
-    def __call__(self, *arguments: Any) -> Any:
-        beat()
-        if self.compiled is None:
-            started = time.perf_counter()
-            self.compiled = self.function.lower(*arguments).compile(compiler_options())
-            Program.compile_seconds += time.perf_counter() - started
-        return self.compiled(*arguments)
+def training_draws(team: Team, root: Any, update: Any) -> Draws:
+    """The randomness of one rollout's actions, [step, environment]."""
+    shape = team.rollout_shape
+    draws = team.draw(derive(root, Purpose.TRAINING_ACTIONS, update), shape)
+    if not team.wraps_acting:
+        return draws
+    return draws._replace(wrappers=jax.random.split(derive(root, Purpose.WRAPPERS, update), shape))
 
 
-def compiler_options() -> dict[str, Any]:
-    """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
-    if jax.default_backend() != "cpu":
-        return {}
-    return {
-        "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_multi_thread_eigen": False,
-        "xla_disable_hlo_passes": "tree_reduction_rewriter",
-    }
-
-
-def working_clock() -> float:
-    """Seconds on a clock that stands still during compilation."""
-    return time.perf_counter() - Program.compile_seconds
+def without_masks(step: TimeStep) -> TimeStep:
+    """A step as a Rollout keeps it."""
+    seen = tuple(each._replace(mask=None) for each in step.observations)
+    return step._replace(observations=seen, labels={})

@@ -1,25 +1,36 @@
 """The record of a training run: metrics per update, and the raw outcome of every episode."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..learners.ops.diagnostics import PROBES
-from .team import Team, UpdateLog
+from .team import Team
 
 _CURVE_BINS = 50
+
+
+class UpdateLog(NamedTuple):
+    metrics: tuple[dict[str, Any], ...]  # by agent
+    length: Any  # [step, environment]: of the episode that ended here, else 0
+    outcomes: dict[str, Any]  # [step, environment, ...], read where an episode ended
+    letters: Any  # [agent]: the union of all that its monitor read
+    faults: tuple[Any, ...]  # by agent, as in a Decision
 
 
 class History:
     """Named arrays that grow along their first axis: `episode_*` by episode, others by update.
 
-    A second axis runs over the agents.
+    A second axis runs over the agents that learn.
     """
 
-    def __init__(self, team: Team, stored: dict[str, np.ndarray] | None = None) -> None:
+    def __init__(
+        self, team: Team, stored: dict[str, np.ndarray] | None = None, frozen: Sequence[int] = ()
+    ) -> None:
         self.team = team
-        self.learners = [agent for agent in team if not agent.frozen]
+        self.learners = [agent for agent in team if agent.index not in frozen]
         self.parts: dict[str, list[np.ndarray]] = defaultdict(list)
         for name, values in (stored or {}).items():
             self.parts[name].append(values)
@@ -29,19 +40,23 @@ class History:
         _, steps, envs = logs.length.shape
         update, step, _ = ended = np.nonzero(logs.length)
         metrics = [logs.metrics[agent.index] for agent in self.learners]
-        chunk = {name: np.stack([each[name] for each in metrics], 1) for name in metrics[0]}
-        for name in (name for name in chunk if name.endswith("_loss")):
-            if len(broken := np.argwhere(~np.isfinite(chunk[name]))):
-                when, who = first_update + broken[0, 0], self.learners[broken[0, 1]].name
-                raise FloatingPointError(f"{who}'s {name} is not finite at update {when}")
+        missing = np.full(len(logs.length), np.nan, np.float32)
+        names = dict.fromkeys(name for each in metrics for name in each)
+        chunk = {name: np.stack([each.get(name, missing) for each in metrics], 1) for name in names}
+        for agent, own in zip(self.learners, metrics, strict=True):
+            for name in (name for name in own if name.endswith("_loss")):
+                if len(broken := np.flatnonzero(~np.isfinite(own[name]))):
+                    when = first_update + broken[0]
+                    raise FloatingPointError(f"{agent.name}'s {name} is not finite at update {when}")
         outcomes = {name: values[ended] for name, values in logs.outcomes.items()}
         chunk |= {f"episode_{name}": values for name, values in outcomes.items()}
         chunk["episode_step"] = ((first_update + update) * steps + step + 1) * envs
-        chunk["episode_length"] = np.asarray(logs.length)[ended]
-        chunk["letters_seen"] = np.asarray(logs.seen)
-        for name, values in chunk.items():
-            self.parts[name].append(values)
-        totals = {name: values.sum(0).tolist() for name, values in outcomes.items()}
+        chunk["episode_length"] = logs.length[ended]
+        chunk["letters_seen"] = logs.letters
+        # A run that an earlier release began may lack an array, which then could not be whole.
+        for name in chunk.keys() & self.parts.keys() if self.parts else chunk:
+            self.parts[name].append(chunk[name])
+        totals = {k: x.sum(0).tolist() for k, x in outcomes.items() if np.isfinite(x).all()}
         return {"episodes": len(update), "totals": totals, "metrics": self.means(chunk)}
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -51,16 +66,16 @@ class History:
 
     def means(self, arrays: dict[str, np.ndarray]) -> dict[str, dict[str, float | None]]:
         """Each agent's metrics, averaged over the updates at which they are defined."""
-        flags = {f"{probe}_norm": "probed" for probe in PROBES}
-        flags |= {name: f"{name}_valid" for name in arrays if name.endswith("_cosine")}
+        flags = {f"{probe}_norm": "probed" for probe in PROBES if "probed" in arrays}
+        flags |= {name: f"{name}_valid" for name in arrays if flags and f"{name}_valid" in arrays}
         means: dict[str, dict[str, float | None]] = {agent.name: {} for agent in self.learners}
         for name, values in arrays.items():
             unprobed = name in flags and not arrays["probed"].any()
-            if values.dtype.kind != "f" or name.startswith("episode_") or unprobed:
+            if values.dtype.kind == "b" or name.startswith(("episode_", "letters_")) or unprobed:
                 continue
             for column, agent in enumerate(self.learners):
-                defined = arrays[flags[name]][:, column] if name in flags else slice(None)
-                kept = values[defined, column]
+                defined = arrays[flags[name]] if name in flags else np.isfinite(values)
+                kept = values[defined[:, column], column]
                 means[agent.name][name] = float(kept.mean(dtype=float)) if kept.size else None
         return means
 

@@ -1,18 +1,31 @@
-"""The outer training loop: chunks of updates, progress, and periodic checkpoints."""
+"""The one training loop: collect a rollout, let the wrappers rewrite it, update each learner."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ...spec.settings import Shaping
-from ..envs.wrappers.shaping import potentials
+from ..keys import Purpose, derive, initial_key, root_key
 from ..kinds.workspace import Workspace
-from .checkpoint import pack, pack_progress, unpack, unpack_progress
-from .collector import Collector, Trainer, working_clock
-from .history import History
-from .keys import root_key
-from .team import Schedule, TrainState
+from ..learners import Trajectory
+from .checkpoint import TrainState, pack, pack_progress, unpack, unpack_progress
+from .collector import Collector, Rollout
+from .experience import next_monitor_states, trajectories, with_others
+from .history import History, UpdateLog
+from .program import Program, working_clock
+from .protocol_checks import call, checked_metrics, initial_state, require_like, results
+from .team import Behaviour, Team, wrapper_key
+
+
+class Schedule(NamedTuple):
+    """What differs between profiles that share a compiled program."""
+
+    root: Any  # the seed's key
+    updates: Any  # in the whole run
+    probe_interval: Any  # 0 for no gradient probes, None for none of CER's diagnostics
 
 
 class Trained(NamedTuple):
@@ -21,45 +34,174 @@ class Trained(NamedTuple):
     seconds: float
 
 
-def initial_state(collector: Collector, seed: int, shaping: Shaping) -> TrainState:
-    agents = tuple(
-        agent.initial_state(seed, shaping.enabled * potentials(agent.monitor, shaping.discount))
-        for agent in collector.team
-    )
-    return TrainState(agents, collector.start(seed), jax.device_put(np.int32(0)))
+class Trainer:
+    """Trains a collector's team. It keeps the compiled programs, which all seeds share.
 
+    If the collector and the learners can all be compiled, many updates run as one program.
+    Otherwise Python runs the same steps, and each that can be is a program of its own.
+    """
 
-def train(
-    trainer: Trainer,
-    state: TrainState,
-    workspace: Workspace | None,
-    *,
-    seed: int,
-    steps: int,
-    probe_interval: int | None = None,
-) -> Trained:
-    """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
-    training, started = trainer.team[0].training, working_clock()
-    per_update = training.num_envs * training.rollout_steps
-    schedule = Schedule(root_key(seed), -(-steps // per_update), probe_interval)
-    history = History(trainer.team)
-    if workspace and (saved := workspace.load_checkpoint(final=False)):
-        state = unpack_progress(saved["state"], state)
-        history = History(trainer.team, unpack(saved["history"]))
-        trainer.restore(unpack(saved["snapshot"]))
-        started -= saved["train_seconds"]
-    while (done := int(state.update)) < schedule.updates:
-        count = min(trainer.chunk, schedule.updates - done)
-        state, logs = trainer.advance(state, schedule, count)
-        facts = history.add(logs, done)
-        if workspace:
-            workspace.progress((done + count) * per_update, facts)
-        if workspace and workspace.checkpoint_due():
-            bundle = {
-                "state": pack_progress(state),
-                "history": pack(history.arrays()),
-                "snapshot": pack(trainer.snapshot()),
-                "train_seconds": working_clock() - started,
-            }
-            workspace.save_checkpoint(bundle, final=False)
-    return Trained(state, history, working_clock() - started)
+    def __init__(self, collector: Collector, frozen: Sequence[int] = ()) -> None:
+        """The `frozen` agents act, but do not learn."""
+        self.collector, self.team, self.frozen = collector, collector.team, frozen
+        self.steps_per_update = int(np.prod(self.team.rollout_shape))
+        self.chunk = max(1, collector.chunk_steps // self.steps_per_update)
+        self._learners_compile = all(learner.compiled for learner in self.team.learners)
+        self._whole = None
+        if collector.compiled and self._learners_compile:
+            self._whole = Program(self._compiled_updates, donate=True)
+        self._policies = self._program(self.team.policies, self._learners_compile)
+        self._collect = self._program(collector.collect, collector.compiled)
+        self._experience = self._program(self._wrap_and_log, not self._learners_compile)
+        self._learn = self._program(self._update_learners, self._learners_compile, donate=True)
+
+    def initial_state(
+        self, seed: int, *, learners: Sequence[Any] = (), team: Team | None = None
+    ) -> TrainState:
+        """With these states of the `learners`, or fresh ones. Another `team` may make the latter."""
+        team, key = team or self.team, derive(root_key(seed), Purpose.WRAPPERS)
+        learners = tuple(learners) or tuple(
+            initial_state(learner, initial_key(seed, learner.agent.index))
+            for learner in team.learners
+        )
+        wrappers = tuple(
+            tuple(initial_state(each, wrapper_key(key, agent, n)) for n, each in enumerate(own))
+            for agent, own in zip(team, team.wrappers, strict=True)
+        )
+        memory = team.initial_memories(team.rollout_shape[1])
+        state = TrainState(learners, wrappers, memory, self.collector.start(seed), np.int32(0))
+        return jax.device_put(state) if self._learners_compile else state
+
+    def train(
+        self,
+        state: TrainState,
+        workspace: Workspace | None,
+        *,
+        seed: int,
+        steps: int,
+        probe_interval: int | None = None,
+    ) -> Trained:
+        """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
+        started = working_clock()
+        schedule = Schedule(root_key(seed), -(-steps // self.steps_per_update), probe_interval)
+        history = History(self.team, frozen=self.frozen)
+        if workspace and (saved := workspace.load_checkpoint(final=False)):
+            state, history = unpack_progress(saved, state, self.collector, seed)
+            state = jax.device_put(state) if self._learners_compile else state
+            started -= saved["train_seconds"]
+        while (done := int(state.update)) < schedule.updates:
+            count = min(self.chunk, schedule.updates - done)
+            state, logs = self.advance(state, schedule, count)
+            facts = history.add(logs, done)
+            if workspace:
+                workspace.progress((done + count) * self.steps_per_update, facts)
+            if workspace and workspace.checkpoint_due():
+                bundle = pack_progress(state, history, self.collector)
+                bundle["train_seconds"] = working_clock() - started
+                workspace.save_checkpoint(bundle, final=False)
+        return Trained(state, history, working_clock() - started)
+
+    def advance(
+        self, state: TrainState, schedule: Schedule, count: int
+    ) -> tuple[TrainState, UpdateLog]:
+        """At most `chunk` updates, with their logs stacked in host memory. `state` is used up."""
+        if self._whole:
+            state, logs = self._whole(state, schedule, count)
+            logs = jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
+        else:
+            each = []
+            for _ in range(count):
+                state, log = self.iterate(state, schedule)
+                self.collector.after_update(lambda: self._policies(state.learners), state.update)  # noqa: B023
+                each.append(log)
+            logs = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+        self.team.refuse_faults(logs.faults)
+        return state, logs
+
+    def iterate(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, UpdateLog]:
+        """One rollout, and one update of every learner."""
+        state, rollout = self.collect(state, schedule)
+        return self._learn(state, rollout, schedule)
+
+    def collect(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, Rollout]:
+        behaviour = Behaviour(jax.device_put(self._policies(state.learners)), state.wrappers)
+        envs, memory, rollout = self._collect(
+            behaviour, state.envs, state.memory, schedule.root, state.update
+        )
+        return state._replace(envs=envs, memory=memory), rollout
+
+    def rehearse(self, probe_interval: int | None) -> None:
+        """Go through one update and a checkpoint, tracing where that is enough to find a fault."""
+        state, schedule = self.initial_state(0), Schedule(root_key(0), 1, probe_interval)
+        self.team.restore(unpack(pack(self.team.export(state.learners, 0))), 0)
+        if self._whole:
+            jax.eval_shape(self.iterate, state, schedule)
+        elif self._learners_compile:
+            jax.eval_shape(self._update_learners, *self.collect(state, schedule), schedule)
+        else:
+            self.advance(state, schedule, 1)
+        self.collector.close()
+
+    def _update_learners(
+        self, state: TrainState, rollout: Rollout, schedule: Schedule
+    ) -> tuple[TrainState, UpdateLog]:
+        wrappers, experience, keys, log = self._experience(
+            state.wrappers, state.update, rollout, schedule
+        )
+        if not self._learners_compile:
+            experience = jax.device_get(experience)
+
+        def update(index: int, trajectory: Trajectory) -> tuple[Any, dict[str, Any]]:
+            learner, before = self.team.learners[index], state.learners[index]
+            if index in self.frozen:
+                return before, {}
+            result = call(learner, "update", before, trajectory, keys[index])
+            after, metrics = results(learner, "update", result, "state", "metrics")
+            require_like(learner, "update", "the state", after, before)
+            return after, checked_metrics(learner, metrics)
+
+        learners, metrics = zip(*map(update, range(len(keys)), with_others(experience)), strict=True)
+        state = state._replace(learners=learners, wrappers=wrappers, update=state.update + 1)
+        return state, log._replace(metrics=metrics)
+
+    def _wrap_and_log(
+        self, wrappers: Any, update: Any, rollout: Rollout, schedule: Schedule
+    ) -> tuple[Any, Sequence[Trajectory], Sequence[jax.Array], UpdateLog]:
+        """The wrappers' next states, each learner's trajectory and key, and the raw outcomes."""
+        team, steps, every = self.team, rollout.steps, schedule.probe_interval
+        wrappers, experience = trajectories(
+            *(team, rollout, wrappers, schedule.root, update),
+            progress=update / schedule.updates,
+            probe_due=None if every is None else (every > 0) & (update % every == 0),
+        )
+        outcomes = dict(rollout.totals)
+        if team[0].monitor.shown:
+            ends = zip(team, next_monitor_states(team, rollout), strict=True)
+            outcomes["success"] = jnp.stack([a.monitor.accepts(state) for a, state in ends], -1)
+        log = UpdateLog(
+            metrics=(),
+            length=jnp.where(steps.terminated | steps.truncated, rollout.seen.length + 1, 0),
+            outcomes=outcomes,
+            letters=jnp.bitwise_or.reduce(rollout.letters.reshape(-1, len(team)), axis=0),
+            faults=jax.tree.map(lambda each: jnp.bitwise_or.reduce(each.ravel()), rollout.decisions.faults),
+        )
+        keys = jax.random.split(derive(schedule.root, Purpose.UPDATE, update), len(team))
+        return wrappers, experience, list(keys), log
+
+    def _compiled_updates(
+        self, state: TrainState, schedule: Schedule, count: jax.Array
+    ) -> tuple[TrainState, UpdateLog]:
+        """The count is data, so pilots and runs of every budget share this program."""
+        iterate = jax.jit(self.iterate)  # so that finding the log's shape and the loop trace once
+
+        def body(index: jax.Array, carry: Any) -> Any:
+            state, log = iterate(carry[0], schedule)
+            store = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return state, jax.tree.map(store, carry[1], log)
+
+        _, log = iterate.eval_shape(state, schedule)
+        logs = jax.tree.map(lambda leaf: jnp.zeros((self.chunk, *leaf.shape), leaf.dtype), log)
+        return jax.lax.fori_loop(0, count, body, (state, logs))
+
+    def _program(self, function: Callable[..., Any], compiles: bool, donate: bool = False) -> Any:
+        return Program(function, donate=donate) if compiles and not self._whole else function

@@ -1,142 +1,210 @@
-"""The collector for PettingZoo environments. It feeds the same compiled update as games do."""
+"""The collector for environments that Python steps. One compiled call acts for all their agents."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import count
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ..envs.features import Features
-from ..envs.python.env import LiveStep, PythonEnv
+from ..envs.protocol import Observation, TimeStep
+from ..envs.python.caps import confirm_cap
+from ..envs.python.env import PythonEnv
 from ..envs.python.repeats import digest_of
 from ..envs.python.traits import Traits
-from ..learners.overtime import play_past_cap
-from ..learners.play import Episode, Played, Player
-from ..networks.folded.network import Networks
-from .collector import CHUNK_STEPS, Collector, Evaluation, Frame, Program, Trainer
-from .team import Schedule, Scores, Team, Trace, TrainState, UpdateLog, actors_of, learn
+from ..envs.wrappers.monitored import EnvState, MonitoredEnv
+from ..keys import Purpose, derive, host_generator, root_key
+from .collector import Collector, Episodes, Frame, Rollout, training_draws
+from .program import Program
+from .team import Behaviour, Draws, Team
+from .transfer import Actor
+
+_DRAW_BLOCK = 64  # evaluation steps whose randomness is drawn at once
 
 
-class LiveTrainer(Trainer):
-    def __init__(self, team: Team) -> None:
-        self.team, self.player = team, Player(team)
-        self.chunk = max(1, CHUNK_STEPS // 4 // (self.player.shape[0] * self.player.shape[1]))
-        self._actors = Program(partial(actors_of, team))
-        self._learn = Program(self._update, donate=True)
+class PythonCollector(Collector):
+    """Its environments cannot be saved, so a resumed run begins with new episodes."""
 
-    def advance(
-        self, state: TrainState, schedule: Schedule, count: int
-    ) -> tuple[TrainState, UpdateLog]:
-        logs = []
-        for _ in range(count):
-            played = self.player.collect(self.actors(state), int(state.update))
-            state, log = self.learn(state, played, schedule)
-            logs.append(log)
-        return state, jax.tree.map(lambda *leaves: np.stack(leaves), *logs)
+    compiled = False
+    chunk_steps = 4096
 
-    def actors(self, state: TrainState) -> Sequence[Networks]:
-        return self._actors(state)
-
-    def learn(
-        self, state: TrainState, played: Played, schedule: Schedule
-    ) -> tuple[TrainState, UpdateLog]:
-        return self._learn(state, played, schedule)
-
-    def scores(self, played: Played) -> Scores | None:
-        return None
-
-    def _update(
-        self, state: TrainState, played: Played, schedule: Schedule
-    ) -> tuple[TrainState, UpdateLog]:
-        views, actors = played.look.views(), actors_of(self.team, state)
-        terminated, truncated, length, *letters = jnp.unstack(played.counts, axis=-1)
-        trace = Trace(
-            views=views,
-            logits=tuple(a.logits(actors[a.index], *views[a.index]) for a in self.team),
-            actions=tuple(played.split_actions(self.team)),
-            letters=tuple(letters),
-            terminated=terminated > 0,
-            truncated=truncated > 0,
-            length=length,
-            final_observations=tuple(jax.tree.map(Features.plain, played.finals)),
-            scores=self.scores(played),
-        )
-        return learn(self.team, state, trace, played.last.views(), schedule)
-
-
-class LiveCollector(LiveTrainer, Collector):
-    def __init__(self, make_env: Callable[..., PythonEnv], team: Team, traits: Traits) -> None:
+    def __init__(self, open_env: Callable[..., PythonEnv], team: Team, traits: Traits) -> None:
+        """`open_env` makes a copy of the environment, and takes `render` and `uncapped`."""
         super().__init__(team)
-        self.make_env, self.traits = make_env, traits
+        self.open_env, self.traits = open_env, traits
         self.facts = {"collector": "live", **traits._asdict()}
+        self._monitors = [agent.monitor for agent in team]
+        self._envs: list[PythonEnv] = []
+        self._states: list[EnvState] = []
+        self._actor, self._lone_actor = Actor(team), Actor(team)
+        self._draws = Program(partial(training_draws, team))
+        self._block_draws = Program(self._evaluation_draws)
+
+    def open_for_training(self) -> PythonEnv:
+        return self.open_env()
 
     def start(self, seed: int) -> None:
-        self.player.begin(self.make_env, seed)
-
-    def with_team(self, team: Team) -> "LiveCollector":
-        return LiveCollector(self.make_env, team, self.traits)
+        self.close()
+        self._seed = seed
 
     def close(self) -> None:
-        self.player.close()
+        self._states = []
+        while self._envs:
+            self._envs.pop().close()
 
-    def evaluate(self, actors: Sequence[Networks], seed: int, episodes: int) -> Evaluation:
+    def collect(
+        self, behaviour: Behaviour, envs: None, memory: Any, root: Any, update: Any
+    ) -> tuple[None, Any, Rollout]:
+        shape, states = self.team.rollout_shape, self._states
+        seeds = host_generator(self._seed, Purpose.TRAINING_ENV, int(update))
+        while len(self._envs) < shape[1]:
+            self._envs.append(self.open_for_training())
+            states.append(_reset(self._monitored(self._envs[-1]), seeds))
+        monitored, draws = list(map(self._monitored, self._envs)), self._draws(root, update)
+        seen, decided, records = [], [], []
+        for t in range(shape[0]):
+            seen.append(self._actor.pack(states, t))
+            actions, memory, decision = self._actor(behaviour, memory, seen[-1], draws)
+            decided.append(decision)
+            for number, env in enumerate(monitored):
+                state, step, letters = env.step(states[number], actions[number])
+                records.append((step, letters, state.totals))
+                states[number] = _reset(env, seeds) if step.terminated or step.truncated else state
+
+        def stacked(rows: Sequence[Any], dtype: type = np.float32) -> np.ndarray:
+            array = np.array(rows, dtype)
+            return array.reshape(*shape, *array.shape[1:])
+
+        def by_name(rows: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
+            return {name: stacked([row[name] for row in rows]) for name in rows[0]}
+
+        steps, letters, totals = zip(*records, strict=True)
+        observations, reward, terminated, truncated, _, extras = zip(*steps, strict=True)
+        vectors = (stacked([each.vector for each in own]) for own in zip(*observations, strict=True))
+        ends = stacked(terminated, bool), stacked(truncated, bool)
+        rollout = Rollout(
+            seen=self._actor.unpack(np.array(seen)),
+            decisions=self._actor.decisions(np.array(decided)),
+            steps=TimeStep(
+                tuple(Observation(vector, None) for vector in vectors),
+                *(stacked(reward), *ends, {}, by_name(extras)),
+            ),
+            letters=stacked(letters, np.int32),
+            totals=by_name(totals),
+            last=self._actor.unpack(self._actor.pack(states)),
+        )
+        return None, memory, rollout
+
+    def play(
+        self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
+    ) -> Episodes:
+        """Raises InputError if the trained agents show that an inferred cap is none."""
         self.close()
-        cut: list[int] = []
-        with closing(self.make_env()) as env:
-            evaluation = self.evaluate_in(env, actors, seed, episodes, cut)
-        uncapped = partial(self.make_env, uncapped=True)
-        play_past_cap(self.traits, uncapped, self.player, actors, seed, cut)
-        return evaluation
+        with closing(self.open_env()) as env:
+            ends = self.play_in(env, policies, seed, episodes, until_settled=until_settled)
+        # They may be the first to reach the cap, so they are let play past it.
+        if ends.cut and self.traits.cap_untested:
+            with closing(self.open_env(uncapped=True)) as env:
+                again = (self._episode(env, policies, seed, number) for number in ends.cut)
+                confirm_cap(env, ((step for _, step, _ in each if step) for each in again))
+        return ends
 
-    def evaluate_in(
+    def play_in(
         self,
         env: PythonEnv,
-        actors: Sequence[Networks],
+        policies: Sequence[Any],
         seed: int,
         episodes: int,
-        cut: list[int] | None = None,
-    ) -> Evaluation:
-        """`cut` gains the numbers of the episodes that the cap ended."""
-        monitors, digests = [agent.monitor for agent in self.team], []
-        absorbing = [monitor.absorbing for monitor in monitors]
-        success, seen = np.zeros((episodes, len(monitors)), bool), np.zeros(len(monitors), int)
+        *,
+        until_settled: bool,
+    ) -> Episodes:
+        is_settled = self._monitored(env).is_settled
+        states, digests, cut = [], [], []
+        unions = np.zeros((episodes, len(self.team)), int)
         for number in range(episodes):
-            episode, steps = self.player.evaluation_episode(env, actors, seed, number)
-            for frame in _frames(episode, steps):
-                seen |= episode.letters
-                states = zip(absorbing, frame.monitors, strict=True)
-                if frame.actions and all(table[state] for table, state in states):
+            union, digest = [0] * len(self.team), 0
+            for state, step, letters in self._episode(env, policies, seed, number):
+                digest = _digest(env, step, digest)
+                union = list(map(int.__or__, union, letters))
+                if step and until_settled and is_settled(state):
                     break
-            ends = zip(monitors, episode.monitors, strict=True)
-            success[number] = [monitor.accepting[state] for monitor, state in ends]
-            digests.append(frame.digest)  # pyright: ignore[reportPossiblyUnboundVariable]
-            if cut is not None and env.was_cut:
+            states.append(state)  # pyright: ignore[reportPossiblyUnboundVariable]
+            unions[number] = union
+            digests.append(f"{digest:08x}")
+            if env.was_cut:
                 cut.append(number)
-        return Evaluation(success, seen, digests)
+        names = states[0].totals if states else ()
+        totals = {name: np.array([state.totals[name] for state in states]) for name in names}
+        return Episodes(np.array([s.monitors for s in states], int), unions, totals, digests, cut)
 
     def replay(
-        self, actors: Sequence[Networks], seed: int, episode: int, *, render: bool, earlier: int = 0
+        self,
+        policies: Sequence[Any],
+        seed: int,
+        episode: int,
+        *,
+        render: bool,
+        earlier: int = 0,
+        until_settled: bool = False,
     ) -> Iterator[Frame]:
         """The environment first plays so many `earlier` episodes, as it did in the evaluation."""
-        with closing(self.make_env(render=render)) as env:
-            self.evaluate_in(env, actors, seed, earlier)
-            for frame in _frames(*self.player.evaluation_episode(env, actors, seed, episode)):
-                yield frame._replace(picture=env.render()) if render else frame
+        with closing(self.open_env(render=render)) as env:
+            self.play_in(env, policies, seed, earlier, until_settled=until_settled)
+            digest = 0
+            for state, step, _ in self._episode(env, policies, seed, episode):
+                digest = _digest(env, step, digest)
+                yield Frame(
+                    actions=_plain(env.actions) if step else {},
+                    labels=sorted(step.labels) if step else [],
+                    monitors=list(map(int, state.monitors)),
+                    returns=list(map(float, state.totals.get("return", ()))),
+                    picture=env.render() if render else None,
+                    digest=f"{digest:08x}",
+                )
+
+    def _episode(
+        self, env: PythonEnv, policies: Sequence[Any], seed: int, number: int
+    ) -> Iterator[tuple[EnvState, TimeStep | None, Sequence[int]]]:
+        """An evaluation episode's states, each with the step and the letters that led to it."""
+        monitored, behaviour, actor = self._monitored(env), Behaviour(policies), self._lone_actor
+        state = _reset(monitored, host_generator(seed, Purpose.EVALUATION_ENV, number))
+        memory = self.team.initial_memories(1)
+        yield state, None, [0] * len(self.team)
+        for block in count():
+            draws = self._block_draws(root_key(seed), number, block)
+            for t in range(_DRAW_BLOCK):
+                actions, memory, _ = actor(behaviour, memory, actor.pack([state], t), draws)
+                state, step, letters = monitored.step(state, actions[0])
+                yield state, step, letters
+                if step.terminated or step.truncated:
+                    return
+
+    def _evaluation_draws(self, root: jax.Array, episode: jax.Array, block: jax.Array) -> Draws:
+        key = derive(root, Purpose.EVALUATION_ACTIONS, episode, block)
+        return self.team.draw(key, (_DRAW_BLOCK, 1))
+
+    def _monitored(self, env: PythonEnv) -> MonitoredEnv:
+        return MonitoredEnv(env, self._monitors)
 
 
-def _frames(episode: Episode, steps: Iterator[LiveStep]) -> Iterator[Frame]:
-    digest = 0
+def _reset(env: MonitoredEnv, seeds: np.random.Generator) -> EnvState:
+    return env.reset(int(seeds.integers(2**31)))
 
-    def frame(actions: dict[str, Any], labels: Any) -> Frame:
-        nonlocal digest
-        plain = {name: a if type(a) is int else a.tolist() for name, a in actions.items()}
-        names = sorted(map(str, labels))
-        digest = digest_of(episode.sights, list(plain.values()), names, before=digest)
-        return Frame(plain, names, list(map(int, episode.monitors)), None, f"{digest:08x}")
 
-    yield frame({}, ())
-    for step in steps:
-        yield frame(step.actions, step.labels)
+def _plain(actions: dict[Any, Any]) -> dict[Any, Any]:
+    """Actions as builtins. A shield's action is a tuple of arrays."""
+    return {
+        name: action if type(action) is int else jax.tree.map(_to_list, action)
+        for name, action in actions.items()
+    }
+
+
+def _to_list(array: Any) -> Any:
+    return np.asarray(array).tolist()
+
+
+def _digest(env: PythonEnv, step: TimeStep | None, before: int) -> int:
+    actions, labels = (_plain(env.actions), step.labels) if step else ({}, ())
+    return digest_of(env.observations, list(actions.values()), sorted(map(str, labels)), before=before)

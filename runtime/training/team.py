@@ -1,185 +1,171 @@
-"""All agents of a profile: how they are set up, act together and are updated."""
+"""All learning agents of a profile: how they act together, and how each is held to its protocol."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ...spec.errors import InputError
-from ...spec.settings import Ippo, Pr2Ippo, TemporalSettings
-from ..envs.features import Features, Layout
-from ..envs.wrappers.monitor import Monitor
-from ..learners import ppo
-from ..learners.agent import Agent, AgentState
-from ..learners.ippo import IppoLearner
-from ..learners.ops.distributions import Categoricals
-from ..learners.pr2 import Pr2Learner
-from ..learners.rollout import Rollout
-from ..networks.folded.network import Networks
-from .keys import Purpose, derive
+from ..envs.wrappers import Wrapper
+from ..envs.wrappers.monitored import TeamInput
+from ..extensions import calling, name_of
+from ..keys import initial_key
+from ..learners import Agent, AgentInput, Learner, StochasticLearner
+from ..trees import choose
+from .protocol_checks import call, checked_action, checked_observation, require_like, results
 
-LEARNERS: dict[type, Any] = {Ippo: IppoLearner, Pr2Ippo: Pr2Learner}
-
-Team = tuple[Agent, ...]
+_NO_ACTION, _FORBIDDEN_ACTION = 1, 2  # bits for the faults that compiled code can only report
 
 
-class Schedule(NamedTuple):
-    """What differs between profiles that share a compiled program."""
+class Behaviour(NamedTuple):
+    """What decides the team's actions, by agent."""
 
-    root: Any  # the seed's key
-    updates: Any  # in the whole run
-    probe_interval: Any  # 0 for no gradient probes, None for none of CER's diagnostics
-
-
-class TrainState(NamedTuple):
-    """Everything that training changes."""
-
-    agents: tuple[AgentState, ...]
-    world: Any  # the collector's
-    update: Any  # how many are done
+    policies: Sequence[Any]
+    wrapper_states: Sequence[Any] | None = None  # None leaves the wrappers out, as in evaluation
 
 
-class View(NamedTuple):
-    """What one agent acts on."""
+class Draws(NamedTuple):
+    """The randomness of acting."""
 
-    observation: Features
-    monitor: jax.Array
-    mask: jax.Array | None
-
-
-class Scores(NamedTuple):
-    """The environment's own, [step, environment, agent]."""
-
-    reward: Any
-    cost: Any
-    episode_cost: Any
+    learners: tuple[Any, ...]
+    wrappers: Any = None  # a key, if some wrapper takes part in acting
 
 
-class Trace(NamedTuple):
-    """All agents' play, [step, environment], with one entry per agent in each tuple."""
+class Decision(NamedTuple):
+    """What the team did at a step, by agent."""
 
-    views: tuple[View, ...]
-    logits: tuple[jax.Array, ...]
-    actions: tuple[jax.Array, ...]
-    letters: tuple[jax.Array, ...]
-    terminated: jax.Array
-    truncated: jax.Array
-    length: jax.Array  # of the episode so far, this step included
-    final_observations: tuple[Features | None, ...]
-    scores: Scores | None = None  # without them the reward is for acceptance
+    actions: tuple[jax.Array, ...]  # as the learners chose them
+    extras: tuple[Any, ...]
+    faults: tuple[jax.Array | None, ...]  # for `refuse_faults`; None where there can be none
 
 
-class UpdateLog(NamedTuple):
-    metrics: tuple[dict[str, jax.Array], ...]  # per agent
-    length: jax.Array  # [step, environment]: of the episode that ended here, else 0
-    outcomes: dict[str, Any]  # [step, environment, ...], read where an episode ended
-    seen: jax.Array  # per agent, the union of its letters
+@dataclass(frozen=True, eq=False)
+class Team:
+    learners: tuple[Learner, ...]
+    wrappers: tuple[tuple[Wrapper, ...], ...]  # by agent, the innermost first
+    # Of the settings that users' classes were given, those not read so far, as pydantic's `exclude`.
+    unread: dict[str, Any] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Agent]:
+        return (learner.agent for learner in self.learners)
+
+    def __len__(self) -> int:
+        return len(self.learners)
+
+    def __getitem__(self, index: int) -> Agent:
+        return self.learners[index].agent
+
+    @property
+    def rollout_shape(self) -> tuple[int, int]:
+        return self[0].training.rollout_steps, self[0].training.num_envs
+
+    @property
+    def wraps_acting(self) -> bool:
+        wrappers = (wrapper for own in self.wrappers for wrapper in own)
+        return any(each.overrides("observe") or each.overrides("action") for each in wrappers)
+
+    def policies(self, states: Sequence[Any]) -> list[Any]:
+        return [call(each, "policy", states[each.agent.index]) for each in self.learners]
+
+    def export(self, states: Sequence[Any], seed: int) -> dict[str, Any]:
+        """Each agent's final state, by name, as a checkpoint holds it."""
+        return {
+            agent.name: call(learner, "export", state, initial_key(seed, agent.index))
+            for agent, learner, state in zip(self, self.learners, states, strict=True)
+        }
+
+    def restore(self, exported: Mapping[str, Any], seed: int) -> list[Any]:
+        return [
+            call(learner, "restore", exported[agent.name], initial_key(seed, agent.index))
+            for agent, learner in zip(self, self.learners, strict=True)
+        ]
+
+    def initial_memory(self) -> tuple[Any, ...]:
+        return tuple(call(learner, "initial_memory") for learner in self.learners)
+
+    def initial_memories(self, envs: int) -> tuple[Any, ...]:
+        """The same for so many environments, in host memory."""
+        return jax.tree.map(lambda leaf: np.stack([jnp.asarray(leaf)] * envs), self.initial_memory())
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> Draws:
+        keys = jax.random.split(key, len(self))
+        return Draws(tuple(call(x, "draw", keys[x.agent.index], shape) for x in self.learners))
+
+    def inputs(self, seen: TeamInput, wrapper_states: Any, key: Any) -> tuple[AgentInput, ...]:
+        """Each agent's input at one step, as its wrappers show it."""
+        inputs = []
+        for agent, (vector, mask) in zip(self, seen.observations, strict=True):
+            for wrapper, state, own_key in self._active(agent, "observe", wrapper_states, key):
+                shown = call(wrapper, "observe", state, vector, mask, own_key)
+                vector, mask = checked_observation(wrapper, shown, vector)
+            inputs.append(agent.input(vector, seen.monitors[agent.index], mask))
+        return tuple(inputs)
+
+    def act(
+        self, behaviour: Behaviour, memory: Sequence[Any], seen: TeamInput, draws: Draws
+    ) -> tuple[jax.Array, tuple[Any, ...], Decision]:
+        """One step in one environment: its joint action, the next memory, and the record."""
+        memory = choose(seen.length == 0, self.initial_memory(), tuple(memory))
+        wrapping, rows = (behaviour.wrapper_states, draws.wrappers), []
+        for learner, inputs in zip(self.learners, self.inputs(seen, *wrapping), strict=True):
+            agent, i = learner.agent, learner.agent.index
+            action, after, extras = act(
+                learner, behaviour.policies[i], memory[i], inputs, draws.learners[i]
+            )
+            played = action
+            for wrapper, state, key in reversed(self._active(agent, "action", *wrapping)):
+                played = checked_action(wrapper, "action", call(wrapper, "action", state, inputs, played, key))
+            fault = self._fault(learner, inputs, played, seen.observations[i].mask)
+            rows.append((played, after, action, extras, fault))
+        played, memory, *decision = zip(*rows, strict=True)
+        return jnp.concatenate(played), memory, Decision(*decision)
+
+    def refuse_faults(self, faults: Sequence[Any]) -> None:
+        """Raise InputError for the first fault among any number of steps, by agent."""
+        for learner, fault in zip(self.learners, faults, strict=True):
+            if fault is not None and np.any(fault & _NO_ACTION):
+                raise InputError("The game's action mask allows no action in a running episode.")
+            if fault is not None and np.any(fault):
+                raise InputError(
+                    f"{learner.agent.name} took an action that is out of range or masked out. "
+                    f"{name_of(learner)}.act, and a wrapper's action, must return indices from 0 "
+                    f"below {list(learner.agent.actions.sizes)} that the game's mask allows."
+                )
+
+    def _active(
+        self, agent: Agent, method: str, states: Any, key: Any
+    ) -> list[tuple[Wrapper, Any, jax.Array]]:
+        """The agent's wrappers that have this method, each with its state and a key of its own."""
+        if states is None:
+            return []
+        return [
+            (wrapper, states[agent.index][n], wrapper_key(key, agent, 2 * n + (method == "action")))
+            for n, wrapper in enumerate(self.wrappers[agent.index])
+            if wrapper.overrides(method)
+        ]
+
+    def _fault(self, learner: Learner, inputs: AgentInput, played: Any, mask: Any) -> Any:
+        fault = None if inputs.mask is None else _NO_ACTION * ~inputs.mask.any()
+        if type(learner).act is StochasticLearner.act and not self.wraps_acting:
+            return fault
+        forbidden = _FORBIDDEN_ACTION * ~learner.agent.actions.allows(played, mask)
+        return forbidden if fault is None else fault | forbidden
 
 
-def assemble(
-    settings: TemporalSettings, spaces: Mapping[str, tuple[Layout, tuple[int, ...]]]
-) -> Team:
-    """Agents for an environment's observation layouts and action sizes, in its order."""
-    if set(spaces) != set(settings.objectives):
-        raise InputError(
-            f"{settings.env} has the agents {', '.join(spaces)}, but the objectives are for "
-            f"{', '.join(settings.objectives)}. Give each agent exactly one objective."
-        )
-    training, team = settings.training, []
-    for index, (name, (layout, sizes)) in enumerate(spaces.items()):
-        own = Categoricals(sizes)
-        others = Categoricals(tuple(n for k in spaces if k != name for n in spaces[k][1]))
-        learner = LEARNERS[type(settings.learner)](settings.learner, training, own, others)
-        monitor = Monitor.compile(settings.objectives[name].formula, training.monitor_encoding)
-        team.append(Agent(name, index, layout, own, monitor, learner, training, settings.cer))
-    return tuple(team)
-
-
-def actors_of(team: Team, state: TrainState) -> list[Networks]:
-    return [agent.networks(state.agents[agent.index].params).actor() for agent in team]
-
-
-def action_noise(team: Team, key: jax.Array, shape: tuple[int, ...]) -> tuple[jax.Array, ...]:
-    keys = jax.random.split(key, len(team))
-    return tuple(agent.actions.noise(keys[agent.index], shape) for agent in team)
+def wrapper_key(key: jax.Array, agent: Agent, number: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(key, agent.index), number)
 
 
 def act(
-    team: Team, actors: Sequence[Networks], views: Sequence[View], noise: Sequence[jax.Array]
-) -> tuple[tuple[jax.Array, ...], tuple[jax.Array, ...]]:
-    """Every agent's logits and sampled action."""
-    logits = tuple(a.logits(actors[a.index], *views[a.index]) for a in team)
-    return logits, tuple(a.actions.sample(logits[a.index], noise[a.index]) for a in team)
-
-
-def rollouts(team: Team, trace: Trace, last: Sequence[View]) -> tuple[Rollout, ...]:
-    """Each agent's part of a trace, with the reward for accepting at an episode's end."""
-    done = trace.terminated | trace.truncated
-
-    def masks(agent: Agent) -> jax.Array:
-        during, after = trace.views[agent.index].mask, last[agent.index].mask
-        if during is None or after is None:
-            return jnp.ones((len(done) + 1, done.shape[1], sum(agent.actions.sizes)), bool)
-        return jnp.concatenate([during, after[None]])
-
-    def other_masks(agent: Agent) -> jax.Array | None:
-        others = [other for other in team if other is not agent]
-        if all(last[other.index].mask is None for other in others):
-            return None
-        return jnp.concatenate([masks(other) for other in others], -1)
-
-    def part(agent: Agent) -> Rollout:
-        i = agent.index
-        view, action, letter = trace.views[i], trace.actions[i], trace.letters[i]
-        accepted = agent.monitor.accepts(agent.monitor.step(view.monitor, letter))
-        others = [action[..., :0], *trace.actions[:i], *trace.actions[i + 1 :]]
-        reward, cost, episode_cost = (done & accepted).astype(jnp.float32), None, None
-        if trace.scores:
-            reward, cost, episode_cost = (score[..., i] for score in trace.scores)
-        return Rollout(
-            observation=view.observation,
-            monitor=view.monitor,
-            action=action,
-            mask=view.mask,
-            log_prob=agent.actions.log_prob(trace.logits[i], action),
-            reward=reward,
-            cost=cost,
-            episode_cost=episode_cost,
-            labels=letter,
-            terminated=trace.terminated,
-            truncated=trace.truncated,
-            other_actions=jnp.concatenate(others, -1),
-            other_masks=other_masks(agent),
-            last_observation=last[i].observation,
-            last_mask=last[i].mask,
-            final_observation=trace.final_observations[i],
-        )
-
-    return tuple(part(agent) for agent in team)
-
-
-def learn(
-    team: Team, state: TrainState, trace: Trace, last: Sequence[View], schedule: Schedule
-) -> tuple[TrainState, UpdateLog]:
-    """One update of every agent that is not frozen."""
-    experience = rollouts(team, trace, last)
-    every = schedule.probe_interval
-    probe = None if every is None else (every > 0) & (state.update % every == 0)
-    keys = jax.random.split(derive(schedule.root, Purpose.SHUFFLE, state.update), len(team))
-
-    def update(agent: Agent) -> tuple[AgentState, dict[str, jax.Array]]:
-        i, training = agent.index, agent.training
-        if agent.frozen:
-            return state.agents[i], {}
-        lr = training.lr * (1 - training.anneal_lr * state.update / schedule.updates)
-        return ppo.update(agent, state.agents[i], experience[i], key=keys[i], lr=lr, probe=probe)
-
-    agents, metrics = zip(*map(update, team), strict=True)
-    log = UpdateLog(
-        metrics=metrics,
-        length=jnp.where(experience[0].done, trace.length, 0),
-        outcomes={"success": jnp.stack([rollout.reward > 0 for rollout in experience], -1)},
-        seen=jnp.bitwise_or.reduce(jnp.stack(trace.letters).reshape(len(team), -1), axis=1),
-    )
-    return state._replace(agents=agents, update=state.update + 1), log
+    learner: Learner, policy: Any, memory: Any, inputs: AgentInput, draw: Any
+) -> tuple[jax.Array, Any, Any]:
+    """The learner's `act`, with its results checked."""
+    result = call(learner, "act", policy, memory, inputs, draw)
+    action, after, extras = results(learner, "act", result, "action", "memory", "extras")
+    require_like(learner, "act", "the memory", after, memory)
+    with calling(learner, "act"):
+        extras = jax.tree.map(jnp.asarray, extras)
+    return checked_action(learner, "act", action), after, extras

@@ -9,7 +9,8 @@ import numpy as np
 from ....spec.errors import InputError
 from ...seeding import seeded_globals
 from .calls import call_step
-from .env import LiveStep, PythonEnv
+from ..protocol import TimeStep
+from .env import PythonEnv
 
 _ATTRIBUTES = ("horizon", "max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")
 _FIRST_TRIALS = 3  # tell whether the environment keeps its cap by itself
@@ -81,7 +82,7 @@ def infer_cap(live: PythonEnv) -> Cap | None:
     raise _unclear(declared, _went_on("episodes", late, steps))
 
 
-def confirm_cap(live: PythonEnv, episodes: Iterable[Iterator[LiveStep]]) -> None:
+def confirm_cap(live: PythonEnv, episodes: Iterable[Iterator[TimeStep]]) -> None:
     """Judge the cap again, by `episodes` that it had cut and that `live` now plays uncapped."""
     if not (declared := declared_caps(live.env)):
         return
@@ -171,7 +172,7 @@ def _trials(live: PythonEnv, steps: int, latest: int, count: int) -> Iterator[_T
             return
 
 
-def _follow(episode: Iterator[LiveStep], cap: int, patience: int) -> _Trial:
+def _follow(episode: Iterator[TimeStep], cap: int, patience: int) -> _Trial:
     for length in range(patience):
         try:
             step = next(episode)
@@ -184,7 +185,7 @@ def _follow(episode: Iterator[LiveStep], cap: int, patience: int) -> _Trial:
     return _Trial(patience, "never")
 
 
-def _play(live: PythonEnv, seed: int, style: Style) -> Iterator[LiveStep]:
+def _play(live: PythonEnv, seed: int, style: Style) -> Iterator[TimeStep]:
     """Only masks are read, since past a true cap observations and costs need not make sense."""
     random = np.random.default_rng(seed)
     live.reset(seed)
@@ -201,4 +202,4 @@ def _play(live: PythonEnv, seed: int, style: Style) -> Iterator[LiveStep]:
         observations, _, terminations, truncations, infos = call_step(live.env, actions)
         is_over = bool(live.finished(terminations, truncations))
         terminated = is_over and any(terminations.values())
-        yield LiveStep(actions, [], set(), terminated, is_over and not terminated, [])
+        yield TimeStep([], None, terminated, is_over and not terminated, {}, {})

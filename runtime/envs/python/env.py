@@ -1,7 +1,8 @@
 """A PettingZoo parallel environment, held to the rules that the learners rely on."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from math import isfinite, nan
+from typing import Any
 
 import numpy as np
 from pettingzoo import ParallelEnv
@@ -10,17 +11,9 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from ....spec.errors import InputError
 from ...seeding import seed_globals
 from ..live import Transition
+from ..protocol import Observation, TimeStep
 from .calls import call_reset, call_step, reveal_spaces
-from .spaces import AgentSpaces, Observation
-
-
-class LiveStep(NamedTuple):
-    actions: dict[str, Any]
-    sights: list[Observation]
-    labels: set[str]
-    terminated: bool
-    truncated: bool
-    signals: list[float]
+from .spaces import AgentSpaces
 
 
 Labeller = Callable[[Transition], Any]
@@ -51,6 +44,11 @@ class _Capped(BaseParallelWrapper):
 
 
 class PythonEnv:
+    """An `Env` around one PettingZoo environment, which holds the true state itself."""
+
+    horizon = None  # it ends its episodes by itself
+    needs_rewards = False  # or else they are NaN at a step that has none to read
+
     def __init__(
         self,
         env: ParallelEnv,
@@ -79,7 +77,9 @@ class PythonEnv:
         ]
         ends = np.cumsum([0, *(len(space.sizes) + space.gaussians for space in self.spaces)])
         self.choices = list(map(slice, ends[:-1], ends[1:]))
-        self.sights: list[Observation] = []
+        self.observations: list[Observation] = []
+        self.actions: dict[Any, Any] = {}  # of the last step, as the environment was given them
+        self.initial_totals: dict[str, Any] = {}
         self.masked: list[bool] = []
         self.length, self.seeds_globals = 0, True
         self.random = np.random.default_rng(0)  # of the fixed policies
@@ -98,9 +98,16 @@ class PythonEnv:
             self.random = np.random.default_rng([seed, 1])  # not the stream that `seed` gives
         return self._see(observations, infos, final=False)
 
-    def step(self, choices: np.ndarray) -> LiveStep:
+    def observe(self, state: list[Observation]) -> list[Observation]:
+        return state
+
+    def step(self, state: Any, actions: Any, chance: None) -> tuple[list[Observation], TimeStep]:
+        step = self.play(actions)
+        return self.observations, step
+
+    def play(self, choices: np.ndarray) -> TimeStep:
         """Play all agents' choices, which lie side by side."""
-        actions = {
+        self.actions = actions = {
             agent: space.env_action(choices[part])
             for agent, space, part in zip(self.ids, self.spaces, self.choices, strict=True)
         }
@@ -123,9 +130,10 @@ class PythonEnv:
             )
         terminated = any(terminations.values())
         transition = Transition(self.env, actions, observations, rewards, infos)
-        labels, signals = self.labels(transition), self.signals(transition)
-        sights = self._see(observations, infos, final=done)
-        return LiveStep(actions, sights, labels, terminated, done and not terminated, signals)
+        labels = dict.fromkeys(self.labels(transition), True)
+        reward, extras = self.rewards(transition), self.extras(transition)
+        seen = self._see(observations, infos, final=done)
+        return TimeStep(seen, reward, terminated, done and not terminated, labels, extras)
 
     @property
     def was_cut(self) -> bool:
@@ -146,9 +154,16 @@ class PythonEnv:
             for agent, policy in self.fixed.items()
         }
 
-    def signals(self, transition: Transition) -> list[float]:
-        """Numbers to keep of a step. Temporal objectives need none."""
-        return []
+    def rewards(self, transition: Transition) -> np.ndarray:
+        try:
+            return np.array([finite(transition.rewards, agent, "rewards") for agent in self.ids])
+        except InputError:
+            if self.needs_rewards:
+                raise
+            return np.full(len(self.ids), nan)
+
+    def extras(self, transition: Transition) -> dict[str, Any]:
+        return {}
 
     def labels(self, transition: Transition) -> set[str]:
         """The step's one label set: the labeller's, or the union of the agents' infos."""
@@ -157,15 +172,15 @@ class PythonEnv:
         given = (transition.infos.get(agent, {}).get("labels", ()) for agent in self.ids)
         return {name for labels in given for name in _names(labels, 'infos[agent]["labels"]')}
 
-    def random_episode(self, seed: int, limit: int | None = None) -> Iterator[LiveStep]:
+    def random_episode(self, seed: int, limit: int | None = None) -> Iterator[TimeStep]:
         self.reset(seed)
         return self.random_steps(np.random.default_rng(seed), limit)
 
-    def random_steps(self, random: np.random.Generator, limit: int | None) -> Iterator[LiveStep]:
+    def random_steps(self, random: np.random.Generator, limit: int | None) -> Iterator[TimeStep]:
         """Uniform play among the allowed actions, until the episode ends or has `limit` steps."""
         while self.length != limit:
-            pairs = zip(self.spaces, self.sights, strict=True)
-            step = self.step(np.concatenate([s.uniform(sight.mask, random) for s, sight in pairs]))
+            pairs = zip(self.spaces, self.observations, strict=True)
+            step = self.play(np.concatenate([s.uniform(seen.mask, random) for s, seen in pairs]))
             yield step
             if step.terminated or step.truncated:
                 return
@@ -178,25 +193,40 @@ class PythonEnv:
         self.env.close()
 
     def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Observation]:
-        sights, self.shown = [], (observations, infos)
+        flat, self.shown = [], (observations, infos)
         for index, (agent, space) in enumerate(zip(self.ids, self.spaces, strict=True)):
             if agent in observations:
                 seen, info = observations[agent], infos.get(agent, {})
-                sights.append(space.sight(seen, info, final=final, first=not self.length))
+                flat.append(space.observe(seen, info, final=final, first=not self.length))
             elif final:
-                sights.append(self.sights[index])
+                flat.append(self.observations[index])
             else:
                 raise InputError(f"{agent} got no observation at step {self.length}.")
         if not final:
-            masked = [sight.mask is not None for sight in sights]
+            masked = [each.mask is not None for each in flat]
             self.masked = self.masked or masked
             if masked != self.masked:
                 raise InputError(
                     "An action mask is given at some steps and not at others. "
                     "Give it after every reset and every step."
                 )
-        self.sights = sights
-        return sights
+        self.observations = flat
+        return flat
+
+
+def finite(values: Any, key: Any, source: str) -> float:
+    """`values[key]` as a finite number. `source` names `values` in the error otherwise."""
+    try:
+        value = values[key]
+    except (LookupError, TypeError):
+        raise InputError(f"{source} has no entry {key!r}. It is needed at every step.") from None
+    try:
+        number = nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        number = nan
+    if not isfinite(number):
+        raise InputError(f"{source}[{key!r}] must be a finite number, not {value!r:.200}.")
+    return number
 
 
 def _names(labels: Any, source: str) -> set[str]:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ....spec.errors import InputError
 from ...seeding import Constructors, seeded_globals
+from ..protocol import Observation
 from .env import PythonEnv
 from .generators import Place, generator_states, is_constant_on_import, rewinder
-from .spaces import Observation
+
 
 _STEPS = 256  # of one episode, and of all that a copy plays once it has played two
 _EPISODES = 64
@@ -28,9 +29,9 @@ class Luck(NamedTuple):
     one_layout: bool  # episodes differ by seed, but share what the constructor drew
 
 
-def digest_of(sights: Sequence[Observation], *facts: Any, before: int = 0) -> int:
+def digest_of(observations: Sequence[Observation], *facts: Any, before: int = 0) -> int:
     """A checksum of what agents see and of some builtin values, which continues `before`."""
-    for vector, mask in sights:
+    for vector, mask in observations:
         before = crc32(vector.data if mask is None else vector.tobytes() + mask.tobytes(), before)
     return crc32(repr(facts).encode(), before)
 
@@ -85,8 +86,9 @@ def _play(env: PythonEnv, seed: int, watched: list[tuple[States, States]] | None
     digest = digest_of(env.reset(seed))
     start = {} if watched is None else generator_states(env.env)
     for step in _steps(env):
-        facts = sorted(step.labels), step.signals, step.terminated, step.truncated
-        digest = digest_of(step.sights, *facts, before=digest)
+        numbers = [np.asarray(each).tolist() for each in (step.reward, *step.extras.values())]
+        facts = sorted(step.labels), numbers, step.terminated, step.truncated
+        digest = digest_of(step.observations, *facts, before=digest)
     if watched is not None:
         watched.append((start, generator_states(env.env)))
     return digest

@@ -1,12 +1,13 @@
 """Translation between one agent's Gymnasium spaces and the learners' flat arrays."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ....spec.errors import InputError
+from ..protocol import Observation
 from .observations import Flattener, require_flattenable
 
 MASK_KEY = "action_mask"
@@ -15,11 +16,6 @@ _INNER_KEY = "observation"  # beside a mask, in PettingZoo's convention
 
 class Augmented(spaces.Tuple):
     """Discrete choices and a vector of raw Gaussians, as a parameterized shield takes them."""
-
-
-class Observation(NamedTuple):
-    vector: np.ndarray
-    mask: np.ndarray | None
 
 
 class AgentSpaces:
@@ -53,7 +49,7 @@ class AgentSpaces:
         self.observation, self._flatten = observation, Flattener(agent, observation, strict=strict)
         self.size = self._flatten.size
 
-    def sight(
+    def observe(
         self, observation: Any, info: Mapping[str, Any], *, final: bool = False, first: bool = False
     ) -> Observation:
         """The flat observation, and the mask unless the episode is over."""

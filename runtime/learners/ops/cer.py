@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ...envs.wrappers.monitor import Monitor
-from ..rollout import Rollout
+from ....spec.settings import Cer
+from ...envs.monitor import Monitor
+from ..trajectory import Trajectory
 
 
 class Streams(NamedTuple):
@@ -23,29 +24,40 @@ class Streams(NamedTuple):
     factual: jax.Array
 
 
-def factual_stream(monitor: Monitor, rollout: Rollout) -> Streams:
-    successor = monitor.step(rollout.monitor, rollout.labels)
-    last = jnp.where(rollout.done[-1], 0, successor[-1])
-    states = jnp.concatenate([rollout.monitor, last[None]])
-    every = jnp.ones_like(rollout.done)
-    return Streams(*(x[:, None] for x in (states, successor, rollout.reward, every, every)))
+def factual_stream(monitor: Monitor, trajectory: Trajectory) -> Streams:
+    """The trajectory as it happened, as the only stream."""
+    successor, last = trajectory.next_inputs.monitor_state, trajectory.last_inputs.monitor_state
+    states = jnp.concatenate([trajectory.inputs.monitor_state, last[None]])
+    every = jnp.ones_like(trajectory.done)
+    return Streams(*(x[:, None] for x in (states, successor, trajectory.reward, every, every)))
 
 
-def relabel(monitor: Monitor, rollout: Rollout) -> Streams:
+def relabel(monitor: Monitor, trajectory: Trajectory) -> Streams:
     """The factual stream, then one per state, which restarts in that state after every episode."""
-    factual = factual_stream(monitor, rollout)
-    shape = (monitor.num_states, rollout.done.shape[1])
+    factual = factual_stream(monitor, trajectory)
+    shape = (monitor.num_states, trajectory.done.shape[1])
     start = jnp.broadcast_to(jnp.arange(monitor.num_states)[:, None], shape)
 
     def advance(state: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         letter, done = step
         return jnp.where(done, start, monitor.step(state, letter)), state
 
-    last, states = jax.lax.scan(advance, start, (rollout.labels, rollout.done))
-    successor = monitor.step(states, rollout.labels[:, None])
-    reward = (rollout.done[:, None] & monitor.accepts(successor)).astype(jnp.float32)
+    last, states = jax.lax.scan(advance, start, (trajectory.letter, trajectory.done))
+    successor = monitor.step(states, trajectory.letter[:, None])
+    reward = (trajectory.done[:, None] & monitor.accepts(successor)).astype(jnp.float32)
     states = jnp.concatenate([states, last[None]])
     # Equal states give equal rewards, and two synthetic streams differ in their first state.
     valid = jnp.broadcast_to((states != factual.monitor).any(0), reward.shape)
     synthetic = Streams(states, successor, reward, valid, jnp.zeros_like(valid))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), factual, synthetic)
+
+
+def importance_ratios(log_ratio: jax.Array, cer: Cer) -> tuple[jax.Array, jax.Array]:
+    """V-trace's rho and c, which are 1 unless the update mode is `corrected`."""
+    if cer.update_mode != "corrected":
+        return jnp.ones(log_ratio.shape), jnp.ones(log_ratio.shape)
+    return capped(log_ratio, cer.ratio_cap), capped(log_ratio, cer.trace_cap)
+
+
+def capped(log_ratio: jax.Array, cap: float) -> jax.Array:
+    return jnp.exp(jnp.minimum(log_ratio, jnp.log(cap)))

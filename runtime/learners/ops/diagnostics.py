@@ -1,17 +1,17 @@
 """Descriptions of an update's data. Nothing here feeds back into training."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...envs.wrappers.monitor import lookup
-from ...networks.folded import network
-from ...networks.folded.inputs import Inputs
-from ...networks.folded.network import Networks, Packed
-from ...networks.folded.optimiser import inner_product
-from ..agent import Agent
-from ..batch import Samples, capped
-from .surrogate import normalise, shares
+from ...networks.inputs import InputTable
+from ...networks.plain import Networks, Weights
+from ...trees import lookup
+from .cer import capped
+from .losses import normalise, shares
+from .samples import Samples
 
 PROBES = ("factual", "synthetic", "actual")
 _PAIRS = np.array([[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]])
@@ -42,39 +42,34 @@ def ratio_statistics(samples: Samples, cap: float) -> dict[str, jax.Array]:
 
 
 def gradient_probes(
-    agent: Agent, params: Packed, inputs: Inputs, samples: Samples, due: jax.Array
+    networks: Networks, params: Any, table: InputTable, samples: Samples, due: jax.Array
 ) -> dict[str, jax.Array]:
     """Norms and cosines of the surrogate's gradient from factual, synthetic and actual data.
 
     Each normalises its advantages over its own samples of the whole rollout. A cosine is 0, and
     flagged invalid, where either gradient vanishes or no probe is due.
     """
+    agent = networks.agent
 
-    def log_prob(networks: Networks) -> jax.Array:
-        (logits,) = inputs.outputs_of_many(networks, samples.row)
-        logits = agent.actions.restrict(logits, samples.action_mask)
+    def log_prob(actor: Weights) -> jax.Array:
+        logits = networks.apply_rows(actor, table, samples.row)["actor"]
+        logits = agent.actions.mask_logits(logits, samples.mask)
         return agent.actions.log_prob(logits, samples.action)
 
     def gram_matrix() -> jax.Array:
         masks = jnp.stack([samples.factual, samples.valid & ~samples.factual, samples.actor])
         # At the snapshot every PPO ratio is 1, so the surrogate is a weighted log-likelihood.
         terms = (shares(masks) * normalise(samples.advantage, masks)).at[2].mul(samples.weight)
-        _, pull_back = jax.vjp(log_prob, agent.networks(params).actor())
-        count = network.pack(agent.multiplicity.actor(), np.concatenate)
-
-        def gradient(coefficients: jax.Array) -> Packed:
-            return network.pack(pull_back(coefficients)[0], jnp.concatenate)
-
+        _, vjp = jax.vjp(log_prob, networks.actor(networks.weights(params)))
         if not agent.cer.enabled:  # then the actual gradient is the factual one
-            factual = gradient(terms[0])
-            return inner_product(factual, factual, count) * (_PAIRS != 1).all(1)
-        gradients = jax.lax.map(gradient, terms)
-        return jax.lax.map(
-            lambda pair: inner_product(
-                lookup(gradients, pair[0]), lookup(gradients, pair[1]), count
-            ),
-            _PAIRS,
-        )
+            (factual,) = vjp(terms[0])
+            return networks.inner_product(factual, factual) * (_PAIRS != 1).all(1)
+        (gradients,) = jax.lax.map(vjp, terms)
+
+        def product(pair: jax.Array) -> jax.Array:
+            return networks.inner_product(lookup(gradients, pair[0]), lookup(gradients, pair[1]))
+
+        return jax.lax.map(product, _PAIRS)
 
     products = jax.lax.cond(due, gram_matrix, lambda: jnp.zeros(6))
     norms = jnp.sqrt(products[:3])

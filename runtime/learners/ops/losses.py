@@ -1,4 +1,4 @@
-"""PPO's clipped surrogate (Schulman et al., 2017) and the masked statistics around it."""
+"""PPO's clipped losses (Schulman et al., 2017), and means over masked samples."""
 
 import math
 
@@ -35,3 +35,11 @@ def clipped_surrogate(
     exponent = jnp.where(advantage >= 0, gain, loss)
     shift = jax.lax.stop_gradient(jnp.maximum(exponent.max() - MAX_LOG_RATIO, 0))
     return jnp.exp(exponent - shift) * advantage, jnp.exp(-shift)
+
+
+def clipped_value_loss(
+    value: jax.Array, old_value: jax.Array, target: jax.Array, clip: float
+) -> jax.Array:
+    """Half the squared error, with nothing gained by moving further than `clip` from the old."""
+    clipped = old_value + jnp.clip(value - old_value, -clip, clip)
+    return 0.5 * jnp.maximum((value - target) ** 2, (clipped - target) ** 2)

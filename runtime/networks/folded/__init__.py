@@ -1,1 +1,1 @@
-"""A fast form of the MLP and of Adam, for games that declare a Layout."""
+"""A fast form of the MLPs and of Adam, for games that declare a Layout. The mathematics is kept."""

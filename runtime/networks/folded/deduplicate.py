@@ -1,56 +1,66 @@
-"""How little of the networks' work a minibatch needs, and programs of fixed sizes to match.
+"""Lets a minibatch evaluate each distinct input once, and skip its padding.
 
-Padding and repeated inputs need no row of their own. Compiled shapes are fixed, so the gradient is
-compiled for a few sizes and each minibatch takes the smallest that holds it. The largest holds any,
-so the result is exact.
+Compiled shapes are fixed, so the gradient is compiled for a few numbers of rows, and each minibatch
+takes the smallest that holds it. The largest holds any, so the result is exact.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from ...envs.wrappers.monitor import lookup
+from ...envs.features import Layout
 from ...learners.agent import Agent
-from .inputs import Inputs, has_ids
-from .network import Networks
+from ...trees import lookup
+from ..inputs import InputTable
+from ..plain import Minibatches
+
+_MAX_IDS = 1 << 17  # past this, clearing a table of ids costs more than it saves
 
 
-class Rows(NamedTuple):
-    """A minibatch's distinct inputs, at the front, and where among them each sample's is."""
+class DistinctRows(NamedTuple):
+    """A minibatch's distinct rows, at the front, and where among them each sample's is."""
 
     rows: jax.Array
     slot: jax.Array | None  # None: every sample has its own
-    size: jax.Array  # which of the compiled sizes to use
+    size: jax.Array  # which of the compiled capacities to use
 
 
-Forward = Callable[[Networks, Rows], list[jax.Array]]
+def has_ids(layout: Layout | None) -> bool:
+    return layout is not None and layout.distinct is not None and layout.distinct <= _MAX_IDS
 
 
-def plan(
-    agent: Agent, inputs: Inputs, rows: jax.Array, valid: jax.Array, *, seldom: bool
-) -> tuple[Rows, list[Forward]]:
-    """For samples [minibatch, sample]: what to evaluate, and the forward pass of each size.
+def deduplicate_table(
+    table: InputTable, number: jax.Array, layout: Layout
+) -> tuple[InputTable, jax.Array]:
+    """Give equal observations the same number, where their ids tell."""
+    features, shape, number = table.observations, number.shape, number.ravel()
+    if layout.distinct is not None and has_ids(layout):
+        example = jnp.zeros(layout.distinct, jnp.int32).at[features.id].max(number)
+        if layout.distinct < len(number):
+            features, number = lookup(features, example), features.id
+        else:
+            number = lookup(example, features.id)
+    return table._replace(observations=features._replace(id=None)), number.reshape(shape)
 
-    Code that runs `seldom` is compiled for the largest size alone.
+
+def deduplicate(
+    agent: Agent, table: InputTable, batches: Minibatches, *, seldom: bool
+) -> tuple[DistinctRows, list[int]]:
+    """The rows that each minibatch needs, and the capacities to compile for.
+
+    Code that runs `seldom` is compiled for the largest alone.
     """
-    steps, size = rows.shape
-    if inputs.size <= size:
-        every = jnp.broadcast_to(jnp.arange(inputs.size), (steps, inputs.size))
-        return Rows(every, rows, jnp.zeros(steps, int)), [partial(_forward, inputs, inputs.size)]
-    slot, needed, capacities = (
-        None,
-        jnp.full(steps, size),
-        [] if seldom else _capacities(agent, size),
-    )
-    if capacities:
-        rows, slot, needed = jax.vmap(_distinct, (0, 0, None))(rows, valid, inputs.size)
+    rows, (steps, size) = batches.rows, batches.rows.shape
+    if table.size <= size:
+        every = jnp.broadcast_to(jnp.arange(table.size), (steps, table.size))
+        return DistinctRows(every, rows, jnp.zeros(steps, int)), [table.size]
+    slot, needed = None, jnp.full(steps, size)
+    if capacities := [] if seldom else _capacities(agent, size):
+        rows, slot, needed = jax.vmap(_distinct, (0, 0, None))(rows, batches.valid, table.size)
     too_small = needed[:, None] > jnp.array(capacities, int)
-    forwards = [partial(_forward, inputs, capacity) for capacity in (*capacities, size)]
-    return Rows(rows, slot, too_small.sum(1)), list(forwards)
+    return DistinctRows(rows, slot, too_small.sum(1)), [*capacities, size]
 
 
 def _capacities(agent: Agent, size: int) -> list[int]:
@@ -59,7 +69,7 @@ def _capacities(agent: Agent, size: int) -> list[int]:
     states = agent.monitor.num_states
     usual = size * states / (states + 1) if agent.cer.enabled else size
     shares = [1.06] if agent.cer.enabled else []
-    if has_ids(agent):
+    if has_ids(agent.layout):
         shares = [0.625, 0.75, 0.875]
     capacities = {8 * math.ceil(share * usual / 8) for share in shares}
     return sorted(capacity for capacity in capacities if capacity < size)
@@ -76,8 +86,3 @@ def _distinct(
     rank = jnp.cumsum(owns) - 1
     packed = jnp.zeros_like(rows).at[jnp.where(owns, rank, len(rows))].set(rows, mode="drop")
     return packed, jnp.where(valid, lookup(rank, jnp.maximum(owner, 0)), 0), rank[-1] + 1
-
-
-def _forward(inputs: Inputs, capacity: int, networks: Networks, rows: Rows) -> list[jax.Array]:
-    outputs = inputs.outputs(networks, rows.rows[:capacity])
-    return outputs if rows.slot is None else lookup(outputs, rows.slot)

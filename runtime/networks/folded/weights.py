@@ -1,71 +1,87 @@
-"""Plain dense weights, and their translation to and from the form that trains.
+"""Translation between the weights of plain MLPs and the folded form that trains.
 
 Observation entries that always agree get the same gradient, so their weight rows move together.
 Training keeps only each group's sum, and no row at all for an entry that is always zero.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from ...envs.features import Layout
-from .network import Layer, Networks
+from ..modules import DenseWeights
+from .module import FIRST
 
-# {"Dense_0": {"kernel": ..., "bias": ...}, ...}, as for a stack of flax.linen.Dense layers.
-DenseWeights = dict[str, dict[str, np.ndarray]]
+Folded = dict[str, Any]  # the parameters of a FoldedMlp
 
-
-def orthogonal(
-    random: np.random.Generator, sizes: Sequence[int], output_gain: float
-) -> DenseWeights:
-    """Orthogonal kernels (Saxe et al., 2014) and zero biases, for layers of these sizes."""
-    gains = [np.sqrt(2)] * (len(sizes) - 2) + [output_gain]
-    layers = []
-    for shape, gain in zip(pairwise(sizes), gains, strict=True):
-        q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
-        q = (gain * q * np.sign(np.diag(r))).astype(np.float32)
-        layers.append(Layer(q if q.shape == shape else q.T, np.zeros(shape[1], np.float32)))
-    return _named(layers)
+_SPARSE = (FIRST, "sparse")
 
 
-def fold(weights: Sequence[DenseWeights], layout: Layout) -> Networks:
-    stacks = [[Layer(**each[f"Dense_{i}"]) for i in range(len(each))] for each in weights]
-    first = np.hstack([np.vstack(layers[0]) for layers in stacks])
+def fold(weights: Mapping[str, DenseWeights], layout: Layout) -> Folded:
+    """The networks' first layers take their columns in the order of `weights`."""
+    firsts = (each["Dense_0"] for each in weights.values())
+    first = np.hstack([np.vstack([layer["kernel"], layer["bias"]]) for layer in firsts])
     rows, monitor = np.split(first, [len(layout.source)])
     # The extra last row collects the entries that are always zero.
     sums = np.zeros((layout.dense_size + layout.sparse_size + 1, first.shape[1]))
     np.add.at(sums, layout.source, rows)
     dense, sparse = np.split(sums[:-1].astype(np.float32), [layout.dense_size])
-    return Networks(dense, sparse, monitor, tuple(tuple(layers[1:]) for layers in stacks))
+    folded: Folded = {FIRST: {"dense": dense, "sparse": sparse, "monitor": monitor}}
+    for name, each in weights.items():
+        layers = (each[f"Dense_{i}"] for i in range(1, len(each)))
+        folded[name] = _numbered([{k: layer[k] for k in ("kernel", "bias")} for layer in layers])
+    return folded
 
 
-def spread(networks: Networks, layout: Layout) -> list[DenseWeights]:
+def spread(folded: Folded, layout: Layout) -> dict[str, DenseWeights]:
     """Give every observation entry its feature's row, and zeros if it has none."""
-    rows = np.vstack([networks.dense, networks.sparse, np.zeros_like(networks.monitor[0])])
-    first = np.vstack([rows[layout.source], networks.monitor])
-    blocks = zip(np.hsplit(first, len(networks.later)), networks.later, strict=True)
-    return [_named([Layer(block[:-1], block[-1]), *layers]) for block, layers in blocks]
+    first, names = folded[FIRST], [name for name in folded if name != FIRST]
+    rows = np.vstack([first["dense"], first["sparse"], np.zeros_like(first["monitor"][0])])
+    blocks = np.hsplit(np.vstack([rows[layout.source], first["monitor"]]), len(names))
+    return {
+        name: _numbered([{"kernel": block[:-1], "bias": block[-1]}, *folded[name].values()])
+        for name, block in zip(names, blocks, strict=True)
+    }
 
 
-def unfold(
-    networks: Networks, initial: Sequence[DenseWeights], layout: Layout
-) -> list[DenseWeights]:
-    """The weights that dense training would have reached from `initial`."""
-    start, count = fold(initial, layout), multiplicity(networks, layout)
-    moved = jax.tree.map(lambda now, then, k: (now - then) / k, networks, start, count)
-    return jax.tree.map(np.add, list(initial), spread(moved, layout))
-
-
-def multiplicity(like: Networks, layout: Layout) -> Networks:
-    """How many dense weights each parameter stands for."""
+def multiplicity(like: Folded, layout: Layout) -> Folded:
+    """How many plain weights each parameter stands for."""
     size = layout.dense_size + layout.sparse_size
     counts = np.bincount(layout.source[layout.source >= 0], minlength=size).clip(1)
     dense, sparse = np.split(counts[:, None].astype(np.float32), [layout.dense_size])
     ones = jax.tree.map(lambda leaf: np.ones(leaf.shape, np.float32), like)
-    return ones._replace(dense=ones.dense * dense, sparse=sparse)
+    ones[FIRST] |= {"dense": ones[FIRST]["dense"] * dense, "sparse": sparse}
+    return ones
 
 
-def _named(layers: Sequence[Layer]) -> DenseWeights:
-    return {f"Dense_{number}": layer._asdict() for number, layer in enumerate(layers)}
+class Packed(NamedTuple):
+    """Folded weights as the optimiser holds them: each of its steps is two kernels, not dozens."""
+
+    sparse: Any
+    rest: Any  # all others in one vector
+
+
+class Packing:
+    """Packs weights of the shapes of `like`, and unpacks them in its order."""
+
+    def __init__(self, like: Folded) -> None:
+        flat: Any = flatten_dict(like)
+        self.shapes = {path: leaf.shape for path, leaf in flat.items() if path != _SPARSE}
+
+    def pack(self, folded: Folded, concatenate: Callable[..., Any] = np.concatenate) -> Packed:
+        flat: Any = flatten_dict(folded)
+        return Packed(flat[_SPARSE], concatenate([flat[path].ravel() for path in self.shapes]))
+
+    def unpack(self, packed: Packed) -> Folded:
+        flat, start = {}, 0
+        for path, shape in self.shapes.items():
+            end = start + int(np.prod(shape))
+            flat[path], start = packed.rest[start:end].reshape(shape), end
+        return unflatten_dict(flat | {_SPARSE: packed.sparse})
+
+
+def _numbered(layers: list[dict[str, Any]]) -> DenseWeights:
+    return {f"Dense_{number}": layer for number, layer in enumerate(layers)}

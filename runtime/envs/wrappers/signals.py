@@ -1,0 +1,66 @@
+"""The built-in wrappers: the reward of a formula, its shaping, and the cost of an episode."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...learners import Trajectory
+from ...learners.ops.returns import running_totals
+from ...trees import lookup
+from ..monitor import Monitor
+from .wrapper import Wrapper
+
+
+class FormulaReward(Wrapper):
+    """A reward of 1 for ending an episode in an accepting state, in place of the environment's."""
+
+    def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
+        accepted = self.agent.monitor.accepts(trajectory.next_inputs.monitor_state)
+        return state, trajectory._replace(reward=(trajectory.done & accepted).astype(jnp.float32))
+
+
+class PotentialShaping(Wrapper):
+    """Reward-machine shaping (Toro Icarte et al., JAIR 2022, section 4.4).
+
+    The potentials are its state, all 0 if it is off, so shaped arms need no program of their own.
+    """
+
+    def init(self, key: jax.Array) -> np.ndarray:
+        return self.settings.enabled * potentials(self.agent.monitor, self.settings.discount)
+
+    def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
+        before, after = trajectory.inputs.monitor_state, trajectory.next_inputs.monitor_state
+        extra = shaping_reward(state, before, after, trajectory.done, self.agent.training.gamma)
+        return state, trajectory._replace(reward=trajectory.reward + extra)
+
+
+class EpisodeCost(Wrapper):
+    """Adds up each episode's cost across rollouts, after all other wrappers have had their say."""
+
+    def init(self, key: jax.Array) -> np.ndarray:
+        return np.zeros(self.agent.training.num_envs, np.float32)
+
+    def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
+        assert trajectory.cost is not None
+        totals = running_totals(state, trajectory.cost, trajectory.length)
+        return totals[-1], trajectory._replace(episode_cost=totals)
+
+
+def potentials(monitor: Monitor, discount: float) -> np.ndarray:
+    """-discount**(d - 1) at distance d from acceptance; 0 in accepting and dead states."""
+    values = np.zeros(monitor.num_states, np.float32)
+    reached, distance = monitor.accepting.copy(), 1
+    while (frontier := reached[monitor.transitions].any(1) & ~reached).any():
+        values[frontier] = -(discount ** (distance - 1))
+        reached |= frontier
+        distance += 1
+    return values
+
+
+def shaping_reward(
+    potential: jax.Array, state: jax.Array, successor: jax.Array, done: jax.Array, gamma: float
+) -> jax.Array:
+    """An episode's last potential is 0, so the discounted sum is the same for every trace."""
+    return gamma * jnp.where(done, 0, lookup(potential, successor)) - lookup(potential, state)

@@ -1,0 +1,35 @@
+"""The one evaluator: frozen policies play the task itself, without the training wrappers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .collector import Collector, Episodes
+
+
+class Evaluation(NamedTuple):
+    success: np.ndarray  # [episode, agent]: whether its formula held; never, if it has none
+    letters: np.ndarray  # [agent]: the union of all that its monitor read
+    totals: dict[str, np.ndarray]  # [episode, ...]: "return" and the extras, where they are known
+    digests: Sequence[str]
+    cut: Sequence[int]
+
+
+def evaluate(
+    collector: Collector, policies: Sequence[Any], seed: int, episodes: int, *, totals: bool = True
+) -> Evaluation:
+    """With no `totals` to keep, an episode stops once no monitor can change any more."""
+    totals = totals and collector.has_rewards
+    return judge(collector, collector.play(policies, seed, episodes, until_settled=not totals), totals)
+
+
+def judge(collector: Collector, ends: Episodes, totals: bool = False) -> Evaluation:
+    success = [agent.monitor.accepts(ends.monitors[:, agent.index]) for agent in collector.team]
+    known = {
+        name: values.astype(float)
+        for name, values in ends.totals.items()
+        if totals and np.isfinite(values).all()
+    }
+    letters = np.bitwise_or.reduce(ends.letters)
+    return Evaluation(np.stack(success, 1), letters, known, ends.digests, ends.cut)

@@ -1,0 +1,56 @@
+"""How workers compile: JAX's settings, XLA's options, and a clock that leaves compilation out."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ..heartbeat import beat
+
+
+def configure_jax() -> None:
+    """Keep compiled programs between runs, unless the user has chosen a cache of their own."""
+    # A worker has one core, so handing each call to another thread only adds a wait.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_disable_most_optimizations", False)  # it changes rounding
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "studyctl" / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+class Program:
+    """A function of fixed shapes, compiled at first use, with that time kept apart."""
+
+    compile_seconds = 0.0  # of all programs in this process
+
+    def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
+        self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
+        self.compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        beat()
+        if self.compiled is None:
+            started = time.perf_counter()
+            self.compiled = self.function.lower(*arguments).compile(compiler_options())
+            Program.compile_seconds += time.perf_counter() - started
+        return self.compiled(*arguments)
+
+
+def compiler_options() -> dict[str, Any]:
+    """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
+    if jax.default_backend() != "cpu":
+        return {}
+    return {
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    }
+
+
+def working_clock() -> float:
+    """Seconds on a clock that stands still during compilation."""
+    return time.perf_counter() - Program.compile_seconds
