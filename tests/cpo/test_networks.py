@@ -1,105 +1,88 @@
-"""The written-out derivatives and the grouping of samples, against autograd on every sample."""
+"""The networks and the grouping of samples, against torch's own Adam on every sample."""
 
 import jax
 import numpy as np
 import pytest
 import torch
-from studyctl.runtime.learners.cpo.experience import Experience
-from studyctl.runtime.learners.cpo.mlp import Distinct, Mlp
-from studyctl.runtime.learners.cpo.policy import LocalPolicy
-from studyctl.runtime.learners.cpo.predictor import FailurePredictor, failure_labels
-from studyctl.runtime.learners.cpo.regression import Regressor
-from studyctl.runtime.networks.folded.weights import orthogonal
-from studyctl.spec.kinds.safety.learners import Icpo
-from support.cpo import PlainActor, forward, plain_forward, random_rollout
+from studyctl.runtime.learners.cpo.learner import failure_labels
+from studyctl.runtime.learners.cpo.networks import Distinct, Network, flatten, unflatten
+from studyctl.runtime.networks.modules import Mlp
+from studyctl.spec.kinds.safety.learners import Cpo, Icpo
+from support.cpo import Run, forward, plain_forward, random_rollout
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
-from torch.testing import assert_close
-
-
-def random_weights(*sizes):
-    random = np.random.default_rng(0)
-    weights = orthogonal(random, sizes, 1.0)
-    return jax.tree.map(lambda leaf: leaf + random.normal(0, 0.1, leaf.shape), weights)
 
 
 def test_outputs_are_those_of_the_exported_weights():
-    weights, inputs = random_weights(5, 7, 4, 3), np.random.default_rng(1).normal(0, 9, (20, 5))
-    network = Mlp(weights)
-    np.testing.assert_allclose(network(torch.tensor(inputs)), forward(weights, inputs), atol=1e-12)
-    np.testing.assert_equal(network.weights(), weights)
+    random, widths = np.random.default_rng(0), (5, 7, 4, 3)
+    weights = Mlp(3, (7, 4)).initial_weights(random, 5)
+    weights = jax.tree.map(lambda leaf: leaf + random.normal(0, 0.1, leaf.shape), weights)
+    inputs, vector = random.normal(0, 9, (20, 5)), flatten(weights)
+    outputs = Network(widths, vector)(torch.tensor(inputs)).detach()
+    np.testing.assert_allclose(outputs, forward(weights, inputs), atol=1e-12)
+    np.testing.assert_equal(unflatten(widths, vector), weights)
 
 
-@pytest.mark.parametrize(("hidden", "sizes"), [((4,), (3,)), ((4, 3), (3, 2)), ((3, 3, 2), (1, 4))])
-def test_gradients_fisher_matrix_and_changes(hidden, sizes):
-    random, rollout = np.random.default_rng(2), random_rollout(0, sizes=sizes, states=4)
-    experience = Experience.of(rollout, sizes)
-    experience = experience._replace(
-        observation=experience.observation.astype(float), chosen=experience.chosen.astype(float)
-    )
-    distinct = Distinct.of(np.hstack([experience.observation, experience.allowed]))
-    assert 4 < len(distinct.first) < 64
-    actor = Mlp(random_weights(5, *hidden, sum(sizes)))
-    advantages = torch.tensor(random.standard_normal((64, 2)))
-    policy = LocalPolicy(actor, sizes, experience, distinct, advantages)
-    plain = PlainActor(actor, rollout, sizes, advantages)
-
-    assert_close(torch.stack(policy.gradients()), plain.gradients())
-    units = torch.eye(len(actor.parameters), dtype=torch.float64)
-    assert_close(torch.stack([policy.fisher_product(unit) for unit in units]), plain.fisher())
-    step = torch.tensor(random.normal(0, 0.2, len(units)))
-    assert policy.change(step) == pytest.approx(plain.change(step))
-    assert policy.entropy() == pytest.approx(float(sum(p.entropy().mean() for p in plain.old)))
+def test_samples_are_the_same_only_if_every_part_is():
+    inputs, mask = np.array([[1.0], [2], [1], [1]]), np.array([[True], [True], [False], [True]])
+    seen = Distinct.of(inputs, mask)
+    assert len(seen.parts[0]) == 3
+    np.testing.assert_equal([part[seen.index].numpy() for part in seen.parts], [inputs, mask])
 
 
-def plain_fit(network, inputs, loss, lr, steps):
-    parameters = network.parameters.clone().requires_grad_()
+def plain_fit(widths, start, inputs, loss, lr, steps):
+    parameters = torch.tensor(start, requires_grad=True)
     optimiser = torch.optim.Adam([parameters], lr)
     for _ in range(steps):
         optimiser.zero_grad()
-        loss(plain_forward(network, parameters, inputs)).backward()
+        loss(plain_forward(widths, parameters, inputs)).backward()
         optimiser.step()
     return parameters.detach()
 
 
-def test_a_critic_follows_adam_on_the_squared_error():
-    random = np.random.default_rng(0)
-    rows = random.standard_normal((6, 5))[random.integers(6, size=40)]
-    targets, distinct = torch.tensor(random.standard_normal((40, 1))), Distinct.of(rows)
-    critic = Regressor(random_weights(5, 8, 4, 1), lr=0.01, steps=4)
-    expected = plain_fit(critic, torch.tensor(rows), lambda v: mse_loss(v, targets) / 2, 0.01, 8)
+def test_a_critic_follows_adam_on_the_squared_error_across_updates():
+    # Every step ends an episode, so the targets are the rewards.
+    rollout = random_rollout(0, terminated=np.ones((16, 4), bool))
+    agent = Run(Cpo(hidden=(8, 4), critic_lr=0.01, critic_steps=4))
+    inputs, targets = torch.tensor(rollout.inputs.vector), torch.tensor(rollout.reward)
+
+    def loss(values):
+        return mse_loss(values[..., 0], targets) / 2
+
+    expected = plain_fit((5, 8, 4, 1), agent.state["critic"]["parameters"], inputs, loss, 0.01, 8)
     for _ in range(2):
-        inputs = torch.tensor(rows[distinct.first])
-        critic.fit(inputs, distinct.share, distinct.parts_of_mean(targets))
-    assert_close(critic.parameters, expected)
+        agent.update(rollout)
+    torch.testing.assert_close(torch.tensor(agent.state["critic"]["parameters"]), expected)
 
 
 def test_the_predictor_follows_adam_on_the_known_labels_and_then_shapes():
-    settings = Icpo(shaping_weight=0.5)
-    predictor = FailurePredictor(settings, np.random.default_rng(0), 5, (3, 2))
-    rollout = random_rollout(1, states=2)
+    agent, rollout = Run(Icpo(shaping_weight=0.5)), random_rollout(1, states=2)
     labels = failure_labels(rollout.cost, rollout.done, 20)
     fails, known = (torch.tensor(each.ravel()) for each in labels)
     assert 0 < fails.sum() < known.sum() < 64
     one_hots = np.eye(3)[rollout.action[..., 0]], np.eye(2)[rollout.action[..., 1]]
-    rows = np.dstack([rollout.observation.dense, *one_hots, rollout.final_observation.dense])
-    inputs = torch.tensor(rows).float().flatten(0, 1)
+    rows = np.dstack([rollout.inputs.vector, *one_hots, rollout.next_inputs.vector])
+    inputs, widths = torch.tensor(rows).float().flatten(0, 1), (15, 32, 1)
 
     def loss(logits):
         return binary_cross_entropy_with_logits(logits[known, 0], fails[known].float())
 
-    logits = plain_forward(predictor, plain_fit(predictor, inputs, loss, 3e-3, 25), inputs)
-    shaped, reported = predictor.shape(Experience.of(rollout, (3, 2)))
-    risk = logits.sigmoid().view(16, 4).numpy()
-    np.testing.assert_allclose(shaped, rollout.cost + 0.5 * risk, atol=1e-4)
-    assert reported == pytest.approx(float(loss(logits)), abs=1e-4)
+    fitted = plain_fit(widths, agent.state["predictor"]["parameters"], inputs, loss, 3e-3, 25)
+    logits = plain_forward(widths, fitted, inputs)
+    report = agent.update(rollout)
+    found = forward(agent.weights()["predictor"], rows)[..., 0]
+    np.testing.assert_allclose(found, logits.view(16, 4), atol=1e-4)
+    shaped = rollout.cost + 0.5 * logits.sigmoid().view(16, 4).numpy()
+    finished = rollout.done[::-1].cumsum(0)[::-1] > 0
+    expected = shaped[finished].sum() / rollout.done.sum()
+    assert report["shaped_mean_cost"] == pytest.approx(expected, abs=1e-4)
+    assert report["predictor_loss"] == pytest.approx(float(loss(logits)), abs=1e-4)
 
 
 def test_the_predictor_does_not_train_without_a_known_label():
-    predictor = FailurePredictor(Icpo(), np.random.default_rng(0), 5, (3, 2))
-    never = np.zeros((16, 4), bool)
+    agent, never = Run(Icpo()), np.zeros((16, 4), bool)
     rollout = random_rollout(0, cost=never, terminated=never, truncated=never)
-    assert predictor.shape(Experience.of(rollout, (3, 2)))[1] == 0
-    assert predictor.count == 0
+    assert agent.update(rollout)["predictor_loss"] == 0
+    assert agent.state["predictor"]["count"] == 0
 
 
 @pytest.mark.parametrize(

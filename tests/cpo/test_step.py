@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
-from studyctl.runtime.learners.cpo.policy import Change
 from studyctl.runtime.learners.cpo.step import (
     Case,
+    Change,
     conjugate_gradient,
     constrained_step,
     line_search,

@@ -1,37 +1,57 @@
-"""Agents, rollouts and a small constrained game for the tests of CPO."""
+"""Learners, rollouts and a small constrained game for the tests of CPO."""
+
+from itertools import pairwise
 
 import numpy as np
 import torch
 from scipy.special import softmax
-from studyctl.runtime.envs.features import Features
-from studyctl.runtime.learners.cpo import ConstrainedAgent
-from studyctl.runtime.learners.rollout import Rollout
+from studyctl.runtime.envs.monitor import Monitor
+from studyctl.runtime.keys import initial_key
+from studyctl.runtime.learners import Agent, AgentInput, Trajectory
+from studyctl.runtime.learners.cpo.learner import CPO, ICPO
+from studyctl.runtime.learners.ops.distributions import Categoricals
+from studyctl.spec.kinds.safety.learners import Icpo
 from studyctl.spec.settings import Training
 from torch.autograd.functional import hessian, jacobian
 from torch.distributions import Categorical, kl_divergence
 
+KEY = initial_key(0, 0)
 
-def make_agent(settings, *, limit=0.25, inputs=5, sizes=(3, 2), seed=0, index=0, **training):
-    return ConstrainedAgent(
-        settings,
-        Training(**{"num_envs": 4, **training}),
-        cost_limit=limit,
-        observation_size=inputs,
-        action_sizes=sizes,
-        seed=seed,
-        index=index,
+
+def make_learner(settings, *, limit=0.25, inputs=5, sizes=(3, 2), **training):
+    training = Training(**{"num_envs": 4, **training})
+    agent = Agent("a", 0, inputs, Categoricals(sizes), Categoricals(()), training, cost_limit=limit)
+    return (ICPO if isinstance(settings, Icpo) else CPO)(settings, agent)
+
+
+class Run:
+    """A learner with its latest state."""
+
+    def __init__(self, settings, *, seed=0, index=0, **options):
+        self.learner = make_learner(settings, **options)
+        self.state = self.learner.init(initial_key(seed, index))
+
+    def update(self, rollout):
+        self.state, metrics = self.learner.update(self.state, rollout, KEY)
+        return metrics
+
+    def weights(self):
+        return self.learner.export(self.state, KEY)["params"]
+
+
+def make_rollout(*, observation, following, mask=None, length=None, **fields):
+    """Without `length`, every environment begins an episode with the rollout."""
+    if length is None:
+        done = fields["terminated"] | fields["truncated"]
+        length = np.ones(done.shape, np.int32)
+        for t in range(1, len(done)):
+            length[t] += np.where(done[t - 1], 0, length[t - 1])
+    inputs, next_inputs = (
+        AgentInput(each, np.zeros_like(length), allowed, None, Monitor.absent())
+        for each, allowed in ((observation, mask), (following, None))
     )
-
-
-def make_rollout(*, observation, final_observation, **fields):
-    return Rollout(
-        **dict.fromkeys(Rollout._fields)
-        | fields
-        | {
-            "observation": Features.plain(observation),
-            "final_observation": Features.plain(final_observation),
-        }
-    )
+    fields |= {"inputs": inputs, "next_inputs": next_inputs, "length": length}
+    return Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
 
 
 def random_rollout(seed, *, steps=16, envs=4, inputs=5, sizes=(3, 2), states=12, **fields):
@@ -44,7 +64,7 @@ def random_rollout(seed, *, steps=16, envs=4, inputs=5, sizes=(3, 2), states=12,
     )
     drawn = {
         "observation": table[random.integers(states, size=shape)],
-        "final_observation": table[random.integers(states, size=shape)],
+        "following": table[random.integers(states, size=shape)],
         "action": action,
         "mask": chosen | (random.random(chosen.shape) < 0.8),
         "reward": random.standard_normal(shape).astype(np.float32),
@@ -62,27 +82,28 @@ def forward(weights, inputs):
     return inputs @ last["kernel"] + last["bias"]
 
 
-def plain_forward(network, parameters, inputs):
-    *hidden, last = [(kernel, bias[:, 0]) for kernel, bias in network.split(parameters)]
-    for layer in hidden:
-        inputs = torch.nn.functional.linear(inputs, *layer).tanh()
-    return torch.nn.functional.linear(inputs, *last)
+def plain_forward(widths, parameters, inputs):
+    """An MLP on the stored layout: each layer's kernel as [output, input], then its bias."""
+    for number, (m, n) in enumerate(pairwise(widths)):
+        kernel, bias, parameters = parameters.tensor_split([m * n, m * n + n])
+        inputs = (inputs.tanh() if number else inputs) @ kernel.view(n, m).T + bias
+    return inputs
 
 
 class PlainActor:
-    """The surrogates and the KL divergence by torch.distributions and autograd, in float64."""
+    """The surrogates and the KL divergence by torch.distributions on every sample, in float64."""
 
-    def __init__(self, network, rollout, sizes, advantages):
-        self.network, self.sizes, self.advantages = network, sizes, advantages
+    def __init__(self, widths, parameters, rollout, sizes, advantages):
+        self.widths, self.sizes, self.advantages = widths, sizes, advantages
         self.inputs, self.mask, self.action = (
             torch.tensor(each).flatten(0, 1)
-            for each in (rollout.observation.dense, rollout.mask, rollout.action)
+            for each in (rollout.inputs.vector, rollout.inputs.mask, rollout.action)
         )
-        self.start = network.parameters.double().clone()
+        self.start = torch.tensor(parameters).double()
         self.old = self.policies(self.start)
 
     def policies(self, parameters):
-        logits = plain_forward(self.network, parameters, self.inputs.double())
+        logits = plain_forward(self.widths, parameters, self.inputs.double())
         parts = logits.where(self.mask, -200).split(self.sizes, 1)
         return [Categorical(logits=part) for part in parts]
 
@@ -126,7 +147,8 @@ class Chain:
         now, action, crash, done = map(np.array, zip(*rows, strict=True))
         return make_rollout(
             observation=self.SEEN[now],
-            final_observation=self.SEEN[now + 1],
+            following=self.SEEN[now + 1],
+            length=now + 1,
             action=action[..., None],
             reward=self.PAY[action],
             cost=crash.astype(float),

@@ -9,7 +9,3 @@ if find_spec("torch") is None:
         "The learners cpo and icpo need PyTorch, which is not installed. "
         "Install studyctl with its `cpo` extra; in a checkout: pip install '.[cpo]'"
     )
-
-from .agent import ConstrainedAgent
-
-__all__ = ["ConstrainedAgent"]

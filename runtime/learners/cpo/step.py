@@ -1,19 +1,20 @@
 """CPO's step (Achiam et al., 2017), in the paper's letters.
 
 Maximise g·d subject to c + b·d <= 0 and d·Fd / 2 <= max_kl, then shorten d until it does as the
-approximations promised.
+approximations promised. g and b are the gradients of the reward's and the cost's surrogate, c is
+the excess of cost over the limit per step, and F is the damped Fisher matrix.
 """
 
 from collections.abc import Callable
 from enum import IntEnum
 from math import isfinite, sqrt
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ....spec.kinds.safety.learners import Cpo
 from ...heartbeat import beat
-from .policy import Change
 
 NEGLIGIBLE = 1e-12
 
@@ -24,6 +25,14 @@ class Case(IntEnum):
     SATISFIED = 2  # it crosses the trust region, and the policy meets it
     SLACK = 3  # the whole trust region meets it
     FLAT = 4  # the policy meets it, and the cost has no gradient
+
+
+class Change(NamedTuple):
+    """How a candidate policy differs from the one that acted."""
+
+    kl: float  # mean KL(old || new)
+    reward: float  # the rise in the surrogate, mean(ratio * advantage)
+    cost: float
 
 
 def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:
@@ -49,7 +58,7 @@ def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, step
 def constrained_step(
     g: Tensor, b: Tensor, c: float, solve: Callable[[Tensor], Tensor], max_kl: float
 ) -> tuple[Case, Tensor]:
-    """`solve` multiplies by the inverse of F."""
+    """Which case holds, and the best step d. `solve` multiplies by the inverse of F."""
     x = solve(g)
     q = _dot(g, x)
     free = _root(2 * max_kl, q) * x
