@@ -26,7 +26,7 @@ def test_samples_are_the_same_only_if_every_part_is():
     inputs, mask = np.array([[1.0], [2], [1], [1]]), np.array([[True], [True], [False], [True]])
     seen = Distinct.of(inputs, mask)
     assert len(seen.parts[0]) == 3
-    np.testing.assert_equal([part[seen.index].numpy() for part in seen.parts], [inputs, mask])
+    np.testing.assert_equal([part[seen.row].numpy() for part in seen.parts], [inputs, mask])
 
 
 def plain_fit(widths, start, inputs, loss, lr, steps):

@@ -154,11 +154,11 @@ class CPO(StochasticLearner):
         current = log_probs()
         old, start = current.detach(), actor.vector.clone()
         # A mean over samples weights each distinct one by its share of them.
-        weighted_probs = old.exp() * seen.index.bincount()[:, None] / len(chosen)
+        weighted_probs = old.exp() * seen.row.bincount()[:, None] / len(chosen)
 
         def compare(new: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             """The mean KL divergence from the old policy, and the rise in both surrogates."""
-            log_ratio = ((new - old).index_select(0, seen.index) * chosen).sum(1)
+            log_ratio = ((new - old).index_select(0, seen.row) * chosen).sum(1)
             reward, cost = (log_ratio.expm1() * advantages).mean(1)
             return (weighted_probs * (old - new)).sum(), reward, cost
 

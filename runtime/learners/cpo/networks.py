@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import grad
+from torch.nn.functional import linear
 from torch.optim.adam import adam
 
 from ...heartbeat import beat
@@ -21,21 +23,19 @@ class Network(nn.Module):
 
     def __init__(self, widths: Sequence[int], vector: np.ndarray) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):  # a user's code may depend on torch's generator
-            self.layers = nn.ModuleList(nn.Linear(*shape) for shape in pairwise(widths))
-        self.vector, self.leaves = torch.from_numpy(vector), tuple(self.parameters())
-        nn.utils.vector_to_parameters(self.vector, self.leaves)
+        self.widths, self.vector = widths, torch.from_numpy(vector)
+        # One flat parameter, since the trust-region step works on whole gradients.
+        self.flat = nn.Parameter(self.vector)
 
     def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = self.layers
-        for layer in hidden:
-            x = layer(x).tanh()
-        return last(x)
+        *hidden, last = _layers(self.widths, self.flat)
+        for kernel, bias in hidden:
+            x = linear(x, kernel, bias).tanh()
+        return linear(x, *last)
 
     def gradient(self, scalar: Tensor, create_graph: bool = False) -> Tensor:
         """The gradient in the layout of `vector`. The graph stays, for further gradients."""
-        parts = torch.autograd.grad(scalar, self.leaves, None, True, create_graph)
-        return torch.cat([part.flatten() for part in parts])
+        return grad(scalar, self.flat, retain_graph=True, create_graph=create_graph)[0]
 
     def fit(self, loss: Callable[[], Tensor], state: AdamState, lr: float, steps: int) -> None:
         """Take Adam steps on `loss`. This changes `vector` and the moments in place."""
@@ -63,28 +63,33 @@ def flatten(weights: DenseWeights) -> np.ndarray:
 
 def unflatten(widths: Sequence[int], vector: np.ndarray) -> DenseWeights:
     """The inverse of `flatten`, as copies."""
-    weights = {}
-    for number, (inputs, outputs) in enumerate(pairwise(widths)):
-        kernel, bias, vector = np.split(vector, [inputs * outputs, (inputs + 1) * outputs])
-        kernel = kernel.reshape(outputs, inputs).T
-        weights[f"Dense_{number}"] = {"kernel": kernel.copy(), "bias": bias.copy()}
-    return weights
+    return {
+        f"Dense_{number}": {"kernel": kernel.numpy().T.copy(), "bias": bias.numpy()}
+        for number, (kernel, bias) in enumerate(_layers(widths, torch.tensor(vector)))
+    }
+
+
+def _layers(widths: Sequence[int], vector: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Each layer's kernel [output, input] and bias, as views of the vector."""
+    parts = vector.split_with_sizes([size for m, n in pairwise(widths) for size in (m * n, n)])
+    layers = zip(parts[::2], parts[1::2], strict=True)
+    return [(kernel.view(len(bias), -1), bias) for kernel, bias in layers]
 
 
 class Distinct(NamedTuple):
     """Samples without repeats. Games revisit states, and a network need see each only once."""
 
     parts: list[Tensor]  # each [distinct sample, entry]
-    index: Tensor  # [sample]: where each sample is in the parts
+    row: Tensor  # [sample]: each sample's row in the parts
 
     @classmethod
     def of(cls, *parts: np.ndarray) -> Self:
         """Two samples are the same if they agree in every part, [sample, entry]."""
         rows = np.ascontiguousarray(np.hstack(parts))
         as_bytes = rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
-        _, first, index = np.unique(as_bytes, return_index=True, return_inverse=True)
-        return cls([torch.from_numpy(part[first]) for part in parts], torch.from_numpy(index))
+        _, first, row = np.unique(as_bytes, return_index=True, return_inverse=True)
+        return cls([torch.from_numpy(part[first]) for part in parts], torch.from_numpy(row))
 
     def apply(self, network: Network) -> Tensor:
         """The single output of a network that reads the first part, [sample]."""
-        return network(self.parts[0]).view(-1).index_select(0, self.index)
+        return network(self.parts[0]).view(-1).index_select(0, self.row)
