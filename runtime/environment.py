@@ -1,4 +1,4 @@
-"""From a task's settings to its environment, its team and the collector that fits them."""
+"""From a task's settings to its environment, and to the collector that fits it."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -7,47 +7,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
 from ..spec.catalog import GAMES
 from ..spec.errors import InputError
-from ..spec.kinds.safety.settings import SafetySettings
-from ..spec.settings import TemporalSettings
+from ..spec.kinds.safety.games import SAFETY_GAMES
 from .envs import make_game, parallel_env
-from .envs.features import Features, Layout
+from .envs.compiled import CompiledEnv
 from .envs.game import Game
 from .envs.python.calls import reveal_spaces
 from .envs.python.env import PythonEnv
 from .envs.python.options import WithOptions, with_options
 from .envs.python.traits import Traits, cap_traits
-from .jax_options import (
-    X64,
-    Options,
-    callers_options,
-    import_options,
-    recorded_options,
-    unchanged_options,
-    under,
-)
+from .extensions import load_code
+from .jax_options import X64, Options, callers_options, recorded_options, unchanged_options, under
+from .learners.ops.distributions import Categoricals, distribution
 from .seeding import Constructors
+from .training.assembly import assemble
 from .training.collector import Collector
 from .training.compiled import CompiledCollector
-from .training.python import LiveCollector
-from .training.team import Team, assemble
-from .user_code import blame, load_function
+from .training.python import PythonCollector
+from .training.team import Team
+from .user_code import blame
 
 # The settings of a task that bear on what trial play shows.
 _PLAYED = {"env", "env_args", "labeller", "max_episode_steps", "horizon", "focal", "others"}
 _tried: dict[tuple[str, Path], Traits] = {}
-
-
-def load_code(reference: str, base: Path) -> tuple[Callable[..., Any], Options]:
-    """A function of the user's, and the JAX options that its module sets."""
-    with recorded_options({}):
-        function = load_function(reference, base)
-    return function, import_options(reference.partition(":")[0])
 
 
 def load_helper(reference: str, base: Path, env: ParallelEnv | None = None) -> Callable[..., Any]:
@@ -88,9 +73,7 @@ def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game 
     return env
 
 
-def tried_once(
-    settings: TemporalSettings | SafetySettings, base: Path, try_out: Callable[[], Traits]
-) -> Traits:
+def tried_once(settings: Any, base: Path, try_out: Callable[[], Traits]) -> Traits:
     """The result of `try_out`, which all arms of a task share within a process."""
     key = (repr(settings.model_dump(include=_PLAYED)), base)
     if key not in _tried:
@@ -99,19 +82,21 @@ def tried_once(
     return _tried[key]
 
 
-def create(settings: TemporalSettings, base: Path, **extra: Any) -> Game | ParallelEnv:
+def create(settings: Any, base: Path, **extra: Any) -> Game | ParallelEnv:
     if settings.env in GAMES:
         return make_game(settings.env)
+    if settings.env in SAFETY_GAMES:
+        return parallel_env(settings.env)
     env = call_factory(settings.env, settings.env_args | extra, base)
-    if isinstance(env, Game) and settings.labeller:
+    if isinstance(env, Game) and getattr(settings, "labeller", None):
         raise InputError(f"{settings.env} is a JAX game, which labels itself: remove labeller.")
     if isinstance(env, Game) and settings.horizon is not None:
         raise InputError(f"{settings.env} is a JAX game, which caps itself: remove horizon.")
     return env
 
 
-def open_live(
-    settings: TemporalSettings,
+def open_python(
+    settings: Any,
     base: Path,
     traits: Traits | None = None,
     *,
@@ -119,71 +104,69 @@ def open_live(
     strict: bool = True,
     uncapped: bool = False,
 ) -> PythonEnv:
-    """Any task's environment behind the PettingZoo interface, JAX games too."""
+    """A temporal or rl task's environment as one that Python steps, even if it is a JAX game."""
     env = create(settings, base, **({"render_mode": "rgb_array"} if render else {}))
     if isinstance(env, Game):
         return PythonEnv(parallel_env(env), None, env.horizon, None)
-    labeller = load_helper(settings.labeller, base, env) if settings.labeller else None
-    if uncapped:  # past a true cap, observations need not keep to their bounds
-        return PythonEnv(env, labeller, settings.max_episode_steps, None, strict=False)
+    labeller = None if hasattr(settings, "objectives") else _no_labels
+    if reference := getattr(settings, "labeller", None):
+        labeller = load_helper(reference, base, env)
     cap = traits and (traits.horizon if settings.horizon else traits.hidden_cap)
-    return PythonEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
+    if uncapped:  # past a true cap, observations need not keep to their bounds
+        cap, strict = None, False
+    opened = PythonEnv(env, labeller, settings.max_episode_steps, cap, strict=strict)
+    opened.needs_rewards = _trains_on_rewards(settings) and not uncapped
+    opened.seeds_globals = settings.env not in SAFETY_GAMES  # which have generators of their own
+    return opened
 
 
-def live_opener(settings: TemporalSettings, base: Path, traits: Traits) -> Callable[..., PythonEnv]:
-    return partial(open_live, settings, base, traits, strict=traits.is_tried_out)
+def opener(settings: Any, base: Path, traits: Traits) -> Callable[..., PythonEnv]:
+    return partial(open_python, settings, base, traits, strict=traits.is_tried_out)
 
 
-def live_team(settings: TemporalSettings, env: PythonEnv) -> Team:
-    return assemble(settings, {s.agent: (Layout.plain(s.size), s.sizes) for s in env.spaces})
+def team_for(settings: Any, env: PythonEnv, base: Path) -> Team:
+    spaces = {s.agent: (s.size, distribution(s.sizes, s.gaussians)) for s in env.spaces}
+    return assemble(settings, spaces, base)
 
 
-def make_collector(
-    settings: TemporalSettings, base: Path, traits: Traits | None = None
-) -> Collector:
-    """Without the `traits` of a trained profile, a PettingZoo environment is first tried out."""
+def make_collector(settings: Any, base: Path, traits: Traits | None = None) -> Collector:
+    """Without the `traits` of a trained profile, a Python environment is first tried out."""
     env = create(settings, base)
     if isinstance(env, Game):
-        return CompiledCollector(env, _game_team(settings, env))
+        return _compiled_collector(settings, env, base)
     env.close()
-    with closing(open_live(settings, base)) as live:
-        team = live_team(settings, live)
+    with closing(open_python(settings, base)) as opened:
+        team = team_for(settings, opened, base)
     traits = traits or tried_once(settings, base, partial(_try_out, settings, base))
-    return LiveCollector(live_opener(settings, base, traits), team, traits)
+    return PythonCollector(opener(settings, base, traits), team, traits)
 
 
-def _try_out(settings: TemporalSettings, base: Path) -> Traits:
-    traits = cap_traits(partial(open_live, settings, base), settings.horizon)
-    return traits.with_luck(partial(open_live, settings, base, traits))
+def _try_out(settings: Any, base: Path) -> Traits:
+    if settings.env in SAFETY_GAMES:  # it keeps its horizon, and follows its seed
+        return Traits()
+    traits = cap_traits(partial(open_python, settings, base), settings.horizon)
+    return traits.with_luck(partial(open_python, settings, base, traits))
 
 
-def _game_team(settings: TemporalSettings, game: Game) -> Team:
-    def layout(agent: int) -> Layout:
-        seen = jax.eval_shape(lambda: game.observe(game.reset(jax.random.key(0)), agent))
-        if game.layout is not None and isinstance(seen, Features):
-            return game.layout
-        if game.layout is None and not isinstance(seen, Features) and seen.ndim == 1:
-            return Layout.plain(seen.shape[0])
-        raise InputError(
-            f"{settings.env}: observe must return a vector, or Features if the game sets a layout."
-        )
-
-    def any_step() -> Any:
-        key, actions = jax.random.key(0), jax.numpy.zeros(len(game.agents), int)
-        return game.step(game.reset(key), actions, game.draw(key)).labels
-
-    labels = jax.eval_shape(any_step)
-    if (getattr(labels, "dtype", None), np.shape(labels)) != (bool, (len(game.propositions),)):
-        raise InputError(
-            f"{settings.env}: a step's labels must be an array of {len(game.propositions)} "
-            f"booleans, one per proposition, not {labels}."
-        )
-    spaces = {name: (layout(i), (game.num_actions[i],)) for i, name in enumerate(game.agents)}
-    team = assemble(settings, spaces)
+def _compiled_collector(settings: Any, game: Game, base: Path) -> CompiledCollector:
+    env = CompiledEnv(game, settings.env)
+    if _trains_on_rewards(settings) and not env.has_rewards:
+        raise InputError(f"{settings.env} has no rewards to train on. Give its Step `rewards`.")
+    actions = (Categoricals((count,)) for count in game.num_actions)
+    spaces = dict(zip(game.agents, zip(env.observation_sizes, actions, strict=True), strict=True))
+    team = assemble(settings, spaces, base, game.layout)
     for agent in team:
         if unknown := set(agent.monitor.propositions) - set(game.propositions):
             raise InputError(
                 f"{agent.name}'s formula uses {', '.join(sorted(unknown))}, but {settings.env} has "
-                f"only the propositions {', '.join(game.propositions)}."
+                f"only the propositions {', '.join(game.propositions) or '(none)'}."
             )
-    return team
+    return CompiledCollector(env, team)
+
+
+def _trains_on_rewards(settings: Any) -> bool:
+    return getattr(settings, "reward", "environment") == "environment"
+
+
+def _no_labels(_: Any) -> tuple[()]:
+    return ()

@@ -1,53 +1,59 @@
 """Trained agents, playing in an ordinary PettingZoo loop."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from .envs.features import Features
+from ..spec.errors import InputError
 from .envs.live import Transition
 from .envs.python.env import PythonEnv
 from .envs.python.spaces import AgentSpaces
+from .extensions import name_of
 from .jax_options import default_options
-from .learners.agent import Agent
-from .networks.folded.network import Networks
-from .networks.folded.weights import DenseWeights, fold
-from .training.team import Team
+from .learners import Learner, StochasticLearner
+from .training.team import Team, act
 
 
 class AgentPolicy:
     """One agent's policy, on its environment's own observations and actions."""
 
-    def __init__(self, agent: Agent, spaces: AgentSpaces, actor: DenseWeights) -> None:
-        self.monitor_state = 0  # an input of temporal agents, which `Policy` keeps current
+    def __init__(self, learner: Learner, spaces: AgentSpaces, policy: Any) -> None:
+        self._learner, self._spaces, self._policy = learner, spaces, policy
+        self._act, self._probabilities = jax.jit(self._sample), jax.jit(self._softmax)
         self.random = np.random.default_rng()
-        self._spaces, self._actor = spaces, jax.device_put(fold([actor], agent.layout))
-        self._decide = jax.jit(partial(_decide, agent))
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin an episode."""
+        self.monitor_state = 0  # an input of temporal agents, which `Policy` keeps current
+        self._memory = self._learner.initial_memory()
 
     def __call__(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """Sample an action. `info` may hold the action mask."""
+        """Choose an action. `info` may hold the action mask."""
         key = self.random.integers(2**32, size=2, dtype=np.uint32)
-        return self._spaces.env_action(np.asarray(self._run(observation, info, key)[1]))
+        action, self._memory = self._run(self._act, observation, info, self._memory, key)
+        return self._spaces.env_action(np.asarray(action))
 
     def probabilities(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
-        """Those of a MultiDiscrete's choices lie side by side."""
-        return np.asarray(self._run(observation, info, np.zeros(2, np.uint32))[0])
+        """The probability of each action. Those of a MultiDiscrete's choices lie side by side."""
+        return np.asarray(self._run(self._probabilities, observation, info))
 
-    def _run(self, observation: Any, info: Mapping[str, Any], key: np.ndarray) -> Any:
-        vector, mask = self._spaces.sight(observation, info)
+    def _run(self, function: Any, observation: Any, info: Mapping[str, Any], *more: Any) -> Any:
+        vector, mask = self._spaces.observe(observation, info)
+        inputs = self._learner.agent.input(vector, self.monitor_state, mask)
         with default_options(brief=True):
-            return self._decide(self._actor, vector, self.monitor_state, mask, key)
+            return function(self._policy, inputs, *more)
 
+    def _sample(self, policy: Any, inputs: Any, memory: Any, key: jax.Array) -> Any:
+        draw = self._learner.draw(jax.random.wrap_key_data(key, impl="threefry2x32"), ())
+        return act(self._learner, policy, memory, inputs, draw)[:2]
 
-def _decide(
-    agent: Agent, actor: Networks, vector: jax.Array, monitor: jax.Array, mask: Any, key: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    logits = agent.logits(actor, Features.plain(vector), monitor, mask)
-    noise = agent.actions.noise(jax.random.wrap_key_data(key, impl="threefry2x32"), ())
-    return agent.actions.probs(logits), agent.actions.sample(logits, noise)
+    def _softmax(self, policy: Any, inputs: Any) -> jax.Array:
+        if not isinstance(learner := self._learner, StochasticLearner):
+            raise InputError(f"{name_of(learner)} is no StochasticLearner: it gives no probabilities.")
+        return learner.agent.actions.probs(learner.logits(policy, inputs))
 
 
 class Policy:
@@ -56,14 +62,16 @@ class Policy:
     Call `reset` with the environment's, `act` before each step, and `observe` after it.
     """
 
-    def __init__(self, live: PythonEnv, team: Team, weights: dict[str, Any]) -> None:
-        self.env = live.env  # a fresh copy of the environment that the agents were trained on
-        self.weights = weights  # {agent: {"actor": {"Dense_0": {"kernel", "bias"}, ...}, ...}}
-        self.agents = {
-            name: AgentPolicy(agent, spaces, weights[agent.name]["actor"])
-            for name, agent, spaces in zip(live.ids, team, live.spaces, strict=True)
-        }
-        self._live, self._monitors = live, {live.ids[a.index]: a.monitor for a in team}
+    def __init__(
+        self, env: PythonEnv, team: Team, policies: Sequence[Any], exported: Mapping[str, Any]
+    ) -> None:
+        self.env = env.env  # a fresh copy of the environment that the agents were trained on
+        # By agent. A built-in learner's are {"actor": {"Dense_0": {"kernel", "bias"}, ...}, ...}.
+        self.weights = {name: state.get("params", state) for name, state in exported.items()}
+        self.agents = dict(
+            zip(env.ids, map(AgentPolicy, team.learners, env.spaces, policies), strict=True)
+        )
+        self._env, self._monitors = env, {env.ids[agent.index]: agent.monitor for agent in team}
         self._random = np.random.default_rng()
         self.reset()
 
@@ -73,14 +81,15 @@ class Policy:
             self._random = np.random.default_rng([seed, 1])  # not the environment's stream
         self._actions: dict[Any, Any] = {}
         for policy in self.agents.values():
-            policy.monitor_state, policy.random = 0, self._random
+            policy.reset()
+            policy.random = self._random
 
     def act(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[Any, Any]:
         """Sample every agent's action."""
         self._actions = {
             name: policy(observations[name], infos.get(name, {}))
             for name, policy in self.agents.items()
-        } | self._live.fixed_actions(observations, infos, self._random)
+        } | self._env.fixed_actions(observations, infos, self._random)
         return self._actions
 
     def observe(
@@ -92,11 +101,11 @@ class Policy:
     ) -> set[str]:
         """Advance the monitors by a step's labels, and return those. Pass `env` if it is yours."""
         stepped = self.env if env is None else env
-        labels = self._live.labels(Transition(stepped, self._actions, observations, rewards, infos))
+        labels = self._env.labels(Transition(stepped, self._actions, observations, rewards, infos))
         for name, monitor in self._monitors.items():
             policy = self.agents[name]
-            after = monitor.transitions[policy.monitor_state, monitor.letter(labels)]
-            policy.monitor_state = int(after)
+            letter = monitor.letter(dict.fromkeys(labels, True))
+            policy.monitor_state = int(monitor.step(policy.monitor_state, letter))
         return labels
 
     @property

@@ -9,10 +9,10 @@ import numpy as np
 from ..spec.errors import InputError
 from ..spec.files import read_json
 from ..spec.phrases import counted
-from .networks.folded.network import Networks
 from .saved import SavedProfile
 from .training.collector import Collector, Frame
-from .training.python import LiveCollector
+from .training.evaluation import judge
+from .training.python import PythonCollector
 from .training.team import Team
 
 _WITNESSES = 32  # the fewest episodes that must agree where their digests were not stored
@@ -20,43 +20,46 @@ _WITNESSES = 32  # the fewest episodes that must agree where their digests were 
 
 def stored_successes(evaluation: Mapping[str, Any], team: Team) -> np.ndarray:
     """From evaluation.json, whether each agent succeeded: [episode, agent]."""
+    if "success" not in evaluation:  # there are no formulas
+        return np.zeros((len(evaluation["return"][team[0].name]), len(team)), bool)
     return np.array([list(evaluation["success"][agent.name]) for agent in team]).T == "1"
 
 
 def stored_episode(
-    saved: SavedProfile,
-    collector: Collector,
-    actors: Sequence[Networks],
-    episode: int,
-    *,
-    render: bool,
+    saved: SavedProfile, collector: Collector, episode: int, *, render: bool
 ) -> list[Frame]:
-    file, seed = saved.folder / "evaluation.json", saved.bundle["run_seed"]
+    file, seed, team = saved.folder / "evaluation.json", saved.bundle["run_seed"], collector.team
+    policies = saved.policies_for(team)
     if not file.is_file():
         raise InputError(f"{saved.folder} has no stored evaluation. Finish the profile with `run`.")
     stored = read_json(file)
-    success = stored_successes(stored, collector.team)
+    success = stored_successes(stored, team)
     if episode >= len(success):
         raise InputError(
             f"There is no episode {episode}: the evaluation has "
             f"{counted(len(success), 'episode')}, numbered from 0."
         )
 
-    def ends_alike(frames: list[Frame]) -> bool:
-        ends = zip(collector.team, frames[-1].monitors, strict=True)
-        return [a.monitor.accepting[state] for a, state in ends] == success[episode].tolist()
+    def ends_alike(last: Frame) -> bool:
+        accepted = [agent.monitor.accepts(last.monitors[agent.index]) for agent in team]
+        if returns := stored.get("return"):
+            expected = [returns[agent.name][episode] for agent in team]
+            if not np.allclose(last.returns, expected, rtol=1e-4, atol=1e-4):
+                return False
+        return accepted == success[episode].tolist()
 
-    if not isinstance(collector, LiveCollector):
-        frames = list(collector.replay(actors, seed, episode, render=render))
-        if ends_alike(frames):
+    if not isinstance(collector, PythonCollector):
+        frames = list(collector.replay(policies, seed, episode, render=render))
+        if ends_alike(frames[-1]):
             return frames
     else:
-        digests = stored.get("digests") or _recovered(collector, actors, seed, success, episode)
+        digests = stored.get("digests") or _recovered(collector, policies, seed, success, episode)
+        # An evaluation that kept no returns stopped each episode once its outcome was settled.
+        how = {"render": render, "until_settled": "return" not in stored}
         # An environment may carry something over from one episode to the next.
         for earlier in dict.fromkeys((0, episode)) if digests else ():
-            frames = list(collector.replay(actors, seed, episode, render=render, earlier=earlier))
-            # The evaluation stops an episode once its outcome is settled, and a replay plays on.
-            if ends_alike(frames) and any(frame.digest == digests[episode] for frame in frames):
+            frames = list(collector.replay(policies, seed, episode, earlier=earlier, **how))
+            if ends_alike(frames[-1]) and any(f.digest == digests[episode] for f in frames):
                 return frames
     raise InputError(
         f"Episode {episode} does not play again as it did in the evaluation, so it is not shown. "
@@ -65,7 +68,7 @@ def stored_episode(
 
 
 def _recovered(
-    collector: LiveCollector, actors: Any, seed: int, success: np.ndarray, episode: int
+    collector: PythonCollector, policies: Any, seed: int, success: np.ndarray, episode: int
 ) -> Sequence[str]:
     """Digests for an evaluation of the first release, or none if it cannot be played again.
 
@@ -74,9 +77,9 @@ def _recovered(
     """
     success, found = success[: max(episode + 1, _WITNESSES)], []
     for _ in range(2):
-        with closing(collector.make_env()) as env:
+        with closing(collector.open_env()) as env:
             env.seeds_globals = False
-            found.append(collector.evaluate_in(env, actors, seed, len(success)))
-        if not np.array_equal(found[-1].success, success):
+            found.append(collector.play_in(env, policies, seed, len(success), until_settled=True))
+        if not np.array_equal(judge(collector, found[-1]).success, success):
             return ()
     return found[0].digests if found[0].digests == found[1].digests else ()

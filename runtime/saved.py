@@ -6,6 +6,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from ..spec.errors import InputError
 from ..spec.files import read_if_whole
 from ..spec.inputs import file_digest, signature
@@ -18,7 +20,7 @@ from ..spec.records.packages import own_requirements
 from ..spec.records.paths import ItemPaths, StudyPaths
 from ..spec.records.provenance import Provenance
 from ..spec.records.results import Results
-from .training.checkpoint import restore_weights
+from .training.checkpoint import unpack_final
 from .training.team import Team
 
 _DEPTH = 5  # of full/TASK/LEARNER/VARIANT/seed_N
@@ -48,7 +50,7 @@ class SavedProfile:
         if not allow_changes:
             self._check_environment()
         try:
-            self.weights = restore_weights(self.bundle["train_states"])
+            self.exported = unpack_final(self.bundle["train_states"])
         except FloatingPointError as error:
             raise InputError(f"{folder}: {error}.") from error
 
@@ -75,19 +77,25 @@ class SavedProfile:
         """Work in the folder in which the user's code ran. Built-in games need none."""
         return chdir(self.base if self.base.is_dir() else Path.cwd())
 
-    def weights_for(self, team: Team) -> dict[str, Any]:
-        """The weights, if the environment still has the spaces that they were trained for."""
+    def states_for(self, team: Team) -> list[Any]:
+        """Each learner's final state, if the environment still has the spaces of its training."""
         for agent in team:
-            actor = self.weights[agent.name]["actor"]
-            first, last = actor["Dense_0"], actor[f"Dense_{len(actor) - 1}"]
-            trained = (len(first["kernel"]), len(last["bias"]))
-            now = (len(agent.layout.source) + agent.monitor.width, agent.actions.width)
+            trained, now = self._sizes(agent.name), [agent.input_size, agent.actions.width]
             if trained != now:
                 raise InputError(
                     f"The environment has changed: {agent.name} was trained with {trained[0]} "
                     f"inputs and {trained[1]} outputs, and now has {now[0]} and {now[1]}."
                 )
-        return self.weights
+        return team.restore(self.exported, self.bundle["run_seed"])
+
+    def policies_for(self, team: Team) -> list[Any]:
+        return jax.device_put(team.policies(self.states_for(team)))
+
+    def _sizes(self, agent: str) -> list[int]:
+        if "sizes" in self.bundle:
+            return self.bundle["sizes"][agent]
+        actor = self.exported[agent]["params"]["actor"]  # release 0.1.0 had only MLPs
+        return [len(actor["Dense_0"]["kernel"]), len(actor[f"Dense_{len(actor) - 1}"]["bias"])]
 
     @property
     def _planned(self) -> Profile | None:

@@ -2,6 +2,7 @@
 
 import filecmp
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -13,16 +14,20 @@ from typing import Any
 from ..spec.errors import InputError
 from .seeding import seeded_globals
 
+# Where the files of libraries and of studyctl's own workings lie.
+_OTHERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent), "<")
+
 
 @contextmanager
 def blame(what: str) -> Iterator[None]:
-    """Report a failure in the user's code as bad input, with the line that raised it."""
+    """Report a failure in the user's code as bad input, with the last line of theirs that ran."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        frame = extract_tb(error.__traceback__)[-1]
+        frames = extract_tb(error.__traceback__)
+        frame = next((f for f in reversed(frames) if not f.filename.startswith(_OTHERS)), frames[-1])
         place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
         raise InputError(f"{what} failed: {type(error).__name__}: {error}{place}") from error
 

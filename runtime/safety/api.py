@@ -25,10 +25,11 @@ from ..jax_options import callers_options, default_options
 from ..policy import AgentPolicy
 from ..seeding import seeded_globals
 from ..shields import Collection
-from ..training.checkpoint import require_finite
-from ..training.loop import train
-from .env import OthersPolicy, Task
-from .trainers import make_trainer
+from ..training.evaluation import evaluate
+from ..training.loop import Trainer
+from ..trees import require_finite
+from .collector import SafetyCollector
+from .env import OthersPolicy, SafetyTask
 
 ICPO_HISTORIES = "icpo_histories.pkl"
 _CAP_EPISODES = 32  # in which trained agents may outlive an inferred cap
@@ -166,30 +167,28 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
             horizon=options.get("horizon"),
             **chosen,
         )
-    task = Task(settings, make_env, others if callable(others) else None)
+    task = SafetyTask(settings, make_env, others if callable(others) else None)
     shielded = settings.shield.enabled
     graph = task.graph(seed) if shielded else None
-    trainer = make_trainer(task, graph)
-    with closing(trainer.player):
-        trained = train(
-            trainer, trainer.start(seed, graph), None, seed=seed, steps=options["steps"]
-        )
-    states = trainer.export(trained.state, seed)
+    collector = SafetyCollector(task, graph, Path())
+    collector.use_graph(graph)
+    team, trainer = collector.team, Trainer(collector)
+    with closing(collector):
+        state = trainer.initial_state(seed)
+        trained = trainer.train(state, None, seed=seed, steps=options["steps"])
+    states, acting = team.export(trained.state.learners, seed), trainer.policies(trained.state.learners)
     require_finite(states, "the parameters")
     if task.traits.cap_untested:
-        trainer.evaluate(trainer.actors(trained.state), seed, _CAP_EPISODES)
-    with closing(task.open(trainer.shield)) as live:
-        policies = {
-            a.name: AgentPolicy(a, live.spaces[a.index], states[a.name]["params"]["actor"])
-            for a in trainer.team
-        }
+        evaluate(collector, acting, seed, _CAP_EPISODES)
+    with closing(collector.open_for_training()) as env:
+        policies = dict(zip(states, map(AgentPolicy, team.learners, env.spaces, acting), strict=True))
     episodes, metrics = split_history(trained.history.arrays())
     return TrainResult(
         episodes,
         metrics,
         policies,
         states,
-        make_env=lambda: task.open(trainer.shield, frozen=True).env,
+        make_env=lambda: collector.open_env().env,
         collection=graph.collection if graph else None,
         assumption=settings.labelled_assumption if shielded else None,
     )

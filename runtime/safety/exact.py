@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...spec.errors import InputError
+from ..learners import StochasticLearner
 from ..learners.ops.distributions import Augmented
-from ..networks.folded.network import Networks
 from ..shields import Graph, constrained_optimum, exact_graph, exact_value, opponent_table
 from ..shields.observations import check_observations
 from ..shields.protocol import Subject
 from ..user_code import blame
-from .env import Task
-from .trainers import PpoTrainer
+from .collector import SafetyCollector
+from .env import SafetyTask
 
 _BATCH = 4096  # policies are asked about batches of every size; one size means one program
 # Paid for by every profile. Push's widest condition, combined, takes at most 4.3 million.
@@ -32,7 +32,7 @@ class Listing(NamedTuple):
     offered: bool = True  # the environment has the methods for one
 
 
-def list_graph(task: Task) -> Listing:
+def list_graph(task: SafetyTask) -> Listing:
     """Exact figures are optional, so no fault that is found here fails a profile."""
     settings = task.settings
     if task.others:
@@ -66,30 +66,32 @@ def _require_no_earlier_limit(subject: Subject, horizon: int) -> None:
 
 
 def exact_figures(
-    trainer: PpoTrainer, actors: Sequence[Networks], listing: Listing
+    collector: SafetyCollector, policies: Sequence[Any], listing: Listing
 ) -> dict[str, Any]:
     """Against the final opponents. A figure that cannot be computed is None, with a `reason`."""
-    settings, focal, graph = trainer.settings, trainer.focal, listing.graph
+    settings, focal, graph = collector.task.settings, collector.focal, listing.graph
     figures: dict[str, Any] = dict.fromkeys(("return", "risk", "optimum"))
     figures |= {"limit": settings.limit, "approximate": False, "reason": listing.reason}
     if graph is None:
         return figures
+    if not isinstance(collector.team.learners[0], StochasticLearner):
+        return figures | {"reason": "The learner does not give its actions' probabilities."}
 
     def policy(observations: np.ndarray, masks: np.ndarray) -> Any:
         size, parts = len(observations), []
         for start in range(0, size, _BATCH):
             chosen = np.arange(start, start + _BATCH) % size
-            ask = trainer.outputs[focal.index]
-            parts.append(ask(actors[focal.index], observations[chosen], masks[chosen]))
+            ask = collector.outputs[focal.index]
+            parts.append(ask(policies[focal.index], observations[chosen], masks[chosen]))
         outputs, joint = (np.concatenate(part)[:size] for part in zip(*parts, strict=True))
         if not isinstance(focal.actions, Augmented):
             return joint
         mean, log_std = focal.actions.gaussian(jnp.asarray(outputs))
         return joint, np.asarray(mean), np.exp(log_std)
 
-    opponents = trainer.opponents(actors) if settings.others == "learning" else None
-    with closing(trainer.task.open(trainer.shield, frozen=True)) as live:
-        base = trainer.shield.env if trainer.shield else live.env
+    opponents = collector.opponents(policies) if settings.others == "learning" else None
+    with closing(collector.task.open(collector.shield, frozen=True)) as live:
+        base = collector.shield.env if collector.shield else live.env
         try:
             with blame("Following the policies"):
                 table = opponent_table(base, graph, opponents) if opponents else None

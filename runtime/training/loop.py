@@ -17,7 +17,7 @@ from .experience import next_monitor_states, trajectories, with_others
 from .history import History, UpdateLog
 from .program import Program, working_clock
 from .protocol_checks import call, checked_metrics, initial_state, require_like, results
-from .team import Behaviour, Team, wrapper_key
+from .team import Behaviour, wrapper_key
 
 
 class Schedule(NamedTuple):
@@ -55,11 +55,9 @@ class Trainer:
         self._experience = self._program(self._wrap_and_log, not self._learners_compile)
         self._learn = self._program(self._update_learners, self._learners_compile, donate=True)
 
-    def initial_state(
-        self, seed: int, *, learners: Sequence[Any] = (), team: Team | None = None
-    ) -> TrainState:
-        """With these states of the `learners`, or fresh ones. Another `team` may make the latter."""
-        team, key = team or self.team, derive(root_key(seed), Purpose.WRAPPERS)
+    def initial_state(self, seed: int, learners: Sequence[Any] = ()) -> TrainState:
+        """A run's first state, with fresh learners unless their states are given."""
+        team, key = self.team, derive(root_key(seed), Purpose.WRAPPERS)
         learners = tuple(learners) or tuple(
             initial_state(learner, initial_key(seed, learner.agent.index))
             for learner in team.learners
@@ -112,7 +110,7 @@ class Trainer:
             each = []
             for _ in range(count):
                 state, log = self.iterate(state, schedule)
-                self.collector.after_update(lambda: self._policies(state.learners), state.update)  # noqa: B023
+                self.collector.after_update(partial(self.policies, state.learners), state.update)
                 each.append(log)
             logs = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
         self.team.refuse_faults(logs.faults)
@@ -124,11 +122,16 @@ class Trainer:
         return self._learn(state, rollout, schedule)
 
     def collect(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, Rollout]:
-        behaviour = Behaviour(jax.device_put(self._policies(state.learners)), state.wrappers)
+        behaviour = Behaviour(self.policies(state.learners), state.wrappers)
         envs, memory, rollout = self._collect(
             behaviour, state.envs, state.memory, schedule.root, state.update
         )
         return state._replace(envs=envs, memory=memory), rollout
+
+    def policies(self, learners: Sequence[Any]) -> list[Any]:
+        """What the agents act on, from their learners' states, on the device."""
+        policies = self._policies(learners)
+        return policies if self._learners_compile else jax.device_put(policies)
 
     def rehearse(self, probe_interval: int | None) -> None:
         """Go through one update and a checkpoint, tracing where that is enough to find a fault."""

@@ -26,10 +26,17 @@ class Program:
     """A function of fixed shapes, compiled at first use, with that time kept apart."""
 
     compile_seconds = 0.0  # of all programs in this process
+    _taken = 0.0
 
     def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
+
+    @classmethod
+    def take_seconds(cls) -> float:
+        """The time spent compiling since this was last called."""
+        taken, cls._taken = cls._taken, cls.compile_seconds
+        return cls.compile_seconds - taken
 
     def __call__(self, *arguments: Any) -> Any:
         beat()

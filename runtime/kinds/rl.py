@@ -1,0 +1,47 @@
+"""Plain studies: train on the environment's reward, then evaluate the frozen policies' return."""
+
+from pathlib import Path
+from typing import Any
+
+from ...spec.kinds.rl.settings import RlSettings
+from ...spec.profile import Profile
+from ..jax_options import default_options
+from ..policy import Policy
+from ..saved import SavedProfile
+from ..training.collector import Frame
+from ..training.team import Team
+from . import agents
+from .workspace import Workspace
+
+
+@default_options()
+def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
+    trainer = agents.make_trainer(profile.settings, workspace.base)
+    agents.describe(workspace, profile.settings, trainer)
+    state = trainer.initial_state(profile.seed)
+    finished = agents.train_and_evaluate(profile, workspace, trainer, state)
+    if "return" not in finished.evaluation.totals:
+        raise FloatingPointError("the return of an evaluation episode is not finite")
+    raw = agents.raw_episodes(trainer.team, finished.evaluation, "return")
+    workspace.write_json("evaluation.json", raw)
+    agents.add_returns(finished)
+    return finished.outcome
+
+
+def check(settings: RlSettings, base: Path) -> list[str]:
+    """Load the environment and play it at random. Raises InputError, or returns warnings."""
+    return agents.checked(settings.env, lambda: agents.play_at_random(settings, base)[1])
+
+
+@default_options()
+def rehearse(settings: RlSettings, base: Path) -> dict[str, Any]:
+    return agents.rehearsed(agents.make_trainer(settings, base))
+
+
+def load_policy(saved: SavedProfile) -> Policy:
+    return agents.open_policy(RlSettings.model_validate(saved.bundle["config"]), saved)
+
+
+def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, list[Frame]]:
+    settings = RlSettings.model_validate(saved.bundle["config"])
+    return agents.replay_episode(settings, saved, episode, render=render)
