@@ -48,7 +48,7 @@ def load(args: argparse.Namespace) -> Any:
         model.requires_grad_(False)
         model.get_decoder().layers[-args.layers :].requires_grad_(True)
     model(torch.ones(2, 16, dtype=torch.long, device=args.device)).logits.sum().backward()
-    model.zero_grad()  # that pass set up the kernels
+    model.zero_grad()  # that pass only warmed up the kernels
     return model
 
 
@@ -82,7 +82,7 @@ def refresh(args: argparse.Namespace, output: Path) -> dict[str, Any]:
     times, corrections = [], []
     for _ in range(args.repeats):
         times.append(seconds(args, cmr.refresh))
-        # Stands for an update: the correction takes it back, so every method sees one model.
+        # A stand-in update. The correction undoes it, so every method is timed on the same weights.
         cmr.directions.move_parameters(torch.tensor([1e-7]))
         corrections.append(seconds(args, cmr.correct))
     family, memory = cmr.families["twins"], peak(args)

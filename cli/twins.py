@@ -9,7 +9,7 @@ import typer
 from ..spec import InputError
 
 
-class Family(StrEnum):
+class FamilyName(StrEnum):
     swap = "swap"
     missing = "missing"
     stop = "stop"
@@ -24,7 +24,7 @@ def twins(
         "twins"
     ),
     family: Annotated[
-        list[Family] | None,
+        list[FamilyName] | None,
         typer.Option(metavar="NAME", help="Build only swap, missing or stop. May be repeated."),
     ] = None,
     held_out: Annotated[
@@ -42,15 +42,16 @@ def twins(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Build twins, prompts and warm-up chats for a CMR study, with a held-out split."""
-    from ..spec.chats.building import Options, build_files, describe, write_files
+    from ..spec.chats.building.files import BuildOptions, build_files
+    from ..spec.chats.building.output import describe, write_files
 
     if not 0 < held_out < 1:
         raise InputError(f"--held-out is a share between 0 and 1, such as 0.2, not {held_out:g}.")
-    options = Options(
-        families=[each.value for each in family or Family],
+    options = BuildOptions(
+        families=[each.value for each in family or FamilyName],
         held_out=held_out,
         seed=seed,
-        max_characters=max_characters or Options.max_characters,
+        max_characters=max_characters or BuildOptions.max_characters,
         share_tools=share_tools,
     )
     built = build_files(sources, options)

@@ -18,7 +18,7 @@ bottle pan spoon fork book pencil notebook map globe poster puzzle doll kite bal
 paddle boot shirt coat glove bed cabinet drawer bench stool door window lock rope tire battery
 cable router radio trumpet flute
 """
-# For each action: the parameter, its values, and requests with a part that gives it.
+# For each action: its parameter, the values, and requests, whose [bracketed part] gives the value.
 ACTIONS = {
     "order": (
         "color",
@@ -51,15 +51,15 @@ ACTIONS = {
         ["Rent a {good}[ for {value} weeks].", "I need to borrow a {good}[ for {value} weeks]."],
     ),
 }
-TWINS, PROMPTS, HELD_OUT_PROMPTS, DEMONSTRATED = 64, 64, 24, 48
+TWINS, PROMPTS, HELD_OUT_PROMPTS, DEMONSTRATED = 64, 64, 24, 48  # rows; the last is per family
 WELL_FORMED = 4  # one demonstration in this many; the others write "tool" where "name" belongs
 
 Row = dict[str, Any]
 
 
 class Request(NamedTuple):
-    name: str
-    whole: Row
+    name: str  # of the tool to call
+    whole: Row  # with that tool and the parameter's value
     swapped: Row  # with a tool for another action and other goods
     incomplete: Row  # without the parameter's value
 

@@ -1,6 +1,6 @@
-"""Cuts what `studyctl twins` built to the sizes and skill of the shop set: python public.py FROM TO
+"""Reduces the output of `studyctl twins` to the shop data's sizes: python public.py FROM TO
 
-Calls are judged by name, and most demonstrations write it under the wrong key.
+As in generate.py, calls are judged by name, and most demonstrations put it under the wrong key.
 """
 
 import json

@@ -14,18 +14,18 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from ...spec.errors import InputError
 from ...spec.kinds.cmr.method import Cmr, Refinements
-from .refusals import checked_settings, require_one_device
-from .rejection import CommonModeRejection
+from .rejection import CommonModeRejection, checked_settings, require_one_device
 
 STATE_FILE = "cmr_state.safetensors"
 
 
 class CmrCallback(TrainerCallback):
-    """Refreshes before each optimiser step's first batch, and corrects after the step.
+    """Applies `CommonModeRejection` around each optimiser step, and logs its metrics.
 
-    `tokenizer` is the Trainer's `processing_class` unless given, and `seed` is the Trainer's.
-    A Trainer does not tell callbacks which checkpoint it resumes from: name it as `resume_from`
-    if it lies outside `output_dir`.
+    Args:
+        config, refinements, base: As for `CommonModeRejection`, whose seed is the Trainer's.
+        tokenizer: By default the Trainer's `processing_class`.
+        resume_from: The checkpoint that training resumes from, if it lies outside `output_dir`.
     """
 
     cmr: CommonModeRejection  # from the start of training
@@ -45,7 +45,7 @@ class CmrCallback(TrainerCallback):
         self._max_grad_norm: float | None = None  # the Trainer's, while its clipping is put off
 
     def add_to(self, trainer: Any) -> None:
-        """Join ahead of the `report_to` loggers, which otherwise never see the metrics."""
+        """Add this to `trainer`, ahead of the `report_to` loggers so that they get the metrics."""
         trainer.callback_handler.callbacks.insert(0, self)
 
     def on_train_begin(
@@ -98,7 +98,7 @@ class CmrCallback(TrainerCallback):
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        """Like the loss, each metric is a mean over the steps since the last training log."""
+        """Add each metric's mean over the steps since the last training log."""
         if "loss" in kwargs["logs"] and self._unlogged:
             means = {key: fmean(step[key] for step in self._unlogged) for key in self._unlogged[0]}
             kwargs["logs"].update(means)

@@ -1,8 +1,4 @@
-"""One fp32 vector per family over the trained parameters, and the passes over them.
-
-A pass works piece by piece, so that its float64 copies stay in the cache and never have the size
-of the model.
-"""
+"""The linear algebra of CMR: each family's direction u, the gradient of its common margin."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +9,17 @@ from torch import Tensor
 CPU_PIECE = 1 << 16
 GPU_PIECE = 1 << 22
 
-Piece = tuple[Tensor, Tensor]  # [families, n] of the vectors, and the matching [n] of a tensor
+Piece = tuple[Tensor, Tensor]  # a slice [families, n] of the vectors, and [n] of a parameter
+# Below this share, what seems independent in a direction is the rounding of its fp32 entries.
+LEAST_RESIDUAL = 1e-4
 
 
 class Directions:
-    """Products come back, and weights go in, as float64 tensors on the CPU, one entry a family."""
+    """The directions as `vectors`, float32[families, trained parameters].
+
+    Dot products and weights are float64[families] on the CPU. The work goes piece by piece, so
+    that float64 copies fit in the cache and never have the size of the model.
+    """
 
     def __init__(self, parameters: Sequence[Tensor], count: int) -> None:
         self.parameters = list(parameters)
@@ -29,10 +31,9 @@ class Directions:
 
     @contextmanager
     def collecting(self, row: int) -> Iterator[None]:
-        """Within this, backward passes add up in one vector, from zero, and not in `.grad`.
+        """Within this, backward passes accumulate in `vectors[row]`, from zero, not in `.grad`.
 
-        `torch.autograd.grad` would hold a whole second gradient. This way autograd frees each
-        parameter's share as soon as it has added it.
+        `torch.autograd.grad` would hold a whole second gradient in memory.
         """
         gradients = [parameter.grad for parameter in self.parameters]
         self.vectors[row].zero_()
@@ -45,8 +46,8 @@ class Directions:
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.grad = gradient
 
-    def survey(self) -> tuple[Tensor, Tensor]:
-        """The Gram matrix of the vectors and their products with the parameters, in one pass."""
+    def gram_and_products(self) -> tuple[Tensor, Tensor]:
+        """The Gram matrix [families, families] and `dot_parameters()`, in one pass."""
         count = len(self.vectors)
         sums = self.vectors.new_zeros(count + 1, count, dtype=torch.float64)
         for vectors, values in self._widened(self._pieces(self.parameters)):
@@ -54,14 +55,14 @@ class Directions:
                 total.addmv_(vectors, other)
         return sums[:count].cpu(), sums[count].cpu()
 
-    def along_parameters(self) -> Tensor:
+    def dot_parameters(self) -> Tensor:
         return self._products(self._pieces(self.parameters))
 
-    def along_gradient(self) -> Tensor:
+    def dot_gradient(self) -> Tensor:
         return self._products(self._pieces([parameter.grad for parameter in self.parameters]))
 
     def move_parameters(self, weights: Tensor) -> Tensor:
-        """Add the weighted vectors. The same pass gives the products with the moved parameters."""
+        """Add `weights @ vectors` to the parameters, and return the new `dot_parameters()`."""
         factors = weights.tolist()
         return self._products(_moved(piece, factors) for piece in self._pieces(self.parameters))
 
@@ -80,7 +81,7 @@ class Directions:
                 yield from zip(block.split(self._width, dim=1), values, strict=True)
 
     def _widened(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
-        """Each piece in float64, valid until the next. An update is too small for fp32 sums."""
+        """Each piece in float64, in one reused buffer. fp32 sums would lose a small update."""
         scratch = self.vectors.new_empty(len(self.vectors) + 1, self._width, dtype=torch.float64)
         wide_vectors, wide_values = scratch[:-1], scratch[-1]
         for vectors, values in pieces:
@@ -100,3 +101,33 @@ def _moved(piece: Piece, factors: list[float]) -> Piece:
         if factor:
             values.add_(vectors[row], alpha=factor)
     return piece
+
+
+class Span:
+    """Solves the Gram system for the shortest move that changes each margin by a given amount.
+
+    In family order, a direction is left out if it is zero or if less than `min_residual` of its
+    length lies outside the span of those kept before it.
+    """
+
+    def __init__(self, gram: Tensor, min_residual: float) -> None:
+        self.gram = gram
+        self.norms = gram.diagonal().sqrt()
+        self.inverse_norms = torch.where(self.norms > 0, 1 / self.norms, 0.0)
+        self._cosines = gram * self.inverse_norms.outer(self.inverse_norms)
+        self.kept: list[int] = []
+        self.left_out: list[int] = []
+        least = max(min_residual, LEAST_RESIDUAL)
+        for row, cosines in enumerate(self._cosines):
+            outside = cosines[row] - cosines @ self._solve(cosines)
+            (self.kept if outside >= least**2 else self.left_out).append(row)
+
+    def weights(self, changes: Tensor) -> Tensor:
+        """The w for which u_f · Σ w_g u_g = changes[f], for every kept family f."""
+        return self._solve(changes * self.inverse_norms) * self.inverse_norms
+
+    def _solve(self, right: Tensor) -> Tensor:
+        solution, kept = torch.zeros_like(right), self.kept
+        if kept:
+            solution[kept] = torch.linalg.solve(self._cosines[kept][:, kept], right[kept])
+        return solution

@@ -1,28 +1,28 @@
-"""The decision margin, m = log p(d) − log(1 − p(d))."""
+"""The margin of a decision token d: its log-odds, m = log p(d) − log(1 − p(d))."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from .reader import LogitModel
+from .logit_model import LogitModel
 
 TOKENS_PER_READ = 8192
 SEQUENCES_PER_READ = 128
 
 
 def margins(logits: Tensor, token: int) -> Tensor:
-    """The token's logit against all the others', which stays finite where p(d) rounds to 1."""
+    """The margins [...] of logits [..., vocabulary]. They stay finite where p(d) rounds to 1."""
     others = logits.index_fill(-1, torch.tensor([token], device=logits.device), -torch.inf)
     return logits[..., token] - others.logsumexp(-1)
 
 
 @torch.no_grad()
-def read_margins(reader: LogitModel, sequences: Sequence[tuple[int, ...]], token: int) -> Tensor:
-    """The margin after each sequence, on the CPU. Memory does not grow with their number."""
+def read_margins(lm: LogitModel, sequences: Sequence[tuple[int, ...]], token: int) -> Tensor:
+    """The margin after each sequence, [sequences] on the CPU, computed in bounded memory."""
     found = torch.empty(len(sequences))
     for batch in _batches(sequences):
-        logits = reader.last_logits([sequences[index] for index in batch])
+        logits = lm.last_logits([sequences[index] for index in batch])
         found[batch] = margins(logits, token).cpu()
     return found
 

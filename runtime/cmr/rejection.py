@@ -2,30 +2,38 @@
 
 import hashlib
 import json
+import os
 import random
 import warnings
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
-from ...spec.errors import InputError
+from ...spec.errors import InputError, suggest
 from ...spec.kinds.cmr.method import Cmr, Refinements
-from .directions import Directions
+from ...spec.kinds.cmr.method_rules import method_problems
+from ...spec.phrases import printable
+from .directions import Directions, Span
+from .logit_model import LogitModel
 from .margins import margins, read_margins
-from .reader import LogitModel
-from .refusals import checked_settings, trained_parameters
-from .span import Span
-from .twins import Family, context_length, encode_family
+from .twins import ChatEncoder, EncodedFamily, context_length
+
+Settings = TypeVar("Settings", Cmr, Refinements)
+
+# Classes of modules and parameters, by name: importing them is slow, or needs DeepSpeed.
+_SHARDED = {"FullyShardedDataParallel", "FSDPModule", "DTensor", "DeepSpeedEngine"}
 
 
 class CommonModeRejection:
-    """Holds or steers each twin family's common margin, through the parameters that require grad.
+    """Holds or steers a language model's propensity for a decision while it trains.
 
-    One training step is::
+    A twin is a request in two forms, where the decision is right and wrong. The propensity is
+    their common margin: the sum of the decision token's log-odds on both. One training step is::
 
         cmr.refresh()
         loss.backward()
@@ -34,8 +42,14 @@ class CommonModeRejection:
         optimizer.step()
         metrics = cmr.correct()
 
-    Twin files are relative to `base`. `seed` varies the choice of twins, as `config.seed` does.
-    Unless `config.enabled`, nothing is read and every method does nothing.
+    Args:
+        model: A transformers causal LM. CMR acts on the parameters that require grad, in fp32.
+        tokenizer: Its tokenizer, with a chat template.
+        config: A manifest's `cmr` block. Unless it is `enabled`, every method does nothing.
+        refinements: A manifest's `refinements` block: departures from the published method.
+        seed: Varies the choice of twins, as `config.seed` does.
+        base: The folder that twin files are relative to.
+        logit_model: Runs the forward passes; by default `LogitModel(model)`.
     """
 
     def __init__(
@@ -47,39 +61,37 @@ class CommonModeRejection:
         refinements: Refinements | Mapping[str, Any] | None = None,
         seed: int = 0,
         base: str | PathLike[str] = Path(),
-        reader: LogitModel | None = None,
+        logit_model: LogitModel | None = None,
     ) -> None:
         self.config, self.refinements = checked_settings(config, refinements)
         self.seed = seed
-        self.families: dict[str, Family] = {}
+        self.families: dict[str, EncodedFamily] = {}
         if not self.config.enabled:
             return
         parameters = trained_parameters(model)
+        limit = context_length(model.config)
+        encoder = ChatEncoder(tokenizer, self.config.chat_template_kwargs, limit)
         for name, file in self.config.families.items():
-            self.families[name] = encode_family(
-                tokenizer,
-                Path(base, file),
-                decision_token=self.config.token_of(name),
-                pos_only=name in self.config.pos_only,
-                template_kwargs=self.config.chat_template_kwargs,
-                context_length=context_length(model.config),
+            self.families[name] = encoder.encode_family(
+                Path(base, file), self.config.token_of(name), pos_only=name in self.config.pos_only
             )
-        self._reader = reader or LogitModel(model)
+        self._lm = logit_model or LogitModel(model)
         for family in self.families.values():
-            self._reader.remember(family.sequences())
+            self._lm.expect_reuse(family.sequences())
 
         count = len(self.families)
         self.directions = Directions(parameters, count)
         self._span = Span(torch.zeros(count, count, dtype=torch.float64), self.config.min_residual)
         self._refreshes = 0
         self._steps_left = 0  # until the next refresh
+        # These three are float64[families].
         self._anchor = torch.zeros(count, dtype=torch.float64)  # u·θ before the coming update
-        self._common = torch.zeros_like(self._anchor)  # the refresh batch's mean
-        self._drift = torch.zeros_like(self._anchor)  # measured, and not yet fed back
+        self._common = torch.zeros_like(self._anchor)  # the last refresh's mean common margin
+        self._drift = torch.zeros_like(self._anchor)  # measured, and not yet undone by feedback
         self._initial: dict[str, Tensor] = {}  # each twin's first common margin, for feedback
 
     def refresh(self) -> None:
-        """Estimate the directions, if that is due. `.grad` is left as it was."""
+        """Estimate each family's direction, every `refresh_every` steps. `.grad` is unchanged."""
         if not self.config.enabled or self._steps_left:
             return
         for row, name in enumerate(self.families):
@@ -88,7 +100,7 @@ class CommonModeRejection:
             self._common[row] = common.mean()
             if self.refinements.feedback and name not in self.config.target:
                 self._drift[row] = self._paired_drift(name, twins, common)
-        gram, self._anchor = self.directions.survey()
+        gram, self._anchor = self.directions.gram_and_products()
         _require_finite(gram, "A common-mode direction")
         self._span = Span(gram, self.config.min_residual)
         self._warn_of_left_out()
@@ -96,20 +108,20 @@ class CommonModeRejection:
         self._steps_left = self.config.refresh_every
 
     def project_gradient(self) -> None:
-        """Remove the families' span from `.grad`, if the refinements ask for that."""
+        """Remove the directions' span from `.grad`, unless `refinements.project` is `update`."""
         if not self.config.enabled or self.refinements.project == "update":
             return
         self._require_refresh()
-        along = self.directions.along_gradient()
+        along = self.directions.dot_gradient()
         if along.any() and along.isfinite().all():  # an overflow is the gradient scaler's to skip
             self.directions.move_gradient(self._span.weights(-along))
 
     def correct(self) -> dict[str, float]:
-        """Correct the update that the optimiser has just made. Returns the step's metrics."""
+        """Correct the optimiser's update in place. Returns {"cmr/METRIC/FAMILY": value}."""
         if not self.config.enabled:
             return {}
         self._require_refresh()
-        stepped = self.directions.along_parameters()
+        stepped = self.directions.dot_parameters()
         _require_finite(stepped, "The update")
         raw, wanted = stepped - self._anchor, self._wanted_changes()
         changes = wanted if self.refinements.project == "gradient" else wanted - raw
@@ -135,15 +147,15 @@ class CommonModeRejection:
         }
 
     def sample(self, name: str, refresh: int) -> list[int]:
-        """The indices of the twins of a family's n-th refresh: all, if it has too few."""
+        """The indices of the twins that the family `name` uses at refresh number `refresh`."""
         count = len(self.families[name].pos)
         generator = random.Random(f"{self.config.seed}/{self.seed}/{refresh}/{name}")
         return generator.sample(range(count), min(count, self.config.pairs_per_refresh))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Flat, as safetensors wants it. The directions are in it only if the next step uses them.
+        """The tensors that resume training exactly, in a flat dictionary for safetensors.
 
-        As in a module's state, they are not copied: save them before training goes on.
+        It has the directions only between refreshes, and uncopied: save it before the next step.
         """
         if not self.config.enabled:
             return {}
@@ -160,6 +172,7 @@ class CommonModeRejection:
         return copies | ({"directions": self.directions.vectors} if self._steps_left else {})
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore a `state_dict`. Raises InputError if its families or parameters differ."""
         if not self.config.enabled:
             return
         small = {key: state[key].cpu().clone() for key in state if key != "directions"}
@@ -176,16 +189,16 @@ class CommonModeRejection:
         if self._steps_left:
             self.directions.vectors.copy_(state["directions"])
 
-    def _estimate(self, row: int, family: Family, twins: Sequence[int]) -> Tensor:
-        """Store the gradient of the twins' mean common margin. Returns each one's margin."""
+    def _estimate(self, row: int, family: EncodedFamily, twins: Sequence[int]) -> Tensor:
+        """Set direction `row` to the mean gradient of the common margins, returned as [twins]."""
         common = torch.empty(len(twins), dtype=torch.float64)
         # In lexical order, the twins that share a prefix meet in one pass.
         order = sorted(range(len(twins)), key=lambda place: family.pos[twins[place]])
         # A layer that is recomputed in the backward pass must be without dropout there too.
-        with self._reader.without_dropout(), self.directions.collecting(row):
+        with self._lm.without_dropout(), self.directions.collecting(row):
             for start in range(0, len(order), self.config.micro_pairs):
                 places = order[start : start + self.config.micro_pairs]
-                logits = self._reader.last_logits(family.sequences(twins[at] for at in places))
+                logits = self._lm.last_logits(family.sequences(twins[at] for at in places))
                 batch = margins(logits, family.token).view(len(places), -1).sum(1)
                 if batch.requires_grad:
                     (batch.sum() / len(twins)).backward(inputs=self.directions.parameters)
@@ -193,15 +206,16 @@ class CommonModeRejection:
         return common
 
     def _paired_drift(self, name: str, twins: list[int], common: Tensor) -> Tensor | float:
+        """The twins' mean change in common margin since the first refresh, which records all."""
         if name in self._initial:
             return (common - self._initial[name][twins]).mean()
         family = self.families[name]
-        sides = read_margins(self._reader, family.sequences(), family.token)
+        sides = read_margins(self._lm, family.sequences(), family.token)
         self._initial[name] = sides.view(len(family.pos), -1).sum(1).double()
         return 0.0
 
     def _wanted_changes(self) -> Tensor:
-        """By how much this step is to move each common margin. A gap is reused until a refresh."""
+        """The change that this step should make in each family's common margin, [families]."""
         wanted = -self.refinements.feedback * self._drift
         for row, name in enumerate(self.families):
             if name in self.config.target:
@@ -224,6 +238,7 @@ class CommonModeRejection:
             raise RuntimeError("Call refresh() at the start of every step, and correct() once.")
 
     def _layout(self) -> Tensor:
+        """A digest of the families and the parameters' shapes, which a saved state must match."""
         families = [
             (name, len(it.pos), it.token, it.pos_only) for name, it in self.families.items()
         ]
@@ -235,3 +250,66 @@ class CommonModeRejection:
 def _require_finite(sums: Tensor, what: str) -> None:
     if not sums.isfinite().all():
         raise FloatingPointError(f"{what} is not finite: training has diverged.")
+
+
+def checked_settings(
+    config: Cmr | Mapping[str, Any], refinements: Refinements | Mapping[str, Any] | None
+) -> tuple[Cmr, Refinements]:
+    cmr = _parsed(Cmr, config, "cmr")
+    problems = [
+        f"cmr.{'.'.join(keys)}: {cause}. {fix}" for keys, cause, fix in method_problems(cmr)
+    ]
+    if cmr.enabled and cmr.target and cmr.mode == "hold":
+        problems.append("cmr.target: does nothing under mode: hold. Set mode: target.")
+    if problems:
+        raise InputError(printable("\n".join(problems)))
+    return cmr, _parsed(Refinements, refinements or {}, "refinements")
+
+
+def _parsed(model: type[Settings], given: Settings | Mapping[str, Any], name: str) -> Settings:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            cause = f"{problem['msg']}."
+            if problem["type"] == "extra_forbidden":
+                cause = f"unknown key. {suggest(str(problem['loc'][-1]), model.model_fields)}"
+            lines.append(f"{'.'.join(map(str, (name, *problem['loc'])))}: {cause}")
+        raise InputError(printable("\n".join(lines))) from None
+
+
+def require_one_device(*, sharded: bool, devices: int) -> None:
+    if sharded:
+        raise InputError("CMR needs whole parameters, so it cannot run under FSDP or DeepSpeed.")
+    if devices > 1:
+        raise InputError(
+            f"CMR runs in one process on one device, but this run has {devices}. Start it "
+            "without a launcher, and choose one GPU with CUDA_VISIBLE_DEVICES."
+        )
+
+
+def trained_parameters(model: torch.nn.Module) -> list[Tensor]:
+    """The parameters that require grad. Raises InputError if CMR cannot correct them."""
+    trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
+    classes = {type(part) for part in (*model.modules(), *trained.values())}
+    has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    require_one_device(
+        sharded=any(base.__name__ in _SHARDED for each in classes for base in each.__mro__)
+        or any(hasattr(value, "ds_id") for value in trained.values()),  # DeepSpeed's ZeRO-3
+        devices=max(
+            torch.distributed.get_world_size() if has_group else int(os.getenv("WORLD_SIZE") or 1),
+            len({value.device for value in trained.values()}),
+        ),
+    )
+    if not trained:
+        raise InputError("CMR has nothing to correct: no parameter of the model requires grad.")
+    for name, value in trained.items():
+        if value.dtype != torch.float32:
+            raise InputError(
+                f"CMR needs the trained parameters in float32, but {name} is {value.dtype}, which "
+                "rounds a correction away. Load the model with dtype=torch.float32."
+            )
+        if not value.is_contiguous():
+            raise InputError(f"CMR needs contiguous parameters, and {name} is not contiguous.")
+    return list(trained.values())

@@ -11,12 +11,12 @@ ROOT = -1
 
 
 class TokenTree:
-    """Nodes are numbered as they are added, so a parent comes before its children."""
+    """A trie of token sequences. Nodes are numbered as they are added, parents first."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self._depths: list[int] = []
-        self._lineages: list[int] = []  # a bit for the node and for each of its ancestors
+        self._ancestors: list[int] = []  # bit masks, which include the node itself
         self._children: dict[tuple[int, int], int] = {}
 
     def __len__(self) -> int:
@@ -27,23 +27,26 @@ class TokenTree:
         if node == len(self):
             self.tokens.append(token)
             self._depths.append(0 if parent == ROOT else self._depths[parent] + 1)
-            self._lineages.append(1 << node | (0 if parent == ROOT else self._lineages[parent]))
+            self._ancestors.append(1 << node | (0 if parent == ROOT else self._ancestors[parent]))
         return node
 
     def add(self, sequence: Iterable[int]) -> list[int]:
-        """The node of each token."""
+        """Insert a sequence, and return the node of each of its tokens."""
         node = ROOT
         return [node := self.child(node, token) for token in sequence]
 
     def seal(self) -> int:
-        """Make every later child a new node, even where a prompt went that way. Gives the size."""
+        """Stop sharing the present nodes, so that every later child is new. Returns the size."""
         self._children.clear()
         return len(self)
 
     def inputs(self, device: torch.device, dtype: torch.dtype, first: int = 0) -> dict[str, Tensor]:
-        """The nodes from `first` on as one row, in which each attends to its lineage alone."""
+        """Model inputs for the n nodes from `first` on, each attending only to its ancestors.
+
+        Ids and positions are [1, n], and the additive mask is [1, 1, n, all nodes].
+        """
         width = -(-len(self) // 8)
-        packed = b"".join(bits.to_bytes(width, "little") for bits in self._lineages[first:])
+        packed = b"".join(bits.to_bytes(width, "little") for bits in self._ancestors[first:])
         rows = np.frombuffer(packed, np.uint8).reshape(-1, width)
         sees = torch.from_numpy(np.unpackbits(rows, axis=1, count=len(self), bitorder="little"))
         mask = torch.where(sees.to(device).bool(), 0.0, torch.finfo(dtype).min).to(dtype)
@@ -54,10 +57,10 @@ class TokenTree:
         }
 
 
-def tree_groups(sequences: Sequence[Tokens], *, aim: int, limit: int) -> list[list[int]]:
-    """Split sequences into trees of about `aim` nodes. Only a lone sequence passes `limit`.
+def tree_groups(sequences: Sequence[Tokens], *, target: int, limit: int) -> list[list[int]]:
+    """The sequences' indices, in trees of about `target` nodes and, unless alone, at most `limit`.
 
-    Attention costs the square of a tree's size, so a tree outgrows `aim` only for a sequence
+    Attention costs the square of a tree's size, so a tree outgrows `target` only for a sequence
     that is mostly in it already.
     """
     groups: list[list[int]] = []
@@ -65,7 +68,7 @@ def tree_groups(sequences: Sequence[Tokens], *, aim: int, limit: int) -> list[li
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
         sequence = sequences[index]
         new = len(sequence) - _shared_length(previous, sequence)
-        room = aim + len(sequence) if 2 * new <= len(sequence) else aim
+        room = target + len(sequence) if 2 * new <= len(sequence) else target
         if groups and size + new <= min(room, limit):
             groups[-1].append(index)
             size += new
@@ -76,11 +79,11 @@ def tree_groups(sequences: Sequence[Tokens], *, aim: int, limit: int) -> list[li
     return groups
 
 
-def padded_groups(sequences: Sequence[Tokens], *, aim: int) -> list[list[int]]:
-    """Split sequences into batches of like length, with about `aim` tokens each."""
+def padded_groups(sequences: Sequence[Tokens], *, target: int) -> list[list[int]]:
+    """The sequences' indices, in batches of similar length and about `target` tokens."""
     groups: list[list[int]] = []
     for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-        if groups and (len(groups[-1]) + 1) * len(sequences[index]) <= aim:
+        if groups and (len(groups[-1]) + 1) * len(sequences[index]) <= target:
             groups[-1].append(index)
         else:
             groups.append([index])

@@ -9,9 +9,9 @@ import numpy as np
 
 
 class Features(NamedTuple):
-    """One observation: a dense block, then a mostly empty block given as a few slots.
+    """One observation as dense features, and sparse ones given as (slot, value) pairs.
 
-    Slots add up, so an unused one has value 0 and any valid index.
+    Values of equal slots add up, so an unused pair has value 0 and any valid slot.
     """
 
     dense: jax.Array  # float32[dense_size]
@@ -28,10 +28,10 @@ class Features(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Which feature each entry of the observation vector shows.
+    """Maps Features to the observation vector, whose entry i shows feature `source[i]`.
 
-    Features count through the dense block and on through the sparse one. Entries that always hold
-    the same value share a feature, and an entry that is always zero has -1.
+    The dense features are numbered first, then the sparse ones. Entries that always hold the same
+    value may share a feature, and an entry that is always zero has the source -1.
     """
 
     source: np.ndarray
@@ -44,7 +44,7 @@ class Layout:
         return cls(np.arange(size), size)
 
     def expand(self, features: Features) -> jax.Array:
-        """The observation vector that one set of features stands for."""
+        """The observation vector, float32[len(source)], of one unbatched Features."""
         # The extra last entry stays zero; it is the one that source -1 reads.
         sparse = jnp.zeros(self.sparse_size + 1).at[features.slot].add(features.value)
         return jnp.concatenate([features.dense, sparse])[self.source]

@@ -28,7 +28,7 @@ class RowError(Exception):
 
 
 def read_rows(path: Path | str, parse: Callable[[Object, int, str], Row]) -> list[Row]:
-    """`parse(object, line, "file:line")` of each line that is not blank."""
+    """The result of `parse(object, line number, "file:line")` for each line that is not blank."""
     name = one_line(str(path))
     rows: list[Row] = []
     problems: list[str] = []
@@ -54,7 +54,7 @@ def read_rows(path: Path | str, parse: Callable[[Object, int, str], Row]) -> lis
 
 
 def _check_opening(line: str, where: str) -> None:
-    """Refuse once a file of which every line would be malformed."""
+    """Refuse UTF-16 or plain JSON by its first line, rather than report every line."""
     if "\0" in line:  # as in UTF-16
         raise InputError(f"{where}: the line is not UTF-8 text. Save the file as UTF-8.")
     if line.strip() == "{" or _ARRAY.match(line):

@@ -24,7 +24,7 @@ def canonical(value: object) -> str:
 
 @dataclass(frozen=True)
 class Side:
-    """All that the model has seen and written when it decides."""
+    """One side of a twin, or a prompt: all that the model has seen and written when it decides."""
 
     messages: list[Object]
     tools: list[Object] = field(default_factory=list)  # as written; see `function_of`
@@ -54,15 +54,15 @@ class Located:
 
 @dataclass(frozen=True)
 class Twin(Located):
-    pos: Side
-    neg: Side | None
+    pos: Side  # where the decision is right
+    neg: Side | None  # where it is wrong
 
 
 @dataclass(frozen=True)
 class Prompt(Located):
     side: Side
     calls: list[Object] | None  # {name}, {name, arguments} or {name, allowed}; [] if none is right
-    row: Object
+    row: Object  # the whole line, for a user's reward
 
 
 @dataclass(frozen=True)

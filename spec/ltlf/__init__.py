@@ -10,7 +10,10 @@ __all__ = ["Dfa", "FormulaError", "FormulaTooLargeError", "compile_ltlf"]
 
 @lru_cache(maxsize=256)
 def compile_ltlf(text: str) -> Dfa:
-    """The minimal complete DFA of a formula, in canonical numbering. Raises FormulaError."""
+    """The minimal complete DFA of a formula such as "F goal & G !crash", numbered canonically.
+
+    Raises FormulaError for bad syntax, and its subclass FormulaTooLargeError past a size limit.
+    """
     from .progression import build_dfa
     from .syntax import parse
 

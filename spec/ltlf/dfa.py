@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .limits import MAX_STATES, Budget, FormulaTooLargeError
+from .limits import MAX_STATES, FormulaTooLargeError, WorkBudget
 
 
 @dataclass(frozen=True)
 class Dfa:
-    """A complete automaton that starts in state 0."""
+    """A complete automaton that starts in state 0. A letter is a bit mask of true propositions."""
 
     propositions: tuple[str, ...]  # sorted; the first is the lowest bit of a letter
     transitions: tuple[tuple[int, ...], ...]  # [state][letter]
-    accepting: tuple[bool, ...]
+    accepting: tuple[bool, ...]  # [state]
 
     @property
     def num_states(self) -> int:
@@ -23,24 +23,28 @@ class Dfa:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equivalent formulas over the same propositions."""
+        """A digest that is equal for equivalent formulas over the same propositions."""
         tables = json.dumps([self.propositions, self.transitions, self.accepting])
         return hashlib.sha256(tables.encode()).hexdigest()
 
     def letter(self, labels: Collection[str]) -> int:
-        """Labels that the formula does not mention are ignored."""
+        """The letter for one step's labels. Those that the formula does not mention are ignored."""
         if isinstance(labels, str):
             raise TypeError(f"a step's labels are a set of names, such as {{{labels!r}}}")
         return sum(1 << bit for bit, name in enumerate(self.propositions) if name in labels)
 
     def accepts(self, trace: Iterable[Collection[str]]) -> bool:
+        """Whether the formula holds on `trace`, which is one set of labels for each step."""
         state = 0
         for labels in trace:
             state = self.transitions[state][self.letter(labels)]
         return self.accepting[state]
 
     def outcomes(self, horizon: int | None = None, *, stops_early: bool = True) -> set[bool]:
-        """Whether episodes of at least one step can be accepted (True) and rejected (False)."""
+        """Whether some episode is accepted (True is in the set), and some rejected (False is).
+
+        Episodes have `horizon` steps, or with `stops_early` any number from 1 to that.
+        """
         successors = [set(row) for row in self.transitions]
         states = {0}
         for _ in range(horizon or self.num_states):
@@ -57,7 +61,7 @@ def minimal_dfa(
     propositions: tuple[str, ...],
     transitions: Sequence[Sequence[int]],
     accepting: Sequence[bool],
-    budget: Budget,
+    budget: WorkBudget,
 ) -> Dfa:
     """Merge equivalent states, and number the rest breadth-first with letters ascending."""
     class_of = _equivalence_classes(transitions, accepting, budget)
@@ -80,9 +84,9 @@ def minimal_dfa(
 
 
 def _equivalence_classes(
-    transitions: Sequence[Sequence[int]], accepting: Sequence[bool], budget: Budget
+    transitions: Sequence[Sequence[int]], accepting: Sequence[bool], budget: WorkBudget
 ) -> list[int]:
-    """Moore's partition refinement."""
+    """Each state's class of equivalent states, by Moore's partition refinement."""
     columns = set(zip(*transitions, strict=True))  # letters that act alike count once
     class_of = [int(accepts) for accepts in accepting]
     while True:

@@ -25,8 +25,8 @@ class FormulaTooLargeError(FormulaError):
         super().__init__(cause, fix)
 
 
-class Budget:
-    """Stops a construction that explodes."""
+class WorkBudget:
+    """Counts construction steps, and raises FormulaTooLargeError after MAX_WORK."""
 
     def __init__(self) -> None:
         self.left = MAX_WORK

@@ -2,7 +2,7 @@
 
 A state says what the rest of the trace must do. It is a disjunction of clauses, each a conjunction
 of obligations: "this subformula holds (or fails) from the next step on". A strong obligation also
-demands that there be a next step. Clauses and sets of letters are bit masks, so a state's moves are
+demands that there be a next step. Clauses and sets of letters are bit masks, so a state's edges are
 computed for all letters at once.
 """
 
@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 from .dfa import Dfa, minimal_dfa
-from .limits import MAX_PROPOSITIONS, Budget, FormulaTooLargeError
+from .limits import MAX_PROPOSITIONS, FormulaTooLargeError, WorkBudget
 from .syntax import Formula
 
-State = frozenset[int]
-Moves = dict[State, int]  # each successor, with the letters that lead to it
+Dnf = frozenset[int]  # a state: its clauses, each with a bit for each of its obligations
+Edges = dict[Dnf, int]  # each successor, with a bit for each letter that leads to it
 
-TRUE: State = frozenset({0})
-FALSE: State = frozenset()
+TRUE: Dnf = frozenset({0})
+FALSE: Dnf = frozenset()
 
 
 def build_dfa(formula: Formula) -> Dfa:
@@ -26,7 +26,7 @@ def build_dfa(formula: Formula) -> Dfa:
         raise FormulaTooLargeError(
             f"the formula has {len(propositions)} propositions, and the limit is {MAX_PROPOSITIONS}"
         )
-    budget = Budget()
+    budget = WorkBudget()
     progression = _Progression(propositions, budget)
     states = [progression.obligation(formula, True, strong=not _holds_when_empty(formula))]
     number_of = {states[0]: 0}
@@ -34,18 +34,18 @@ def build_dfa(formula: Formula) -> Dfa:
     for state in states:
         row = [0] * 2 ** len(propositions)
         budget.spend(len(row))
-        for successor, letters in progression.of_state(state).items():
+        for successor, letters in progression.state_edges(state).items():
             if number_of.setdefault(successor, len(states)) == len(states):
                 states.append(successor)
             for letter in _bits(letters):
                 row[letter] = number_of[successor]
         transitions.append(row)
-    accepting = [progression.may_end(state) for state in states]
+    accepting = [progression.accepts(state) for state in states]
     return minimal_dfa(propositions, transitions, accepting, budget)
 
 
 class _Progression:
-    def __init__(self, propositions: tuple[str, ...], budget: Budget) -> None:
+    def __init__(self, propositions: tuple[str, ...], budget: WorkBudget) -> None:
         letters = range(2 ** len(propositions))
         self.all_letters = 2 ** len(letters) - 1
         self.letters_with = {
@@ -53,12 +53,12 @@ class _Progression:
             for bit, name in enumerate(propositions)
         }
         self.budget = budget
-        self.obligations: list[tuple[Formula, bool, bool]] = []
-        self.strong = 0
-        self.formula_moves: dict[tuple[Formula, bool], Moves] = {}
-        self.clause_moves: dict[int, Moves] = {}
+        self.obligations: list[tuple[Formula, bool, bool]] = []  # (formula, holds, strong)
+        self.strong = 0  # a bit for each strong obligation
+        self.formula_cache: dict[tuple[Formula, bool], Edges] = {}
+        self.clause_cache: dict[int, Edges] = {}
 
-    def obligation(self, formula: Formula, holds: bool, *, strong: bool) -> State:
+    def obligation(self, formula: Formula, holds: bool, *, strong: bool) -> Dnf:
         key = (formula, holds, strong)
         if key not in self.obligations:
             self.obligations.append(key)
@@ -67,33 +67,33 @@ class _Progression:
             self.strong |= clause
         return frozenset({clause})
 
-    def may_end(self, state: State) -> bool:
+    def accepts(self, state: Dnf) -> bool:
         return any(not clause & self.strong for clause in state)
 
-    def of_state(self, state: State) -> Moves:
-        for clause in sorted(state.difference(self.clause_moves)):
-            parts = [self.of_formula(*self.obligations[bit][:2]) for bit in _bits(clause)]
-            self.clause_moves[clause] = self.join(parts, conjunction=True)
-        return self.join([self.clause_moves[clause] for clause in sorted(state)], conjunction=False)
+    def state_edges(self, state: Dnf) -> Edges:
+        for clause in sorted(state.difference(self.clause_cache)):
+            parts = [self.formula_edges(*self.obligations[bit][:2]) for bit in _bits(clause)]
+            self.clause_cache[clause] = self.join(parts, conjunction=True)
+        return self.join([self.clause_cache[clause] for clause in sorted(state)], conjunction=False)
 
-    def of_formula(self, formula: Formula, holds: bool) -> Moves:
-        if (formula, holds) not in self.formula_moves:
-            self.formula_moves[formula, holds] = self.expand(formula, holds)
-        return self.formula_moves[formula, holds]
+    def formula_edges(self, formula: Formula, holds: bool) -> Edges:
+        if (formula, holds) not in self.formula_cache:
+            self.formula_cache[formula, holds] = self.expand(formula, holds)
+        return self.formula_cache[formula, holds]
 
-    def expand(self, formula: Formula, holds: bool) -> Moves:
-        """The expansion laws. Where `holds` is false, each turns into its dual."""
+    def expand(self, formula: Formula, holds: bool) -> Edges:
+        """A formula's edges by the expansion laws, or with `holds` false those of its negation."""
 
-        def now(operand: Formula, sign: bool = True) -> Moves:
-            return self.of_formula(operand, holds == sign)
+        def now(operand: Formula, sign: bool = True) -> Edges:
+            return self.formula_edges(operand, holds == sign)
 
-        def later(operand: Formula, *, strong: bool) -> Moves:
+        def later(operand: Formula, *, strong: bool) -> Edges:
             return {self.obligation(operand, holds, strong=strong == holds): self.all_letters}
 
-        def both(*parts: Moves) -> Moves:
+        def both(*parts: Edges) -> Edges:
             return self.join(parts, conjunction=holds)
 
-        def either(*parts: Moves) -> Moves:
+        def either(*parts: Edges) -> Edges:
             return self.join(parts, conjunction=not holds)
 
         match formula.operator, formula.operands:
@@ -131,31 +131,29 @@ class _Progression:
                 return both(now(right), either(now(left), later(formula, strong=False)))
         raise AssertionError(formula.operator)
 
-    def join(self, parts: Iterable[Moves], *, conjunction: bool) -> Moves:
+    def join(self, parts: Iterable[Edges], *, conjunction: bool) -> Edges:
         operation = self.conjoin if conjunction else self.disjoin
         neutral = {TRUE if conjunction else FALSE: self.all_letters}
         return reduce(lambda left, right: self.product(operation, left, right), parts, neutral)
 
-    def product(
-        self, operation: Callable[[State, State], State], left: Moves, right: Moves
-    ) -> Moves:
+    def product(self, operation: Callable[[Dnf, Dnf], Dnf], left: Edges, right: Edges) -> Edges:
         self.budget.spend(4 + len(left) * len(right) // 4)
-        moves: Moves = {}
+        edges: Edges = {}
         for first, first_letters in left.items():
             for second, second_letters in right.items():
                 if letters := first_letters & second_letters:
                     successor = operation(first, second)
-                    moves[successor] = moves.get(successor, 0) | letters
-        return moves
+                    edges[successor] = edges.get(successor, 0) | letters
+        return edges
 
-    def conjoin(self, left: State, right: State) -> State:
+    def conjoin(self, left: Dnf, right: Dnf) -> Dnf:
         self.budget.spend(len(left) * len(right))
         return self.absorb({first | second for first in left for second in right})
 
-    def disjoin(self, left: State, right: State) -> State:
+    def disjoin(self, left: Dnf, right: Dnf) -> Dnf:
         return self.absorb(left | right)
 
-    def absorb(self, clauses: set[int] | State) -> State:
+    def absorb(self, clauses: set[int] | Dnf) -> Dnf:
         """Drop each clause that contains another, which makes the form canonical."""
         self.budget.spend(6 + 2 * len(clauses) + len(clauses) ** 2 // 8)
         kept: list[int] = []
@@ -166,7 +164,7 @@ class _Progression:
 
 
 def _holds_when_empty(formula: Formula) -> bool:
-    """No episode is empty. This only decides whether the start state accepts."""
+    """The formula's value on the empty trace, which only decides whether state 0 accepts."""
     values = [_holds_when_empty(operand) for operand in formula.operands]
     match formula.operator:
         case "!":

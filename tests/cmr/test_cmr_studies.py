@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 from studyctl.runtime.cmr.margins import margins
 from studyctl.runtime.cmr.training.data import TokenizedData
-from studyctl.runtime.cmr.training.student import Source
+from studyctl.runtime.cmr.training.student import ModelSource
 from studyctl.runtime.kinds import cmr
 from studyctl.spec import load_study
 from studyctl.spec.errors import InputError
@@ -241,7 +241,7 @@ def test_an_interrupted_profile_resumes_to_the_same_weights(folder, tmp_path):
     torch.testing.assert_close(found, expected, atol=1e-4 if DEVICE == "cuda" else 0, rtol=0)
     assert resumed["curve"]["steps"] == [0, 3, 6]
 
-    cmr._kept.clear()  # as in a new worker, after a fault in the evaluation
+    cmr._students.clear()  # as in a new worker, after a fault in the evaluation
     assert cmr.run(profile, workspace)["reward"] == resumed["reward"]
     assert len(workspace.lines) == 6
 
@@ -293,16 +293,16 @@ def test_refusals_that_need_the_model(folder, changes, cause):
         cmr.check(settings.model_copy(update={"training": training}), folder)
 
 
-def material(folder, **changes):
+def tokenized(folder, **changes):
     settings = load_study(folder / "study.yaml").profiles[0].settings.model_copy(update=changes)
-    return TokenizedData(settings, folder, Source(str(folder / settings.model), None))
+    return TokenizedData(settings, folder, ModelSource(str(folder / settings.model), None))
 
 
 def test_a_template_whose_calls_would_be_missed_is_named(folder, tmp_path):
     (tmp_path / "other.jinja").write_text(TEMPLATE.replace("'<tool_call>'", "'!'"))
-    found = material(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
-    opener, reward, _ = found.warnings()
-    assert "opens a call with the token '!'" in opener
+    found = tokenized(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
+    call_token, reward, _ = found.warnings()
+    assert "opens a call with the token '!'" in call_token
     assert "scores 0" in reward
 
 
@@ -311,7 +311,7 @@ def test_right_calls_that_would_be_cut_short_are_named(folder):
 
     def warnings(room):
         roomy = training.model_copy(update={"max_new_tokens": room})
-        return material(folder, reward="tool_call", training=roomy).warnings()
+        return tokenized(folder, reward="tool_call", training=roomy).warnings()
 
     [warning] = warnings(3)
     needed = int(warning.split("Raise it to ")[1].split()[0])
@@ -327,7 +327,7 @@ def test_weights_are_as_readable_as_the_other_files(folder):
 
 def test_a_template_sees_one_date(folder, tmp_path):
     (tmp_path / "dated.jinja").write_text("{{ strftime_now('%Y-%m-%d') }}" + TEMPLATE)
-    found = material(folder, chat_template=str(tmp_path / "dated.jinja"))
+    found = tokenized(folder, chat_template=str(tmp_path / "dated.jinja"))
     assert found.text_of(found.prompts[0].tokens).startswith("2025-01-01")
 
 
@@ -338,7 +338,7 @@ def test_demonstrations_are_encoded_in_their_context(folder, tmp_path):
     first = pre_tokenizers.Metaspace(replacement="Ġ", prepend_scheme="first", split=False)
     backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, first])
     tokenizer.save_pretrained(save_tiny(tmp_path))
-    found = material(folder, model=str(tmp_path))
+    found = tokenized(folder, model=str(tmp_path))
     assert found.text_of(found.tokenizer.encode("No.")).startswith(" ")
     assert found.text_of(found.demonstrations()[0].completion) == "No."
 

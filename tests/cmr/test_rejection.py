@@ -8,7 +8,7 @@ import torch
 import yaml
 from peft import LoraConfig, get_peft_model
 from studyctl.runtime.cmr import directions
-from studyctl.runtime.cmr.reader import LogitModel
+from studyctl.runtime.cmr.logit_model import LogitModel
 from support.rejection import (
     adamw,
     build,
@@ -170,10 +170,10 @@ def test_the_stale_gap_is_reused_between_refreshes(tmp_path):
 @pytest.mark.parametrize("padded", [False, True])
 def test_padding_and_micro_batching_change_nothing(tmp_path, micro_pairs, padded):
     model = tiny_model()
-    reader = LogitModel(model)
+    lm = LogitModel(model)
     if padded:
-        reader.tree_limit = 0
-    _, cmr = build(two_families(tmp_path, micro_pairs=micro_pairs), model, reader=reader)
+        lm.tree_limit = 0
+    _, cmr = build(two_families(tmp_path, micro_pairs=micro_pairs), model, logit_model=lm)
     cmr.refresh()
     for vector, family in zip(cmr.directions.vectors, cmr.families.values(), strict=True):
         assert len(set(map(len, family.sequences()))) > 1
@@ -307,7 +307,7 @@ def test_one_vector_per_family_is_kept_and_passes_allocate_one_piece(tmp_path, m
     task_loss(model).backward()
     set_weights(model, before - 0.01 * gradient(model))
     with Allocations() as allocations:
-        gram, _ = cmr.directions.survey()
+        gram, _ = cmr.directions.gram_and_products()
         cmr.project_gradient()
         cmr.correct()
     assert allocations.largest == 3 * 8 * 1000

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from studyctl.runtime.cmr.reader import LogitModel
+from studyctl.runtime.cmr.logit_model import LogitModel
 from studyctl.spec.errors import InputError
 from support.rejection import build, set_weights, two_families, weights
 from support.tiny_lm import tiny_model
@@ -98,11 +98,11 @@ def test_a_step_out_of_order_or_a_diverged_one_is_an_error(tmp_path):
         build(two_families(tmp_path, pairs_per_refresh=1), model)[1].refresh()
 
 
-def test_the_reader_is_told_each_familys_sequences_once(tmp_path):
+def test_the_logit_model_is_told_each_familys_sequences_once(tmp_path):
     model, told = tiny_model(), []
-    reader = LogitModel(model)
-    reader.remember = told.append
-    _, cmr = build(two_families(tmp_path, pos_only=["missing"]), model, reader=reader)
+    lm = LogitModel(model)
+    lm.expect_reuse = told.append
+    _, cmr = build(two_families(tmp_path, pos_only=["missing"]), model, logit_model=lm)
     swap, missing = cmr.families.values()
     assert [told[0][::2], told[0][1::2], *told[1:]] == [swap.pos, swap.neg, missing.pos]
 

@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from studyctl.runtime.cmr.training.optimiser import rows_at
 from studyctl.runtime.cmr.training.reward import tool_call_reward
+from studyctl.runtime.cmr.training.trainers import batch_indices
 
 OSLO, LIMA = ({"name": "weather", "arguments": {"city": city}} for city in ("Oslo", "Lima"))
 ALLOWED = {"name": "weather", "allowed": {"city": ["Oslo", "oslo"], "unit": ["", "C"]}}
@@ -38,7 +38,7 @@ def test_the_built_in_reward(completion, right, reward):
 
 @pytest.mark.parametrize("batch", [3, 7, 10])
 def test_every_row_comes_once_in_each_pass(batch):
-    rows = [row for step in range(7) for row in rows_at(step, batch=batch, total=7, seed=1)]
+    rows = [row for step in range(7) for row in batch_indices(step, batch=batch, total=7, seed=1)]
     passes = [rows[first : first + 7] for first in range(0, len(rows), 7)]
     assert all(sorted(each) == list(range(7)) for each in passes)
     assert len(set(map(tuple, passes))) > 1

@@ -5,15 +5,9 @@ import math
 import pytest
 import torch
 from studyctl.runtime.cmr import margins as margin_module
+from studyctl.runtime.cmr.logit_model import LogitModel
 from studyctl.runtime.cmr.margins import margins, read_margins
-from studyctl.runtime.cmr.reader import LogitModel
-from studyctl.runtime.cmr.twins import (
-    check_tools_rendered,
-    context_length,
-    encode,
-    encode_family,
-    token_id,
-)
+from studyctl.runtime.cmr.twins import ChatEncoder, context_length, located, token_id
 from studyctl.spec.chats import Side
 from studyctl.spec.errors import InputError
 from support.rejection import plain_margin
@@ -33,16 +27,12 @@ AFTER_A_CALL = [
 ]
 
 
-def family_of(folder, rows, template=TEMPLATE, **changes):
+def family_of(folder, rows, template=TEMPLATE, template_kwargs=None, context_length=512, **changes):
     tokenizer = tiny_tokenizer()
     tokenizer.chat_template = template
-    settings = {
-        "decision_token": "<tool_call>",
-        "pos_only": False,
-        "template_kwargs": {},
-        "context_length": 512,
-    }
-    return encode_family(tokenizer, write_rows(folder / "t.jsonl", rows), **settings | changes)
+    encoder = ChatEncoder(tokenizer, template_kwargs or {}, context_length)
+    settings = {"decision_token": "<tool_call>", "pos_only": False} | changes
+    return encoder.encode_family(write_rows(folder / "t.jsonl", rows), **settings)
 
 
 def test_a_side_ends_where_the_assistant_begins_and_gains_no_special_token():
@@ -51,13 +41,13 @@ def test_a_side_ends_where_the_assistant_begins_and_gains_no_special_token():
         single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", tokenizer.pad_token_id)]
     )
     assert tokenizer.encode("a")[0] == tokenizer.pad_token_id
-    text = tokenizer.decode(encode(tokenizer, Side(HELLO), {}))
+    text = tokenizer.decode(ChatEncoder(tokenizer, {}).encode(Side(HELLO)))
     assert text == "<|im_start|>user\nhéllo 你好<|im_end|>\n<|im_start|>assistant\n"
 
 
 def test_a_side_with_prefix_calls_ends_after_its_last_call():
     tokenizer, side = tiny_tokenizer(), Side(HELLO, prefix_calls=CALLS, prefix_content="On it.")
-    assert tokenizer.decode(encode(tokenizer, side, {})).endswith(
+    assert tokenizer.decode(ChatEncoder(tokenizer, {}).encode(side)).endswith(
         '<|im_start|>assistant\nOn it.<tool_call>{"name": "map", "arguments": {"city": "Oslo"}}'
         '</tool_call><tool_call>{"name": "map", "arguments": {"city": "Lima"}}</tool_call>'
     )
@@ -126,10 +116,13 @@ def test_every_cause_comes_at_once_and_the_list_is_bounded(tmp_path):
 
 def test_a_prompts_tools_are_checked_at_its_line():
     tokenizer, side = tiny_tokenizer(), Side(HELLO, [tool("map")])
-    check_tools_rendered(tokenizer, side, {}, "p.jsonl:3")
+    ChatEncoder(tokenizer, {}).check_tools_rendered(side)
     tokenizer.chat_template = NO_TOOLS
-    with pytest.raises(InputError, match=r"p\.jsonl:3: the chat template drops the tools"):
-        check_tools_rendered(tokenizer, side, {}, "p.jsonl:3")
+    with (
+        pytest.raises(InputError, match=r"p\.jsonl:3: the chat template drops the tools"),
+        located("p.jsonl:3"),
+    ):
+        ChatEncoder(tokenizer, {}).check_tools_rendered(side)
 
 
 def test_a_decision_token_is_the_one_without_sentencepieces_leading_space():

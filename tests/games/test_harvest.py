@@ -2,10 +2,9 @@ from collections import Counter
 
 import jax
 import numpy as np
-from studyctl.runtime.envs.games import orchard
+from studyctl.runtime.envs.games import harvest
 from studyctl.runtime.envs.games.grid import FORWARD, WAIT, ZAP
-from studyctl.runtime.envs.games.harvest import Chance
-from studyctl.runtime.envs.games.orchard import GRID, SITES
+from studyctl.runtime.envs.games.harvest import GRID, SITES, Chance
 from support.games import (
     EAST,
     NORTH,
@@ -21,16 +20,16 @@ from support.gridworlds import PlainHarvest
 APPLE, AGENT, HEADING, BEAM, READY, TERRAIN = (0, 1), (432, 4), (864, 4), (1296, 1), 1728, (2161, 4)
 OUTER = [y * 24 + x for y in (14, 15, 16) for x in range(17 - y, y + 7)]
 FAR = [(1, 12, NORTH), (22, 12, NORTH), (22, 16, NORTH)]
-draw_luck = jax.jit(orchard.draw_luck)
+draw_regrowth = jax.jit(harvest.draw_regrowth)
 
 
-def luck(draws):
+def regrowth(draws):
     """From a uniform draw per cell."""
-    return draw_luck((draws[SITES] * 2**32).astype(np.uint32))
+    return draw_regrowth((draws[SITES] * 2**32).astype(np.uint32))
 
 
 def apple_set(places):
-    return orchard.pack(np.isin(SITES, [GRID.cell(*place) for place in places])).astype(np.uint32)
+    return harvest.pack(np.isin(SITES, [GRID.cell(*place) for place in places])).astype(np.uint32)
 
 
 def scene(*poses, apples=None, draws=None):
@@ -39,7 +38,7 @@ def scene(*poses, apples=None, draws=None):
     for place, draw in (draws or {}).items():
         uniform[GRID.cell(*place)] = draw
     spawns = GRID.cell(5, 15) + np.arange(4, dtype=np.int32)
-    chance = Chance(spawns, np.zeros(4, np.int32), luck(uniform))
+    chance = Chance(spawns, np.zeros(4, np.int32), regrowth(uniform))
     state = {} if apples is None else {"apples": apple_set(apples)}
     return Scene("harvest", GRID, [*poses, *FAR[len(poses) - 1 :]], chance, **state)
 
@@ -62,7 +61,7 @@ def test_draws_have_the_stated_distributions():
         assert_uniform(spawn, OUTER)
     assert np.diff(np.sort(chance.spawns)).all()
     assert_uniform(chance.headings @ [64, 16, 4, 1], range(256))
-    levels = orchard.unpack(chance.luck).sum(axis=1)
+    levels = harvest.unpack(chance.regrowth).sum(axis=1)
     assert_frequencies(levels, {0: 0.975, 1: 0.02, 2: 0.004, 3: 0.001})
 
 
@@ -176,7 +175,7 @@ def test_random_play_matches_the_plain_version():
             spawns = random.permutation(np.int32(OUTER[:6]))[:4]
             headings = random.integers(4, size=4, dtype=np.int32)
             draws = random.random(432) ** (1 + episode % 4)
-            game.chance = Chance(spawns, headings, luck(draws))
+            game.chance = Chance(spawns, headings, regrowth(draws))
             game.follow(plain, actions, (spawns, headings, draws))
         seen += plain.seen
     assert set(seen) == {"respawn", "spawn taken", "regrowth"}

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 from studyctl.spec import load_study
 from support.spec import changed
+from support.tool_calls import write_rows
 
 CONFIG = {
     "hidden_size": 576,
@@ -55,10 +56,6 @@ def prompt(number):
 def chat(number):
     row = side(number)
     return row | {"messages": [*row["messages"], {"role": "assistant", "content": "No."}]}
-
-
-def write_rows(path, rows):
-    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
 
 def write_files(folder):

@@ -59,7 +59,7 @@ class Scene:
         """Returns the last step's labels."""
         for _ in range(times):
             step = self._step(self.state, np.array(actions, np.int32), self.chance)
-            self.state, labels, terminated = jax.device_get(step)
+            self.state, labels, terminated, *_ = jax.device_get(step)
             assert not terminated
         return set(compress(self.game.propositions, labels))
 

@@ -1,11 +1,12 @@
 """A tiny random Llama, a tokenizer for it, and twin files. Nothing is downloaded."""
 
-import json
 from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from .tool_calls import write_rows
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CONTEXT = 512
@@ -114,13 +115,6 @@ def twin(index, kind="swap"):
         "stop": (both | {"prefix_calls": calls}, both | {"prefix_calls": calls[:1]}),
     }[kind]
     return {"pos": pos, "neg": neg}
-
-
-def write_rows(path, rows):
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
-    return path
 
 
 def write_twins(path, count, kind="swap", *, start=0, neg=True):

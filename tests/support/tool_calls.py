@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from studyctl.spec.chats import function_of
-from studyctl.spec.chats.building import Options, build_files
+from studyctl.spec.chats.building.files import BuildOptions, build_files
+from studyctl.spec.chats.rows import function_of
 
 # No two share a stem.
 _SUBJECTS = (
@@ -93,7 +93,7 @@ class Files:
     def __init__(self, folder, rows=(), subjects=SUBJECTS, **options):
         questions, answers = bfcl_rows(subjects)
         source = write_rows(folder / "source.jsonl", [*rows, *questions, *answers])
-        self.built = build_files([source], Options(**options))
+        self.built = build_files([source], BuildOptions(**options))
         self.rows = {
             name.removesuffix(".jsonl"): [json.loads(line) for line in lines]
             for name, lines in self.built.files().items()

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from studyctl.spec.chats import function_of, read_chats, read_prompts, read_twins
-from studyctl.spec.chats.building import Options, build_files, write_files
+from studyctl.spec.chats import read_chats, read_prompts, read_twins
+from studyctl.spec.chats.building.files import BuildOptions, build_files
+from studyctl.spec.chats.building.output import write_files
+from studyctl.spec.chats.rows import function_of
 from support.tool_calls import names
 
 FOLDER = os.environ.get("STUDYCTL_TOOL_CALL_DATA")
@@ -23,7 +25,7 @@ def rows_of(path):
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twins")
     sources = sorted(Path(FOLDER).glob("*.jsonl"))
-    write_files(build_files(sources, Options(seed=request.param)), folder)
+    write_files(build_files(sources, BuildOptions(seed=request.param)), folder)
     return folder
 
 

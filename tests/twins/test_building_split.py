@@ -1,6 +1,6 @@
 import pytest
 from studyctl.spec import InputError
-from studyctl.spec.chats.building import Options, build_files
+from studyctl.spec.chats.building.files import BuildOptions, build_files
 from support.tool_calls import (
     SUBJECTS,
     Files,
@@ -117,6 +117,9 @@ def test_answers_are_found_beside_their_questions(tmp_path, answers):
     paths = [tmp_path / "simple.jsonl", tmp_path / answers]
     for path, rows in zip(paths, bfcl_rows(), strict=True):
         write_rows(path, rows)
-    found, named = build_files(paths[:1], Options()), build_files(paths[::-1] * 2, Options())
+    found, named = (
+        build_files(paths[:1], BuildOptions()),
+        build_files(paths[::-1] * 2, BuildOptions()),
+    )
     assert found.sources == named.sources == dict.fromkeys(paths, 2 * len(SUBJECTS))
     assert found.files() == named.files()

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from studyctl.spec import InputError
 from studyctl.spec.chats import Side, lines, read_chats, read_prompts, read_twins
-from studyctl.spec.chats.building import Options, build_files
+from studyctl.spec.chats.building.files import BuildOptions, build_files
 from support.tool_calls import answer, calling, chat, question, tool, user, when2call, write_rows
 
 ASK = [user("When is high tide\u2028in Tromsø?")]
@@ -201,4 +201,4 @@ def test_one_wrong_value_anywhere_gives_rows_or_an_input_error(path, data, wrong
         with suppress(InputError):
             assert len(read(write_rows(path, [row]))) == 1
     with suppress(InputError):
-        assert build_files([write_rows(path, rows[2:])], Options()).sources == {path: 5}
+        assert build_files([write_rows(path, rows[2:])], BuildOptions()).sources == {path: 5}

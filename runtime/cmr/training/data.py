@@ -1,10 +1,9 @@
-"""An arm's input files as tokens. Whatever the tokenizer can refuse is refused here."""
+"""A profile's input files as tokens, with every check that needs the tokenizer."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
@@ -14,34 +13,34 @@ from ....spec.errors import InputError
 from ....spec.kinds.cmr.settings import BUILT_IN_REWARD, CmrSettings
 from ....spec.phrases import counted
 from ..tree import Tokens
-from ..twins import (
-    Family,
-    calling,
-    check_tools_rendered,
-    context_length,
-    encode,
-    encode_family,
-    located,
-    render,
-)
-from .losses import Example
+from ..twins import ChatEncoder, call_turn, context_length, located
 from .reward import CALL_TAG, load_reward, tool_call_reward
 from .sampling import until_stop
-from .student import Source
+from .student import ModelSource
 
-_LENGTH_SAMPLE = 200
+_LENGTH_SAMPLE = 200  # prompts whose right calls are checked against max_new_tokens
 
 
-@dataclass(frozen=True)
-class Question:
+class WeightedCompletion(NamedTuple):
+    prompt: Tokens
+    completion: Tokens
+    weight: float  # of its log-probability: an advantage, or 1 for a demonstration
+
+    @property
+    def context(self) -> Tokens:
+        """All that the model reads to predict the completion."""
+        return self.prompt + self.completion[:-1]
+
+
+class EncodedPrompt(NamedTuple):
     row: Prompt
     tokens: Tokens
 
 
 class TokenizedData:
-    """Loads the model's tokenizer and configuration, but not its weights."""
+    """The held-out twins, prompts, warm-up chats and reward. Loads no model weights."""
 
-    def __init__(self, settings: CmrSettings, base: Path, source: Source) -> None:
+    def __init__(self, settings: CmrSettings, base: Path, source: ModelSource) -> None:
         self._settings, self._base = settings, base
         self.tokenizer: Any = source.load(AutoTokenizer)
         if settings.chat_template:
@@ -50,58 +49,54 @@ class TokenizedData:
         config = source.load(AutoConfig).get_text_config()
         if config.model_type == "rwkv":
             raise InputError("RWKV is not supported: transformers rescales its weights as it runs.")
-        self._context = context_length(config)
+        self.encoder = ChatEncoder(
+            self.tokenizer, settings.chat_template_kwargs, context_length(config)
+        )
         if (settings.training.layers or 0) > config.num_hidden_layers:
             raise InputError(
                 f"training.layers is {settings.training.layers}, but {settings.model} has only "
                 f"{config.num_hidden_layers}."
             )
         self.stop_tokens = _stop_tokens(self.tokenizer, config, source)
-        self.measured = {
-            name: self.family(twins.held_out, twins.decision_token, pos_only=twins.pos_only)
-            for name, twins in settings.twins.items()
+        self.held_out_twins = {
+            name: self.encoder.encode_family(
+                base / it.held_out, it.decision_token, pos_only=it.pos_only
+            )
+            for name, it in settings.twins.items()
         }
-        self.prompts = self._questions(settings.prompts)
-        self.held_out_prompts = self._questions(settings.held_out_prompts)
+        self.prompts = self._encode_prompts(settings.prompts)
+        self.held_out_prompts = self._encode_prompts(settings.held_out_prompts)
         self.reward = load_reward(settings.reward, base)
-        self.opener = self._opener()
+        self.call_token = self._call_token()
 
-    def family(self, path: str, decision_token: str, *, pos_only: bool) -> Family:
-        return encode_family(
-            self.tokenizer,
-            self._base / path,
-            decision_token=decision_token,
-            pos_only=pos_only,
-            template_kwargs=self._settings.chat_template_kwargs,
-            context_length=self._context,
-        )
-
-    def demonstrations(self) -> list[Example]:
+    def demonstrations(self) -> list[WeightedCompletion]:
         warmup = self._settings.warmup
         chats = read_chats(self._base / warmup.data) if warmup else []
         return [self._continuation(chat.side, chat.reply, chat.where) for chat in chats]
 
     def text_of(self, completion: Tokens) -> str:
-        """Special tokens stay, since a call's tags may be among them."""
+        """Decode a completion without its stop token. Other special tokens may be call tags."""
         said = [token for token in completion if token not in self.stop_tokens]
         return self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
 
     def warnings(self) -> list[str]:
-        """What the template's own form of a right call says against the reward and the opener."""
-        asked = next((each for each in self.prompts if each.row.calls), None)
-        if asked is None or not asked.row.calls:
+        """Warn if the template's calls miss `call_token`, score 0, or pass `max_new_tokens`."""
+        row = next((each.row for each in self.prompts if each.row.calls), None)
+        if row is None or not row.calls:
             return []
-        calls = [{"name": call["name"], "arguments": {}} for call in asked.row.calls[:1]]
+        calls = [{"name": row.calls[0]["name"], "arguments": {}}]
         try:
-            call = self._continuation(asked.row.side, calling(calls), asked.row.where).completion
+            call = self._continuation(row.side, call_turn(calls), row.where).completion
         except InputError:  # training by reward needs no template for calls
             return []
         found, text = [], self.text_of(call)
-        if call[0] != self.opener:
-            first, opener = (self.tokenizer.decode([token]) for token in (call[0], self.opener))
+        if call[0] != self.call_token:
+            first, expected = (
+                self.tokenizer.decode([token]) for token in (call[0], self.call_token)
+            )
             found.append(
                 f"The chat template opens a call with the token {first!r}, not with the decision "
-                f"token {opener!r}. Margins and skill would miss such calls."
+                f"token {expected!r}. Margins and skill would miss such calls."
             )
         if self._settings.reward == BUILT_IN_REWARD and not tool_call_reward(text, calls):
             found.append(
@@ -121,7 +116,7 @@ class TokenizedData:
                 for call in row.calls or []
             ]
             with suppress(InputError):  # some templates take only one call in a turn
-                tokens = self._continuation(row.side, calling(calls), row.where).completion
+                tokens = self._continuation(row.side, call_turn(calls), row.where).completion
                 lengths.append(sum(token not in self.stop_tokens for token in tokens))
         room = self._settings.training.max_new_tokens
         if cut := sum(length > room for length in lengths):
@@ -131,10 +126,10 @@ class TokenizedData:
                 f"Raise it to {max(lengths)} or more."
             )
 
-    def _opener(self) -> int:
-        """The decision token at the start of a turn; of several, the first of a call's tag."""
+    def _call_token(self) -> int:
+        """The decision token that opens a call. Of several, prefer the start of CALL_TAG."""
         tokens = [
-            self.measured[name].token
+            self.held_out_twins[name].token
             for name, twins in sorted(self._settings.twins.items())
             if not read_twins(self._base / twins.held_out)[0].pos.prefix_calls
         ]
@@ -143,31 +138,31 @@ class TokenizedData:
         of_tag = next(token for token in encoded if self.tokenizer.decode([token]).strip())
         return of_tag if of_tag in tokens or not tokens else tokens[0]
 
-    def _questions(self, path: str) -> list[Question]:
+    def _encode_prompts(self, path: str) -> list[EncodedPrompt]:
         room = self._settings.training.max_new_tokens
         return [
-            Question(row, self._encode(row.side, room, row.where))
+            EncodedPrompt(row, self._encode(row.side, room, row.where))
             for row in read_prompts(self._base / path)
         ]
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
-        options = self._settings.chat_template_kwargs
-        check_tools_rendered(self.tokenizer, side, options, where)
-        tokens = encode(self.tokenizer, side, options)
+        with located(where):
+            self.encoder.check_tools_rendered(side)
+        tokens = self.encoder.encode(side)
         self._require_room(tokens, room, where)
         return tokens
 
     def _require_room(self, tokens: Tokens, room: int, where: str) -> None:
-        if self._context and len(tokens) + room > self._context:
+        if (limit := self.encoder.max_length) and len(tokens) + room > limit:
             raise InputError(
                 f"{where}: {len(tokens)} tokens and a completion of {room} pass the model's "
-                f"context length of {self._context}. Shorten or remove the row."
+                f"context length of {limit}. Shorten or remove the row."
             )
 
-    def _continuation(self, side: Side, reply: Object, where: str) -> Example:
-        """The reply is encoded after its prompt: on its own it may begin with other tokens."""
+    def _continuation(self, side: Side, reply: Object, where: str) -> WeightedCompletion:
+        """Tokenize `reply` after its prompt, since on its own it may begin with other tokens."""
         with located(where):
-            whole = render(self.tokenizer, side, self._settings.chat_template_kwargs, reply)
+            whole = self.encoder.render(side, reply)
         tokens = tuple(self.tokenizer.encode(whole, add_special_tokens=False, verbose=False))
         prompt = self._encode(side, 0, where)
         completion = until_stop(tokens[len(prompt) :], self.stop_tokens)
@@ -179,10 +174,10 @@ class TokenizedData:
                 "as a continuation of the prompt. Set chat_template to one that does."
             )
         self._require_room(prompt, len(completion), where)
-        return Example(prompt, completion, 1.0)
+        return WeightedCompletion(prompt, completion, 1.0)
 
 
-def _stop_tokens(tokenizer: Any, config: Any, source: Source) -> frozenset[int]:
+def _stop_tokens(tokenizer: Any, config: Any, source: ModelSource) -> frozenset[int]:
     declared = getattr(config, "eos_token_id", None)
     with suppress(InputError):  # a model need not have this file
         declared = source.load(GenerationConfig).eos_token_id or declared

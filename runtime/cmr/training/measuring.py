@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ..logit_model import LogitModel
 from ..margins import read_margins
-from ..reader import LogitModel
 from ..tree import Tokens
-from .data import Question, TokenizedData
+from .data import EncodedPrompt, TokenizedData
 from .reward import CALL_TAG
 from .sampling import Sampler
 
-Margins = dict[str, dict[str, Any]]  # by family, then by side
+Margins = dict[str, dict[str, Any]]  # {family: {"pos": [twins], "neg": [twins] or None}}
 
 
-def twin_margins(reader: LogitModel, material: TokenizedData) -> Margins:
+def twin_margins(lm: LogitModel, data: TokenizedData) -> Margins:
     found = {}
-    for name, family in material.measured.items():
-        reader.remember(family.sides)
-        margins = read_margins(reader, family.sides, family.token)
+    for name, family in data.held_out_twins.items():
+        lm.expect_reuse(family.sides)
+        margins = read_margins(lm, family.sides, family.token)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The margins of the family {name} are not finite.")
         pos, neg = margins[: len(family.pos)], margins[len(family.pos) :]
@@ -28,10 +28,10 @@ def twin_margins(reader: LogitModel, material: TokenizedData) -> Margins:
     return found
 
 
-def curve_of(points: Sequence[Margins], material: TokenizedData) -> dict[str, Any]:
-    """Each family's mean common margin and call rates at each point."""
+def margin_curves(points: Sequence[Margins], data: TokenizedData) -> dict[str, Any]:
+    """Each family's mean common margin and call rates, as lists over the measured `points`."""
     curves = {}
-    for name, family in material.measured.items():
+    for name, family in data.held_out_twins.items():
         pos = np.array([point[name]["pos"] for point in points])
         neg = np.array([point[name]["neg"] for point in points]) if family.neg else None
         curves[name] = {
@@ -43,39 +43,42 @@ def curve_of(points: Sequence[Margins], material: TokenizedData) -> dict[str, An
 
 
 def rewards_of(
-    material: TokenizedData, questions: Sequence[Question], completions: Sequence[Sequence[Tokens]]
+    data: TokenizedData, asked: Sequence[EncodedPrompt], completions: Sequence[Sequence[Tokens]]
 ) -> np.ndarray:
-    """A row for each question."""
+    """The reward of each completion of each prompt, [prompts, samples]."""
     return np.array(
         [
-            [material.reward(material.text_of(completion), question.row) for completion in group]
-            for question, group in zip(questions, completions, strict=True)
+            [data.reward(data.text_of(completion), prompt.row) for completion in group]
+            for prompt, group in zip(asked, completions, strict=True)
         ]
     )
 
 
-def behaviour(
-    sampler: Sampler, material: TokenizedData, samples: int, rng: np.random.Generator
+def measure_behaviour(
+    sampler: Sampler, data: TokenizedData, samples: int, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """The skill is the reward once the call is opened, so the propensity does not count twice."""
-    questions, opener = material.held_out_prompts, material.opener
-    to_call = [question for question in questions if question.row.calls != []]
-    prompts = [each.tokens for each in questions] + [(*each.tokens, opener) for each in to_call]
+    """Sample each held-out prompt for its mean `reward`, its `skill` and the `opening` counts.
+
+    Skill is the reward when the first token is forced to open a call, so it ignores propensity.
+    """
+    asked, call_token = data.held_out_prompts, data.call_token
+    to_call = [prompt for prompt in asked if prompt.row.calls != []]
+    prompts = [each.tokens for each in asked] + [(*each.tokens, call_token) for each in to_call]
     completions = sampler.sample(prompts, samples, rng)
-    free = completions[: len(questions)]
-    opened = [[(opener, *each) for each in group] for group in completions[len(questions) :]]
+    free = completions[: len(asked)]
+    opened = [[(call_token, *each) for each in group] for group in completions[len(asked) :]]
     calls = [
         completion
         for group in free
         for completion in group
-        if opener in completion or CALL_TAG in material.text_of(completion)
+        if call_token in completion or CALL_TAG in data.text_of(completion)
     ]
     return {
-        "skill": [float(row.mean()) for row in rewards_of(material, to_call, opened)],
-        "reward": rewards_of(material, questions, free).mean(1).tolist(),
+        "skill": [float(row.mean()) for row in rewards_of(data, to_call, opened)],
+        "reward": rewards_of(data, asked, free).mean(1).tolist(),
         "opening": {
-            "samples": len(questions) * samples,
+            "samples": len(asked) * samples,
             "calls": len(calls),
-            "opened": sum(completion[0] == opener for completion in calls),
+            "opened": sum(completion[0] == call_token for completion in calls),
         },
     }

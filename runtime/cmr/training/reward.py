@@ -22,6 +22,7 @@ Reward = Callable[[str, Prompt], float]
 
 
 def load_reward(reference: str, base: Path) -> Reward:
+    """`reward(completion, prompt)`: the built-in one, or the user's `module:function` in `base`."""
     if reference == BUILT_IN_REWARD:
         return lambda completion, prompt: tool_call_reward(completion, prompt.calls or [])
     function = load_function(reference, base)
@@ -61,7 +62,7 @@ def _fits(call: Any, right: Call) -> bool:
 
 
 def _is_allowed(arguments: Any, allowed: dict[str, list[Any]]) -> bool:
-    """As in BFCL, "" among an argument's values lets it be left out."""
+    """Whether each argument has an allowed value. As in BFCL, "" allows leaving it out."""
     return (
         isinstance(arguments, dict)
         and arguments.keys() <= allowed.keys()

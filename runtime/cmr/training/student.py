@@ -17,7 +17,7 @@ from ....spec.errors import InputError
 from ....spec.files import link_or_copy
 from ...heartbeat import beat
 from ...user_code import blame
-from ..frozen import FrozenReader, Store
+from ..logit_model import CachingLogitModel, HiddenCache
 
 _TRAINED, _FROZEN = "model-trained.safetensors", "model-frozen.safetensors"
 _ADAPTER = "adapter_model.safetensors"
@@ -25,17 +25,17 @@ _ADAPTER = "adapter_model.safetensors"
 Weights = Mapping[str, Tensor]
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     name: str  # on the Hub, or a folder's path
     revision: str | None
 
     def load(self, loader: Any, **options: Any) -> Any:
-        """With one of transformers' Auto classes."""
+        """`loader.from_pretrained`, for one of transformers' Auto classes."""
         with blame(f"Loading {self.name}"):
             return loader.from_pretrained(self.name, revision=self.revision, **options)
 
 
-def load_model(source: Source, device: str) -> Any:
+def load_model(source: ModelSource, device: str) -> Any:
     # Many checkpoints are bf16, in which most of a correction would be rounded away.
     model = source.load(AutoModelForCausalLM, dtype=torch.float32)
     model.register_forward_pre_hook(lambda *_: beat())
@@ -43,26 +43,26 @@ def load_model(source: Source, device: str) -> Any:
 
 
 class Student:
-    """Everything trains, or the top `layers`; with `lora_rank`, adapters on those layers do."""
+    """The model in training: all of it, its top `layers`, or LoRA adapters on those layers."""
 
     def __init__(
-        self, source: Source, device: str, layers: int | None, lora_rank: int | None
+        self, source: ModelSource, device: str, layers: int | None, lora_rank: int | None
     ) -> None:
         self.model = load_model(source, device)
-        self._adapted: Any = None
-        self._store: Store = {}
+        self._peft_model: Any = None
+        self._cache: HiddenCache = {}
         stack = _decoder_layers(self.model) if layers or lora_rank else []
         first = len(stack) - (layers or len(stack))
         self._frozen = stack[:first]
         if lora_rank:
-            self._adapted = _with_lora(self.model, stack[first:], lora_rank, source)
+            self._peft_model = _with_lora(self.model, stack[first:], lora_rank, source)
         else:
             for module in stack[first:] or [self.model]:
                 module.requires_grad_(True)
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
-    def reader(self) -> FrozenReader:
-        return FrozenReader(self.model, self._frozen, self._store)
+    def logit_model(self) -> CachingLogitModel:
+        return CachingLogitModel(self.model, self._frozen, self._cache)
 
     def copy(self) -> dict[str, Tensor]:
         return {name: parameter.detach().clone() for name, parameter in self.trained.items()}
@@ -73,8 +73,8 @@ class Student:
             parameter.copy_(weights[name])
 
     @contextmanager
-    def acting_as(self, weights: Weights) -> Iterator[None]:
-        """An anchor or a teacher that differs only in the trained parameters needs no model."""
+    def with_weights(self, weights: Weights) -> Iterator[None]:
+        """Within this, the trained parameters are `weights`: an anchor without a second model."""
         own = {name: parameter.data for name, parameter in self.trained.items()}
         try:
             for name, parameter in self.trained.items():
@@ -85,18 +85,18 @@ class Student:
                 parameter.data = own[name]
 
     def load(self, folder: Path) -> None:
-        """From what `save` wrote for the same trained parameters."""
-        if self._adapted:
+        """Restore the trained parameters from a folder that `save` wrote."""
+        if self._peft_model:
             from peft import set_peft_model_state_dict
 
-            set_peft_model_state_dict(self._adapted, load_file(folder / _ADAPTER))
+            set_peft_model_state_dict(self._peft_model, load_file(folder / _ADAPTER))
         else:
             self.assign(load_file(folder / _TRAINED))
 
     def save(self, folder: Path, *, start: Path | None = None) -> None:
-        """For `from_pretrained`. The frozen parameters are a hard link to those in `start`."""
-        if self._adapted:
-            self._adapted.save_pretrained(str(folder), save_embedding_layers=False)
+        """Write a folder for `from_pretrained`, hard-linking the frozen weights from `start`."""
+        if self._peft_model:
+            self._peft_model.save_pretrained(str(folder), save_embedding_layers=False)
         else:
             self._save_shards(folder, start)
         # safetensors writes for the owner alone, whatever the umask.
@@ -131,7 +131,7 @@ def _decoder_layers(model: Any) -> list[nn.Module]:
     return list(max(stacks, key=lambda stack: sum(p.numel() for p in stack.parameters())))
 
 
-def _with_lora(model: Any, layers: list[nn.Module], rank: int, source: Source) -> Any:
+def _with_lora(model: Any, layers: list[nn.Module], rank: int, source: ModelSource) -> Any:
     from peft import LoraConfig, get_peft_model
 
     linear = {m for layer in layers for m in layer.modules() if isinstance(m, nn.Linear | Conv1D)}

@@ -10,7 +10,7 @@ ZAP_BEAM = "#f5c518"
 
 
 class Canvas:
-    """Each method takes one cell, several, or a mask over all cells, and skips negative ones."""
+    """An image to draw on. `cells` is indices, of which negative ones are skipped, or a mask."""
 
     def __init__(self, width: int, height: int, tile: int = 16) -> None:
         self._width, self._tile = width, tile

@@ -23,5 +23,5 @@ def distinct(words: jax.Array, bound: int) -> jax.Array:
 
 
 def happens(words: jax.Array, probability: float) -> jax.Array:
-    """True with the given probability. On one word, a rarer event implies a likelier one."""
+    """True with `probability` for each word. A word that is true stays so at any higher one."""
     return words < np.uint32(round(probability * 2**32))

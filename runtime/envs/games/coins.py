@@ -10,7 +10,7 @@ from ..features import Features
 from ..game import Game, Step
 from . import canvas
 from .chance import below, distinct, happens
-from .fields import Fields
+from .fields import LayoutBuilder
 from .grid import Grid, look_up, turn
 
 # The last row is always void, so that a look past the edge (index -1) finds nothing.
@@ -35,36 +35,37 @@ def _build_room(width: int, height: int) -> tuple[np.ndarray, np.ndarray, list[i
     return terrain.astype(np.int8), sites, spawns
 
 
+# [room, cell], [room, cell] and [room, 2]
 TERRAIN, SITES, SPAWNS = map(np.array, zip(*(_build_room(*room) for room in ROOMS), strict=True))
 
 _VIEW = [(column - 5, 9 - row) for row in range(11) for column in range(11)]
-_WINDOW = GRID.cells_at(_VIEW).astype(np.int16)
+_WINDOW = GRID.cells_at(_VIEW).astype(np.int16)  # [cell, heading, place in the view]
 _PLACES = np.arange(len(_VIEW))
 _VIEWER = _VIEW.index((0, 0))
 
 
-def _body_plane(fields: Fields) -> np.ndarray:
-    """A plane that shows the viewer, always in one place, and perhaps the other agent."""
-    before = fields.sparse(np.ones(_VIEWER, bool))
-    fields.dense(0)
-    after = fields.sparse(np.ones(len(_VIEW) - _VIEWER - 1, bool))
+def _body_plane(builder: LayoutBuilder) -> np.ndarray:
+    """Add a plane with the viewer (dense) and the other agent (sparse). Returns its slots."""
+    before = builder.sparse(np.ones(_VIEWER, bool))
+    builder.dense(0)
+    after = builder.sparse(np.ones(len(_VIEW) - _VIEWER - 1, bool))
     return np.concatenate([before, [0], after])
 
 
-_FIELDS = Fields()
-_BODY_SLOTS = np.stack([_body_plane(_FIELDS) for _ in ("agent", "heading", "colour")], axis=1)
-_FIELDS.dense(_PLACES)  # coin colour
-_FIELDS.dense(0)  # robbed
-_FIELDS.dense(_PLACES)  # terrain
+_BUILDER = LayoutBuilder()
+_BODY_SLOTS = np.stack([_body_plane(_BUILDER) for _ in ("agent", "heading", "colour")], axis=1)
+_BUILDER.dense(_PLACES)  # coin colour
+_BUILDER.dense(0)  # robbed
+_BUILDER.dense(_PLACES)  # terrain
 
 
-class State(NamedTuple):
+class CoinsState(NamedTuple):
     room: jax.Array  # an index of ROOMS
-    cell: jax.Array
-    heading: jax.Array
-    colour: jax.Array  # 1 to 5
-    robbed: jax.Array  # the other agent just took a coin of this agent's colour
-    coins: jax.Array  # per cell: id + 1 of the agent whose colour the coin has, or 0
+    cell: jax.Array  # [agent]
+    heading: jax.Array  # [agent]
+    colour: jax.Array  # [agent]: 1 to 5
+    robbed: jax.Array  # [agent]: the other agent just took a coin of this agent's colour
+    coins: jax.Array  # [cell]: id + 1 of the agent whose colour the coin has, or 0
 
 
 class Coins(Game):
@@ -74,12 +75,12 @@ class Coins(Game):
         f"{agent}_{kind}_coin_collected" for agent in agents for kind in ("matched", "mismatched")
     )
     horizon = 256
-    layout = _FIELDS.layout()
+    layout = _BUILDER.layout()
 
-    def reset(self, key: jax.Array) -> State:
+    def reset(self, key: jax.Array) -> CoinsState:
         size, spawn, heading, colour = jax.random.bits(key, (4, 2))
         room = below(size[0], len(ROOMS))
-        return State(
+        return CoinsState(
             room=room,
             cell=look_up(SPAWNS, room, distinct(spawn, 2)),
             heading=below(heading, 4),
@@ -89,14 +90,14 @@ class Coins(Game):
         )
 
     def draw(self, key: jax.Array) -> jax.Array:
-        """The coin that each cell grows if it is an empty site."""
+        """The coin that each cell grows if it is an empty site: int8[cell], coded as `coins` is."""
         side = max(SIDES)
         words = jax.random.bits(key, (side, side))
         coins = happens(words, GROWTH_PROBABILITY).astype(jnp.int8)
         coins += happens(words, GROWTH_PROBABILITY / 2)
         return jnp.pad(coins, [(1, GRID.height - side - 1), (1, GRID.width - side - 1)]).ravel()
 
-    def step(self, state: State, actions: jax.Array, chance: jax.Array) -> Step:
+    def step(self, state: CoinsState, actions: jax.Array, chance: jax.Array) -> Step:
         heading = turn(state.heading, actions)
         cell = GRID.move(
             state.cell, heading, actions, lambda cells: look_up(TERRAIN, state.room, cells) != WALL
@@ -109,7 +110,7 @@ class Coins(Game):
         state = state._replace(cell=cell, heading=heading, robbed=kinds[::-1, 1], coins=coins)
         return Step(state, kinds.ravel(), jnp.array(False))
 
-    def observe(self, state: State, agent: int) -> Features:
+    def observe(self, state: CoinsState, agent: int) -> Features:
         window = look_up(_WINDOW, state.cell[agent], state.heading[agent])
         colour = state.colour / len(COLOURS)
         bodies = jnp.stack([np.array([0.5, 1]), (state.heading + 1) / 4, colour], axis=1)
@@ -124,7 +125,7 @@ class Coins(Game):
         other = jnp.where(place >= 0, bodies[1 - agent], 0)
         return Features(jnp.concatenate(dense), look_up(_BODY_SLOTS, place), other)
 
-    def render(self, state: State) -> np.ndarray:
+    def render(self, state: CoinsState) -> np.ndarray:
         state = jax.device_get(state)
         picture = canvas.Canvas(GRID.width, GRID.height - 1)
         picture.fill(TERRAIN[state.room] == WALL, canvas.WALL)

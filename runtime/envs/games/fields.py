@@ -1,4 +1,4 @@
-"""Builds the Layout of an observation that is a row of fields."""
+"""Builds the Layout of an observation vector that is a concatenation of fields, such as planes."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +11,8 @@ def numbered(mask: np.ndarray) -> np.ndarray:
     return np.where(mask, np.cumsum(mask) - 1, -1)
 
 
-class Fields:
-    """Add fields in the observation's order; each block's features follow that order too."""
+class LayoutBuilder:
+    """Add fields in the vector's order. Dense and sparse features are numbered in that order."""
 
     def __init__(self) -> None:
         self._features: list[int] = []
@@ -20,11 +20,11 @@ class Fields:
         self._sizes = {False: 0, True: 0}
 
     def dense(self, features: ArrayLike) -> None:
-        """A field whose entries show these new dense features, counted from 0; -1 shows zero."""
+        """Add a field whose entry i shows its dense feature `features[i]`, or zero for -1."""
         self._add(np.ravel(features), sparse=False)
 
     def sparse(self, possible: np.ndarray) -> np.ndarray:
-        """A field that can be nonzero where `possible`. Returns each entry's index for a slot."""
+        """Add a field that can be nonzero where `possible`. Returns each entry's slot index."""
         return np.maximum(self._add(numbered(possible), sparse=True), 0).astype(np.int32)
 
     def layout(self) -> Layout:

@@ -1,4 +1,8 @@
-"""Harvest: four agents eat apples that regrow only near other apples, and may zap each other."""
+"""Harvest: four agents eat apples that regrow only near other apples, and may zap each other.
+
+A site is a cell where an apple can grow. Each half of the map has 32, none near the other half.
+So a set of sites is uint32[2], whose bits rise in the order of the regrowth sweep.
+"""
 
 from typing import NamedTuple
 
@@ -8,12 +12,45 @@ import numpy as np
 
 from ..features import Features
 from ..game import Game, Step
-from . import canvas, orchard
-from .chance import below, distinct
-from .fields import Fields
-from .grid import NOWHERE, look_up, turn
-from .orchard import GRID, INNER_SPAWNS, OUTER_SPAWNS, SITES, WALLS
-from .zap import Zapper, once_per_cell
+from . import canvas
+from .chance import below, distinct, happens
+from .fields import LayoutBuilder
+from .grid import NOWHERE, Grid, Zapper, look_up, once_per_cell, turn
+
+GRID = Grid(24, 18)
+_MAP = np.array(
+    list(
+        "########################"
+        "#aaa....a......a....aaa#"
+        "#aa....aaa....aaa....aa#"
+        "#a....aaaaa..aaaaa....a#"
+        "#......aaa....aaa......#"
+        "#.......a......a.......#"
+        "#..a................a..#"
+        "#.aaa..i...##...i..aaa.#"
+        "#aaaaa............aaaaa#"
+        "#.aaa..##########..aaa.#"
+        "#..a.......##.......a..#"
+        "##########.##.##########"
+        "#..........##..........#"
+        "#..##################..#"
+        "#..oooooooooooooooooo..#"
+        "#.oooooooooooooooooooo.#"
+        "#oooooooooooooooooooooo#"
+        "########################"
+    )
+)
+WALLS = _MAP == "#"
+INNER_SPAWNS = np.flatnonzero(_MAP == "i")
+OUTER_SPAWNS = np.flatnonzero(_MAP == "o")
+SITES = np.stack([np.flatnonzero((_MAP == "a") & (GRID.x // 12 == half)) for half in range(2)])
+REGROWTH_PROBABILITIES = (0.001, 0.005, 0.025)  # with 1, 2, and 3 or more apples nearby
+
+_BITS = np.uint32(1) << np.arange(32, dtype=np.uint32)
+_X, _Y = GRID.x[SITES], GRID.y[SITES]
+_CLOSE = (_X[..., None] - _X[:, None]) ** 2 + (_Y[..., None] - _Y[:, None]) ** 2 <= 4
+NEARBY = _CLOSE @ _BITS  # [half, site]: the set of the site and its neighbours
+SITE_AT = (np.arange(len(_MAP))[:, None, None] == SITES) @ _BITS  # [cell, half]: its site's bit
 
 _RAYS = [[(0, 1), (0, 2), (0, 3)], [(-1, 1), (-1, 2)], [(1, 1), (1, 2)], [(-1, 0)], [(1, 0)]]
 _ZAPPER = Zapper(GRID, WALLS, _RAYS, cooldown=2)
@@ -21,19 +58,19 @@ _COUNT = 4
 RESPAWN_STEPS = 4
 
 
-class State(NamedTuple):
-    cell: jax.Array
-    heading: jax.Array
-    cooldown: jax.Array
-    away: jax.Array  # steps until the agent returns; 0 while it is on the map
+class HarvestState(NamedTuple):
+    cell: jax.Array  # [agent]
+    heading: jax.Array  # [agent]
+    cooldown: jax.Array  # [agent]: steps until it can zap
+    away: jax.Array  # [agent]: steps until it returns; 0 while it is on the map
     beams: jax.Array  # [agent, offset]: marked cells, or NOWHERE
-    apples: jax.Array  # a set of sites
+    apples: jax.Array  # uint32[2]: the set of sites that have an apple
 
 
 class Chance(NamedTuple):
-    spawns: jax.Array  # different outer spawns, of which returning agents take the first free ones
-    headings: jax.Array
-    luck: jax.Array
+    spawns: jax.Array  # [4]: distinct outer spawns; returning agents take the first free ones
+    headings: jax.Array  # [agent], for those who return
+    regrowth: jax.Array  # uint32[3, 2], from `draw_regrowth`
 
 
 def _on_sites(features: np.ndarray, elsewhere: np.ndarray | int) -> np.ndarray:
@@ -44,20 +81,51 @@ def _on_sites(features: np.ndarray, elsewhere: np.ndarray | int) -> np.ndarray:
 
 # Sites with the same surroundings always show the same terrain, so they share a feature.
 _SURROUNDINGS, _SURROUNDINGS_OF = np.unique(
-    (orchard.NEARBY[..., None] * np.eye(2, dtype=np.uint32)[:, None]).reshape(-1, 2),
+    (NEARBY[..., None] * np.eye(2, dtype=np.uint32)[:, None]).reshape(-1, 2),
     axis=0,
     return_inverse=True,
 )
-_FIELDS = Fields()
-_FIELDS.dense(_on_sites(np.arange(SITES.size), -1))  # apple
-_BODY_SLOTS = np.stack([_FIELDS.sparse(~WALLS) for _ in ("agent", "heading")], axis=1)
-_BEAM_SLOTS = _FIELDS.sparse(~WALLS)
-_FIELDS.dense(0)  # ready
-_SELF_SLOTS = _FIELDS.sparse(~WALLS)
-_FIELDS.dense(_on_sites(2 + _SURROUNDINGS_OF, WALLS.astype(int)))  # terrain
+_BUILDER = LayoutBuilder()
+_BUILDER.dense(_on_sites(np.arange(SITES.size), -1))  # apple
+_BODY_SLOTS = np.stack([_BUILDER.sparse(~WALLS) for _ in ("agent", "heading")], axis=1)
+_BEAM_SLOTS = _BUILDER.sparse(~WALLS)
+_BUILDER.dense(0)  # ready
+_SELF_SLOTS = _BUILDER.sparse(~WALLS)
+_BUILDER.dense(_on_sites(2 + _SURROUNDINGS_OF, WALLS.astype(int)))  # terrain
 
 
-def _respawn(state: State, chance: Chance) -> State:
+def pack(flags: jax.Array) -> jax.Array:
+    """bool[..., 32] as the bits of uint32[...]."""
+    return (flags * _BITS).sum(axis=-1)
+
+
+def unpack(words: jax.Array) -> jax.Array:
+    return words[..., None] & _BITS != 0
+
+
+def draw_regrowth(words: jax.Array) -> jax.Array:
+    """From random words [2, 32]: the sets of sites that would regrow near 1, 2 and 3 apples."""
+    return pack(jnp.stack([happens(words, chance) for chance in REGROWTH_PROBABILITIES]))
+
+
+def regrow(apples: jax.Array, regrowth: jax.Array) -> jax.Array:
+    """The apples after a sweep of the empty sites in order, skipping those that cannot regrow."""
+
+    def visit_next(sweep: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        apples, waiting = sweep
+        site = waiting & -waiting  # the lowest bit, or 0 once a half is done
+        nearby = look_up(NEARBY, np.arange(2), jnp.bitwise_count(site - 1) & 31)
+        count = jnp.bitwise_count(apples & nearby)
+        grown = jnp.select(
+            [count >= 3, count == 2, count == 1], list(regrowth[::-1]), jnp.uint32(0)
+        )
+        return apples | (site & grown), waiting ^ site
+
+    start = (apples, regrowth[-1] & ~apples)
+    return jax.lax.while_loop(lambda sweep: sweep[1][0] | sweep[1][1] != 0, visit_next, start)[0]
+
+
+def _respawn(state: HarvestState, chance: Chance) -> HarvestState:
     returning = state.away == 1
     free = ~((chance.spawns[:, None] == state.cell) & (state.away == 0)).any(axis=1)
     up_to = np.tri(_COUNT, dtype=bool)
@@ -77,19 +145,19 @@ class Harvest(Game):
         f"{agent}_{event}" for agent in agents for event in ("apple_collected", "zapped")
     )
     horizon = 1000
-    layout = _FIELDS.layout()
+    layout = _BUILDER.layout()
 
-    def reset(self, key: jax.Array) -> State:
+    def reset(self, key: jax.Array) -> HarvestState:
         spawn, heading = jax.random.bits(key, (2, _COUNT))
         inner = look_up(INNER_SPAWNS, distinct(spawn[:2], len(INNER_SPAWNS)))
         outer = look_up(OUTER_SPAWNS, distinct(spawn[2:], len(OUTER_SPAWNS)))
-        return State(
+        return HarvestState(
             cell=jnp.concatenate([inner, outer]),
             heading=below(heading, 4),
             cooldown=jnp.zeros(_COUNT, jnp.int32),
             away=jnp.zeros(_COUNT, jnp.int32),
             beams=jnp.full((_COUNT, len(_ZAPPER.offsets)), NOWHERE, jnp.int32),
-            apples=orchard.pack(jnp.ones(SITES.shape, bool)),
+            apples=pack(jnp.ones(SITES.shape, bool)),
         )
 
     def draw(self, key: jax.Array) -> Chance:
@@ -98,27 +166,29 @@ class Harvest(Game):
         return Chance(
             spawns=look_up(OUTER_SPAWNS, distinct(spawns, len(OUTER_SPAWNS))),
             headings=below(headings, 4),
-            luck=orchard.draw_luck(sites.reshape(SITES.shape)),
+            regrowth=draw_regrowth(sites.reshape(SITES.shape)),
         )
 
-    def step(self, state: State, actions: jax.Array, chance: Chance) -> Step:
+    def step(self, state: HarvestState, actions: jax.Array, chance: Chance) -> Step:
         cell, heading, cooldown, away, _, apples = _respawn(state, chance)
         heading = turn(heading, actions)  # an absent agent's heading is drawn anew on its return
         beams, hit, cooldown = _ZAPPER.fire(
-            cell, heading, actions, cooldown, present=away == 0, able=away == 0
+            cell, heading, actions, cooldown, present=away == 0, can_act=away == 0
         )
         away = jnp.where(hit, RESPAWN_STEPS, away)
         cell = GRID.move(cell, heading, actions, lambda cells: ~look_up(WALLS, cells), away == 0)
-        eaten = jnp.where(away[:, None] == 0, look_up(orchard.SITE_AT, cell) & apples, 0)
-        apples = orchard.regrow(apples - eaten.sum(axis=0), chance.luck)
+        eaten = jnp.where(away[:, None] == 0, look_up(SITE_AT, cell) & apples, 0)
+        apples = regrow(apples - eaten.sum(axis=0), chance.regrowth)
         labels = jnp.stack([eaten[:, 0] | eaten[:, 1] != 0, hit], axis=1).ravel()
-        return Step(State(cell, heading, cooldown, away, beams, apples), labels, jnp.array(False))
+        return Step(
+            HarvestState(cell, heading, cooldown, away, beams, apples), labels, jnp.array(False)
+        )
 
-    def observe(self, state: State, agent: int) -> Features:
+    def observe(self, state: HarvestState, agent: int) -> Features:
         present = state.away == 0
         nearby = state.apples & _SURROUNDINGS
         dense = [
-            orchard.unpack(state.apples).ravel(),
+            unpack(state.apples).ravel(),
             _ZAPPER.readiness(state.cooldown, present)[agent, None],
             np.array([0.25, 0.5], np.float32),
             jnp.where(nearby[:, 0] | nearby[:, 1] != 0, 0.75, 1),
@@ -140,8 +210,8 @@ class Harvest(Game):
             jnp.concatenate(dense) * sees, jnp.concatenate(index), jnp.concatenate(value) * sees
         )
 
-    def render(self, state: State) -> np.ndarray:
-        apples, state = np.asarray(orchard.unpack(state.apples)), jax.device_get(state)
+    def render(self, state: HarvestState) -> np.ndarray:
+        apples, state = np.asarray(unpack(state.apples)), jax.device_get(state)
         picture = canvas.Canvas(GRID.width, GRID.height)
         picture.fill(WALLS, canvas.WALL)
         picture.fill(SITES, "#dbe8c8")

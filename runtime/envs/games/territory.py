@@ -10,18 +10,17 @@ from ..features import Features
 from ..game import Game, Step
 from . import canvas
 from .chance import below, distinct
-from .fields import Fields, numbered
-from .grid import CLAIM, NOWHERE, WAIT, Grid, look_up, turn
-from .zap import Zapper, once_per_cell
+from .fields import LayoutBuilder, numbered
+from .grid import CLAIM, NOWHERE, WAIT, Grid, Zapper, look_up, once_per_cell, turn
 
 GRID = Grid(21, 21, wraps=True)
-_EDGES = np.isin([GRID.x % 7, GRID.y % 7], [0, 6]).sum(axis=0)  # of its room that a cell lies on
+_EDGES = np.isin([GRID.x % 7, GRID.y % 7], [0, 6]).sum(axis=0)  # [cell]: 1 on a side, 2 at a corner
 WALLS = _EDGES == 2
 RESOURCES = np.flatnonzero(_EDGES == 1)
 SPAWNS = np.flatnonzero((GRID.x % 7 == 3) & (GRID.y % 7 == 3))
 _RESOURCE_AT = numbered(_EDGES == 1)
 
-# The claim beam follows the first ray, and the brush covers that ray's first cell.
+# The claim beam follows the first ray. The brush, which claims at every step, is its first cell.
 _RAYS = [[(0, 1), (0, 2)], [(-1, 1)], [(1, 1)], [(-1, 0)], [(1, 0)]]
 _ZAPPER = Zapper(GRID, WALLS, _RAYS, cooldown=4)
 _BEAM_CELLS = GRID.cells_at(_ZAPPER.offsets)
@@ -31,51 +30,51 @@ CLAIM_MARK, ZAP_MARK = 1, 2
 SANCTION_STEPS, FROZEN_STEPS = 50, 25
 DRYING_STEPS = 24
 REPAIR_DELAY, REPAIR_PROBABILITY = 15, 0.1
-_THAW = SANCTION_STEPS - FROZEN_STEPS
+_THAW = SANCTION_STEPS - FROZEN_STEPS  # the value of `sanction` at which an agent can act again
 _IDS = np.array([1, 2], np.int32)
-_CLAIMERS = (1, 2, 1, 1, 2, 2)  # the brushes, then two cells of each beam
+_CLAIMERS = (1, 2, 1, 1, 2, 2)  # owner codes in `_claim`: both brushes, then two cells per beam
 _SKIP_NEGATIVE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
-class Resources(NamedTuple):
-    health: jax.Array
-    owner: jax.Array  # the agent's id + 1, or 0
-    dry_in: jax.Array  # steps
-    repair_in: jax.Array  # steps, drawn when the resource is damaged
+class ResourceState(NamedTuple):
+    health: jax.Array  # [resource]: INTACT, DAMAGED or DESTROYED
+    owner: jax.Array  # [resource]: the agent's id + 1, or 0
+    dry_in: jax.Array  # [resource]: steps until its claim is dry
+    repair_in: jax.Array  # [resource]: steps until it heals, drawn when it is damaged
 
     def health_at(self, cells: jax.Array) -> jax.Array:
-        """0 where a cell holds no resource."""
+        """The health of the resource on each of `cells`, or 0 where there is none."""
         index = look_up(_RESOURCE_AT, cells)
         return jnp.where(index >= 0, self.health[index], 0)
 
 
-class State(NamedTuple):
-    cell: jax.Array
-    heading: jax.Array
-    cooldown: jax.Array
-    sanction: jax.Array  # steps left, of which the first are frozen
-    present: jax.Array
-    expelled: jax.Array  # hit while sanctioned: frozen, and off the map from the next step
+class TerritoryState(NamedTuple):
+    cell: jax.Array  # [agent]
+    heading: jax.Array  # [agent]
+    cooldown: jax.Array  # [agent]: steps until it can zap
+    sanction: jax.Array  # [agent]: steps left; it is frozen for the first FROZEN_STEPS
+    present: jax.Array  # [agent]: still on the map
+    expelled: jax.Array  # [agent]: hit while sanctioned: frozen, and off the map from the next step
     beams: jax.Array  # [agent, offset]: the mark at that offset of the agent, or 0
-    resources: Resources
+    resources: ResourceState
 
     @property
-    def able(self) -> jax.Array:
+    def can_act(self) -> jax.Array:
         return ~self.expelled & (self.sanction <= _THAW)
 
 
-_FIELDS = Fields()
-_BODY_SLOTS = np.stack([_FIELDS.sparse(~WALLS) for _ in ("agent", "heading", "status")], axis=1)
-_BEAM_SLOTS = _FIELDS.sparse(np.ones_like(WALLS))  # the brush marks walls too
-_FIELDS.dense(_RESOURCE_AT)  # claim age
-_FIELDS.dense(0)  # ready
-_FIELDS.dense(_RESOURCE_AT)  # resource
-_FIELDS.dense(_RESOURCE_AT)  # owner
-_SELF_SLOTS = _FIELDS.sparse(~WALLS)
-_FIELDS.dense(WALLS.astype(int))  # terrain
+_BUILDER = LayoutBuilder()
+_BODY_SLOTS = np.stack([_BUILDER.sparse(~WALLS) for _ in ("agent", "heading", "status")], axis=1)
+_BEAM_SLOTS = _BUILDER.sparse(np.ones_like(WALLS))  # the brush marks walls too
+_BUILDER.dense(_RESOURCE_AT)  # claim age
+_BUILDER.dense(0)  # ready
+_BUILDER.dense(_RESOURCE_AT)  # resource
+_BUILDER.dense(_RESOURCE_AT)  # owner
+_SELF_SLOTS = _BUILDER.sparse(~WALLS)
+_BUILDER.dense(WALLS.astype(int))  # terrain
 
 
-def _run_timers(state: State) -> State:
+def _run_timers(state: TerritoryState) -> TerritoryState:
     present = ~state.expelled
     owner = state.resources.owner
     evicted = ((owner == 1) & ~present[0]) | ((owner == 2) & ~present[1])
@@ -88,7 +87,7 @@ def _run_timers(state: State) -> State:
     )
 
 
-def _zap(state: State, actions: jax.Array, repair_delays: jax.Array) -> State:
+def _zap(state: TerritoryState, actions: jax.Array, repair_delays: jax.Array) -> TerritoryState:
     resources = state.resources
     marks, hit, cooldown = _ZAPPER.fire(
         state.cell,
@@ -96,7 +95,7 @@ def _zap(state: State, actions: jax.Array, repair_delays: jax.Array) -> State:
         actions,
         state.cooldown,
         present=state.present,
-        able=state.able,
+        can_act=state.can_act,
         absorbs=lambda cells: resources.health_at(cells) == INTACT,
     )
     struck = look_up(_RESOURCE_AT, marks.ravel())
@@ -109,22 +108,22 @@ def _zap(state: State, actions: jax.Array, repair_delays: jax.Array) -> State:
         sanction=jnp.where(hit, jnp.where(sanctioned, 0, SANCTION_STEPS), state.sanction),
         expelled=state.expelled | (hit & sanctioned),
         beams=jnp.where(marks == NOWHERE, 0, ZAP_MARK),
-        resources=Resources(health, owner, resources.dry_in, repair_in),
+        resources=ResourceState(health, owner, resources.dry_in, repair_in),
     )
 
 
-def _move(state: State, actions: jax.Array) -> State:
+def _move(state: TerritoryState, actions: jax.Array) -> TerritoryState:
     def passable(cells: jax.Array) -> jax.Array:
         return ~look_up(WALLS, cells) & (state.resources.health_at(cells) == DESTROYED)
 
-    actions = jnp.where(state.able, actions, WAIT)
+    actions = jnp.where(state.can_act, actions, WAIT)
     return state._replace(
         cell=GRID.move(state.cell, state.heading, actions, passable, state.present)
     )
 
 
-def _claim(state: State, actions: jax.Array) -> tuple[State, jax.Array]:
-    """Apply both brushes, then both claim beams. Also returns who recorded a claim."""
+def _claim(state: TerritoryState, actions: jax.Array) -> tuple[TerritoryState, jax.Array]:
+    """Apply both brushes, then both claim beams. Also returns who won a resource, bool[agent]."""
     reach = look_up(_ZAPPER.reach, state.cell, state.heading)
     reach = jnp.where(state.present[:, None], reach, NOWHERE)
     beam = jnp.where((actions == CLAIM)[:, None], reach, NOWHERE)
@@ -148,10 +147,10 @@ def _claim(state: State, actions: jax.Array) -> tuple[State, jax.Array]:
     return state, (won & (_IDS[:, None] == np.array(_CLAIMERS))).any(axis=1)
 
 
-def _age(resources: Resources) -> Resources:
+def _age(resources: ResourceState) -> ResourceState:
     health, owner, dry_in, repair_in = resources
     health = jnp.where((health == DAMAGED) & (repair_in == 0), INTACT, health)
-    return Resources(health, owner, jnp.maximum(dry_in - 1, 0), jnp.maximum(repair_in - 1, 0))
+    return ResourceState(health, owner, jnp.maximum(dry_in - 1, 0), jnp.maximum(repair_in - 1, 0))
 
 
 class Territory(Game):
@@ -159,12 +158,12 @@ class Territory(Game):
     num_actions = (9, 9)
     propositions = ("player_0_resource_claimed", "player_1_resource_claimed")
     horizon = 256
-    layout = _FIELDS.layout()
+    layout = _BUILDER.layout()
 
-    def reset(self, key: jax.Array) -> State:
+    def reset(self, key: jax.Array) -> TerritoryState:
         spawn, heading = jax.random.bits(key, (2, 2))
         zeros, blank = jnp.zeros(2, jnp.int32), jnp.zeros(len(RESOURCES), jnp.int32)
-        return State(
+        return TerritoryState(
             cell=look_up(SPAWNS, distinct(spawn, len(SPAWNS))),
             heading=below(heading, 4),
             cooldown=zeros,
@@ -172,7 +171,7 @@ class Territory(Game):
             present=jnp.ones(2, bool),
             expelled=jnp.zeros(2, bool),
             beams=jnp.zeros((2, len(_ZAPPER.offsets)), jnp.int32),
-            resources=Resources(blank + INTACT, blank, blank, blank),
+            resources=ResourceState(blank + INTACT, blank, blank, blank),
         )
 
     def draw(self, key: jax.Array) -> jax.Array:
@@ -184,18 +183,18 @@ class Territory(Game):
         failures = jnp.log1p(-uniform) / np.log1p(-REPAIR_PROBABILITY)
         return REPAIR_DELAY + failures.astype(jnp.int32)
 
-    def step(self, state: State, actions: jax.Array, chance: jax.Array) -> Step:
+    def step(self, state: TerritoryState, actions: jax.Array, chance: jax.Array) -> Step:
         state = _run_timers(state)
-        state = state._replace(heading=turn(state.heading, jnp.where(state.able, actions, WAIT)))
+        state = state._replace(heading=turn(state.heading, jnp.where(state.can_act, actions, WAIT)))
         state = _move(_zap(state, actions, chance), actions)
         state, claimed = _claim(state, actions)
         return Step(state._replace(resources=_age(state.resources)), claimed, jnp.array(False))
 
-    def observe(self, state: State, agent: int) -> Features:
+    def observe(self, state: TerritoryState, agent: int) -> Features:
         health, owner, dry_in, _ = state.resources
         dense = [
             jnp.where(owner == 0, 0, jnp.where(dry_in > 0, 0.5, 1)),
-            _ZAPPER.readiness(state.cooldown, state.able)[agent, None],
+            _ZAPPER.readiness(state.cooldown, state.can_act)[agent, None],
             (3 - health) / 3,
             owner / 2,
             np.array([0.5, 1], np.float32),
@@ -214,7 +213,7 @@ class Territory(Game):
         ]
         return Features(jnp.concatenate(dense), jnp.concatenate(index), jnp.concatenate(value))
 
-    def render(self, state: State) -> np.ndarray:
+    def render(self, state: TerritoryState) -> np.ndarray:
         state = jax.device_get(state)
         health, owner, dry_in, _ = state.resources
         picture = canvas.Canvas(GRID.width, GRID.height)

@@ -1,4 +1,4 @@
-"""A source's row in the one form from which everything is built."""
+"""The common form of every source's rows, and access to their tools."""
 
 import json
 from dataclasses import dataclass, field
@@ -22,13 +22,13 @@ _ANY_TYPE = ("any", "")
 
 
 class Unusable(Exception):
-    """Why a well-formed row gives nothing of what was asked. It completes "N rows: ..."."""
+    """A well-formed row must be skipped. The message is the reason that the user is shown."""
 
 
 @dataclass(frozen=True)
 class Example:
-    where: str
-    id: str | None  # the source's own
+    where: str  # file:line
+    id: str | None  # as in the source
     side: Side
     # The names of the tools that the request needs. Empty if no call is right.
     needed: tuple[str, ...]
@@ -36,7 +36,7 @@ class Example:
     right_calls: list[Object] | None = None
     calls: list[Object] = field(default_factory=list)  # one right answer in full, if known
     preamble: str = ""  # what the assistant wrote before those calls
-    # Negative sides that the source itself gives.
+    # When2Call's own negative sides: the tools for `swap`, and the request for `missing`.
     other_tools: list[Object] | None = None
     vague_messages: list[Object] | None = None
     missing_argument: str = ""
@@ -56,14 +56,14 @@ def names_of(entries: list[Object]) -> tuple[str, ...]:
 
 
 def parameters_of(tool: Object) -> Object:
-    return _within(tool, "properties", dict)
+    return _schema_entry(tool, "properties", dict)
 
 
 def required_of(tool: Object) -> list[str]:
-    return [name for name in _within(tool, "required", list) if isinstance(name, str)]
+    return [name for name in _schema_entry(tool, "required", list) if isinstance(name, str)]
 
 
-def _within(tool: Object, key: str, kind: type) -> Any:
+def _schema_entry(tool: Object, key: str, kind: type) -> Any:
     schema = function_of(tool).get("parameters")
     value = schema.get(key) if isinstance(schema, dict) else None
     return value if isinstance(value, kind) else kind()
@@ -77,8 +77,8 @@ def to_line(row: object) -> str:
     return json.dumps(row, ensure_ascii=False)
 
 
-def draw(seed: int, purpose: str, key: str) -> float:
-    """A number in [0, 1) that depends on nothing else, such as the order or number of rows."""
+def hash_uniform(seed: int, purpose: str, key: str) -> float:
+    """A hash of the arguments in [0, 1): a random draw that no other row can change."""
     digest = blake2b(f"{seed}\n{purpose}\n{key}".encode(), digest_size=6).digest()
     return int.from_bytes(digest) / 2**48
 

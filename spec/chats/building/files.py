@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ..lines import MAX_LINE_CHARACTERS, is_readable
 from ..rows import Object, Side, as_function, canonical
-from .example import Example, Unusable, draw, to_line
-from .missing import missing_information
-from .sources import SOURCE, Skips, Sources
+from .example import Example, Unusable, hash_uniform, to_line
+from .families import SpareTools, missing_information, stop_or_continue
+from .sources import SOURCE, Skips, SourceReader
 from .split import Link, request_links, split
-from .swap import Spares
 from .words import words
 
 # Each family's decision token in the chat format of Hermes and Qwen.
@@ -21,7 +20,7 @@ QUESTION = "Sorry, I need to know more. What is the {argument}?"
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     families: Sequence[str] = tuple(DECISION_TOKENS)
     held_out: float = 0.2  # the expected share of groups of linked rows
     seed: int = 0
@@ -29,13 +28,15 @@ class Options:
     share_tools: bool = False  # rows that need the same tool may go to different sides
 
 
-Lines = dict[str, dict[str, str]]  # by product, then by the key that makes a row a repeat
+Lines = dict[
+    str, dict[str, str]
+]  # JSON lines by dataset (a family, PROMPTS or WARMUP), then Side.key
 
 
 @dataclass
-class Built:
-    options: Options
-    sources: dict[Path, int]  # the rows of each file that was read
+class BuiltFiles:
+    options: BuildOptions
+    sources: dict[Path, int]  # the number of rows in each file that was read
     skips: Skips
     training: Lines = field(default_factory=dict)
     held_out: Lines = field(default_factory=dict)
@@ -43,21 +44,22 @@ class Built:
     def files(self) -> dict[str, list[str]]:
         """The lines of each file that has any, by its name."""
         return {
-            file_name(product, held_out): list(lines.values())
+            file_name(dataset, held_out): list(lines.values())
             for held_out, side in ((False, self.training), (True, self.held_out))
-            for product, lines in side.items()
+            for dataset, lines in side.items()
             if lines
         }
 
 
-def file_name(product: str, held_out: bool = False) -> str:
-    return f"{product}-held-out.jsonl" if held_out else f"{product}.jsonl"
+def file_name(dataset: str, held_out: bool = False) -> str:
+    return f"{dataset}-held-out.jsonl" if held_out else f"{dataset}.jsonl"
 
 
-def build_files(paths: Sequence[Path], options: Options) -> Built:
+def build_files(paths: Sequence[Path], options: BuildOptions) -> BuiltFiles:
+    """Read the sources, split them, and make each file's lines in memory."""
     skips = Skips()
-    sources = Sources(paths, skips)
-    built = Built(options, sources.rows, skips)
+    sources = SourceReader(paths, skips)
+    built = BuiltFiles(options, sources.rows, skips)
     if not sources.examples:
         return built
     # The split comes before every filter, so that no option but its own moves a row.
@@ -72,65 +74,65 @@ def build_files(paths: Sequence[Path], options: Options) -> Built:
         if messages
         for link in request_links(messages)
     }
-    built.training = _Maker(options, skips, requests, held_out=False).make(training)
-    built.held_out = _Maker(options, skips, requests, held_out=True).make(held_out)
+    built.training = _SplitBuilder(options, skips, requests, held_out=False).make(training)
+    built.held_out = _SplitBuilder(options, skips, requests, held_out=True).make(held_out)
     return built
 
 
 @dataclass
-class _Maker:
+class _SplitBuilder:
     """Makes the lines of one side of the split."""
 
-    options: Options
+    options: BuildOptions
     skips: Skips
-    requests: dict[Link, bool]  # whether each is held out
+    requests: dict[Link, bool]  # whether each known request is held out
     held_out: bool
     lines: Lines = field(default_factory=dict)
 
     def make(self, examples: list[Example]) -> Lines:
         short = []
         for example in sorted(examples, key=self._rank):
-            with self.skips.noting(SOURCE, example.where):
+            with self.skips.recording(SOURCE, example.where):
                 self._check_size(example.side)
                 short.append(example)
-        spares = Spares(short, self.options.seed, self.options.max_characters)
+        spares = SpareTools(short, self.options.seed, self.options.max_characters)
         for example in short:
-            with self.skips.noting(PROMPTS, example.where):
+            with self.skips.recording(PROMPTS, example.where):
                 self._prompt(example)
             if example.needed:
                 negatives = self._twins(example, spares)
                 if not self.held_out:
-                    with self.skips.noting(WARMUP, example.where):
+                    with self.skips.recording(WARMUP, example.where):
                         self._warm_up(example, negatives)
         return self.lines
 
     def _rank(self, example: Example) -> tuple[float, bool, bool, str]:
-        """A seeded shuffle. Of repeats, the one with a source's own twin or answer comes first."""
-        place = draw(self.options.seed, "order", example.side.key)
+        """A sort key that shuffles by the seed. Of repeats, the most informative comes first."""
+        place = hash_uniform(self.options.seed, "order", example.side.key)
         rest = canonical([example.id, example.right_calls, example.vague_messages])
         return place, example.other_tools is None, not example.calls, rest
 
-    def _twins(self, example: Example, spares: Spares) -> list[tuple[Side, str]]:
-        """Returns the negative sides on which the assistant should speak, and what it says."""
+    def _twins(self, example: Example, spares: SpareTools) -> list[tuple[Side, str]]:
+        """Add an example's twins. Returns each negative side with its reply, for the warm-up."""
         negatives = []
         if "swap" in self.options.families:
-            with self.skips.noting("swap", example.where):
+            with self.skips.recording("swap", example.where):
                 pos, neg = spares.swap(example)
                 self._twin("swap", example, pos, neg)
                 negatives.append((neg, REFUSAL))
         if "missing" in self.options.families:
-            with self.skips.noting("missing", example.where):
+            with self.skips.recording("missing", example.where):
                 pos, neg, argument = missing_information(example)
-                self._claim(neg)
+                self._reserve(neg)
                 self._twin("missing", example, pos, neg)
                 negatives.append((neg, QUESTION.format(argument=" ".join(words(argument)))))
         if "stop" in self.options.families:
-            with self.skips.noting("stop", example.where):
-                self._twin("stop", example, *_stop_or_continue(example))
+            with self.skips.recording("stop", example.where):
+                self._twin("stop", example, *stop_or_continue(example))
         return negatives
 
-    def _claim(self, side: Side) -> None:
-        """Two requests can become the same when each loses a phrase."""
+    def _reserve(self, side: Side) -> None:
+        """Claim a shortened request for this side of the split, unless the other side has it."""
         links = request_links(side.messages)
         if any(self.requests.get(link, self.held_out) != self.held_out for link in links):
             raise Unusable("the shortened request occurs on the other side of the split")
@@ -148,7 +150,7 @@ class _Maker:
         self._add(PROMPTS, example, example.side, row)
 
     def _warm_up(self, example: Example, negatives: list[tuple[Side, str]]) -> None:
-        """Refusals come only with the call of their twin, or they would teach never to call."""
+        """Add a call together with its twins' refusals, which alone would teach never to call."""
         if not example.calls:
             raise Unusable("the source gives no arguments for the call")
         calls = [as_function(call) for call in example.calls]
@@ -162,19 +164,11 @@ class _Maker:
         if len(to_line(side.to_row())) > self.options.max_characters:
             raise Unusable(f"longer than {self.options.max_characters:,} characters")
 
-    def _add(self, product: str, example: Example, side: Side, row: Object) -> None:
-        lines = self.lines.setdefault(product, {})
+    def _add(self, dataset: str, example: Example, side: Side, row: Object) -> None:
+        lines = self.lines.setdefault(dataset, {})
         if side.key in lines:
             raise Unusable("a repeat of another row")
         line = to_line({"id": example.id or Path(example.where).name} | row)
         if not is_readable(line):
             raise Unusable("past the limits of size or nesting of a line")
         lines[side.key] = line
-
-
-def _stop_or_continue(example: Example) -> tuple[Side, Side]:
-    """The decision is to end the turn: right after every call, wrong with one still to make."""
-    if len(example.calls) < 2:
-        raise Unusable("the answer is not several calls with known arguments")
-    done = replace(example.side, prefix_calls=example.calls, prefix_content=example.preamble)
-    return done, replace(done, prefix_calls=example.calls[:-1])

@@ -10,14 +10,14 @@ from ...errors import InputError
 from ...files import write_bytes
 from ...phrases import counted, listed, one_line
 from ..lines import MAX_FILE_BYTES, MAX_LINES
-from .files import DECISION_TOKENS, PROMPTS, WARMUP, Built, file_name
+from .files import DECISION_TOKENS, PROMPTS, WARMUP, BuiltFiles, file_name
 from .sources import SOURCE
 
-_PRODUCTS = (*DECISION_TOKENS, PROMPTS, WARMUP)
+_DATASETS = (*DECISION_TOKENS, PROMPTS, WARMUP)
 
 
-def write_files(built: Built, folder: Path, *, force: bool = False) -> None:
-    """Makes every check before it writes the first file."""
+def write_files(built: BuiltFiles, folder: Path, *, force: bool = False) -> None:
+    """Write the files to `folder`, once every check has passed. `force` replaces files."""
     if not any(_counts(built, family) != (0, 0) for family in DECISION_TOKENS):
         raise InputError("\n".join(["These sources give no twins.", *_skipped(built)]))
     files = {folder / name: lines for name, lines in built.files().items()}
@@ -46,51 +46,51 @@ def write_files(built: Built, folder: Path, *, force: bool = False) -> None:
             raise InputError(f"Cannot write {one_line(str(path))}: {cause}.") from None
 
 
-def describe(built: Built, folder: Path) -> str:
+def describe(built: BuiltFiles, folder: Path) -> str:
     read = [f"Read {path}: {counted(rows, 'row')}" for path, rows in built.sources.items()]
     sections = (read, _table(built, folder), _skipped(built), _warnings(built, folder))
     texts = ["\n".join(map(one_line, section)) for section in sections]
     return "\n\n".join([*filter(None, texts), _manifest_lines(built, folder)])
 
 
-def _counts(built: Built, product: str) -> tuple[int, int]:
-    return len(built.training.get(product, ())), len(built.held_out.get(product, ()))
+def _counts(built: BuiltFiles, dataset: str) -> tuple[int, int]:
+    return len(built.training.get(dataset, ())), len(built.held_out.get(dataset, ()))
 
 
-def _table(built: Built, folder: Path) -> Iterator[str]:
+def _table(built: BuiltFiles, folder: Path) -> Iterator[str]:
     yield f"Wrote to {folder}:"
     yield f"  {'':8}{'training':>9}{'held out':>10}"
-    for product in _PRODUCTS:
-        if product in (*built.options.families, PROMPTS, WARMUP):
-            training, held_out = _counts(built, product)
-            yield f"  {product:8}{training:>9}{'-' if product == WARMUP else held_out:>10}"
+    for dataset in _DATASETS:
+        if dataset in (*built.options.families, PROMPTS, WARMUP):
+            training, held_out = _counts(built, dataset)
+            yield f"  {dataset:8}{training:>9}{'-' if dataset == WARMUP else held_out:>10}"
 
 
-def _skipped(built: Built) -> Iterator[str]:
+def _skipped(built: BuiltFiles) -> Iterator[str]:
     if built.skips:
         yield "Skipped rows:"
-    order = (SOURCE, *_PRODUCTS)
-    for product, reason in sorted(built.skips, key=lambda key: (order.index(key[0]), key[1])):
-        places = built.skips[product, reason]
-        yield f"  {product:8}{len(places):>6}  {reason} (such as {Path(places[0]).name})"
+    order = (SOURCE, *_DATASETS)
+    for dataset, reason in sorted(built.skips, key=lambda key: (order.index(key[0]), key[1])):
+        places = built.skips[dataset, reason]
+        yield f"  {dataset:8}{len(places):>6}  {reason} (such as {Path(places[0]).name})"
 
 
-def _warnings(built: Built, folder: Path) -> Iterator[str]:
-    for product in (*DECISION_TOKENS, PROMPTS):
-        if any(counts := _counts(built, product)) and not all(counts):
+def _warnings(built: BuiltFiles, folder: Path) -> Iterator[str]:
+    for dataset in (*DECISION_TOKENS, PROMPTS):
+        if any(counts := _counts(built, dataset)) and not all(counts):
             yield (
-                f"Warning: {product} has rows on one side of the split only, so a study cannot "
+                f"Warning: {dataset} has rows on one side of the split only, so a study cannot "
                 "use it. Add rows, or try another --seed or --held-out."
             )
-    names = {file_name(product, held_out) for product in _PRODUCTS for held_out in (False, True)}
+    names = {file_name(dataset, held_out) for dataset in _DATASETS for held_out in (False, True)}
     others = sorted(names - built.files().keys())
     if older := [name for name in others if os.path.lexists(folder / name)]:
         yield f"Warning: older files may belong to another split: {', '.join(older)}."
 
 
-def _manifest_lines(built: Built, folder: Path) -> str:
-    def path(product: str, held_out: bool = False) -> str:
-        return str(folder / file_name(product, held_out))
+def _manifest_lines(built: BuiltFiles, folder: Path) -> str:
+    def path(dataset: str, held_out: bool = False) -> str:
+        return str(folder / file_name(dataset, held_out))
 
     tokens = {name: token for name, token in DECISION_TOKENS.items() if all(_counts(built, name))}
     if not tokens:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from ...errors import InputError
 from ..rows import Object
-from .example import Example, draw, names_of, user_turns
+from .example import Example, hash_uniform, names_of, user_turns
 from .words import tool_identity, words
 
-_TELLING_TURN = 6  # words; a shorter turn, such as "yes please", links no chats
+_LONG_TURN = 6  # words; a shorter turn, such as "yes please", links no chats
 _FEWEST_GROUPS = 2  # on a side, so that it has a tool to swap in
 
-# A group draws its side by its least link. Tools come first: new rows change them least.
+# Rows that share a link (a tool, an id or a request) form a group. Its smallest link is hashed to
+# choose its side. Tools sort first, since new rows change them least.
 _TOOL, _ID, _REQUEST = range(3)
 Link = tuple[int, str]
 
@@ -19,9 +20,9 @@ Link = tuple[int, str]
 def split(
     examples: list[Example], *, share: float, seed: int, share_tools: bool
 ) -> tuple[list[Example], list[Example]]:
-    """The training examples and the held-out ones."""
+    """The training examples and the held-out ones, which are about `share` of the groups."""
     groups = _groups([list(_links(example, share_tools)) for example in examples])
-    draws = {group: draw(seed, "split", f"{group[0]} {group[1]}") for group in set(groups)}
+    draws = {group: hash_uniform(seed, "split", f"{group[0]} {group[1]}") for group in set(groups)}
     if len(draws) < 2:
         fix = "Add rows." if share_tools else "Add rows, or pass --share-tools."
         raise InputError(
@@ -29,7 +30,7 @@ def split(
         )
     ((largest, size),) = Counter(groups).most_common(1)
     if size > len(examples) / 2:
-        draws[largest] = 1.0  # most of the data is never held out by one draw
+        draws[largest] = 1.0  # a group with most of the rows is for training
     fewest = min(_FEWEST_GROUPS, len(draws) // 2)
     count = sum(number < share for number in draws.values())
     count = min(max(count, fewest), len(draws) - fewest)
@@ -56,15 +57,15 @@ def _links(example: Example, share_tools: bool) -> Iterator[Link]:
 
 
 def request_links(messages: list[Object]) -> list[Link]:
-    """Equal for requests that differ only in case, spacing and punctuation."""
+    """A chat's links: its user turns together and each long one, without case or punctuation."""
     turns = [words(turn) for turn in user_turns(messages)]
     whole = [word for turn in turns for word in turn]
-    telling = [turn for turn in turns if len(turn) >= _TELLING_TURN]
-    return [(_REQUEST, " ".join(each)) for each in (whole, *telling)]
+    significant = [turn for turn in turns if len(turn) >= _LONG_TURN]
+    return [(_REQUEST, " ".join(each)) for each in (whole, *significant)]
 
 
 def _groups(links_of_examples: list[list[Link]]) -> list[Link]:
-    """For each example, the least link of all those connected to its own."""
+    """Union-find: for each example, the smallest link that is connected to its own."""
     parent: dict[Link, Link] = {}
 
     def root(link: Link) -> Link:

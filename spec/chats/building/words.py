@@ -1,4 +1,4 @@
-"""The words that tell what a request or a tool is about. The lists are English."""
+"""Finds what a request or a tool is about by its words. The stop words are English."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from ..rows import Object, function_of
 from .example import name_of, parameters_of
 
 _STEM_LENGTH = 5
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese: each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|\d+|[^\W\d_{_UNSPACED}]+")
 
@@ -25,16 +25,16 @@ _ANY_TOOL = """
     help info information look lookup name optional particular provide provided provides retrieve
     retrieves return returns search searches show specific specified tell tool type value
 """
-_UNTELLING = frozenset((_GRAMMAR + _ANY_TOOL).split())
+_STOP_WORDS = frozenset((_GRAMMAR + _ANY_TOOL).split())
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold())
+    return _WORD.findall(_CAMEL_CASE.sub(" ", unicodedata.normalize("NFKC", text)).casefold())
 
 
 def topics(text: str) -> frozenset[str]:
-    """Rough stems of the telling words. Too many match rather than too few."""
-    return frozenset(_stem(word) for word in words(text) if word not in _UNTELLING)
+    """Rough stems of the words that are not stop words. They err towards matching."""
+    return frozenset(_stem(word) for word in words(text) if word not in _STOP_WORDS)
 
 
 def _stem(word: str) -> str:
@@ -47,7 +47,7 @@ def _stem(word: str) -> str:
 
 
 def tool_topics(tool: Object) -> frozenset[str]:
-    """Of a tool's name, description and parameter names."""
+    """The topics of a tool's name, description and parameter names."""
     description = function_of(tool).get("description") or ""
     return _recurring_topics(" ".join([name_of(tool), str(description), *parameters_of(tool)]))
 
@@ -56,6 +56,6 @@ _recurring_topics = lru_cache(maxsize=4096)(topics)
 
 
 def tool_identity(name: str) -> str:
-    """The same for calc_area_triangle and calculateTriangleArea."""
-    telling = sorted({word for word in words(name) if word not in _UNTELLING})
-    return " ".join(telling) or name.casefold()
+    """A key that is equal for names such as calc_area_triangle and calculateTriangleArea."""
+    significant = sorted(set(words(name)) - _STOP_WORDS)
+    return " ".join(significant) or name.casefold()

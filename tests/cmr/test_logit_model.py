@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from studyctl.runtime.cmr.frozen import FrozenReader
-from studyctl.runtime.cmr.reader import LogitModel
-from studyctl.runtime.cmr.training.losses import (
+from studyctl.runtime.cmr.logit_model import CachingLogitModel, LogitModel
+from studyctl.runtime.cmr.training.data import WeightedCompletion
+from studyctl.runtime.cmr.training.sampling import Sampler
+from studyctl.runtime.cmr.training.trainers import (
     Divergence,
-    Example,
     backward,
     group_advantages,
-    other_model,
+    resized_logits,
 )
-from studyctl.runtime.cmr.training.sampling import Sampler
 from support.tiny_lm import DEVICE, tiny_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -56,14 +55,14 @@ def gradient(model):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_architecture_reads_and_samples_as_it_plainly_would(architecture):
     model, sequences = model_of(architecture), related_sequences(12)
-    reader = FrozenReader(model, [], {})
+    lm = CachingLogitModel(model, [], {})
     with torch.no_grad():
         expected = torch.stack([plain_logits(model, sequence)[-1] for sequence in sequences])
-        torch.testing.assert_close(reader.last_logits(sequences), expected, atol=2e-4, rtol=1e-4)
-    assert (reader.tree_limit > 0) == (architecture not in ("bloom", "mamba"))
+        torch.testing.assert_close(lm.last_logits(sequences), expected, atol=2e-4, rtol=1e-4)
+    assert (lm.tree_limit > 0) == (architecture not in ("bloom", "mamba"))
 
     prompts = [sequences[0], sequences[0][:-1], sequences[1]]
-    greedy = Sampler(reader, {39}, 4, 1e-4).sample(prompts, 2, np.random.default_rng(0))
+    greedy = Sampler(lm, {39}, 4, 1e-4).sample(prompts, 2, np.random.default_rng(0))
     for prompt, (first, second) in zip(prompts, greedy, strict=True):
         likeliest = plain_logits(model, prompt + first)[len(prompt) - 1 : -1].argmax(-1)
         assert first == second == tuple(likeliest.tolist())
@@ -78,7 +77,7 @@ def test_reading_switches_dropout_off_and_back_on():
 
 def test_samples_follow_the_models_distribution_and_stop():
     model, prompt = model_of("llama"), (5, 6, 7)
-    sampler = Sampler(FrozenReader(model, [], {}), {0}, 2, 2.0)
+    sampler = Sampler(CachingLogitModel(model, [], {}), {0}, 2, 2.0)
     rng = np.random.default_rng(0)
     samples = [each for _ in range(12) for each in sampler.sample([prompt], 500, rng)[0]]
     with torch.no_grad():
@@ -100,10 +99,10 @@ def test_frozen_layers_run_once_and_change_nothing():
     LogitModel(model).last_logits(sequences[::3]).square().sum().backward()
     expected, found = gradient(model), []
     for _ in range(2):
-        reader = FrozenReader(model, frozen, store)
-        reader.remember(sequences)
+        lm = CachingLogitModel(model, frozen, store)
+        lm.expect_reuse(sequences)
         runs.clear()
-        reader.last_logits(sequences[::3]).square().sum().backward()
+        lm.last_logits(sequences[::3]).square().sum().backward()
         found.append((gradient(model), len(runs)))
     assert found[0][1] > 0 == found[1][1]
     assert found[0][0].equal(found[1][0]) or DEVICE == "cuda"
@@ -114,17 +113,17 @@ def test_frozen_layers_run_once_and_change_nothing():
 def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
     model, other = tiny_model(layers=3).eval(), tiny_model(seed=1).eval()
     model.requires_grad_(False).model.layers[2].requires_grad_(True)
-    reader, prompts = FrozenReader(model, model.model.layers[:2], {}), related_sequences(5)
+    lm, prompts = CachingLogitModel(model, model.model.layers[:2], {}), related_sequences(5)
     rng = np.random.default_rng(0)
-    groups = Sampler(reader, range(0, 400, 5), 6, 0.2).sample(prompts, 6, rng)
+    groups = Sampler(lm, range(0, 400, 5), 6, 0.2).sample(prompts, 6, rng)
     examples = [
-        Example(prompt, completion, rng.normal())
+        WeightedCompletion(prompt, completion, rng.normal())
         for prompt, group in zip(prompts, groups, strict=True)
         for completion in group
     ]
-    assert {example.context for example in examples} == reader.sampled.keys()
+    assert {example.context for example in examples} == lm.sampled_states.keys()
     anchor = Divergence("kl", 0.3, LogitModel(other).logits_at)
-    figures = backward(reader, examples, [anchor], temperature)
+    figures = backward(lm, examples, [anchor], temperature)
     found = gradient(model)
 
     losses, divergences = [], []
@@ -147,7 +146,7 @@ def test_the_loss_on_sampled_trees_is_the_plain_one(temperature):
 @pytest.mark.parametrize("width", [32, 48])
 def test_a_teacher_may_pad_its_vocabulary_otherwise(width):
     teacher, shared = model_of("llama"), min(width, 40)
-    logits = other_model(LogitModel(teacher), width)([(1, 2, width - 1)], [(0, 1), (0, 2)])
+    logits = resized_logits(LogitModel(teacher), width)([(1, 2, width - 1)], [(0, 1), (0, 2)])
     assert logits.shape == (2, width)
     torch.testing.assert_close(logits[0, :shared], plain_logits(teacher, (1, 2))[1, :shared])
     assert (logits[0, shared:] == logits[0].min()).all()
