@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-KINDS = {"temporal": ".temporal", "safety": ".safety", "cmr": ".cmr"}
+KINDS = {"temporal": ".temporal", "safety": ".safety", "rl": ".rl", "cmr": ".cmr"}
 
 
 def load_kind(name: str) -> ModuleType:

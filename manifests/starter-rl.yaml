@@ -1,0 +1,14 @@
+version: 1
+kind: rl
+seeds: [0, 1, 2, 3, 4, 5]
+tasks:
+  cartpole:
+    env: gymnasium:make  # or module:factory for your own
+    env_args: {id: CartPole-v1}
+    budget: 20000
+variants:
+  base: {}
+  fast: {training: {lr: 1e-3}}  # the default is 3e-4
+varies: [training.lr]
+control: {variant: base}
+evaluation: {episodes: 100}
