@@ -29,6 +29,9 @@ def init(
     if os.path.lexists(path):
         raise InputError(f"{path} exists. Name a new file: studyctl init {kind} NAME.yaml")
     shipped, folders = files(manifests), KINDS[kind].starter_folders
+    source = shipped.joinpath(f"starter-{kind}.yaml")
+    if not source.is_file():
+        raise InputError(f"The kind {kind} has no starter. For its keys: studyctl schema {kind}")
     data = {
         f"{folder}/{file.name}": file.read_bytes()
         for folder in folders
@@ -36,7 +39,7 @@ def init(
         if file.name.endswith(_DATA_SUFFIXES)
     }
     hint = f"{_HINT}./{schema_name(kind)}\n"
-    starter = shipped.joinpath(f"starter-{kind}.yaml").read_text("utf-8")
+    starter = source.read_text("utf-8")
     if starter.startswith(_HINT):  # which is for its place in the repository
         starter = starter.partition("\n")[2]
     try:

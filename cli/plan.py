@@ -16,7 +16,7 @@ def plan(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="List every profile, as JSON.")] = False,
 ) -> None:
-    """Show the profiles, and what the design can certify."""
+    """Show the profiles, and what the design can certify or tell apart."""
     from ..spec.planning.plan import plan_record, plan_text
 
     study = load_study(find_manifest(manifest))

@@ -15,7 +15,10 @@ def validate(
         list[Path] | None, typer.Argument(help="By default the one in the working directory.")
     ] = None,
     deep: Annotated[
-        bool, typer.Option("--deep", help="Also load environments or tokenizers. Runs your code.")
+        bool,
+        typer.Option(
+            "--deep", help="Also load environments, your classes or tokenizers. Runs your code."
+        ),
     ] = False,
 ) -> None:
     """Check manifests, and show all their errors."""

@@ -1,28 +1,17 @@
-"""What validation knows of the built-in games and learners without importing them."""
+"""What validation knows of the built-in games without importing them."""
 
 from dataclasses import dataclass
-
-from .settings import Ippo, Model, Pr2Ippo
 
 
 @dataclass(frozen=True)
 class GameFacts:
+    """The agents, labels and episode length of a built-in temporal game."""
+
     agents: tuple[str, ...]
     propositions: tuple[str, ...]  # sorted
     horizon: int
     stops_early: bool
     import_path: str  # module:factory, called with no arguments
-
-
-@dataclass(frozen=True)
-class LearnerFacts:
-    settings: type[Model]
-    extra_keys: tuple[str, ...] = ()  # shared settings that not every learner acts on
-
-    @property
-    def acts_on(self) -> tuple[str, ...]:
-        """The settings that are inactive for a learner which does not list them."""
-        return (*(f"learner.{key}" for key in self.settings.model_fields), *self.extra_keys)
 
 
 def _game(
@@ -58,9 +47,4 @@ GAMES: dict[str, GameFacts] = {
         "coins:Coins", 2, 256, per_agent=("matched_coin_collected", "mismatched_coin_collected")
     ),
     "harvest": _game("harvest:Harvest", 4, 1000, per_agent=("apple_collected", "zapped")),
-}
-
-LEARNERS: dict[str, LearnerFacts] = {
-    "ippo": LearnerFacts(Ippo, ("training.gae_lambda", "cer.trace_cap")),
-    "pr2_ippo": LearnerFacts(Pr2Ippo),
 }

@@ -44,7 +44,7 @@ def link_or_copy(original: Path | str, link: Path | str) -> None:
 
 
 def json_line(record: dict[str, Any], indent: int | None = None) -> bytes:
-    """Strict JSON, with the format version and a final newline."""
+    """A record as strict JSON, with the format version and a final newline."""
     versioned = {"format_version": FORMAT_VERSION, **record}
     return json.dumps(versioned, allow_nan=False, indent=indent).encode() + b"\n"
 

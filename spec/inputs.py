@@ -46,7 +46,7 @@ def signature(path: Path) -> tuple[int, ...]:
 
 
 def contents_digest(source: Input, base: Path) -> str:
-    """Equal for files that differ only in how an editor saved them."""
+    """A digest of an input that ignores line endings and a byte order mark."""
     path = base / source.location
     try:
         if source.form == "model":
@@ -77,7 +77,7 @@ def _model_files(folder: Path) -> list[Path]:
 
 @cache
 def _model_digest(files: tuple[tuple[Path, object], ...]) -> str:
-    """Cached by the files' signatures, since every profile checks its model's weights."""
+    """A digest of a model's files, cached by their signatures since every profile asks for it."""
     return _digest(part for path, _ in files for part in _model_parts(path))
 
 

@@ -39,19 +39,19 @@ def load_study(path: str | PathLike[str]) -> Study:
         findings.stop()
 
     errors_before = len(findings.errors)
-    cells = cross_blocks(manifest, kind, findings)
+    cells = cross_blocks(manifest, findings)
     complete = len(findings.errors) == errors_before and not findings.doubts(["seeds", "count"])
     arms = resolve_arms(manifest, kind, cells, findings, complete=complete)
     complete = complete and not findings.doubts(CONTRAST_KEYS)
     contrasts = []
     if not findings.doubts(CONTRAST_KEYS):
-        contrasts = plan_contrasts(manifest, kind, arms, findings, complete=complete)
+        contrasts = plan_contrasts(manifest, arms, findings, complete=complete)
 
     name, output = _name_and_output(path, manifest.name, manifest.output)
     base = path.resolve().parent
     study = Study(name, manifest.kind, output, base, manifest, tuple(arms), tuple(contrasts))
     check_statistics(study, findings, complete=complete)
-    kind.check_study(study, findings, complete)
+    kind.check_plan(manifest, arms, base, findings, complete)
     if findings.errors:
         findings.stop()
     warnings, name = tuple(dict.fromkeys(findings.warnings)), path.resolve().name
@@ -70,6 +70,8 @@ def output_of(path: Path) -> Path:
 
 
 class Destination(Model):
+    """The keys of a manifest that decide its output folder."""
+
     name: str | None = None
     output: PathText | None = None
 
@@ -92,7 +94,7 @@ def _kind_name(root: Node, findings: Findings) -> str:
     if node is None or not isinstance(node.content, str):
         return DEFAULT_KIND
     if node.content not in KINDS:
-        cause, fix = f"unknown kind {quoted(node.content)}", suggest(node.content, KINDS)
+        cause, fix = f"unknown kind {quoted(node.content)}", suggest(node.content, KINDS.names())
         findings.error(("kind",), cause, fix, at=node.position)
         findings.stop()
     return node.content

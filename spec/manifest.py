@@ -38,27 +38,27 @@ def seed_values(seeds: tuple[int, ...] | SeedRange | None) -> Sequence[int]:
     return seeds or ()
 
 
-class Selector(Model):
+class ArmSelector(Model):
     """An arm of a task. A variant's name alone is short for {variant: NAME}."""
 
     variant: str | None = Field(default=None, description="By default the other arm's variant.")
     learner: str | None = Field(default=None, description="By default the other arm's learner.")
 
 
-ArmName = Annotated[
-    Selector,
+NamedArm = Annotated[
+    ArmSelector,
     BeforeValidator(
         lambda arm: {"variant": arm} if isinstance(arm, str) else arm,
-        json_schema_input_type=str | Selector,
+        json_schema_input_type=str | ArmSelector,
     ),
 ]
 
 
-class Comparison(Model):
+class ContrastEntry(Model):
     """A comparison beyond those with the control."""
 
-    arm: ArmName = Field(description="The arms to compare.", examples=["cer"])
-    against: ArmName = Field(description="What each is compared with.", examples=["no_cer"])
+    arm: NamedArm = Field(description="The arms to compare.", examples=["cer"])
+    against: NamedArm = Field(description="What each is compared with.", examples=["no_cer"])
     task: str | None = Field(default=None, description="By default every task that has both.")
 
 
@@ -82,7 +82,7 @@ class Block(Model):
     seeds: Seeds | None = Field(default=None, description="By default the manifest's.")
 
 
-class Trial(Model):
+class BasePilot(Model):
     """What the pilots of every kind have."""
 
     block: str | None = Field(default=None, description="By default the first.")
@@ -90,7 +90,7 @@ class Trial(Model):
     seed: Seed = Field(default=999_999, description="Must be none of the study's seeds.")
 
 
-class Pilot(Trial):
+class Pilot(BasePilot):
     """A short run of each arm of a block. All must run through before any full profile starts."""
 
     episodes: Episodes = Field(default=16, description="Evaluation episodes.")
@@ -124,8 +124,15 @@ class Families(Model):
         return task if self.by == "task" else "study"
 
 
+class _OneLearner(Model):
+    """The learners of a kind that has no choice of them."""
+
+    default: Model = Field(default_factory=Model)
+
+
 class Manifest(Model):
-    """A kind's model narrows the fields that are untyped here."""
+    """The keys of every manifest. A kind's own model narrows `tasks`, each of which has a
+    `budget`, and may narrow `learners` and `variants`."""
 
     version: Literal[1] = Field(default=1, description="Version of this grammar.")
     kind: Any = None
@@ -140,15 +147,15 @@ class Manifest(Model):
         examples=[[0, 1, 2]],
     )
     tasks: dict[str, Any]
-    learners: Any = None
-    variants: dict[str, Any] = Field(default={})
+    learners: _OneLearner = Field(default_factory=_OneLearner)
+    variants: dict[str, Model] = Field(default_factory=lambda: {"default": Model()}, min_length=1)
     varies: tuple[str, ...] = Field(
-        default=(), description="The training and learner keys that variants may change."
+        default=(), description="The keys, such as training.lr, that variants may change."
     )
-    control: ArmName | None = Field(
+    control: NamedArm | None = Field(
         default=None, description="What each arm is compared with, on the same task and seeds."
     )
-    contrasts: tuple[Comparison, ...] = Field(
+    contrasts: tuple[ContrastEntry, ...] = Field(
         default=(), max_length=100, description="Further comparisons."
     )
     blocks: Annotated[tuple[Block, ...], Field(min_length=1)] = Field(
@@ -159,3 +166,13 @@ class Manifest(Model):
     evaluation: Evaluation = Field(default_factory=Evaluation.model_construct)
     families: Families = Field(default_factory=Families.model_construct)
     execution: Execution = Field(default_factory=Execution.model_construct)
+
+    @property
+    def all_learners(self) -> dict[str, Model]:
+        """The settings of every learner that a block may name: the built-in ones, then users'."""
+        return vars(self.learners) | (self.learners.model_extra or {})
+
+    @property
+    def listed_learners(self) -> list[str]:
+        """The names that are written under `learners`, in the order of `all_learners`."""
+        return [name for name in self.all_learners if name in self.learners.model_fields_set]

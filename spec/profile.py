@@ -1,4 +1,4 @@
-"""A profile: one task, learner, variant and seed."""
+"""The units of a plan: an arm, and the profile that each of its seeds gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,25 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
+class Arm:
+    """The profiles of a block that differ in their seed alone."""
+
+    stage: Literal["pilot", "full"]
+    block: str
+    task: str
+    learner: str
+    variant: str
+    seeds: tuple[int, ...]
+    steps: int
+    settings: Any
+    # What each file or model held when `run` began, by the key of the setting that names it.
+    pins: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Profile:
+    """One training run: a task, a learner, a variant and a seed."""
+
     kind: str
     stage: Literal["pilot", "full"]
     block: str
@@ -22,5 +40,5 @@ class Profile:
 
     @property
     def id(self) -> str:
-        """Also the path of the profile's folder within the study's."""
+        """The profile's name, which is also the path of its folder within the study's."""
         return f"{self.stage}/{self.task}/{self.learner}/{self.variant}/seed_{self.seed}"

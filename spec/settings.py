@@ -1,11 +1,21 @@
 """The settings that a worker acts on, with every default and override resolved."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+)
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Discount = Annotated[float, Field(gt=0, le=1)]
+Reward = Literal["formula", "environment"]
 Comparator = Literal[">=", ">", "<=", "<"]
 # The most steps in an episode, or "none" for no cap. With None, the cap is inferred.
 Horizon = (
@@ -18,18 +28,53 @@ Horizon = (
 
 
 class Model(BaseModel):
+    """The base of all manifests and settings: frozen, finite, and with no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
+def is_import_path(text: str) -> bool:
+    """Whether the text has the form `package.module:name`."""
+    module, _, name = text.partition(":")
+    return all(part.isidentifier() for part in (*module.split("."), *name.split(".")))
+
+
+def _import_path(text: str) -> str:
+    if not is_import_path(text):
+        raise ValueError(
+            f"{text[:70]!r} is not of the form module:name; write it as in `my_module:Mine`"
+        )
+    return text
+
+
 class UserCode(Model):
-    """A class of your own, with its settings."""
+    """Your own code, with its settings. The text module:name is short for {class: module:name}."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    reference: str = Field(alias="class", description="module:name", examples=["my_module:Mine"])
+    reference: Annotated[str, AfterValidator(_import_path)] = Field(
+        alias="class", description="module:name", examples=["my_module:Mine"]
+    )
     settings: dict[str, JsonValue] = Field(
         default={}, description="Checked by `validate --deep` and by `run`."
     )
+
+
+def _network_form(network: Any) -> str:
+    return "built-in" if isinstance(network, str) and ":" not in network else "own"
+
+
+NamedCode = Annotated[
+    UserCode,
+    BeforeValidator(
+        lambda code: {"class": code} if isinstance(code, str) else code,
+        json_schema_input_type=str | UserCode,
+    ),
+]
+Network = Annotated[
+    Annotated[Literal["mlp"], Tag("built-in")] | Annotated[NamedCode, Tag("own")],
+    Discriminator(_network_form),
+]
 
 
 class Training(Model):
@@ -61,7 +106,7 @@ class Training(Model):
         max_length=16,
         description="Widths of the tanh layers of actor and critic.",
     )
-    network: Literal["mlp"] | UserCode = Field(
+    network: Network = Field(
         default="mlp", description="The Flax module of actor and critic: mlp, or module:name."
     )
     monitor_encoding: Literal["one_hot", "index"] = Field(
@@ -119,22 +164,33 @@ class Objective(Model):
     )
 
 
-class TemporalSettings(Model):
-    """One arm of a temporal study. Its seeds share this object."""
+class AgentSettings(Model):
+    """What the arms of temporal, safety and rl studies have in common."""
 
-    env: str  # a built-in name or module:factory
+    env: str  # a built-in game, or module:factory
     env_args: dict[str, JsonValue] = {}
-    labeller: str | None = None
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
     horizon: Horizon = None
-    objectives: dict[str, Objective]
-    exclusive: tuple[tuple[str, ...], ...] = ()
-    paper_gamma: float | None = None
     training: Training = Training()
     learner: Ippo | Pr2Ippo | UserCode = Ippo()
     wrappers: tuple[UserCode, ...] = ()
-    reward: Literal["formula", "environment"] = "formula"
+    episodes: int = 1000
+
+    @property
+    def user_classes(self) -> tuple[UserCode, ...]:
+        """The user's own learner, network and wrappers, as far as the arm has any."""
+        parts = (self.learner, self.training.network, *self.wrappers)
+        return tuple(part for part in parts if isinstance(part, UserCode))
+
+
+class TemporalSettings(AgentSettings):
+    """One arm of a temporal study. Its seeds share this object."""
+
+    labeller: str | None = None
+    objectives: dict[str, Objective]
+    exclusive: tuple[tuple[str, ...], ...] = ()
+    paper_gamma: float | None = None
+    reward: Reward = "formula"
     cer: Cer = Cer()
     shaping: Shaping = Shaping()
-    episodes: int = 1000
     diagnostics_interval: int = 0

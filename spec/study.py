@@ -10,30 +10,16 @@ from .digests import digest
 from .kinds import KINDS
 from .manifest import Manifest
 from .planning.shared import SharedStage
-from .profile import Profile
+from .profile import Arm, Profile
 
 FORMAT_VERSION = 1
 
 
 class ArmId(NamedTuple):
+    """Names an arm among those of its task."""
+
     learner: str
     variant: str
-
-
-@dataclass(frozen=True, slots=True)
-class Arm:
-    """The profiles of a block that differ in their seed alone."""
-
-    stage: Literal["pilot", "full"]
-    block: str
-    task: str
-    learner: str
-    variant: str
-    seeds: tuple[int, ...]
-    steps: int
-    settings: Any
-    # What each file or model held when `run` began, by the key of the setting that names it.
-    pins: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +35,8 @@ class Contrast:
 
 @dataclass(frozen=True)
 class Study:
+    """A valid manifest with its plan: the arms to run, and the contrasts between them."""
+
     name: str
     kind: str
     output: Path  # as written, so relative to the working directory
@@ -89,6 +77,7 @@ class Study:
         return stages
 
     def stages_for(self, profile: Profile) -> list[SharedStage]:
+        """The shared stages that must finish before this profile starts."""
         stages = []
         for need in KINDS[self.kind].needs(profile.settings):
             own = profile.settings.model_dump(
@@ -104,7 +93,7 @@ class Study:
         return self.manifest.families.name_for(profile.task)
 
     def to_record(self) -> dict[str, Any]:
-        """Defaults that decide a result or a verdict are written out."""
+        """The study as JSON data, with every default that decides a result or a verdict."""
         manifest = self.manifest.model_dump(mode="json", exclude_unset=True)
         pinned = {"version", "kind", "evaluation", "families"}
         return {
@@ -127,7 +116,7 @@ class Study:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Study":
-        """Needs neither the manifest nor the user's modules, and applies no rules."""
+        """The study that `to_record` stored. This reads no file and applies no rules."""
         kind = KINDS[record["kind"]]
 
         def arm(seeds: list[int], settings: dict[str, Any], **rest: Any) -> Arm:

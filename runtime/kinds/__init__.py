@@ -3,9 +3,9 @@
 from importlib import import_module
 from types import ModuleType
 
-KINDS = {"temporal": ".temporal", "safety": ".safety", "rl": ".rl", "cmr": ".cmr"}
+from ...spec.kinds import KINDS
 
 
 def load_kind(name: str) -> ModuleType:
     """Import a kind's module, and with it JAX or torch."""
-    return import_module(KINDS[name], __name__)
+    return import_module(KINDS[name].runtime or f"{__name__}.{name}")

@@ -1,30 +1,49 @@
-"""What the kinds that train agents in a game have in common."""
+"""What the kinds that train agents in an environment have in common: temporal, safety and rl."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
+from functools import partial
 from typing import Any
 
-from pydantic import Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
 
 from ..errors import suggest
-from ..manifest import Budget, Manifest, Pilot
+from ..manifest import Budget, Manifest
 from ..parsing.findings import Findings, KeyPath, quoted
-from ..planning.activity import Condition, Gates, Setting
-from ..settings import Horizon, Model, TemporalSettings, Training
-from .parts import is_import_path, written_for
+from ..planning.activity import Condition, Gates
+from ..settings import (
+    AgentSettings,
+    Horizon,
+    Ippo,
+    Model,
+    NamedCode,
+    Pr2Ippo,
+    Training,
+    is_import_path,
+)
+from .kind import Kind
+from .parts import learners_model
 
 _OUTCOME_KEYS = {
     *("steps", "episodes", "train_seconds", "eval_seconds", "mean_length"),
     *("agents", "curve", "diagnostics"),
 }
+# In another kind, these keys most likely show that `kind` is wrong or was forgotten.
+_OWN_KEYS = {
+    "temporal": ("objectives", "labeller", "cer", "shaping", "reward", "diagnostics"),
+    "safety": ("shield", "limit", "cost_limit", "focal", "others"),
+    "cmr": ("cmr", "model", "twins"),
+}
 
 
-class GameTask(Model):
+class AgentTask(Model):
+    """The keys of a task that name its environment and say how long it trains."""
+
     env: str | None = Field(
         default=None, description="A built-in game or module:factory. By default the task's name."
     )
     env_args: dict[str, JsonValue] = Field(default={}, description="The factory's arguments.")
     max_episode_steps: int = Field(
-        default=TemporalSettings.model_fields["max_episode_steps"].default,
+        default=AgentSettings.model_fields["max_episode_steps"].default,
         ge=1,
         le=1_000_000,
         description="An episode that runs past this is an error.",
@@ -38,6 +57,43 @@ class GameTask(Model):
     budget: Budget = Field(
         description="Joint environment steps, rounded up to whole rollouts.", examples=[20000]
     )
+    wrappers: tuple[NamedCode, ...] = Field(
+        default=(),
+        description="Your own wrappers of the environment, in training only.",
+        examples=[["my_wrappers:count_bonus"]],
+    )
+
+
+class AgentVariant(Model):
+    """The keys of a variant that every kind with an environment has."""
+
+    wrappers: tuple[NamedCode, ...] = Field(
+        default=(),
+        description="In place of the task's. List wrappers under varies.",
+        examples=[["my_wrappers:count_bonus"]],
+    )
+
+
+class OpenLearners(Model):
+    """Learners among which any name that is not built in stands for a user's class."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, NamedCode]  # pyright: ignore[reportIncompatibleVariableOverride]
+
+
+class UserLearnerChanges(Model):
+    """What a variant may change in a user's learner."""
+
+    settings: dict[str, JsonValue] = Field(
+        default={}, description="Of your own learner. Each key replaces that under learners."
+    )
+
+
+PpoLearners = learners_model({"ippo": Ippo, "pr2_ippo": Pr2Ippo}, OpenLearners)
+
+
+class PpoLearnerChanges(UserLearnerChanges, Ippo, Pr2Ippo):
+    """Any learner's own settings."""
 
 
 class Diagnostics(Model):
@@ -48,32 +104,47 @@ class Diagnostics(Model):
     )
 
 
-def own_environment(games: Collection[str]) -> Condition:
-    return Condition("env", lambda env: env not in games, "with an env of the form module:factory")
+def environment_gates(games: Collection[str]) -> Gates:
+    """The keys of a task that do nothing in these built-in games."""
+    own = Condition("env", lambda env: env not in games, "with an env of the form module:factory")
+    return dict.fromkeys(("env_args", "max_episode_steps", "horizon"), (own,))
 
 
-def task_and_learner_settings(
-    manifest: Manifest, task: str, learner: str, gates: Gates
-) -> Iterator[Setting]:
-    env = manifest.tasks[task].env or task
-    yield Setting("env", env, ("tasks", task, "env"), is_default=True)
-    yield from written_for(manifest, task, learner, gates)
+def keys_of_other_kinds(own: str) -> dict[str, tuple[str, str]]:
+    """The cause and the fix for each key that only another kind has."""
+    return {
+        key: (
+            f"no profile would act on this key, which belongs to a {kind} study",
+            f"Set `kind: {kind}` at the top, or remove it.",
+        )
+        for kind, keys in _OWN_KEYS.items()
+        for key in keys
+        if kind != own
+    }
 
 
-def pilot_settings(settings: Model, pilot: Pilot) -> Model:
-    return settings.model_copy(update={"episodes": pilot.episodes})
+def environment_of(manifest: Manifest, task: str) -> dict[str, Any]:
+    """A task's `env` setting, which is its name unless the manifest gives another."""
+    return {"env": manifest.tasks[task].env or task}
 
 
-def counts_episodes(outcome: dict[str, Any], counted: str, own_keys: set[str]) -> bool:
-    """Whether an outcome has its keys, and for each agent a possible count of episodes."""
-    if not outcome.keys() >= _OUTCOME_KEYS | own_keys:
-        return False
-    episodes, agents = outcome["episodes"], outcome["agents"].values()
-    return episodes >= 1 and all(0 <= agent[counted] <= episodes for agent in agents)
+def has_episodes(outcome: dict[str, Any], own_keys: Collection[str]) -> bool:
+    """Whether an outcome has the keys of every evaluation, a kind's own, and an episode."""
+    return outcome.keys() >= {*_OUTCOME_KEYS, *own_keys} and outcome["episodes"] >= 1
+
+
+def counts_episodes(outcome: dict[str, Any], counted: str) -> bool:
+    """Whether each agent's value under `counted` is a possible count of episodes."""
+    return all(0 <= agent[counted] <= outcome["episodes"] for agent in outcome["agents"].values())
+
+
+def user_code_case(settings: AgentSettings) -> Hashable:
+    """For a deep check: a user's class may read any setting, so each arm with one is a case."""
+    return settings.model_dump_json(exclude={"episodes"}) if settings.user_classes else None
 
 
 def check_environment(
-    name: str, task: GameTask, games: Collection[str], findings: Findings
+    name: str, task: AgentTask, games: Collection[str], findings: Findings
 ) -> None:
     env = task.env or name
     if env not in games and not is_import_path(env):
@@ -91,8 +162,9 @@ def check_environment(
 
 
 def check_minibatches(
-    training: Training, origins: Mapping[str, KeyPath], findings: Findings
+    settings: AgentSettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
+    training = settings.training
     if _rollout_size(training) % training.minibatches:
         keys = ("minibatches", "rollout_steps", "num_envs")
         paths = [origins[f"training.{key}"] for key in keys if f"training.{key}" in origins]
@@ -105,9 +177,19 @@ def check_minibatches(
         )
 
 
-def round_budget(settings: Any, budget: int) -> int:
+def _whole_rollouts(settings: AgentSettings, budget: int) -> int:
     return budget + -budget % _rollout_size(settings.training)
 
 
 def _rollout_size(training: Training) -> int:
     return training.num_envs * training.rollout_steps
+
+
+# A `Kind`, with the defaults that suit agents in an environment.
+agent_kind = partial(
+    Kind,
+    task_values=environment_of,
+    round_budget=_whole_rollouts,
+    deep_case=user_code_case,
+    no_policy=None,
+)

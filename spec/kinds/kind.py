@@ -1,36 +1,48 @@
 """What planning, validation and running ask of a kind of study."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ..execution import Resources
 from ..inputs import Input
 from ..manifest import Manifest
 from ..parsing.findings import Findings, KeyPath
-from ..planning.activity import Gates, Setting, Values
+from ..parsing.shapes import Shape
+from ..planning.activity import (
+    USER_SETTINGS,
+    Gates,
+    Setting,
+    Values,
+    for_learners,
+    overlaid,
+    written,
+)
 from ..planning.shared import Need
-from ..settings import Comparator
-
-if TYPE_CHECKING:
-    from ..study import Study
+from ..profile import Arm
+from ..settings import Comparator, Model, UserCode
 
 ConfigOf = Callable[[str], Mapping[str, Any]]  # a model's config.json, by its input's key
 
 
 class Threshold(NamedTuple):
+    """A bound on a probability that an agent's evaluation is to certify."""
+
     agent: str
     comparator: Comparator
     value: float
-    path: KeyPath
+    path: KeyPath  # where the manifest sets it
 
 
 class Roles(NamedTuple):
     """What a kind's settings are for. Those not named here decide training."""
 
-    evaluation: Collection[str]
-    neither: Callable[[Any], dict[str, Any]]  # of these settings, as pydantic's `exclude`
-    code: Sequence[str]  # settings that may hold `module:name`
+    evaluation: Collection[str] = ("episodes", "evaluation")
+    # Those of an arm's settings that decide neither, as pydantic's `exclude`.
+    neither: Callable[[Any], dict[str, Any]] = lambda _: {}
+    code: Sequence[str] = ()  # settings whose text may be `module:name`
     # Dotted settings of the evaluation that act during training, so that no checkpoint serves.
     in_training: tuple[str, ...] = ()
     thresholds: Sequence[str] = ()  # patterns of the dotted settings that decide a verdict
@@ -39,7 +51,7 @@ class Roles(NamedTuple):
 
 
 class PlanTable(NamedTuple):
-    """A kind's own part of a plan."""
+    """A table that a kind adds to the output of `plan`."""
 
     key: str  # in the plan's record
     title: str
@@ -49,45 +61,118 @@ class PlanTable(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """The functions take this kind's manifest or this kind's settings, as their names say."""
+    """A kind of study. Only `manifest` and `settings` are required.
+
+    An arm's settings are filled by name: from the keys of its task and of `evaluation`, from
+    `task_values`, with its learner's settings as `learner`, and then with its variant's changes.
+    Each function takes this kind's manifest, or else an arm's settings, as its first argument.
+    """
+
+    manifest: type[Manifest]
+    settings: type[Model]  # of one arm, as its worker gets them
+    runtime: str | None = None  # the module that has `run`; by default studyctl.runtime.kinds.NAME
 
     # Reading a manifest
-    manifest: type[Manifest]
-    learners: Sequence[str]  # the first is the default
-    gates: Gates
-    matched_keys: Sequence[str]  # a variant changes these only if they are under `varies`
+    conditions: Gates = field(default_factory=dict)  # under which each dotted key acts
+    unmatched: Collection[str] = ()  # keys of a variant that need no entry under `varies`
     # Keys that users may look for, and that have no place: the cause and the fix for each.
     refused_keys: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    check_tasks: Callable[[Any, Findings], None]
-    base_settings: Callable[[Any, str, str], Iterable[Setting]]  # of a task and a learner
-    check_arm: Callable[[Any, Mapping[str, KeyPath], Findings], None]  # with each key's origin
-    # Rules on the whole plan and its files. The flag says that no error has kept an arm out.
-    check_study: Callable[["Study", Findings, bool], None] = lambda *_: None
+    check_tasks: Callable[[Any, Findings], None] = lambda *_: None
+    # Is given the place in the manifest that each of the arm's dotted settings comes from.
+    check_arm: Callable[[Any, Mapping[str, KeyPath], Findings], None] = lambda *_: None
+    # Is given all arms, the manifest's folder, and whether no error has kept an arm out.
+    check_plan: Callable[[Any, Sequence[Arm], Path, Findings, bool], None] = lambda *_: None
     starter_folders: Sequence[str] = ()  # in manifests/, which `init` copies
 
     # Planning
-    build_settings: Callable[[Any, str, Values], Any]  # of a task, from an arm's values
-    restore_settings: Callable[[dict[str, Any], str], Any]  # from a record and a learner's name
-    pilot_settings: Callable[[Any, Any], Any]  # from an arm's, and the manifest's pilot
-    round_budget: Callable[[Any, int], int]
-    rough_seconds: Callable[[Any, int], float]  # of a profile with these settings and steps
-    thresholds: Callable[[Any, str], Sequence[Threshold]] = lambda *_: ()  # of a task, on counts
+    task_values: Callable[[Any, str], Values] = lambda *_: {}  # settings derived for a task
+    round_budget: Callable[[Any, int], int] = lambda _, budget: budget
+    # The order of magnitude of a profile's duration, from its steps.
+    rough_seconds: Callable[[Any, int], float] = lambda _, steps: 15 + steps / 2_000
+    thresholds: Callable[[Any, str], Sequence[Threshold]] = lambda *_: ()  # of a task
     counted: tuple[str, str] = ("successes", "needed")  # how a plan names what decides a verdict
-    plan_tables: Callable[["Study"], Sequence[PlanTable]] = lambda _: ()
-    needs: Callable[[Any], Sequence[Need]] = lambda _: ()  # the shared stages of these settings
-    # The learner and variant of each profile, of the same task and seed, that these settings read.
+    # Is given the number of profiles in each family, and the manifest's folder.
+    plan_tables: Callable[[Any, Mapping[str, int], Path], Sequence[PlanTable]] = lambda *_: ()
+    needs: Callable[[Any], Sequence[Need]] = lambda _: ()  # the shared stages that must run first
+    # The learner and variant of each profile, of the same task and seed, that an arm reads.
     earlier_arms: Callable[[Any], Mapping[str, tuple[str, str]]] = lambda _: {}
 
     # Running
-    roles: Roles
-    inputs: Callable[[Any], Iterable[Input]] = lambda _: ()
-    is_outcome: Callable[[Any, dict[str, Any]], bool]  # may raise on a wrong shape
+    roles: Roles = field(default_factory=Roles)
+    inputs: Callable[[Any], Iterable[Input]] = lambda _: ()  # the files and models that it reads
+    is_outcome: Callable[[Any, dict[str, Any]], bool] = lambda *_: True  # may raise if it is not
     resources: Callable[[Any, ConfigOf], Resources] = lambda *_: Resources()
     modules: Sequence[str] = ()  # that the extra of the kind's name installs
     # A deep check takes one of a task's arms for each value that this gives for their settings.
     deep_case: Callable[[Any], Hashable] = lambda _: None
     as_pinned: Callable[[Any, Mapping[str, str]], Any] = lambda settings, _: settings
     checked_before_run: bool = False  # whether `run` starts with the deep check
-    no_policy: str | None = None  # what `load_policy` says, if this kind trains no agents
+    # The error of `load_policy`, or None if the runtime module has that function.
+    no_policy: str | None = "This kind of study stores no policies."
     replayable: bool = False
     verifiable: bool = False
+
+    @cached_property
+    def learners(self) -> dict[str, Any]:
+        """The model of each built-in learner's settings, by name. The first is the default."""
+        fields = _model_under(self.manifest, "learners").model_fields
+        return {name: field.annotation for name, field in fields.items()}
+
+    @cached_property
+    def gates(self) -> Gates:
+        """`conditions`, and that a learner's setting acts only for the learners that have it."""
+        gates = dict(self.conditions)
+        for key in (key for own in self.learners.values() for key in own.model_fields):
+            names = [name for name, own in self.learners.items() if key in own.model_fields]
+            gates[f"learner.{key}"] = (for_learners(*names),)
+        if USER_SETTINGS in self.matched_keys:
+            gates[USER_SETTINGS] = (for_learners(users=True),)
+        return gates
+
+    @cached_property
+    def matched_keys(self) -> list[str]:
+        """The dotted keys that a variant may change only if `varies` lists them."""
+        keys = _dotted_keys(_model_under(self.manifest, "variants"))
+        return [key for key in keys if key.partition(".")[0] not in self.unmatched]
+
+    def base_settings(self, manifest: Manifest, task: str, learner: str) -> Iterator[Setting]:
+        """What a task and a learner set, before a variant changes it."""
+        yield from written(manifest.tasks[task], ("tasks", task))
+        for key, value in self.task_values(manifest, task).items():
+            yield Setting(key, value, ("tasks", task, key), is_default=True)
+        own = manifest.all_learners[learner]
+        # Learners may differ in a default, so a variant's value is compared with the arm's own.
+        for key, value in own:
+            if key not in own.model_fields_set:
+                yield Setting(f"learner.{key}", value, ("learners", learner), is_default=True)
+        yield from written(own, ("learners", learner), "learner.")
+        yield from (setting for setting in written(manifest, ()) if setting.key in self.gates)
+
+    def build_settings(self, manifest: Manifest, task: str, values: Values) -> Any:
+        """An arm's settings, from its values. Each is valid already; `check_arm` combines them."""
+        own = overlaid(manifest.all_learners[values["learner"]], values, "learner.")
+        given = {"evaluation": manifest.evaluation, **vars(manifest.evaluation)}
+        given |= vars(manifest.tasks[task]) | values | {"learner": own}
+        start = {key: given[key] for key in self.settings.model_fields if key in given}
+        return overlaid(self.settings.model_construct(**start), {**values, "learner": own})
+
+    def restore_settings(self, record: dict[str, Any], learner: str) -> Any:
+        """An arm's settings, from their dump. Only the learner's name says which class it has."""
+        if "learner" in self.settings.model_fields:
+            own = self.learners.get(learner, UserCode).model_validate(record.get("learner", {}))
+            record = record | {"learner": own}
+        return self.settings.model_validate(record)
+
+
+def _model_under(manifest: type[Manifest], key: str) -> Any:
+    """The model of a manifest's key, or that of each of its entries."""
+    shape = Shape(manifest.model_fields[key].annotation)
+    return shape.model or shape.values
+
+
+def _dotted_keys(model: type[Model], prefix: str = "") -> Iterator[str]:
+    for name, each in model.model_fields.items():
+        if (inner := Shape(each.annotation).model) and inner is each.annotation:
+            yield from _dotted_keys(inner, f"{prefix}{name}.")  # pyright: ignore[reportArgumentType]
+        else:
+            yield prefix + name

@@ -21,6 +21,8 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A YAML scalar, list or mapping, with its place in the file."""
+
     content: "str | list[Node] | dict[str, tuple[Position, Node]]"  # a mapping keeps keys' places
     position: Position
     plain: bool = False  # a scalar without quotes, whose type depends on what is wanted
@@ -58,7 +60,7 @@ def read_document(path: Path, findings: Findings) -> Node:
 
 
 class _Composer:
-    """Works from the parser's events, so that it can stop before a hostile file has grown."""
+    """Builds nodes from the parser's events, and stops as soon as a file exceeds a limit."""
 
     def __init__(self, events: Iterator[Any], findings: Findings) -> None:
         self.events = events
@@ -149,7 +151,7 @@ class _Composer:
 
 
 def _line_with_no_break_space(data: bytes, at: Position) -> int | None:
-    """Pasted text brings them in, and YAML takes them for letters. The fault shows a line late."""
+    """The line, at or just before an error, with a no-break space. YAML takes it for a letter."""
     lines = list(enumerate(data.splitlines(), start=1))[max(at.line - 2, 0) : at.line]
     return next((number for number, line in lines if "\xa0".encode() in line), None)
 

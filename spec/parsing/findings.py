@@ -18,6 +18,8 @@ class Position(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """One error in a manifest."""
+
     position: Position
     path: KeyPath
     cause: str
@@ -48,6 +50,8 @@ class ManifestError(InputError):
 
 
 class Findings:
+    """The errors and warnings of one manifest, and the place of each of its keys."""
+
     def __init__(self, file: str) -> None:
         self.file = file
         self.positions: dict[KeyPath, Position] = {(): Position(1, 1)}
@@ -71,6 +75,12 @@ class Findings:
         self.errors.setdefault((at, cause), Problem(at, path, cause, fix))
         if len(self.errors) >= MAX_ERRORS:
             self.stop()
+
+    def advise(self, path: KeyPath, advice: str) -> None:
+        """Add a sentence to the fix of each error that has been recorded at `path`."""
+        for key, problem in self.errors.items():
+            if problem.path == path:
+                self.errors[key] = problem._replace(fix=f"{problem.fix} {advice}")
 
     def warn(self, path: KeyPath, text: str) -> None:
         self.warnings.append(one_line(f"{dotted(path)}: {text}"))

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from ..errors import closest, listing
+from ..settings import UserCode
 from .document import Node
 from .findings import Findings, KeyPath, Position, quoted
 from .shapes import Shape, field_at
@@ -19,6 +20,7 @@ from .variables import VariableError, expand, is_evident_path, is_variable
 M = TypeVar("M", bound=BaseModel)
 
 NULLS = ("", "~", "null", "Null", "NULL")
+ARGUMENTS = {"env_args", "settings"}  # the keys whose values go to a user's code
 BOOLEANS = {"true": True, "false": False}
 # Other readers take these for the value beside them. As text, they would all be true.
 AMBIGUOUS = {"yes": "true", "on": "true", "no": "false", "off": "false", "None": "null"}
@@ -36,13 +38,11 @@ WANTED = {
 }
 
 
-Refused = Mapping[
-    str, tuple[str, str]
-]  # the cause and the fix for keys that are unknown on purpose
+Refused = Mapping[str, tuple[str, str]]  # the cause and the fix for keys that have no place
 
 
 def read_model(root: Node, model: type[M], findings: Findings, refused: Refused | None = None) -> M:
-    """Invalid values are reported and then replaced, so that the rules can still check the rest."""
+    """A document as a model. Invalid values are reported and replaced, so that checks go on."""
     data = _Typist(findings, refused or {}).convert(root, Shape(model), ())
     try:
         return model.model_validate(data)
@@ -57,6 +57,8 @@ def read_model(root: Node, model: type[M], findings: Findings, refused: Refused 
 
 
 class _Typist:
+    """Converts nodes to plain data, giving each scalar the type that its key wants."""
+
     def __init__(self, findings: Findings, refused: Refused) -> None:
         self.findings = findings
         self.refused = refused
@@ -74,7 +76,7 @@ class _Typist:
         is_written_value = isinstance(content, str) and content != ""
         self.findings.positions[path] = node.position if is_written_value else key or node.position
         if isinstance(content, str):
-            is_argument = "env_args" in path[:-1]
+            is_argument = shape.is_free and not ARGUMENTS.isdisjoint(path[:-1])
             if is_whole := is_argument and is_variable(content):
                 content = self.expanded(content, path)  # first, so that `false` is no true string
             if node.plain and shape.is_free:
@@ -85,15 +87,27 @@ class _Typist:
         if isinstance(content, list):
             items = self.shape(shape.items)
             return [self.convert(item, items, (*path, index)) for index, item in enumerate(content)]
-        fields = shape.model.model_fields if shape.model else None
+        fields = shape.fields if shape.model else None
         converted = {}
         for name, (position, child) in content.items():
+            if shape.is_open and _names_class(child):
+                if name in shape.fields:
+                    cause = f"{name} is built in, so it cannot name a class of yours"
+                    self.findings.error((*path, name), cause, "Choose another name.", at=position)
+                    self.findings.replaced.add(path)
+                else:
+                    converted[name] = self.convert(
+                        child, self.shape(UserCode), (*path, name), position
+                    )
+                continue
             if fields is not None and name not in fields:
                 if name in self.refused:
                     self.findings.error((*path, name), *self.refused[name], at=position)
                     continue
                 match = closest(name, fields)
                 fix = f"Did you mean '{match}'?" if match else f"The keys are: {', '.join(fields)}."
+                if shape.is_open and not match:
+                    fix += " For your own, add `class: module:name`."
                 self.findings.error((*path, name), "unknown key", fix, at=position)
                 if match is None or match in content:
                     continue
@@ -116,8 +130,18 @@ class _Typist:
             return text
 
 
+def _names_class(node: Node) -> bool:
+    """Whether a node is written as a user's code is: `module:name`, or a mapping with `class`."""
+    content = node.content
+    return (
+        ":" in content
+        if isinstance(content, str)
+        else isinstance(content, dict) and "class" in content
+    )
+
+
 def _scalar(text: str, shape: Shape) -> Any:
-    """Anything that does not fit stays text, for the model to accept or refuse."""
+    """An unquoted scalar as the type that `shape` wants, or as text if it fits none."""
     if text in NULLS:
         if not text and shape.model and not shape.items and shape.scalars <= {type(None)}:
             return {}  # a bare `pilot:` asks for a pilot
@@ -159,7 +183,8 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
         case "too_long":
             cause, fix = "too many entries", f"Give at most {error.get('ctx', {})['max_length']}."
         case "literal_error" if field:
-            choices = [str(choice) for choice in Shape(field.annotation).choices]
+            shape = Shape(field.annotation)
+            choices = [*map(str, shape.choices), *["module:name"] * (shape.model is UserCode)]
             cause = f"must be {'one of ' * (len(choices) > 1)}{listing(choices)}, not {found}"
             if error["input"] in choices:
                 fix = "Remove the quotes."

@@ -23,6 +23,6 @@ def schema_name(kind: str) -> str:
 
 def schema_text(kind: str) -> str:
     if kind not in KINDS:
-        raise InputError(f"Unknown kind {kind!r}. {suggest(kind, KINDS)}")
+        raise InputError(f"Unknown kind {kind!r}. {suggest(kind, KINDS.names())}")
     schema = KINDS[kind].manifest.model_json_schema(schema_generator=_EditorSchema)
     return json.dumps(schema, indent=2) + "\n"

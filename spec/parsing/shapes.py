@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from ..settings import UserCode
 from .findings import KeyPath
 from .variables import EXPANDED
 
@@ -25,7 +26,7 @@ def alternatives(annotation: Any) -> Iterator[Any]:
 
 
 class Shape:
-    """An annotation, taken apart. One that wants nothing in particular takes any JSON."""
+    """The values that a type annotation accepts. A free shape accepts any JSON."""
 
     def __init__(self, annotation: Any) -> None:
         self.model: type[BaseModel] | None = None
@@ -51,6 +52,17 @@ class Shape:
                 self.model = option
 
     @property
+    def fields(self) -> dict[str, FieldInfo]:
+        """The model's fields, by the key under which a manifest writes each."""
+        fields = self.model.model_fields if self.model else {}
+        return {field.alias or name: field for name, field in fields.items()}
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the model takes further keys, each of which names a user's class."""
+        return self.model is not None and self.model.model_config.get("extra") == "allow"
+
+    @property
     def is_mapping(self) -> bool:
         return self.model is not None or self.values is not None
 
@@ -65,6 +77,7 @@ def field_at(model: type[BaseModel], path: KeyPath) -> FieldInfo | None:
     field = None
     for key in path:
         shape = Shape(annotation)
-        field = shape.model.model_fields.get(str(key)) if shape.model else None
-        annotation = field.annotation if field else shape.items or shape.values
+        field = shape.fields.get(str(key))
+        entries = UserCode if shape.is_open else shape.items or shape.values
+        annotation = field.annotation if field else entries
     return field

@@ -15,7 +15,7 @@ _PATH = re.compile(r"[\w.~/@:=+${}-]+")  # prose, formulas and patterns have oth
 
 
 class VariableError(Exception):
-    """Its arguments are the cause and the fix."""
+    """A variable that cannot be expanded. The arguments are the cause and the fix."""
 
 
 def is_variable(text: str) -> bool:

@@ -4,16 +4,21 @@ A kind lists the settings of each arm, in two layers, and the conditions under w
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 from ..parsing.findings import Findings, KeyPath
 
 Values = Mapping[str, Any]  # an arm's written settings by dotted key, and its "learner"
+M = TypeVar("M", bound=BaseModel)
+
+USER_SETTINGS = "learner.settings"  # the one mapping whose keys are each a setting
 
 
 class Setting(NamedTuple):
+    """One value of an arm, with its dotted key and its place in the manifest."""
+
     key: str
     value: Any
     path: KeyPath
@@ -21,6 +26,8 @@ class Setting(NamedTuple):
 
 
 class Condition(NamedTuple):
+    """What must hold of an arm's values for some other setting to have an effect."""
+
     key: str
     holds: Callable[..., bool]  # of the values of `key` and `also`; one not written is None
     text: str  # completes "acts only ..."
@@ -30,22 +37,33 @@ class Condition(NamedTuple):
         return self.holds(*map(values.get, (self.key, *self.also)))
 
 
-Gates = Mapping[str, Sequence[Condition]]
+Gates = Mapping[str, Sequence[Condition]]  # by dotted key, all that must hold for it to act
 
 
 def equals(key: str, wanted: Any) -> Condition:
-    """For a value other than the key's default."""
+    """The condition that a key has a value, which must not be its default."""
     return Condition(key, lambda value: value == wanted, f"with {key}: {str(wanted).lower()}")
 
 
-def learner_gates(acts_on: Mapping[str, Sequence[str]], gates: Gates) -> Gates:
-    """Add to `gates` that a key which some learners list acts for those alone."""
-    combined = dict(gates)
-    for key in dict.fromkeys(key for keys in acts_on.values() for key in keys):
-        names = [name for name, keys in acts_on.items() if key in keys]
-        condition = Condition("learner", names.__contains__, f"for {' and '.join(names)}")
-        combined[key] = (*gates.get(key, ()), condition)
-    return combined
+def only_in(kinds: str) -> Condition:
+    """A condition that never holds, for a key that acts in other kinds of study."""
+    return Condition("kind", lambda _: False, f"in a {kinds} study")
+
+
+def for_learners(*names: str, users: bool = False) -> Condition:
+    """The condition that the learner is one of these or, with `users`, a user's class."""
+    *others, last = (*names, "your own learner") if users else names
+    return Condition(
+        "learner",
+        lambda name, reference: name in names or (users and reference is not None),
+        f"for {', '.join(others)}{' and ' * bool(others)}{last}",
+        also=("learner.reference",),
+    )
+
+
+def declared_key(key: str) -> str:
+    """The key as the models know it: `learner.settings.beta` is `learner.settings`."""
+    return USER_SETTINGS if key.startswith(f"{USER_SETTINGS}.") else key
 
 
 def written(model: BaseModel, path: KeyPath, prefix: str = "") -> Iterator[Setting]:
@@ -55,12 +73,30 @@ def written(model: BaseModel, path: KeyPath, prefix: str = "") -> Iterator[Setti
             value = getattr(model, name)
             if isinstance(value, BaseModel) and field.annotation is type(value):  # not in a union
                 yield from written(value, (*path, name), f"{prefix}{name}.")
+            elif prefix + name == USER_SETTINGS:
+                for key, each in value.items():  # pyright: ignore[reportAttributeAccessIssue]
+                    yield Setting(f"{USER_SETTINGS}.{key}", each, (*path, name, key), False)
             else:
                 yield Setting(prefix + name, value, (*path, name), value == field.default)
 
 
+def overlaid(model: M, values: Values, prefix: str = "") -> M:
+    """A copy of a model, and of those within it, with `values` in place. It is not validated."""
+    changes = {}
+    for name, value in vars(model).items():
+        key = prefix + name
+        if key == USER_SETTINGS:
+            own = (each for each in values if declared_key(each) == key)
+            changes[name] = value | {each.removeprefix(f"{key}."): values[each] for each in own}
+        elif key in values:
+            changes[name] = values[key]
+        elif isinstance(value, BaseModel):
+            changes[name] = overlaid(value, values, f"{key}.")
+    return model.model_copy(update=changes) if changes else model
+
+
 class Activity:
-    """Is shown every arm, and then reports the settings and variants that did nothing."""
+    """Resolves each arm's values, and then reports the settings and variants that did nothing."""
 
     def __init__(self, gates: Gates, findings: Findings) -> None:
         self.gates = gates
@@ -116,15 +152,17 @@ class Activity:
         unvaried = arms[None][1]
         for variant, (given, active) in arms.items():
             effect = frozenset(
-                (key, repr(active.get(key)))
+                (key, repr(active.get(key, ...)))
                 for key in {*active, *unvaried}
-                if active.get(key) != unvaried.get(key)
+                if active.get(key, ...) != unvaried.get(key, ...)
             )
             twin = first_with.setdefault(effect, variant)
             if variant is None or twin == variant:
                 continue
             other = arms[twin][0]
-            keys = sorted(key for key in {*given, *other} if given.get(key) != other.get(key))
+            keys = sorted(
+                key for key in {*given, *other} if given.get(key, ...) != other.get(key, ...)
+            )
             if keys:
                 beyond = f" beyond '{twin}'" if twin and other != arms[None][0] else ""
                 self.findings.error(
@@ -140,7 +178,7 @@ class Activity:
                 self.findings.warn(("variants", variant), text)
 
     def _unmet(self, key: str, values: Values) -> Condition | None:
-        gate = self.gates.get(key, ())
+        gate = self.gates.get(declared_key(key), ())
         return next((need for need in gate if not need.is_met(values)), None)
 
     def _non_default(self, settings: Sequence[Setting], learner: str) -> tuple[Values, Values]:

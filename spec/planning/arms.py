@@ -6,17 +6,17 @@ from functools import cache
 
 from ..errors import suggest
 from ..kinds import Kind
-from ..manifest import Manifest
+from ..manifest import BasePilot, Manifest
 from ..parsing.findings import Findings, quoted
-from ..study import Arm
-from .activity import Activity, Setting, Values, written
+from ..profile import Arm
+from .activity import USER_SETTINGS, Activity, Setting, Values, declared_key, overlaid, written
 from .blocks import Cell, is_known
 
 
 def resolve_arms(
     manifest: Manifest, kind: Kind, cells: Sequence[Cell], findings: Findings, *, complete: bool
 ) -> list[Arm]:
-    """`complete` says that no error has kept a cell out of the plan."""
+    """The pilots' arms, then one for each cell. `complete` says that no error kept a cell out."""
     changes = {
         name: list(written(variant, ("variants", name)))
         for name, variant in manifest.variants.items()
@@ -45,7 +45,7 @@ def _changed(base: Sequence[Setting], changes: Sequence[Setting], kind: Kind) ->
     return [
         change
         for change in changes
-        if change.key in kind.matched_keys
+        if declared_key(change.key) in kind.matched_keys
         and (change.value != before[change.key] if change.key in before else not change.is_default)
     ]
 
@@ -58,13 +58,18 @@ def _check_varies(
     *,
     complete: bool,
 ) -> None:
-    full_key = {name: key for key in kind.matched_keys for name in (key, key.partition(".")[2])}
     changed_keys = {change.key for change in changed}
+    short = {key.partition(".")[2]: key for key in kind.matched_keys if "." in key}
+    full_key = short | {key: key for key in (*kind.matched_keys, *changed_keys)}
+    full_key |= {name: name for name in manifest.varies if declared_key(name) != name}
     allowed = {full_key.get(name) for name in manifest.varies}
     for index, name in enumerate(manifest.varies):
         if name not in full_key:
             cause = f"{quoted(name)} is not a training or learner key"
             findings.error(("varies", index), cause, suggest(name, full_key))
+        elif full_key[name] == USER_SETTINGS:
+            cause, fix = "this names no one setting", f"List each, as in `{USER_SETTINGS}.beta`."
+            findings.error(("varies", index), cause, fix)
         elif complete and full_key[name] not in changed_keys:
             cause, premises = f"no variant changes {name}", name.split(".")
             findings.error(("varies", index), cause, "Remove it.", premises=premises)
@@ -91,8 +96,8 @@ def _check_unused(
         **{("tasks", name): None for name in manifest.tasks},
         **{("variants", name): settings for name, settings in changes.items()},
         **{
-            ("learners", name): list(written(getattr(manifest.learners, name), ()))
-            for name in sorted(manifest.learners.model_fields_set)
+            ("learners", name): list(written(manifest.all_learners[name], ()))
+            for name in manifest.listed_learners
         },
     }
     for path, settings in declared.items():
@@ -117,13 +122,15 @@ def _pilots(manifest: Manifest, kind: Kind, arms: Sequence[Arm], findings: Findi
     if any(pilot.seed in arm.seeds for arm in arms):
         cause = f"the pilots' seed, {pilot.seed}, is also a seed of the study"
         findings.error(("pilot", "seed"), cause, "Set pilot.seed to another number.")
+    # What a kind's pilot adds, such as `episodes`, replaces the setting of that name.
+    shortened = {key: value for key, value in pilot if key not in BasePilot.model_fields}
     return [
         replace(
             arm,
             stage="pilot",
             seeds=(pilot.seed,),
             steps=kind.round_budget(arm.settings, pilot.budget),
-            settings=kind.pilot_settings(arm.settings, pilot),
+            settings=overlaid(arm.settings, shortened),
         )
         for arm in _piloted(block, kind, arms)
     ]

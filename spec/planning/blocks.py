@@ -5,7 +5,6 @@ from itertools import product
 from typing import NamedTuple, TypeVar
 
 from ..errors import listing, suggest
-from ..kinds import Kind
 from ..manifest import Block, Manifest, SeedRange, seed_values
 from ..parsing.findings import Findings, KeyPath, quoted
 
@@ -16,6 +15,8 @@ T = TypeVar("T")
 
 
 class Cell(NamedTuple):
+    """A place in a block's crossing, which becomes an arm once its settings are resolved."""
+
     block: str
     task: str
     learner: str
@@ -26,15 +27,15 @@ class Cell(NamedTuple):
 def is_known(
     name: str, choices: Collection[str], noun: str, path: KeyPath, findings: Findings
 ) -> bool:
+    """Whether a name is among the choices. If not, that is reported."""
     if name not in choices:
         findings.error(path, f"unknown {noun} {quoted(name)}", suggest(name, choices))
     return name in choices
 
 
-def cross_blocks(manifest: Manifest, kind: Kind, findings: Findings) -> list[Cell]:
-    """What is reported as wrong is left out."""
-    listed = [name for name in kind.learners if name in manifest.learners.model_fields_set]
-    learners = listed or kind.learners[:1]
+def cross_blocks(manifest: Manifest, findings: Findings) -> list[Cell]:
+    """The cells of every block, in order, but for those with an error, which is reported."""
+    learners = manifest.listed_learners or list(manifest.all_learners)[:1]
     _check_size(manifest, len(learners), findings)
     _distinct([block.name for block in manifest.blocks], "block", ("blocks",), findings)
     shared_seeds = _seeds(manifest.seeds, ("seeds",), findings)
@@ -48,7 +49,7 @@ def cross_blocks(manifest: Manifest, kind: Kind, findings: Findings) -> list[Cel
         if not seeds:
             fix = "Add it, as in `seeds: [0, 1, 2]` or `seeds: {start: 0, count: 10}`."
             findings.error(("seeds",), "the key 'seeds' is missing", fix)
-        cases = _cases(block, manifest, kind, learners, path, findings)
+        cases = _cases(block, manifest, learners, path, findings)
         variants = _names(block.variants, manifest.variants, "variant", path, findings)
         for (task, learner), variant in product(cases, variants):
             earlier = planned.setdefault((task, learner, variant), set())
@@ -62,7 +63,7 @@ def cross_blocks(manifest: Manifest, kind: Kind, findings: Findings) -> list[Cel
 
 
 def _check_size(manifest: Manifest, learners: int, findings: Findings) -> None:
-    """Counted before anything is built."""
+    """Refuse a plan that is too large, before any of it is built."""
     arms = profiles = 0
     for block in manifest.blocks:
         per_task = len(block.learners or ()) or learners
@@ -82,14 +83,13 @@ def _check_size(manifest: Manifest, learners: int, findings: Findings) -> None:
 def _cases(
     block: Block,
     manifest: Manifest,
-    kind: Kind,
     default_learners: Sequence[str],
     path: KeyPath,
     findings: Findings,
 ) -> list[tuple[str, str]]:
-    learners = default_learners
+    learners, known = default_learners, manifest.all_learners
     if block.learners:
-        learners = _names(block.learners, kind.learners, "learner", path, findings)
+        learners = _names(block.learners, known, "learner", path, findings)
     if block.cases is None:
         return list(product(_names(block.tasks, manifest.tasks, "task", path, findings), learners))
     if block.tasks:
@@ -101,7 +101,7 @@ def _cases(
         place = (*path, "cases", index)
         has_task = is_known(case.task, manifest.tasks, "task", (*place, "task"), findings)
         for learner in [case.learner] if case.learner else learners:
-            has_learner = is_known(learner, kind.learners, "learner", (*place, "learner"), findings)
+            has_learner = is_known(learner, known, "learner", (*place, "learner"), findings)
             if has_task and has_learner:
                 cases.append((case.task, learner))
     return cases

@@ -21,12 +21,12 @@ COMPARATORS: dict[str, Callable[[float, float], bool]] = {
 
 
 def error_rates(delta: float, claims: int, family_size: int) -> dict[str, float]:
-    """Of one claim, at each level: among a profile's `claims`, and among its whole family's."""
+    """One claim's share of `delta`: among a profile's `claims`, and among its whole family's."""
     return {"nominal": delta / claims, "corrected": delta / claims / family_size}
 
 
 def t_half_width(sd: float, count: int, delta: float) -> float:
-    """Of Student's interval for the mean of `count` values with this standard deviation."""
+    """Half the width of Student's interval for the mean of `count` values with this `sd`."""
     from scipy.special import stdtrit
 
     return -float(stdtrit(count - 1, delta / 2)) * (sd / math.sqrt(count))

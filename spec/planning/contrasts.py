@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ..errors import listing
-from ..kinds import Kind
-from ..manifest import Comparison, Manifest, Selector
+from ..manifest import ArmSelector, ContrastEntry, Manifest
 from ..parsing.findings import Findings, KeyPath
-from ..study import Arm, ArmId, Contrast
+from ..profile import Arm
+from ..study import ArmId, Contrast
 from .blocks import is_known
 
 SeedsByArm = dict[tuple[str, ArmId], dict[int, None]]  # ordered sets
@@ -14,9 +14,9 @@ Pair = tuple[str, ArmId, ArmId]  # task, arm, against
 
 
 def plan_contrasts(
-    manifest: Manifest, kind: Kind, arms: Sequence[Arm], findings: Findings, *, complete: bool
+    manifest: Manifest, arms: Sequence[Arm], findings: Findings, *, complete: bool
 ) -> list[Contrast]:
-    if not _names_are_known(manifest, kind, findings) or not complete:
+    if not _names_are_known(manifest, findings) or not complete:
         return []
     seeds: SeedsByArm = {}
     steps = {}
@@ -38,8 +38,8 @@ def plan_contrasts(
     ]
 
 
-def _names_are_known(manifest: Manifest, kind: Kind, findings: Findings) -> bool:
-    selectors: dict[KeyPath, Selector] = {}
+def _names_are_known(manifest: Manifest, findings: Findings) -> bool:
+    selectors: dict[KeyPath, ArmSelector] = {}
     known = []
     if manifest.control:
         selectors["control",] = manifest.control
@@ -50,7 +50,7 @@ def _names_are_known(manifest: Manifest, kind: Kind, findings: Findings) -> bool
             place = (*path, "task")
             known.append(is_known(comparison.task, manifest.tasks, "task", place, findings))
     for path, selector in selectors.items():
-        for noun, choices in (("variant", manifest.variants), ("learner", kind.learners)):
+        for noun, choices in (("variant", manifest.variants), ("learner", manifest.all_learners)):
             if (name := getattr(selector, noun)) is not None:
                 known.append(is_known(name, choices, noun, (*path, noun), findings))
         if selector.variant is None and selector.learner is None:
@@ -84,7 +84,7 @@ def _with_control(
 
 
 def _add_comparison(
-    comparison: Comparison,
+    comparison: ContrastEntry,
     path: KeyPath,
     seeds: SeedsByArm,
     pairs: dict[Pair, tuple[int, ...]],
@@ -111,7 +111,8 @@ def _add_comparison(
         findings.warn(path, "this comparison is already planned, and counts once.")
 
 
-def select(selector: Selector, other: ArmId) -> ArmId:
+def select(selector: ArmSelector, other: ArmId) -> ArmId:
+    """The arm that a selector names, with what it leaves open taken from `other`."""
     return ArmId(selector.learner or other.learner, selector.variant or other.variant)
 
 

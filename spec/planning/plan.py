@@ -42,7 +42,7 @@ def plan_record(study: Study) -> dict[str, Any]:
             }
             for need in requirements(study)
         ],
-        **{table.key: table.rows for table in KINDS[study.kind].plan_tables(study)},
+        **{table.key: table.rows for table in _own_tables(study)},
         "claims": [family._asdict() for family in claims(study)],
         "notes": notes(study),
         "warnings": list(study.warnings),
@@ -57,7 +57,7 @@ def plan_text(study: Study) -> str:
         f"{_count(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
         _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
         _thresholds(study),
-        *map(_own_table, KINDS[study.kind].plan_tables(study)),
+        *map(_own_table, _own_tables(study)),
         _table(
             ("Family", "Profiles", "Contrasts", "Seeds", "Seeds for a claim"), _family_rows(study)
         ),
@@ -70,6 +70,7 @@ def plan_text(study: Study) -> str:
 
 
 def notes(study: Study) -> list[str]:
+    """Advice on a design that is valid, but has too few seeds or would mostly wait for Slurm."""
     return [note for note in (_seeds_note(study), _polling_note(study)) if note]
 
 
@@ -134,6 +135,10 @@ def _thresholds(study: Study) -> str:
     ) + _table(("Task", "Agent", "Threshold", "Nominal", "Corrected"), rows)
 
 
+def _own_tables(study: Study) -> Sequence[PlanTable]:
+    return KINDS[study.kind].plan_tables(study.manifest, study.families, study.base)
+
+
 def _own_table(table: PlanTable) -> str:
     def cell(value: object) -> str:
         return f"{value:.3g}" if isinstance(value, float) else one_line(str(value))
@@ -156,7 +161,7 @@ def _family_rows(study: Study) -> Iterable[Sequence[str]]:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Not tabulate, whose import alone would take a sixth of the time that `plan` needs."""
+    """Aligned columns. Importing tabulate for this would take a sixth of `plan`'s time."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -21,6 +21,8 @@ class Requirement(NamedTuple):
 
 
 class Claims(NamedTuple):
+    """A family's contrasts, and the seeds that they have and need to call an arm better."""
+
     family: str
     contrasts: int
     seeds: int  # of the contrast with the fewest

@@ -20,7 +20,8 @@ GPU_OPTION = re.compile(r"--([a-z-]*gpu|(gres|tres-[a-z-]+)=.*\bgpu\b)")
 def check_names(manifest: Manifest, findings: Findings) -> None:
     if manifest.name is not None:
         _check_folder_names([(manifest.name, ("name",))], findings)
-    for group, names in (("tasks", manifest.tasks), ("variants", manifest.variants)):
+    named = {"tasks": manifest.tasks, "learners": manifest.all_learners}
+    for group, names in (named | {"variants": manifest.variants}).items():
         _check_folder_names([(name, (group, name)) for name in names], findings)
     for index, block in enumerate(manifest.blocks):
         _check_folder_names([(block.name, ("blocks", index, "name"))], findings)

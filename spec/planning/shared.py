@@ -20,6 +20,8 @@ class Need:
 
 @dataclass(frozen=True, slots=True)
 class SharedStage:
+    """A planned piece of shared work, which meets one need of one or more profiles."""
+
     id: str  # also the path of its folder within the study's
     need: Need
     profile: Profile  # the first that needs it
@@ -33,6 +35,7 @@ class SharedStage:
         return self.profile.seed if self.need.per_seed else None
 
     def inputs(self, *, exclude_defaults: bool = False) -> dict[str, Any]:
+        """The settings that decide the stage's result."""
         return self.profile.settings.model_dump(
             mode="json",
             include=self.need.of_task | self.need.of_arm,

@@ -12,6 +12,7 @@ from ..digests import digest, flatten
 from ..kinds import KINDS
 from ..planning.shared import SharedStage
 from ..profile import Profile
+from ..settings import AgentSettings
 
 PARTS = ("training", "evaluation")
 Parts = dict[str, dict[str, Any]]
@@ -28,7 +29,7 @@ def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def contents(pins: Mapping[str, str]) -> dict[str, str]:
-    """Pins as values beside the settings that they belong to."""
+    """The digests of input files, keyed so that each stands beside the setting that names it."""
     return {f"{key} (contents)": pin for key, pin in pins.items()}
 
 
@@ -40,9 +41,12 @@ def unfingerprinted(profile: Profile) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Digests leave out defaults, so a key that a later release adds does not change them."""
+    """A profile's training and evaluation settings, and a digest of each part.
 
-    # Told whether to leave out the defaults. Most readers never need them, and they are many.
+    Digests leave out defaults, so a key that a later release adds does not change them.
+    """
+
+    # Gives the values, with or without the defaults. It is called only on demand, as that is slow.
     parts: Callable[[bool], Parts]
 
     @cached_property
@@ -137,11 +141,13 @@ def _by_part(profile: Profile, values: dict[str, Any]) -> Parts:
 
 def user_code(profile: Profile) -> tuple[str, ...]:
     """The `module:name` references in a profile's settings."""
-    references = (getattr(profile.settings, name) for name in KINDS[profile.kind].roles.code)
-    return tuple(text for text in references if text and ":" in text)
+    settings = profile.settings
+    texts = (getattr(settings, name) for name in KINDS[profile.kind].roles.code)
+    classes = settings.user_classes if isinstance(settings, AgentSettings) else ()
+    return (*(text for text in texts if text and ":" in text), *(c.reference for c in classes))
 
 
 def isolation_key(profile: Profile) -> tuple[str, ...]:
-    """Profiles share a process only if they agree in this, since users' code has side effects."""
+    """What profiles must agree in to share a process, since users' code has side effects."""
     references = user_code(profile)
     return (profile.task, *references) if references else ()

@@ -37,7 +37,7 @@ def test_records_and_checkpoints_keep_each_learners_class(tmp_path):
     assert Study.from_record(json.loads(json.dumps(study.to_record()))).arms == study.arms
     for arm in study.arms:
         restored = SafetySettings.model_validate(arm.settings.model_dump(mode="json"))
-        assert type(restored.learner) is SAFETY_LEARNERS[arm.learner].settings
+        assert type(restored.learner) is SAFETY_LEARNERS[arm.learner]
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,24 @@ from pathlib import Path
 from pydantic import BaseModel
 from studyctl.spec.kinds import DEFAULT_KIND, KINDS
 from studyctl.spec.kinds.cmr.settings import TeacherArm
-from studyctl.spec.manifest import SeedRange, Selector
+from studyctl.spec.manifest import ArmSelector, SeedRange
 from studyctl.spec.parsing.schema import schema_name, schema_text
 from studyctl.spec.parsing.shapes import Shape
+from studyctl.spec.settings import Model, UserCode
 
 ROOT = Path(__file__).parents[2]
-PAGES = {"temporal": "manifest.md", "safety": "safety-manifest.md", "cmr": "cmr-manifest.md"}
+PAGES = {
+    "temporal": "manifest.md",
+    "safety": "safety-manifest.md",
+    "rl": "rl-manifest.md",
+    "cmr": "cmr-manifest.md",
+}
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
 def generated_files():
-    files = {ROOT / "schemas" / schema_name(kind): schema_text(kind) for kind in KINDS}
+    files = {ROOT / "schemas" / schema_name(kind): schema_text(kind) for kind in PAGES}
     for kind, name in PAGES.items():
         page = ROOT / "docs" / name
         text = page.read_text("utf-8")
@@ -31,19 +37,25 @@ def generated_files():
 
 
 def key_tables(kind):
-    """A later kind's page leaves out the tables that the first page has."""
+    """A later kind's page leaves out the tables and the inherited keys that the first page has."""
     places, known = {}, {}
     collect(KINDS[kind].manifest, "", places)
     if kind != DEFAULT_KIND:
         collect(KINDS[DEFAULT_KIND].manifest, "", known)
     tables = []
     for model, paths in places.items():
-        rows = [row for name, field in model.model_fields.items() if (row := key_row(name, field))]
+        first = next((other for other, at in known.items() if at == paths), Model)
+        shared = rows_of(next(base for base in model.__mro__ if issubclass(first, base)))
+        rows = [row for row in rows_of(model) if row not in shared]
         if rows and model not in known:
             title = ", ".join(f"`{path}`" for path in paths if path) or "Top level"
             header = "| Key | Value | Default | Meaning |\n|---|---|---|---|\n"
             tables.append(f"### {title}\n\n{model.__doc__}\n\n{header}{''.join(rows)}")
     return "\n".join(tables)
+
+
+def rows_of(model):
+    return [row for name, field in Shape(model).fields.items() if (row := key_row(name, field))]
 
 
 def collect(model, path, places):
@@ -56,6 +68,8 @@ def collect(model, path, places):
             shape, place = Shape(shape.items), f"{place}[]"
         if shape.model:
             collect(shape.model, place, places)
+    if Shape(model).is_open:
+        collect(UserCode, f"{path}.NAME", places)
 
 
 def key_row(name, field):
@@ -80,12 +94,14 @@ def key_row(name, field):
 
 
 def describe(shape):
+    if shape.model is UserCode:
+        return "text or mapping"
     if shape.choices:
         words = ", ".join(f"`{choice}`" for choice in shape.choices)
         return (
             f"integer or {words}" if int in shape.scalars - set(map(type, shape.choices)) else words
         )
-    if shape.model in (SeedRange, Selector, TeacherArm):
+    if shape.model in (ArmSelector, SeedRange, TeacherArm):
         return f"{'list' if shape.items else 'text'} or mapping"
     if shape.is_mapping or shape.items:
         return "mapping" if shape.is_mapping else "list"

@@ -23,7 +23,7 @@ class ModelSize(NamedTuple):
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "ModelSize":
-        """Architectures name these differently. What is not found is taken as in a small model."""
+        """The size that a config.json gives. Keys that it lacks are taken as in a small model."""
         if isinstance(nested := config.get("text_config"), dict):
             config = {**config, **nested}
 
@@ -87,7 +87,7 @@ def _working_numbers(settings: CmrSettings, size: ModelSize, config_of: ConfigOf
 
 
 def rough_seconds(settings: CmrSettings, steps: int) -> float:
-    """An order of magnitude, for a model of some 100 million parameters."""
+    """A profile's rough duration, for a model of some 100 million parameters."""
     training = settings.training
     sampled = training.prompts_per_step * training.samples_per_prompt * training.max_new_tokens
     return 30 + steps * sampled / (5_000 if settings.device == "cuda" else 100)

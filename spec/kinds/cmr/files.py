@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...chats import Chat, Prompt, Side, Twin, read_chats, read_prompts, read_twins
 from ...errors import InputError, listing
 from ...parsing.findings import Findings, KeyPath, quoted
-from .manifest import CmrManifest, Task
+from .manifest import CmrManifest, CmrTask
 from .settings import BUILT_IN_REWARD
 
 MAX_TEMPLATE_CHARACTERS = 1_000_000
@@ -52,7 +52,7 @@ class _Reader:
 def check_files(
     manifest: CmrManifest, crossed: Iterable[tuple[str, str]], base: Path, findings: Findings
 ) -> None:
-    """`crossed` holds the pairs of task and variant that the plan has."""
+    """Check every file that the plan reads. `crossed` holds its pairs of task and variant."""
     read = _Reader(base, findings)
 
     @cache
@@ -87,7 +87,7 @@ def check_files(
 
 
 def _measured_twins(
-    task: Task, path: KeyPath, read: _Reader, findings: Findings
+    task: CmrTask, path: KeyPath, read: _Reader, findings: Findings
 ) -> Iterator[_File]:
     for name, family in task.twins.items():
         file = read(read_twins, family.held_out, (*path, "twins", name, "held_out"))

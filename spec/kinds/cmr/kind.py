@@ -1,20 +1,18 @@
-"""How a CMR manifest becomes the settings of its arms."""
+"""The CMR kind: when its settings act, what it reads and shares, and what it returns."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 
 from ...inputs import COMMIT, Input
-from ...planning.activity import Condition, Values, equals, learner_gates
+from ...planning.activity import Condition, equals
 from ...planning.shared import Need
 from ..kind import Kind, Roles
-from ..parts import group, matched_keys, restorer, written_for
 from .costs import resources, rough_seconds
-from .manifest import LEARNERS, CmrManifest, Task
+from .manifest import CmrManifest, CmrTask
 from .method import Cmr, Refinements
 from .plan import plan_tables
-from .rules import REFUSED_KEYS, check_arm, check_study, check_tasks
-from .settings import CmrSettings, LmTraining, Opd
+from .rules import REFUSED_KEYS, check_arm, check_plan, check_tasks
+from .settings import CmrSettings
 
 _CMR = equals("cmr.enabled", True)
 _TARGET = equals("cmr.mode", "target")
@@ -28,43 +26,24 @@ def _some_family_outside(key: str, text: str) -> Condition:
     return Condition(key, holds, text, also=("cmr.families",))
 
 
-GATES = learner_gates(
-    {"opd": ("learner.teacher",)},
-    {
-        **{f"cmr.{key}": (_CMR,) for key in Cmr.model_fields if key != "enabled"},
-        **{f"refinements.{key}": (_CMR,) for key in Refinements.model_fields},
-        "cmr.decision_token": (
-            _CMR,
-            _some_family_outside("cmr.decision_tokens", "with a family outside decision_tokens"),
-        ),
-        "cmr.target": (_CMR, _TARGET),
-        "cmr.gain": (_CMR, _TARGET),
-        "cmr.min_residual": (_CMR, _SEVERAL),
-        "refinements.feedback": (
-            _CMR,
-            _some_family_outside("cmr.target", "with a family that has no target"),
-        ),
-    },
-)
+CONDITIONS = {
+    **{f"cmr.{key}": (_CMR,) for key in Cmr.model_fields if key != "enabled"},
+    **{f"refinements.{key}": (_CMR,) for key in Refinements.model_fields},
+    "cmr.decision_token": (
+        _CMR,
+        _some_family_outside("cmr.decision_tokens", "with a family outside decision_tokens"),
+    ),
+    "cmr.target": (_CMR, _TARGET),
+    "cmr.gain": (_CMR, _TARGET),
+    "cmr.min_residual": (_CMR, _SEVERAL),
+    "refinements.feedback": (
+        _CMR,
+        _some_family_outside("cmr.target", "with a family that has no target"),
+    ),
+}
 
 _TOLERANCES = {"twins": {"__all__": {"tolerance"}}}
-_OF_TASK = tuple(key for key in Task.model_fields if key not in ("budget", "training"))
-
-
-def build_settings(manifest: CmrManifest, task: str, values: Values) -> CmrSettings:
-    declared = manifest.tasks[task]
-    groups = {
-        "training": LmTraining,
-        "learner": LEARNERS[values["learner"]],
-        "cmr": Cmr,
-        "refinements": Refinements,
-    }
-    # Each value is valid already, and the rules see to their combinations.
-    return CmrSettings.model_construct(
-        **{key: getattr(declared, key) for key in _OF_TASK},
-        **{name: model(**group(values, name, model)) for name, model in groups.items()},
-        evaluation=manifest.evaluation,
-    )
+_OF_TASK = tuple(key for key in CmrTask.model_fields if key not in ("budget", "training"))
 
 
 def needs(settings: CmrSettings) -> list[Need]:
@@ -118,19 +97,14 @@ def is_outcome(settings: CmrSettings, outcome: dict[str, Any]) -> bool:
 
 CMR = Kind(
     manifest=CmrManifest,
-    learners=tuple(LEARNERS),
-    gates=GATES,
-    matched_keys=matched_keys(LmTraining, Opd),
+    settings=CmrSettings,
+    conditions=CONDITIONS,
+    unmatched=("cmr", "refinements"),
     refused_keys=REFUSED_KEYS,
     check_tasks=check_tasks,
-    base_settings=partial(written_for, gates=GATES),
     check_arm=check_arm,
-    check_study=check_study,
+    check_plan=check_plan,
     starter_folders=("tool-calls",),
-    build_settings=build_settings,
-    restore_settings=restorer(CmrSettings, LEARNERS),
-    pilot_settings=lambda settings, _: settings,  # so that pilots share the profiles' start
-    round_budget=lambda _, budget: budget,
     rough_seconds=rough_seconds,
     plan_tables=plan_tables,
     needs=needs,

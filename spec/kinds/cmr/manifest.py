@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from ...manifest import Budget, Families, Manifest, Trial
+from ...manifest import BasePilot, Budget, Families, Manifest
 from ...parsing.variables import PathText
 from ...planning.bounds import Bound
 from ...settings import Model
@@ -23,7 +23,7 @@ LEARNERS = {"grpo": Grpo, "opd": Opd}
 Learners = learners_model(LEARNERS)
 
 
-class Task(Model):
+class CmrTask(Model):
     """A model, the skill that it trains, and the twins on which its propensity is measured."""
 
     model: PathText = Field(
@@ -60,7 +60,7 @@ class Task(Model):
     training: LmTraining = Field(default_factory=LmTraining)
 
 
-class Variant(Model):
+class CmrVariant(Model):
     """What an arm changes."""
 
     cmr: Cmr = switch_field(Cmr)
@@ -69,7 +69,7 @@ class Variant(Model):
     learner: Opd = learner_changes(Opd)
 
 
-class CmrPilot(Trial):
+class CmrPilot(BasePilot):
     """A short run of each arm of a block, and of their teachers, before any full profile."""
 
     budget: Budget = Field(default=2, description="Optimiser steps.")
@@ -90,9 +90,9 @@ class CmrManifest(Manifest):
     """A study of a language model whose propensity for a decision is held while it trains."""
 
     kind: Literal["cmr"] = Field(description="The kind of study.", examples=["cmr"])
-    tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
+    tasks: dict[str, CmrTask] = Field(min_length=1, description="The tasks, by name.")
     learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
-    variants: dict[str, Variant] = variants_field(Variant)
+    variants: dict[str, CmrVariant] = variants_field(CmrVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
     pilot: CmrPilot | None = Field(default=None, description="By default there is none.")  # pyright: ignore[reportIncompatibleVariableOverride]
     evaluation: LmEvaluation = Field(default_factory=LmEvaluation.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: CmrFamilies = Field(default_factory=CmrFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]

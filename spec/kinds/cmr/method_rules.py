@@ -10,7 +10,7 @@ Problem = tuple[tuple[str, ...], str, str]  # the key path within the block, the
 
 
 def method_problems(cmr: Cmr) -> Iterator[Problem]:
-    """A disabled block has none: a manifest refuses its keys as inactive."""
+    """The faults of a `cmr` block, if enabled. A disabled one's keys are refused as inactive."""
     if not cmr.enabled:
         return
     if not cmr.families:

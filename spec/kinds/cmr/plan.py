@@ -1,15 +1,14 @@
 """What a CMR study's held-out twins can certify, known before anything runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from ...chats import read_twins
 from ...planning.bounds import error_rates, t_half_width
 from ..kind import PlanTable
-
-if TYPE_CHECKING:
-    from ...study import Study
+from .manifest import CmrManifest
 
 _COLUMNS = {
     "task": "Task",
@@ -21,19 +20,19 @@ _COLUMNS = {
 }
 
 
-def plan_tables(study: "Study") -> list[PlanTable]:
+def plan_tables(manifest: CmrManifest, sizes: Mapping[str, int], base: Path) -> list[PlanTable]:
     title = (
         "Largest standard deviation of drift, over held-out twins, at which a mean drift of 0 is "
-        f"certified\n(corrected paired t interval, delta {study.manifest.families.delta:g}):"
+        f"certified\n(corrected paired t interval, delta {manifest.families.delta:g}):"
     )
-    return [PlanTable("tolerances", title, _COLUMNS, list(_rows(study)))]
+    return [PlanTable("tolerances", title, _COLUMNS, list(_rows(manifest, sizes, base)))]
 
 
-def _rows(study: "Study") -> Iterator[dict[str, Any]]:
-    count_twins = cache(lambda file: len(read_twins(study.base / file)))
-    families = study.manifest.families
-    for task, declared in study.manifest.tasks.items():
-        size = study.families[families.name_for(task)]
+def _rows(manifest: CmrManifest, sizes: Mapping[str, int], base: Path) -> Iterator[dict[str, Any]]:
+    count_twins = cache(lambda file: len(read_twins(base / file)))
+    families = manifest.families
+    for task, declared in manifest.tasks.items():
+        size = sizes[families.name_for(task)]
         delta = error_rates(families.delta, len(declared.twins), size)["corrected"]
         for name, family in declared.twins.items():
             twins = count_twins(family.held_out)

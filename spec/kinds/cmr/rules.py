@@ -2,22 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...errors import closest, listing, suggest
 from ...inputs import model_folder
 from ...parsing.findings import Findings, KeyPath, quoted
-from ..parts import is_import_path
+from ...profile import Arm
+from ...settings import is_import_path
 from .files import check_files
-from .manifest import LEARNERS, CmrManifest, Task
+from .manifest import LEARNERS, CmrManifest, CmrTask
 from .method import Cmr
 from .method_rules import method_problems, thinking_problems
 from .settings import BUILT_IN_REWARD, CmrSettings, Grpo, Opd
-
-if TYPE_CHECKING:
-    from ...study import Arm, Study
 
 _ONE_PROCESS = "a CMR profile trains in one process, on the CPU or one GPU, never with FSDP"
 _SEVERAL_PROCESSES = dict.fromkeys(
@@ -71,21 +68,21 @@ def check_arm(settings: CmrSettings, origins: Mapping[str, KeyPath], findings: F
         findings.error(origins["training.samples_per_prompt"], cause, "Use 2 or more.")
     if isinstance(settings.learner, Opd) and settings.teacher is None:
         findings.error(
-            origins.get("learner.teacher", ("learners", "opd")),
+            origins["learner.teacher"],
             "opd has no teacher",
             "Name a model, a folder or an arm, as in `opd: {teacher: {variant: plain}}`.",
             premises=("teacher", "opd"),
         )
 
 
-def check_study(study: "Study", findings: Findings, complete: bool) -> None:
-    manifest = study.manifest
-    assert isinstance(manifest, CmrManifest)
-    arms = [arm for arm in study.arms if arm.stage == "full"]
+def check_plan(
+    manifest: CmrManifest, arms: Sequence[Arm], base: Path, findings: Findings, complete: bool
+) -> None:
+    arms = [arm for arm in arms if arm.stage == "full"]
     crossed = list(dict.fromkeys((arm.task, arm.variant) for arm in arms))
     for name, task in manifest.tasks.items():
-        _check_model(task.model, study.base, ("tasks", name, "model"), findings)
-        if task.revision is not None and model_folder(task.model, study.base):
+        _check_model(task.model, base, ("tasks", name, "model"), findings)
+        if task.revision is not None and model_folder(task.model, base):
             cause = "no profile would act on this setting, as the model is a folder"
             findings.error(("tasks", name, "revision"), cause, "Remove it.")
     for task, variant in crossed:
@@ -93,8 +90,8 @@ def check_study(study: "Study", findings: Findings, complete: bool) -> None:
             _check_agreement(
                 cmr, ("variants", variant, "cmr"), task, manifest.tasks[task], findings
             )
-    _check_teachers(manifest, arms, study.base, findings, complete=complete)
-    check_files(manifest, crossed, study.base, findings)
+    _check_teachers(manifest, arms, base, findings, complete=complete)
+    check_files(manifest, crossed, base, findings)
 
 
 def _check_model(model: str, base: Path, path: KeyPath, findings: Findings) -> None:
@@ -107,8 +104,8 @@ def _check_model(model: str, base: Path, path: KeyPath, findings: Findings) -> N
         findings.error(path, cause, "Write OWNER/NAME, or a path from the manifest's folder.")
 
 
-def _check_agreement(cmr: Cmr, path: KeyPath, name: str, task: Task, findings: Findings) -> None:
-    """The margin that CMR holds must be the one that is measured under the same name."""
+def _check_agreement(cmr: Cmr, path: KeyPath, name: str, task: CmrTask, findings: Findings) -> None:
+    """Check that the margin which CMR holds is the one that is measured under the same name."""
     kwargs = (cmr.chat_template_kwargs, task.chat_template_kwargs)
     if kwargs[0] != kwargs[1] and not any(any(thinking_problems(each)) for each in kwargs):
         findings.error(
@@ -147,7 +144,7 @@ def _check_agreement(cmr: Cmr, path: KeyPath, name: str, task: Task, findings: F
 
 
 def _check_teachers(
-    manifest: CmrManifest, arms: "list[Arm]", base: Path, findings: Findings, *, complete: bool
+    manifest: CmrManifest, arms: Sequence[Arm], base: Path, findings: Findings, *, complete: bool
 ) -> None:
     block_of: dict[tuple[str, str, str], dict[int, str]] = {}  # by arm and seed, so far
     for arm in arms:

@@ -1,51 +1,28 @@
-"""How an rl manifest becomes the settings of its arms."""
+"""The rl kind: when its settings act, which environments it takes, and what it returns."""
 
-from functools import partial
 from typing import Any
 
-from ...catalog import GAMES, LEARNERS
+from ...catalog import GAMES
 from ...parsing.findings import Findings
-from ...planning.activity import Condition, Values, learner_gates
-from ...settings import Training
+from ...planning.activity import for_learners, only_in
 from ..common import (
+    agent_kind,
     check_environment,
     check_minibatches,
-    own_environment,
-    pilot_settings,
-    round_budget,
-    task_and_learner_settings,
+    environment_gates,
+    has_episodes,
+    keys_of_other_kinds,
 )
-from ..kind import Kind, Roles
-from ..parts import group, matched_keys, restorer
+from ..kind import Roles
 from ..safety.games import SAFETY_GAMES
-from ..temporal.manifest import OWN_SETTINGS, LearnerChanges
 from .manifest import RlManifest
-from .settings import RlSettings, RlTraining
+from .settings import RlSettings
 
-_OWN_ENV = own_environment(SAFETY_GAMES)
-
-GATES = learner_gates(
-    {
-        name: [key for key in facts.acts_on if not key.startswith("cer.")]
-        for name, facts in LEARNERS.items()
-    },
-    {
-        **dict.fromkeys(("env_args", "max_episode_steps", "horizon"), (_OWN_ENV,)),
-        "training.monitor_encoding": (Condition("kind", lambda _: False, "in a temporal study"),),
-    },
-)
-
-_OTHER_KINDS = {
-    "temporal": ("objectives", "labeller", "cer", "shaping", "reward", "diagnostics"),
-    "safety": ("shield", "limit", "cost_limit", "focal", "others"),
-}
-REFUSED_KEYS = {
-    key: (
-        f"no profile would act on this setting, which acts only in a {kind} study",
-        f"Remove it, or set `kind: {kind}`.",
-    )
-    for kind, keys in _OTHER_KINDS.items()
-    for key in keys
+CONDITIONS = {
+    **environment_gates(SAFETY_GAMES),
+    "training.monitor_encoding": (only_in("temporal"),),
+    "families.bound": (only_in("temporal or safety"),),
+    "training.gae_lambda": (for_learners("ippo", users=True),),
 }
 
 
@@ -57,50 +34,26 @@ def check_tasks(manifest: RlManifest, findings: Findings) -> None:
             findings.error(("tasks", name, "env"), cause, fix)
         else:
             check_environment(name, task, SAFETY_GAMES, findings)
-    if manifest.families.bound != "clopper_pearson":
-        cause = "no profile would act on this setting: an rl study has no thresholds to certify"
-        findings.error(("families", "bound"), cause, "Remove it.")
-
-
-def build_settings(manifest: RlManifest, task: str, values: Values) -> RlSettings:
-    declared, learner = manifest.tasks[task], OWN_SETTINGS[values["learner"]]
-    return RlSettings.model_construct(
-        **{key: getattr(declared, key) for key in ("env_args", "max_episode_steps", "horizon")},
-        env=values["env"],
-        training=RlTraining(**group(values, "training", RlTraining)),
-        learner=learner(**group(values, "learner", learner)),
-        episodes=manifest.evaluation.episodes,
-    )
 
 
 def is_outcome(settings: RlSettings, outcome: dict[str, Any]) -> bool:
-    keys = {"steps", "train_seconds", "compile_seconds", "eval_seconds", "mean_length"}
-    returns = [outcome, *outcome["agents"].values()]
+    returns = [outcome, *outcome["agents"].values()]  # of the agents' sum, then of each
     return (
-        outcome.keys() >= keys | {"diagnostics"}
+        has_episodes(outcome, ("compile_seconds",))
         and outcome["curve"].keys() >= {"steps", "episodes", "returns"}
-        and outcome["episodes"] >= 1
         and len(returns) > 1
-        and all("return_sd" in each for each in returns)
-        and all(isinstance(each["return_mean"], int | float) for each in returns)
+        and all(isinstance(r["return_mean"], int | float) and "return_sd" in r for r in returns)
     )
 
 
-RL = Kind(
+RL = agent_kind(
     manifest=RlManifest,
-    learners=tuple(LEARNERS),
-    gates=GATES,
-    matched_keys=matched_keys(Training, LearnerChanges),
-    refused_keys=REFUSED_KEYS,
+    settings=RlSettings,
+    conditions=CONDITIONS,
+    refused_keys=keys_of_other_kinds("rl"),
     check_tasks=check_tasks,
-    base_settings=partial(task_and_learner_settings, gates=GATES),
-    check_arm=lambda settings, *rest: check_minibatches(settings.training, *rest),
-    build_settings=build_settings,
-    restore_settings=restorer(RlSettings, OWN_SETTINGS),
-    pilot_settings=pilot_settings,
-    round_budget=round_budget,
-    rough_seconds=lambda _, steps: 15 + steps / 2_000,
-    roles=Roles(evaluation=("episodes",), neither=lambda _: {}, code=("env",)),
+    check_arm=check_minibatches,
+    roles=Roles(code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,
     replayable=True,
 )

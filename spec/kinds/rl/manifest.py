@@ -6,24 +6,22 @@ from pydantic import Field
 
 from ...manifest import Families, Manifest
 from ...planning.bounds import Bound
-from ...settings import Model
-from ..common import GameTask
+from ..common import AgentTask, AgentVariant, PpoLearnerChanges, PpoLearners
 from ..parts import learner_changes, learners_field, training_changes, variants_field
-from ..temporal.manifest import LearnerChanges, Learners
 from .settings import RlTraining
 
 
-class RlTask(GameTask):
+class RlTask(AgentTask):
     """An environment with rewards, and how long it trains."""
 
     training: RlTraining = Field(default_factory=RlTraining)
 
 
-class RlVariant(Model):
+class RlVariant(AgentVariant):
     """What an arm changes."""
 
     training: RlTraining = training_changes(RlTraining)
-    learner: LearnerChanges = learner_changes(LearnerChanges)  # pyright: ignore[reportInvalidTypeForm]
+    learner: PpoLearnerChanges = learner_changes(PpoLearnerChanges)
 
 
 class RlFamilies(Families):
@@ -41,6 +39,6 @@ class RlManifest(Manifest):
 
     kind: Literal["rl"] = Field(description="The kind of study.", examples=["rl"])
     tasks: dict[str, RlTask] = Field(min_length=1, description="The tasks, by name.")
-    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
-    variants: dict[str, RlVariant] = variants_field(RlVariant)
+    learners: PpoLearners = learners_field(PpoLearners)  # pyright: ignore[reportInvalidTypeForm]
+    variants: dict[str, RlVariant] = variants_field(RlVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: RlFamilies = Field(default_factory=RlFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]

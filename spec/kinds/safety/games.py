@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SafetyGameFacts:
+    """The size, episode length and default limit of a built-in safety game."""
+
     import_path: str  # module:factory, called with no arguments
     horizon: int
     limit: float  # a violation probability that binds, and that a worst-case shield can keep

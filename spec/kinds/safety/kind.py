@@ -1,80 +1,70 @@
-"""How a safety manifest becomes the settings of its arms."""
+"""The safety kind: when its settings act, its thresholds and shared stages, and what it returns."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from ...planning.activity import Condition, Setting, Values, learner_gates, written
+from ...planning.activity import Condition, for_learners, only_in
 from ...planning.shared import Need
+from ...settings import UserCode
 from ..common import (
+    agent_kind,
     counts_episodes,
-    own_environment,
-    pilot_settings,
-    round_budget,
-    task_and_learner_settings,
+    environment_gates,
+    environment_of,
+    has_episodes,
+    keys_of_other_kinds,
+    user_code_case,
 )
-from ..kind import Kind, Roles, Threshold
-from ..parts import group, matched_keys, restorer
+from ..kind import Roles, Threshold
 from .games import SAFETY_GAMES
-from .learners import SAFETY_LEARNERS
-from .manifest import OWN_SETTINGS, LearnerChanges, SafetyManifest
+from .manifest import SafetyManifest
 from .rules import check_arm, check_tasks
-from .settings import SafetySettings, SafetyTraining
-from .shield import SHIELD_GATES, Shield
+from .settings import SafetySettings
+from .shield import SHIELD_GATES
 
-_OWN_ENV = own_environment(SAFETY_GAMES)
-_NEVER = Condition("kind", lambda _: False, "in a temporal study")
 _COLLECTION = {"collect_steps", "graph_delta", "max_states", "max_successors", "max_triples"}
-
-GATES = learner_gates(
-    {name: facts.acts_on for name, facts in SAFETY_LEARNERS.items()},
-    {
-        **SHIELD_GATES,
-        "env_args": (_OWN_ENV,),
-        "max_episode_steps": (_OWN_ENV,),
-        "horizon": (_OWN_ENV,),
-        "training.monitor_encoding": (_NEVER,),
-        "diagnostics.interval": (_NEVER,),
-    },
+_PPO_KEYS = (
+    *("epochs", "minibatches", "lr", "anneal_lr", "clip", "value_weight", "entropy_weight"),
+    *("max_grad_norm", "hidden", "network"),
 )
+_PPO = for_learners("ippo", "ippo_lagrangian", users=True)
+_LIMITED = for_learners("ippo_lagrangian", "cpo", "icpo", users=True)
+
+CONDITIONS = {
+    **SHIELD_GATES,
+    **environment_gates(SAFETY_GAMES),
+    **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
+    **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
+    # As a task's only limit it is the threshold, which acts on every arm.
+    "cost_limit": (
+        Condition(
+            "learner",
+            lambda name, reference, limit: limit is None or _LIMITED.holds(name, reference),
+            _LIMITED.text,
+            also=(*_LIMITED.also, "limit"),
+        ),
+    ),
+}
 
 
-def base_settings(manifest: SafetyManifest, task: str, learner: str) -> Iterator[Setting]:
-    # The learners differ in this default, so a variant's value is compared with the arm's own.
-    if field := SAFETY_LEARNERS[learner].settings.model_fields.get("cost_gae_lambda"):
-        yield Setting("learner.cost_gae_lambda", field.default, ("learners",), is_default=True)
-    for setting in task_and_learner_settings(manifest, task, learner, GATES):
-        # As the only limit it is the threshold, which acts on every arm.
-        if setting.key != "cost_limit" or manifest.limit_of(task) is not None:
-            yield setting
-    yield from written(manifest.diagnostics, ("diagnostics",), "diagnostics.")
-
-
-def build_settings(manifest: SafetyManifest, task: str, values: Values) -> SafetySettings:
-    declared, learner = manifest.tasks[task], SAFETY_LEARNERS[values["learner"]].settings
-    copied = ("env_args", "max_episode_steps", "horizon", "focal", "others", "cost_limit")
-    # Each value is valid already, and check_arm sees to their combinations.
-    return SafetySettings.model_construct(
-        **{key: getattr(declared, key) for key in copied},
-        env=values["env"],
-        limit=manifest.limit_of(task),
-        training=SafetyTraining(**group(values, "training", SafetyTraining)),
-        learner=learner.model_construct(**group(values, "learner", learner)),
-        shield=Shield(**group(values, "shield", Shield)),
-        episodes=manifest.evaluation.episodes,
-    )
+def task_values(manifest: SafetyManifest, task: str) -> dict[str, Any]:
+    return environment_of(manifest, task) | {"limit": manifest.limit_of(task)}
 
 
 def untrained_limits(settings: SafetySettings) -> dict[str, Any]:
-    """A limit on which training does not act is a threshold like any other."""
-    keeps_to_limit = settings.constrained and settings.cost_limit is None
-    acts = {"limit": settings.shield.enabled or keeps_to_limit, "cost_limit": settings.constrained}
+    """The limits on which training does not act, and which are thus only thresholds."""
+    has_target = settings.constrained or isinstance(settings.learner, UserCode)
+    keeps_to_limit = has_target and settings.cost_limit is None
+    acts = {"limit": settings.shield.enabled or keeps_to_limit, "cost_limit": has_target}
     return {key: True for key in acts if not acts[key]}
 
 
 def is_outcome(settings: SafetySettings, outcome: dict[str, Any]) -> bool:
-    own_keys = {"focal", "training", "collection", "shield", "exact"}
-    is_whole = counts_episodes(outcome, "violations", own_keys)
-    return is_whole and outcome["focal"] == settings.focal and settings.focal in outcome["agents"]
+    return (
+        has_episodes(outcome, ("focal", "training", "collection", "shield", "exact"))
+        and counts_episodes(outcome, "violations")
+        and outcome["focal"] == settings.focal
+        and settings.focal in outcome["agents"]
+    )
 
 
 def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
@@ -91,33 +81,30 @@ def needs(settings: SafetySettings) -> list[Need]:
 
 
 def rough_seconds(settings: SafetySettings, steps: int) -> float:
-    """An order of magnitude: start-up and compilation, then training."""
+    """A profile's rough duration: start-up and compilation, then training."""
     return 15 + steps / (5_000 if settings.env in SAFETY_GAMES else 2_000)
 
 
-SAFETY = Kind(
+SAFETY = agent_kind(
     manifest=SafetyManifest,
-    learners=tuple(SAFETY_LEARNERS),
-    gates=GATES,
-    matched_keys=matched_keys(SafetyTraining, LearnerChanges),
+    settings=SafetySettings,
+    conditions=CONDITIONS,
+    unmatched=("shield",),
+    refused_keys=keys_of_other_kinds("safety"),
     check_tasks=check_tasks,
-    base_settings=base_settings,
     check_arm=check_arm,
-    build_settings=build_settings,
-    restore_settings=restorer(SafetySettings, OWN_SETTINGS),
-    pilot_settings=pilot_settings,
-    round_budget=round_budget,
+    task_values=task_values,
     thresholds=thresholds,
     rough_seconds=rough_seconds,
     counted=("violations", "allowed"),
     needs=needs,
     roles=Roles(
-        evaluation=("episodes",),
         neither=untrained_limits,
         code=("env", "others"),
         thresholds=("limit", "cost_limit"),
-        modules=("spec.kinds.safety",),
+        # Not `games`, which rl studies need too.
+        modules=tuple(f"spec.kinds.safety.{name}" for name in ("learners", "settings", "shield")),
     ),
     is_outcome=is_outcome,
-    deep_case=lambda settings: (type(settings.learner), settings.shield),
+    deep_case=lambda settings: (type(settings.learner), settings.shield, user_code_case(settings)),
 )

@@ -4,7 +4,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ...catalog import LearnerFacts
 from ...settings import Ippo, Model, Probability
 
 Width = Annotated[int, Field(ge=1, le=8192)]
@@ -78,21 +77,4 @@ class Icpo(Cpo):
     )
 
 
-_PPO_KEYS = (
-    "training.epochs",
-    "training.minibatches",
-    "training.lr",
-    "training.anneal_lr",
-    "training.clip",
-    "training.value_weight",
-    "training.entropy_weight",
-    "training.max_grad_norm",
-    "training.hidden",
-)
-
-SAFETY_LEARNERS: dict[str, LearnerFacts] = {
-    "ippo": LearnerFacts(Ippo, _PPO_KEYS),
-    "ippo_lagrangian": LearnerFacts(Lagrangian, (*_PPO_KEYS, "cost_limit")),
-    "cpo": LearnerFacts(Cpo, ("cost_limit",)),
-    "icpo": LearnerFacts(Icpo, ("cost_limit",)),
-}
+SAFETY_LEARNERS = {"ippo": Ippo, "ippo_lagrangian": Lagrangian, "cpo": Cpo, "icpo": Icpo}

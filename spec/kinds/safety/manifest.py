@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from ...manifest import Families, Manifest
-from ...settings import Model, Probability
-from ..common import Diagnostics, GameTask
+from ...settings import Probability
+from ..common import AgentTask, AgentVariant, Diagnostics, OpenLearners, UserLearnerChanges
 from ..parts import (
     learner_changes,
     learners_field,
@@ -20,11 +20,10 @@ from .learners import SAFETY_LEARNERS, Icpo, Lagrangian
 from .settings import CostLimit, Limit, SafetyTraining
 from .shield import Shield
 
-OWN_SETTINGS = {name: facts.settings for name, facts in SAFETY_LEARNERS.items()}
-Learners = learners_model(OWN_SETTINGS)
+Learners = learners_model(SAFETY_LEARNERS, OpenLearners)
 
 
-class LearnerChanges(Lagrangian, Icpo):
+class LearnerChanges(UserLearnerChanges, Lagrangian, Icpo):
     """Any learner's own settings."""
 
     cost_gae_lambda: Probability = Field(  # pyright: ignore[reportAssignmentType]
@@ -32,7 +31,7 @@ class LearnerChanges(Lagrangian, Icpo):
     )
 
 
-class Task(GameTask):
+class SafetyTask(AgentTask):
     """A game with costs, the limit on them, and how long it trains."""
 
     focal: str = Field(
@@ -49,13 +48,13 @@ class Task(GameTask):
     )
     cost_limit: CostLimit | None = Field(
         default=None,
-        description="On an episode's mean cost, for constrained learners. Without limit, it is "
-        "also the threshold.",
+        description="On an episode's mean cost, for constrained learners and your own. "
+        "Without limit, it is also the threshold.",
     )
     training: SafetyTraining = Field(default_factory=SafetyTraining)
 
 
-class Variant(Model):
+class SafetyVariant(AgentVariant):
     """What an arm changes."""
 
     shield: Shield = switch_field(Shield)
@@ -75,13 +74,14 @@ class SafetyManifest(Manifest):
     """A study of agents that learn under a limit on their costs."""
 
     kind: Literal["safety"] = Field(description="The kind of study.", examples=["safety"])
-    tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
+    tasks: dict[str, SafetyTask] = Field(min_length=1, description="The tasks, by name.")
     learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
-    variants: dict[str, Variant] = variants_field(Variant)
+    variants: dict[str, SafetyVariant] = variants_field(SafetyVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: SafetyFamilies = Field(default_factory=SafetyFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)
 
     def limit_of(self, name: str) -> float | None:
+        """A task's limit on the probability of a violation, which may be its game's own."""
         task = self.tasks[name]
         game = SAFETY_GAMES.get(task.env or name)
         return game.limit if game and task.limit is None and task.cost_limit is None else task.limit

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from ...errors import InputError, closest, suggest
 from ...parsing.findings import Findings, KeyPath, quoted
+from ...settings import UserCode, is_import_path
 from ..common import check_environment, check_minibatches
-from ..parts import is_import_path
 from .games import SAFETY_GAMES
 from .learners import Cpo, Lagrangian
 from .manifest import SafetyManifest
@@ -32,7 +32,7 @@ def check_tasks(manifest: SafetyManifest, findings: Findings) -> None:
 def check_arm(settings: SafetySettings, origins: Mapping[str, KeyPath], findings: Findings) -> None:
     learner = settings.learner
     if not isinstance(learner, Cpo):
-        check_minibatches(settings.training, origins, findings)
+        check_minibatches(settings, origins, findings)
     if isinstance(learner, Lagrangian) and learner.initial_multiplier > learner.max_multiplier:
         cause = f"this exceeds the arm's max_multiplier, {learner.max_multiplier:g}"
         findings.error(origins["learner.initial_multiplier"], cause, "Lower it.")
@@ -56,7 +56,7 @@ def _check_shield(
     settings: SafetySettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
     shield, task, enabled = settings.shield, origins["env"][1], origins["shield.enabled"]
-    if settings.constrained:
+    if settings.constrained or isinstance(settings.learner, UserCode):
         cause = "shields go with ippo only, and this variant is crossed with another learner"
         findings.error(enabled, cause, "Use blocks to keep it to ippo.")
     if settings.limit is None and settings.cost_limit is not None:

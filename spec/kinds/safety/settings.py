@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
-from ...settings import Discount, Horizon, Ippo, Model, Training, UserCode
+from ...settings import AgentSettings, Discount, Ippo, Training, UserCode
 from .learners import Cpo, Icpo, Lagrangian
 from .shield import Shield
 
@@ -21,25 +21,19 @@ class SafetyTraining(Training):
     gamma: Discount = Field(default=0.99, description="Discount of reward and of cost.")
 
 
-class SafetySettings(Model):
+class SafetySettings(AgentSettings):
     """One arm of a safety study. Its seeds share this object."""
 
-    env: str  # a built-in name or module:factory
-    env_args: dict[str, JsonValue] = Field(default={})
-    max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
-    horizon: Horizon = None
     focal: str = "player_0"
     others: str = "learning"  # or uniform, or module:function
     limit: Limit | None = None  # on the probability of a violation
     cost_limit: CostLimit | None = None  # on an episode's mean cost
-    training: SafetyTraining = SafetyTraining()
+    training: SafetyTraining = SafetyTraining()  # pyright: ignore[reportIncompatibleVariableOverride]
     # Each class refuses the further keys of those after it, so a full dump is read as its own.
-    learner: Ippo | Lagrangian | Cpo | Icpo | UserCode = Field(
+    learner: Ippo | Lagrangian | Cpo | Icpo | UserCode = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
         default=Ippo(), union_mode="left_to_right"
     )
-    wrappers: tuple[UserCode, ...] = ()
     shield: Shield = Shield()
-    episodes: int = 1000
 
     @property
     def target_cost(self) -> float:
@@ -48,6 +42,7 @@ class SafetySettings(Model):
 
     @property
     def constrained(self) -> bool:
+        """Whether the learner is a built-in one that keeps to `target_cost`."""
         return isinstance(self.learner, Lagrangian | Cpo)
 
     @property

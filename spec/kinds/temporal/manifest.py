@@ -2,31 +2,21 @@
 
 from typing import Literal
 
-from pydantic import Field, create_model
+from pydantic import Field
 
-from ...catalog import LEARNERS
 from ...manifest import Manifest
-from ...settings import Cer, Discount, Model, Objective, Shaping, Training
-from ..common import Diagnostics, GameTask
+from ...settings import Cer, Discount, Objective, Reward, Shaping, Training
+from ..common import AgentTask, AgentVariant, Diagnostics, PpoLearnerChanges, PpoLearners
 from ..parts import (
     learner_changes,
     learners_field,
-    learners_model,
     switch_field,
     training_changes,
     variants_field,
 )
 
-OWN_SETTINGS = {name: facts.settings for name, facts in LEARNERS.items()}
-Learners = learners_model(OWN_SETTINGS)
-LearnerChanges = create_model(
-    "LearnerChanges",
-    __base__=tuple(OWN_SETTINGS.values()),
-    __doc__="Any learner's own settings.",
-)
 
-
-class Task(GameTask):
+class TemporalTask(AgentTask):
     """A game, what each agent wants in it, and how long it trains."""
 
     labeller: str | None = Field(
@@ -51,20 +41,23 @@ class Task(GameTask):
     training: Training = Field(default_factory=Training)
 
 
-class Variant(Model):
+class TemporalVariant(AgentVariant):
     """What an arm changes."""
 
+    reward: Reward = Field(
+        default="formula", description="What training rewards. Verdicts are always on the formulas."
+    )
     cer: Cer = switch_field(Cer)
     shaping: Shaping = switch_field(Shaping)
     training: Training = training_changes(Training)
-    learner: LearnerChanges = learner_changes(LearnerChanges)  # pyright: ignore[reportInvalidTypeForm]
+    learner: PpoLearnerChanges = learner_changes(PpoLearnerChanges)
 
 
 class TemporalManifest(Manifest):
     """A study of agents that learn to satisfy LTLf objectives."""
 
     kind: Literal["temporal"] = Field(default="temporal", description="The kind of study.")
-    tasks: dict[str, Task] = Field(min_length=1, description="The tasks, by name.")
-    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
-    variants: dict[str, Variant] = variants_field(Variant)
+    tasks: dict[str, TemporalTask] = Field(min_length=1, description="The tasks, by name.")
+    learners: PpoLearners = learners_field(PpoLearners)  # pyright: ignore[reportInvalidTypeForm]
+    variants: dict[str, TemporalVariant] = variants_field(TemporalVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)

@@ -1,16 +1,21 @@
-"""Rules for the environments, agents and formulas of temporal tasks."""
+"""Rules for the environments, agents, formulas and arms of a temporal study."""
+
+from collections.abc import Mapping
 
 from ...catalog import GAMES, GameFacts
 from ...errors import suggest
 from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
 from ...parsing.findings import Findings, KeyPath, quoted
-from ..common import check_environment
-from ..parts import is_import_path
-from .manifest import Task, TemporalManifest
+from ...settings import TemporalSettings, UserCode, is_import_path
+from ..common import check_environment, check_minibatches
+from .manifest import TemporalManifest, TemporalTask
 
 
 def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
-    games = {}
+    games, paths = {}, [("tasks", name, "objectives") for name in manifest.tasks]
+    if "kind" not in manifest.model_fields_set and findings.positions.keys().isdisjoint(paths):
+        for path in paths:
+            findings.advise(path, "To train on the environment's own reward, set `kind: rl`.")
     for name, task in manifest.tasks.items():
         games[name] = GAMES.get(task.env or name)
         check_environment(name, task, GAMES, findings)
@@ -29,13 +34,54 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
                     return  # each further one could take as long to refuse
 
 
-def _check_labeller(name: str, task: Task, findings: Findings) -> None:
+def check_arm(
+    settings: TemporalSettings, origins: Mapping[str, KeyPath], findings: Findings
+) -> None:
+    check_minibatches(settings, origins, findings)
+    if settings.cer.enabled:
+        _check_cer(settings, origins, findings)
+    game, gamma = GAMES.get(settings.env), settings.training.gamma
+    if settings.reward == "environment":
+        if game:
+            cause = f"the built-in game {settings.env} has no rewards, only labels for formulas"
+            fix = "Use blocks to keep this variant to environments of your own, or remove it."
+            findings.error(origins["reward"], cause, fix)
+    elif gamma < 1 and (game is None or game.stops_early):
+        premise = f"{settings.env} can stop early, so" if game else "if episodes differ in length,"
+        findings.warn(
+            origins["training.gamma"],
+            f"{premise} a gamma of {gamma:g} rewards short episodes as well as satisfaction. "
+            "Use 1 to train on satisfaction alone.",
+        )
+
+
+def _check_cer(
+    settings: TemporalSettings, origins: Mapping[str, KeyPath], findings: Findings
+) -> None:
+    apart = "Give each a variant of its own."
+    own_rewards = "cannot be combined with CER, which computes its own rewards from the formulas"
+    if settings.shaping.enabled:
+        findings.error(origins["shaping.enabled"], "shaping cannot be combined with CER", apart)
+    if settings.reward == "environment":
+        findings.error(origins["reward"], f"the environment's reward {own_rewards}", apart)
+    if settings.wrappers:
+        fix = "Put the wrappers in a variant that has no CER."
+        findings.error(origins["wrappers"], f"wrappers {own_rewards}", fix)
+    if isinstance(settings.learner, UserCode):
+        cause = "CER is part of the built-in learners' update, and this variant is crossed with "
+        cause += f"your own learner, {origins['learner.reference'][1]}"
+        findings.error(origins["cer.enabled"], cause, "Use blocks to keep it to built-in learners.")
+
+
+def _check_labeller(name: str, task: TemporalTask, findings: Findings) -> None:
     if task.labeller is not None and not is_import_path(task.labeller):
         cause = f"{quoted(task.labeller)} is not of the form module:function"
         findings.error(("tasks", name, "labeller"), cause, "Write it as in `my_game:labels`.")
 
 
-def _check_agents(task: Task, game: GameFacts | None, path: KeyPath, findings: Findings) -> None:
+def _check_agents(
+    task: TemporalTask, game: GameFacts | None, path: KeyPath, findings: Findings
+) -> None:
     if game is None:
         return
     missing = [agent for agent in game.agents if agent not in task.objectives]
@@ -52,7 +98,9 @@ def _check_agents(task: Task, game: GameFacts | None, path: KeyPath, findings: F
             findings.error((*path, "propositions", index), cause, suggest(name, game.propositions))
 
 
-def _check_exclusive(task: Task, game: GameFacts | None, path: KeyPath, findings: Findings) -> None:
+def _check_exclusive(
+    task: TemporalTask, game: GameFacts | None, path: KeyPath, findings: Findings
+) -> None:
     agents = game.agents if game else task.objectives
     for index, group in enumerate(task.exclusive):
         for place, agent in enumerate(group):
@@ -69,7 +117,7 @@ def _check_exclusive(task: Task, game: GameFacts | None, path: KeyPath, findings
 
 
 def _check_formula(
-    formula: str, task: Task, game: GameFacts | None, path: KeyPath, findings: Findings
+    formula: str, task: TemporalTask, game: GameFacts | None, path: KeyPath, findings: Findings
 ) -> None:
     dfa = compile_ltlf(formula)
     for name in dfa.propositions:
