@@ -13,9 +13,9 @@ Wherever choices are flattened into one index, the first choice runs fastest.
 
 from ...spec.kinds.safety.shield import Shield
 from ..envs.games.safety.game import Outcome
-from .collect import build_graph, collect_graph
-from .exact import exact_graph
-from .graph import Collection, Graph, TooLarge
+from .graphs.exact import exact_graph
+from .graphs.graph import Collection, Graph, TooLarge
+from .graphs.learned import build_graph, collect_graph
 from .observations import OpponentPolicy, opponent_table
 from .optimum import Value, constrained_optimum
 from .policies import FocalPolicy, exact_value

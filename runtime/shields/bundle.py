@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..heartbeat import beat
-from .graph import Graph
+from .graphs.graph import Graph
 from .scalars import average, larger, largest
 from .stack import action_values
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...spec.errors import InputError
 from ...spec.kinds.safety.shield import Shield
 from .bundle import Bundle
-from .graph import Graph
+from .graphs.graph import Graph
 from .observations import OpponentPolicy, ask, check_observations, spread
 from .protocol import NEEDS_HORIZON, Subject
 from .stack import build_stack, fitted, stationary

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from ..heartbeat import beat
 from . import step
 from .bundles import Bundles
-from .graph import Graph, TooLarge
+from .graphs.graph import Graph, TooLarge
 from .interface import Interface
 from .optimum import Value
 from .step import Plan, Position

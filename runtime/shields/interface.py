@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from ...spec.kinds.safety.shield import Shield
 from ..envs.python.spaces import Augmented
-from .graph import Graph
+from .graphs.graph import Graph
 from .protocol import Player
 from .step import Position
 

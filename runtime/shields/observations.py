@@ -11,8 +11,8 @@ from ...spec.errors import InputError
 from ...spec.kinds.safety.shield import MAX_STATES
 from ..heartbeat import beat
 from ..seeding import seeded_globals
-from .exact import exact_graph
-from .graph import MAX_TABLE, Graph, TooLarge
+from .graphs.exact import exact_graph
+from .graphs.graph import MAX_TABLE, Graph, TooLarge
 from .protocol import Player, Subject, combine
 from .stack import allowed_of, new_table
 

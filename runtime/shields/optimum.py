@@ -7,7 +7,7 @@ import numpy as np
 
 from ...spec.errors import InputError
 from ..heartbeat import beat
-from .graph import Graph
+from .graphs.graph import Graph
 from .scalars import average
 from .stack import action_values, stationary
 from .step import TOLERANCE

@@ -8,7 +8,7 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
 from .evaluation import DRAWS, MAX_BRANCHES, Choice, Evaluation
-from .graph import Graph
+from .graphs.graph import Graph
 from .observations import (
     OpponentPolicy,
     check_observations,

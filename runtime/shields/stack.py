@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..heartbeat import beat
-from .graph import Graph
+from .graphs.graph import Graph
 from .protocol import combine
 from .scalars import average
 

@@ -16,8 +16,8 @@ from ..envs.python.calls import call_reset, call_step
 from ..envs.python.spaces import MASK_KEY
 from . import step
 from .bundles import Bundles
-from .collect import build_graph
-from .graph import Graph
+from .graphs.graph import Graph
+from .graphs.learned import build_graph
 from .interface import Interface
 from .observations import OpponentPolicy, subject_of
 from .step import Position

@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, reduce
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy.special import softmax
 
 from ...spec.errors import InputError
-from ..envs.enumerable import EnumerableGame, Successors
-from ..learners.arena import Arena, World
-from ..networks.folded.network import Networks
-from ..training.collector import Program
-from ..training.compiled import refuse_if_stuck
+from ..envs.enumerable import EnumerableGame
+from ..envs.game import Game
+from ..envs.transitions import StateIndex, Transitions, search
+from ..envs.wrappers.monitor import Monitor
 
 MAX_JOINT_ACTIONS = 100_000
 MAX_NODES = 1_000_000
@@ -22,159 +21,139 @@ MAX_BRANCHES = 50_000_000  # at about 55 bytes each
 MAX_BACKUPS = 10_000_000_000  # branches times the horizon
 
 _BATCH_NODES, _BATCH_BRANCHES = 512, 1 << 18
-_ROUNDING = 1e-6
+
+# From game states, int[n], and each agent's monitor states, int[n], to each agent's logits,
+# float[n, action], with its mask, bool[n, action], or None if it may take every action.
+Policies = Callable[
+    [np.ndarray, Sequence[np.ndarray]], Sequence[tuple[np.ndarray, np.ndarray | None]]
+]
 
 
 class NotExactError(Exception):
     """Why a profile cannot be solved exactly."""
 
 
-class Choice(NamedTuple):
-    """One agent's part in a step."""
+class AgentPolicy(NamedTuple):
+    """How one agent acts at each decision node, and which moves its actions become."""
 
-    policy: np.ndarray  # [row, action]
-    allowed: np.ndarray  # [row, action]
-    moves: np.ndarray | None  # [row, action, move]; None if the moves are the actions
+    probability: np.ndarray  # float[decision, action]
+    allowed: np.ndarray  # bool[decision, action]
+    moves: np.ndarray | None  # float[decision, action, move]; None if the moves are the actions
 
-    def spread(self, per_action: np.ndarray) -> np.ndarray:
-        """From weights on actions to weights on moves."""
+    def move_weights(self, action_weights: np.ndarray) -> np.ndarray:
+        """The weights [decision, move] that follow from weights [decision, action]."""
         if self.moves is None:
-            return per_action
-        return np.einsum("ra,ram->rm", per_action, self.moves)
+            return action_weights
+        return np.einsum("ra,ram->rm", action_weights, self.moves)
 
-    def expect(self, per_move: np.ndarray) -> np.ndarray:
-        """From values of moves to values of actions."""
-        return per_move if self.moves is None else np.einsum("ram,rm->ra", self.moves, per_move)
+    def action_values(self, move_values: np.ndarray) -> np.ndarray:
+        """The expected values [decision, action], given values [decision, move]."""
+        if self.moves is None:
+            return move_values
+        return np.einsum("ram,rm->ra", self.moves, move_values)
 
 
-class Rows(NamedTuple):
+class Decisions(NamedTuple):
     """The nodes in which agents still act. A branch is a joint move with one of its outcomes."""
 
-    node: np.ndarray
-    choices: tuple[Choice, ...]  # per agent
-    target: np.ndarray  # [row, joint move, outcome]: a node
-    chance: np.ndarray  # of that outcome, given the joint move
+    node: np.ndarray  # int[decision]
+    policies: tuple[AgentPolicy, ...]  # per agent
+    target: np.ndarray  # int[decision, joint move, outcome]: the node reached
+    chance: np.ndarray  # float, of the same shape: its probability, given the joint move
 
 
 class Product(NamedTuple):
     """A node is a state of the game, or its end, with a state of each monitor. Play starts in 0."""
 
-    accepting: np.ndarray  # [node, agent]
-    rows: Rows
+    accepting: np.ndarray  # bool[node, agent]
+    decisions: Decisions
     horizon: int
 
 
 def joint(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """From each agent's [row, move] to their product [row, joint move]."""
+    """From each agent's [decision, move] to their outer product [decision, joint move]."""
     return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), parts)
 
 
-def explore(arena: Arena, actors: Sequence[Networks]) -> Product:
-    """Breadth-first, so only states that can occur within the horizon are ever looked at."""
-    game = arena.game
+def explore(game: Game, monitors: Sequence[Monitor], policies: Policies) -> Product:
+    """The product of a game with one monitor per agent. Raises NotExactError past a limit."""
     if not isinstance(game, EnumerableGame):
         raise NotExactError("the game does not list its states")
-    return _Explorer(game, arena, actors).run()
+    listed, index, batches = _ProductGame(game, monitors, policies), StateIndex(), []
+    for nodes, step in search(listed, index):
+        played, possible = step.extras
+        target, chance = np.zeros(possible.shape, np.int32), np.zeros(possible.shape)
+        target[possible], chance[possible] = step.target, step.probability
+        batches.append(Decisions(nodes, played, target, chance))
+    _, *states = np.unravel_index(index.states, listed.shape)
+    accepting = [monitor.accepting[q] for monitor, q in zip(monitors, states, strict=True)]
+    decisions = jax.tree.map(lambda *blocks: np.concatenate(blocks), *batches)
+    return Product(np.stack(accepting, 1), decisions, game.horizon)
+
+
+class _ProductGame:
+    """A `ListedGame` whose states are flat indices into `shape`, and whose actions are moves.
+
+    The axes of `shape` are the game's states, with one more for the end, and each monitor's.
+    """
+
+    def __init__(
+        self, game: EnumerableGame, monitors: Sequence[Monitor], policies: Policies
+    ) -> None:
+        self.game, self.monitors, self.policies = game, monitors, policies
+        self.shape = (int(game.num_states) + 1, *(monitor.num_states for monitor in monitors))
+        _limit(math.prod(game.num_actions), MAX_JOINT_ACTIONS, "joint actions")
+        _limit(math.prod(self.shape), 2**62, "combinations of states and monitor states")
+        self.stride = math.prod(self.shape[1:])
+        self.starts, self.horizon = [int(game.start) * self.stride], game.horizon
+        self.branches = game.moves(np.array([game.start])).successors.state.size  # of one node
+        self.batch_size = min(_BATCH_NODES, max(1, _BATCH_BRANCHES // self.branches))
+
+    def transitions(self, states: list[int]) -> Transitions:
+        """The extras are the policies, and bool[state, joint move, outcome]: what can happen."""
+        game, (state, *before) = self.game, np.unravel_index(states, self.shape)
+        moves, step = game.moves(state)
+        outputs = zip(self.policies(state, before), moves or [None] * len(before), strict=True)
+        played = tuple(_policy(*output, own) for output, own in outputs)
+        playable = joint([each.move_weights(each.allowed) > 0 for each in played])
+        possible = playable[..., None] & (step.probability > 0)
+        if (possible & ((step.state < 0) | (step.state >= game.num_states))).any():
+            name = type(game).__name__
+            raise InputError(f"{name} has a successor that is not below its num_states.")
+
+        after, settled = [], np.True_
+        for monitor, current in zip(self.monitors, before, strict=True):
+            letters = step.labels @ monitor.bits(game.propositions)
+            after.append(monitor.transitions[current[:, None, None], letters])
+            settled = settled & monitor.absorbing[after[-1]]
+        ended = step.terminated | settled  # once no monitor can change, the rest is of no account
+        arrival = np.where(ended, game.num_states, step.state)
+        target = np.ravel_multi_index((arrival, *after), self.shape, mode="clip")
+        listed = playable[..., None] & (step.probability != 0)
+        origin = np.flatnonzero(listed) // listed.shape[-1]
+        outcomes = (
+            np.broadcast_to(x, listed.shape)[listed] for x in (step.probability, target, ended)
+        )
+        return Transitions(playable, origin, *outcomes, extras=(played, possible))
+
+    def check_size(self, found: int, expanded: int) -> None:
+        _limit(found, MAX_NODES, "reachable pairs of state and monitor states")
+        _limit(expanded * self.branches, MAX_BRANCHES, "branches")
+        _limit(expanded * self.branches * self.game.horizon, MAX_BACKUPS, "branches times steps")
+
+    def describe(self, state: int, joint_action: int) -> str:
+        name = type(self.game).__name__
+        return f"{name}'s state {state // self.stride}, joint move {joint_action}"
+
+
+def _policy(logits: np.ndarray, mask: np.ndarray | None, moves: np.ndarray | None) -> AgentPolicy:
+    allowed = np.ones(logits.shape, bool) if mask is None else mask != 0
+    if not allowed.any(1).all():
+        raise InputError("The game's action mask allows no action in a running episode.")
+    probability = softmax(np.where(allowed, logits.astype(np.float64), -np.inf), axis=1)
+    return AgentPolicy(probability, allowed, moves)
 
 
 def _limit(count: int, most: int, what: str) -> None:
     if count > most:
         raise NotExactError(f"the game has more than {most:,} {what}")
-
-
-@lru_cache(maxsize=4)
-def _logits_and_masks(arena: Arena) -> Callable[..., Any]:
-    """By the very functions with which evaluation plays."""
-
-    def at(actors: Sequence[Networks], state: jax.Array, monitors: Any) -> Any:
-        views = arena.views(World(state, monitors, jax.numpy.int32(0)))
-        return [
-            (a.logits(actors[a.index], *views[a.index]), views[a.index].mask) for a in arena.team
-        ]
-
-    return Program(jax.vmap(at, (None, 0, 0)))
-
-
-class _Explorer:
-    """A node's key is its flat index in `shape`; the last game state there stands for the end."""
-
-    def __init__(self, game: EnumerableGame, arena: Arena, actors: Sequence[Networks]) -> None:
-        self.game, self.monitors = game, [agent.monitor for agent in arena.team]
-        self.look = partial(_logits_and_masks(arena), actors)
-        self.shape = (int(game.num_states) + 1, *(m.num_states for m in self.monitors))
-        _limit(math.prod(game.num_actions), MAX_JOINT_ACTIONS, "joint actions")
-        _limit(math.prod(self.shape), 2**62, "combinations of states and monitor states")
-        self.start = int(game.start) * math.prod(self.shape[1:])
-        self.numbers = {self.start: 0}
-        self.keys = [self.start]
-
-    def run(self) -> Product:
-        game, parts, seen, branches = self.game, [], 0, 0
-        width = game.moves(np.array([game.start])).successors.state.size
-        batch = min(_BATCH_NODES, max(1, _BATCH_BRANCHES // width))
-        for _ in range(game.horizon):
-            layer = np.array(self.keys[seen:], np.int64)
-            running = np.flatnonzero(np.unravel_index(layer, self.shape)[0] < game.num_states)
-            if not len(running):
-                break
-            branches += len(running) * width
-            _limit(branches, MAX_BRANCHES, "branches")
-            _limit(branches * game.horizon, MAX_BACKUPS, "branches times steps")
-            for first in range(0, len(running), batch):
-                chosen = running[first : first + batch]
-                parts.append(self._expand(seen + chosen, layer[chosen]))
-                _limit(len(self.keys), MAX_NODES, "reachable pairs of state and monitor states")
-            seen += len(layer)
-        _, *states = np.unravel_index(self.keys, self.shape)
-        accepting = [m.accepting[q] for m, q in zip(self.monitors, states, strict=True)]
-        rows = jax.tree.map(lambda *blocks: np.concatenate(blocks), *parts)
-        return Product(np.stack(accepting, 1), rows, game.horizon)
-
-    def _expand(self, nodes: np.ndarray, keys: np.ndarray) -> Rows:
-        state, *before = np.unravel_index(keys, self.shape)
-        moves, step = self.game.moves(state)
-        choices = self._choices(state, before, moves or (None,) * len(before))
-        playable = joint([choice.spread(choice.allowed) > 0 for choice in choices])
-        possible = playable[..., None] & (step.probability > 0)
-        self._check(step, playable, possible)
-
-        after, settled = [], np.True_
-        for monitor, states in zip(self.monitors, before, strict=True):
-            letters = step.labels @ monitor.bits(self.game.propositions)
-            after.append(monitor.transitions[states[:, None, None], letters])
-            settled = settled & monitor.absorbing[after[-1]]
-        # Once no monitor can change, the episode is as good as over.
-        arrival = np.where(step.terminated | settled, self.game.num_states, step.state)
-        reached = np.ravel_multi_index((arrival, *after), self.shape, mode="clip")
-        target = self._number(np.where(possible, reached, self.start))
-        return Rows(nodes, choices, target, np.where(possible, step.probability, 0.0))
-
-    def _choices(
-        self, state: np.ndarray, monitors: Sequence[np.ndarray], moves: Sequence[Any]
-    ) -> tuple[Choice, ...]:
-        def padded(values: np.ndarray) -> np.ndarray:
-            return np.resize(values, _BATCH_NODES).astype(np.int32)
-
-        choices = []
-        seen = jax.device_get(self.look(padded(state), tuple(map(padded, monitors))))
-        for (logits, mask), own in zip(seen, moves, strict=True):
-            policy = softmax(logits[: len(state)].astype(np.float64), axis=1)
-            allowed = np.ones(policy.shape, bool) if mask is None else mask[: len(state)] != 0
-            refuse_if_stuck(~allowed.any(1))
-            choices.append(Choice(policy, allowed, own))
-        return tuple(choices)
-
-    def _check(self, step: Successors, playable: np.ndarray, possible: np.ndarray) -> None:
-        name = type(self.game).__name__
-        if not np.allclose(step.probability.sum(-1)[playable], 1, rtol=0, atol=_ROUNDING):
-            raise InputError(f"The probabilities of {name}'s successors do not sum to 1.")
-        if (possible & ((step.state < 0) | (step.state >= self.game.num_states))).any():
-            raise InputError(f"{name} has a successor that is not below its num_states.")
-
-    def _number(self, keys: np.ndarray) -> np.ndarray:
-        distinct, which = np.unique(keys, return_inverse=True)
-        known = len(self.keys)
-        numbers = [self.numbers.setdefault(key, len(self.numbers)) for key in distinct.tolist()]
-        numbers = np.array(numbers, np.int32)
-        self.keys += distinct[numbers >= known].tolist()
-        return numbers[which]

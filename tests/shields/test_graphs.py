@@ -207,7 +207,7 @@ def test_graphs_past_a_limit_are_refused(monkeypatch):
     env = Generated(0, states=1000, horizon=100_000)
     with pytest.raises(TooLarge, match="past the limit of 150,000,000"):
         shield_env(env, budget=1)
-    monkeypatch.setattr("studyctl.runtime.shields.graph.MAX_ENTRIES", 1000)
+    monkeypatch.setattr("studyctl.runtime.shields.graphs.builder.MAX_ENTRIES", 1000)
     with pytest.raises(TooLarge, match="past the limit of 1,000 entries"):
         exact_graph(parallel_env("lake"))
 

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import constrained_optimum, exact_value, step
 from studyctl.runtime.shields.evaluation import Choice
-from studyctl.runtime.shields.intervals import Intervals, interval
+from studyctl.runtime.shields.graphs.intervals import Intervals, interval
 from studyctl.runtime.shields.optimum import induce_value, opponents_in
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import (

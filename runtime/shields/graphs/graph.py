@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from ...spec.errors import InputError
+from ....spec.errors import InputError
+from ..protocol import state_key
 from .intervals import Intervals, Sweep, intervals_from_counts
-from .protocol import state_key
 
 FORMAT_VERSION = 1
-MAX_ENTRIES = 40_000_000  # states × joint actions × successors
 MAX_TABLE = 150_000_000  # numbers in the tables over steps, states and actions of one bundle
 
 
@@ -190,16 +189,3 @@ class Graph:
         if values["collection"] is not None:
             values["collection"] = Collection(*values["collection"])
         return cls(**values)
-
-
-def check_size(states: int, joint_actions: int, successors: int, max_states: int) -> None:
-    if states > max_states:
-        raise TooLarge(
-            f"The graph has more than {max_states:,} states. Leave out of the state whatever "
-            "does not affect transitions, costs or rewards, or raise the shield's max_states."
-        )
-    if states * joint_actions * successors > MAX_ENTRIES:
-        raise TooLarge(
-            f"The graph has at least {states:,} states × {joint_actions:,} joint actions × "
-            f"{successors:,} successors, past the limit of {MAX_ENTRIES:,} entries."
-        )

@@ -1,21 +1,22 @@
 """The learned graph: counts from unshielded play, uniform among the allowed actions."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from random import Random
 from typing import Any
 
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from ...spec.errors import InputError
-from ...spec.kinds.safety.shield import MAX_SUCCESSORS, Shield
-from ...spec.settings import Horizon
-from ..envs.python.calls import call_reset, call_step
-from ..seeding import seeded_globals
-from .draft import Draft
+from ....spec.errors import InputError
+from ....spec.kinds.safety.shield import MAX_SUCCESSORS, Shield
+from ....spec.settings import Horizon
+from ...envs.python.calls import call_reset, call_step
+from ...seeding import seeded_globals
+from ..protocol import NEEDS_HORIZON, Subject, combine, finite
+from .builder import GraphBuilder
 from .exact import exact_graph
 from .graph import Collection, Graph
-from .protocol import NEEDS_HORIZON, Subject, combine, finite
 
 
 def build_graph(
@@ -33,16 +34,18 @@ def collect_graph(
     env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0, *, horizon: Horizon = None
 ) -> Graph:
     """Play `settings.collect_steps` steps. The graph's `collection` counts their violations."""
-    collector = _Collector(Subject(env, focal, horizon), settings, seed)
+    counter = _PlayCounter(Subject(env, focal, horizon), settings, seed)
     steps = episodes = violations = 0
     with seeded_globals(seed):
         while steps < settings.collect_steps:
-            length, violated = collector.play_episode(settings.collect_steps - steps)
+            length, violated = counter.play_episode(settings.collect_steps - steps)
             steps, episodes, violations = steps + length, episodes + 1, violations + violated
-    return collector.graph(Collection(steps, episodes, violations))
+    return counter.graph(Collection(steps, episodes, violations))
 
 
-class _Collector(Draft):
+class _PlayCounter(GraphBuilder):
+    """Plays at random, and counts where each triple leads."""
+
     def __init__(self, subject: Subject, settings: Shield, seed: int) -> None:
         super().__init__(subject, settings.max_states)
         if self.horizon is None:
@@ -67,9 +70,9 @@ class _Collector(Draft):
     def play_episode(self, most_steps: int) -> tuple[int, bool]:
         subject, env = self.subject, self.subject.env
         observations, infos = call_reset(env, self.random.getrandbits(31))
-        state, length, violated = self.number(subject.state()), 0, False
+        state, length, violated = self._number(subject.state(), False), 0, False
         self.start[state] = self.start.get(state, 0) + 1
-        self.mark(state, terminal=False)
+        self.index.mark(state, terminal=False)
         while True:
             indices = list(map(self.random.choice, self._choices(state, observations, infos)))
             actions = subject.actions(indices)
@@ -77,20 +80,21 @@ class _Collector(Draft):
             joint += subject.opponents_index(actions)
             observations, rewards, terminations, truncations, infos = call_step(env, actions)
             unsafe = subject.violated(infos)
-            reached = self.number(subject.state(), unsafe)
+            reached = self._number(subject.state(), unsafe)
             self._count(state, joint, reached, rewards)
             state, length, violated = reached, length + 1, violated or unsafe
             terminated = any(terminations.values())
             ended = terminated or any(truncations.values()) or not env.agents
             # An end at the horizon says nothing about the state.
             if length != self.horizon and (terminated or not ended):
-                self.mark(state, terminated)
+                self.index.mark(state, terminated)
             if ended or length in (self.horizon, most_steps):
                 return length, violated
 
     def graph(self, collection: Collection) -> Graph:
+        rows = ((triple, *pair) for triple, seen in self.counts.items() for pair in seen.items())
+        self.add(*np.fromiter(rows, (int, 3)).T)
         for triple, successors in self.counts.items():
-            self.add(triple, successors)
             state, joint = divmod(triple, self.joint_actions)
             self.rewards[state][joint] /= successors.total()
         return self.finish(
@@ -100,6 +104,14 @@ class _Collector(Draft):
             interval_error=self.error,
         )
 
+    def _number(self, state: Hashable, unsafe: bool) -> int:
+        number = self.index[state, unsafe]
+        self.check_size(len(self.index))
+        return number
+
+    def _describe(self, state: int) -> str:
+        return self.index.describe(self.index.states[state])
+
     def _count(self, state: int, joint: int, reached: int, rewards: Any) -> None:
         successors = self.counts[state * self.joint_actions + joint]
         successors[reached] += 1
@@ -108,7 +120,7 @@ class _Collector(Draft):
             sums[joint, index] += finite(rewards, player.agent, "rewards")
         if len(successors) > self.max_successors:
             raise InputError(
-                f"One joint action led from {self.describe(state)} to {len(successors)} different "
+                f"One joint action led from {self._describe(state)} to {len(successors)} different "
                 f"states, but max_successors is {self.max_successors}. Raise it."
             )
         if len(self.counts) > self.max_triples:
@@ -130,5 +142,8 @@ class _Collector(Draft):
             self.masks[state] = np.outer(own, combine(others))
             self.rewards[state] = np.zeros((self.joint_actions, len(players)))
         if self.choices[state][0] != signature:
-            raise self.not_markov(state, "The action masks in {} differ from visit to visit")
+            raise InputError(
+                f"The action masks in {self._describe(state)} differ from visit to visit. "
+                "The state must hold all that decides this."
+            )
         return self.choices[state][1]

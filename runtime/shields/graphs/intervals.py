@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
-from .scalars import average
+from ..scalars import average
 
 _HALVINGS = 50
 _BLOCK = 1 << 18  # numbers that a sweep holds at once, to stay within the cache

@@ -1,0 +1,1 @@
+"""A game as arrays, built from its listed transitions or learned from play."""

@@ -1,0 +1,144 @@
+"""The exact graph: every state that the environment's transitions reach within the horizon."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from ....spec.errors import InputError
+from ....spec.kinds.safety.shield import Shield
+from ....spec.settings import Horizon
+from ...envs.python.calls import call_reset
+from ...envs.transitions import ROUNDING, Transitions, search
+from ...heartbeat import beat
+from ...seeding import seed_globals, seeded_globals
+from ..protocol import Subject, combine, finite, hashable
+from .builder import GraphBuilder, Node
+from .graph import Graph
+
+_START_TRIALS = 16
+_BATCH_TRIPLES = 256  # larger batches keep the garbage collector busy
+
+
+@seeded_globals()
+def exact_graph(
+    env: ParallelEnv,
+    focal: Any = None,
+    *,
+    max_states: int = Shield().max_states,
+    horizon: Horizon = None,
+) -> Graph:
+    """The graph of `env.transitions` for the focal agent, by default the first. Resets `env`."""
+    game = _ListedEnv(Subject(env, focal, horizon), max_states)
+    for states, step in search(game, game.index):
+        game.record(states, step)
+    game.start = {game.index[node]: probability for node, probability in game.starts.items()}
+    # A state that is first reached at the horizon ends the episode too.
+    game.index.terminal = {state: state not in game.rewards for state in game.index.values()}
+    return game.finish(sink_column=False)
+
+
+class _ListedEnv(GraphBuilder):
+    """A PettingZoo environment's `transitions` as a `ListedGame`, whose states are `Node`s."""
+
+    def __init__(self, subject: Subject, max_states: int) -> None:
+        self.outcomes_of = subject.method("transitions")
+        super().__init__(subject, max_states)
+        self.agents = [player.agent for player in subject.players]
+        focal, *others = map(range, subject.counts)
+        self.actions = [
+            subject.actions((action, *rest[::-1]))
+            for action, *rest in product(focal, *others[::-1])
+        ]
+        self.starts = {(state, False): p for state, p in _start_states(subject).items() if p > 0}
+        self.batch_size = max(1, _BATCH_TRIPLES // self.joint_actions)
+
+    def transitions(self, states: list[Node]) -> Transitions:
+        """The extras are each triple's total probability, and each possible outcome's rewards."""
+        playable, totals, fields, rewards = [], [], [], []
+        for origin, (node, actions) in enumerate(product(states, self.actions)):
+            beat()
+            outcomes = list(self.outcomes_of(node[0], actions) or ())
+            playable.append(bool(outcomes))
+            try:
+                totals.append(_total(outcomes))
+                for chance, state, paid, costs, ended in outcomes:
+                    if chance > 0:
+                        unsafe = finite(costs, self.agents[0], "costs") > 0
+                        target = hashable(state, "The environment"), unsafe
+                        fields += origin, chance, target, bool(ended)
+                        for agent in self.agents:
+                            rewards.append(finite(paid, agent, "rewards"))
+                    elif chance:  # negative or NaN, for the search to judge
+                        fields += origin, chance, None, False
+            except InputError as error:
+                where = self.describe(node, origin % self.joint_actions)
+                raise InputError(f"From {where}: {error}") from None
+        columns = (np.fromiter(fields[i::4], t) for i, t in enumerate((int, float, object, bool)))
+        extras = np.array(totals), np.array(rewards).reshape(-1, len(self.agents))
+        return Transitions(np.array(playable).reshape(len(states), -1), *columns, extras=extras)
+
+    def describe(self, state: Node, joint_action: int) -> str:
+        return f"{self.index.describe(state)}, {self.actions[joint_action]}"
+
+    def record(self, states: np.ndarray, step: Transitions) -> None:
+        """Adds to the graph a batch that the search has checked and numbered."""
+        totals, rewards = step.extras
+        weights = step.probability / totals[step.origin]
+        row, joint = np.divmod(step.origin, self.joint_actions)
+        self.add(states[row] * self.joint_actions + joint, step.target, weights)
+        means = np.zeros((*step.playable.shape, len(self.agents)))
+        np.add.at(means, (row, joint), weights[:, None] * rewards)
+        for state, playable, mean in zip(states.tolist(), step.playable, means, strict=True):
+            self.rewards[state] = mean
+            if not playable.all():
+                self.masks[state] = self._mask(self.index.states[state], playable)
+
+    def _mask(self, node: Node, playable: np.ndarray) -> np.ndarray:
+        """bool[joint action] as [action, others]. Refuses it unless each agent has its own mask."""
+        # In this order the first opponent's action runs fastest and the focal agent's slowest.
+        counts = (*self.subject.counts[1:], self.subject.counts[0])
+        table = playable.reshape(counts, order="F")
+        own = [np.moveaxis(table, i, 0).reshape(n, -1).max(1) for i, n in enumerate(counts)]
+        if not playable.any() or (combine(own) != playable).any():
+            raise InputError(
+                f"In {self.index.describe(node)}, transitions must list outcomes for every "
+                "combination of the agents' allowed actions, and for at least one."
+            )
+        return playable.reshape(counts[-1], -1)
+
+
+def _total(outcomes: list[Any]) -> float:
+    """The sum of the outcomes' probabilities. Refuses outcomes of another form."""
+    try:
+        return float(sum([chance for chance, _, _, _, _ in outcomes]))
+    except (TypeError, ValueError):
+        raise InputError(
+            "transitions must list (probability, state, rewards, costs, terminated), "
+            f"not {outcomes!r:.200}."
+        ) from None
+
+
+def _start_states(subject: Subject) -> Mapping[Any, float]:
+    """Each start's probability: as declared, or else the one state that trial resets give."""
+    if start_states := subject.declared("start_states"):
+        starts = start_states()
+        if not isinstance(starts, Mapping) or not abs(sum(starts.values()) - 1) <= ROUNDING:
+            raise InputError(
+                "start_states() must map states to probabilities that sum to 1, "
+                f"not {starts!r:.200}."
+            )
+        return starts
+    seen = set()
+    for seed in range(_START_TRIALS):
+        seed_globals(seed)
+        call_reset(subject.env, seed)
+        seen.add(subject.state())
+    if len(seen) > 1:
+        raise InputError(
+            "Episodes start in different states. An exact graph then needs start_states(), "
+            "which maps each of them to its probability."
+        )
+    return dict.fromkeys(seen, 1.0)
