@@ -1,22 +1,57 @@
 """From a saved profile to its findings: exact where that can be, learned otherwise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from time import process_time
+from typing import Any
+
+import jax
+import numpy as np
 
 from ...spec.errors import InputError
 from ...spec.files import read_if_whole
 from ...spec.records.verification import Exact, Finding, Learned
+from ..learners.arena import Arena, World
+from ..networks.folded.network import Networks
 from ..replay import stored_successes
 from ..saved import SavedProfile
 from ..training.checkpoint import actors_from, unpack
-from ..training.collector import Collector
+from ..training.collector import Collector, Program
 from ..training.compiled import CompiledCollector
 from . import exact, learned
-from .product import NotExactError, explore
+from .product import NotExactError, Product, explore
 from .request import Request
 
 _REPLAYED = 1000  # evaluation episodes
 _ROUNDING_SHARE = 0.01  # of them may end otherwise, as another processor breaks a near tie
+_BATCH = 512  # states for which the actors are compiled
+
+
+def product_of(arena: Arena, actors: Sequence[Networks]) -> Product:
+    """The product of the game with its monitors, in which the agents follow these actors."""
+
+    def policies(states: np.ndarray, monitor_states: Sequence[np.ndarray]) -> Any:
+        count, parts = len(states), []
+        for start in range(0, count, _BATCH):
+            rows = np.arange(start, start + _BATCH) % count  # repeats pad the last batch
+            state, *monitors = (each[rows].astype(np.int32) for each in (states, *monitor_states))
+            parts.append(jax.device_get(_logits_and_masks(arena)(actors, state, tuple(monitors))))
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
+
+    return explore(arena.game, [agent.monitor for agent in arena.team], policies)
+
+
+@lru_cache(maxsize=4)
+def _logits_and_masks(arena: Arena) -> Program:
+    """Each agent's logits and mask in a batch of states, by the functions that evaluation uses."""
+
+    def at(actors: Sequence[Networks], state: jax.Array, monitors: Any) -> Any:
+        views = arena.views(World(state, monitors, jax.numpy.int32(0)))
+        return [
+            (a.logits(actors[a.index], *views[a.index]), views[a.index].mask) for a in arena.team
+        ]
+
+    return Program(jax.vmap(at, (None, 0, 0)))
 
 
 class Examiner:
@@ -45,7 +80,7 @@ class Examiner:
     def _solve(self, request: Request) -> Iterator[Exact]:
         if not isinstance(self.collector, CompiledCollector):
             raise NotExactError("a PettingZoo environment does not list its states")
-        product = explore(self.collector.arena, self.actors)
+        product = product_of(self.collector.arena, self.actors)
         values = exact.satisfaction(product).tolist()
         for agent in (agent for agent in self.team if agent.name in request.solve):
             best = exact.best_response(product, agent.index)

@@ -4,6 +4,7 @@ from studyctl.runtime.environment import make_collector
 from studyctl.runtime.training.checkpoint import actors_from
 from studyctl.runtime.verify import product
 from studyctl.runtime.verify.exact import best_response, satisfaction
+from studyctl.runtime.verify.findings import product_of
 from studyctl.runtime.verify.product import NotExactError, explore
 from studyctl.spec import InputError
 from studyctl.spec.planning.bounds import clopper_pearson
@@ -30,7 +31,7 @@ def skirmish(agents, **arguments):
 
 
 def solve(collector, weights):
-    graph = explore(collector.arena, actors_from(collector.team, weights))
+    graph = product_of(collector.arena, actors_from(collector.team, weights))
     return satisfaction(graph), [best_response(graph, agent.index) for agent in collector.team]
 
 
@@ -73,7 +74,7 @@ def test_independent_moves_give_what_listing_all_joint_actions_gives():
 def test_uniform_play_has_its_known_values(task, expected):
     collector = make_collector(study_arm(task), TESTS)
     actors = actors_from(collector.team, random_weights(collector.team, 0, sharpness=0))
-    assert satisfaction(explore(collector.arena, actors)) == pytest.approx(expected, abs=5e-5)
+    assert satisfaction(product_of(collector.arena, actors)) == pytest.approx(expected, abs=5e-5)
 
 
 @pytest.mark.parametrize(
