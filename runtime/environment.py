@@ -9,13 +9,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import ParallelEnv
 
 from ..spec.catalog import GAMES
 from ..spec.errors import InputError
 from ..spec.kinds.safety.settings import SafetySettings
 from ..spec.settings import TemporalSettings
 from .envs import make_game, parallel_env
+from .envs.adapters import adapt
 from .envs.features import Features, Layout
 from .envs.game import Game
 from .envs.python.calls import reveal_spaces
@@ -60,7 +61,7 @@ def construct(factory: Callable[[], Any], options: Options) -> Any:
     """Call a factory under `options`, which gain those that it sets."""
     with Constructors.seeded():
         with recorded_options(options):
-            env = factory()
+            env = adapt(factory())
         if isinstance(env, ParallelEnv):
             env = with_options(env, callers_options() | options)
             reveal_spaces(env)
@@ -77,13 +78,9 @@ def call_factory(reference: str, arguments: dict[str, Any], base: Path) -> Game 
             "float32. Remove that setting, or write the game as a PettingZoo environment."
         )
     if not isinstance(env, Game | ParallelEnv):
-        fix = (
-            f" Name {reference.partition(':')[0]}:parallel_env if there is one, "
-            "or convert it with pettingzoo.utils.aec_to_parallel."
-        ) * isinstance(env, AECEnv)
         raise InputError(
-            f"{reference} returned {type(env).__name__}, which is neither a PettingZoo "
-            f"ParallelEnv nor a studyctl Game.{fix}"
+            f"{reference} returned {type(env).__name__}, which is neither an environment of "
+            "Gymnasium, PettingZoo, JaxMARL or gymnax nor a studyctl Game."
         )
     return env
 

@@ -14,7 +14,7 @@ from ..jax_options import default_options
 from . import make_game
 from .features import Features
 from .fixed_spaces import FixedSpacesEnv
-from .game import Game
+from .game import Game, Step
 
 
 class _Engine:
@@ -28,10 +28,10 @@ class _Engine:
         state = self.game.reset(jax.random.wrap_key_data(seed, impl="threefry2x32"))
         return state, self._views(state)
 
-    def _step(self, state: Any, actions: jax.Array, seed: jax.Array) -> tuple[Any, Any]:
+    def _step(self, state: Any, actions: jax.Array, seed: jax.Array) -> tuple[Step, Any]:
         chance = self.game.draw(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-        state, labels, terminated, *_ = self.game.step(state, actions, chance)
-        return state, (self._views(state), labels, terminated)
+        step = self.game.step(state, actions, chance)
+        return step, self._views(step.state)
 
     def _views(self, state: Any) -> list[tuple[jax.Array, jax.Array | None]]:
         agents = range(len(self.game.agents))
@@ -52,7 +52,7 @@ def _built_in(name: str) -> _Engine:
 
 
 class GameEnv(FixedSpacesEnv, EzPickle):
-    """Rewards are 0; each agent's info holds `labels`, the set of true propositions."""
+    """Each agent's info holds `labels`, the true propositions. A game with no rewards gives 0."""
 
     @default_options()
     def __init__(self, game: str | Game, render_mode: str | None = None) -> None:
@@ -91,16 +91,17 @@ class GameEnv(FixedSpacesEnv, EzPickle):
     @default_options(brief=True)
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         joint = self._joint_action(actions)
-        self._state, (views, labels, terminated) = self._engine.step(
-            self._state, joint, self._next_seed()
-        )
-        self._steps += 1
-        terminated, truncated = bool(terminated), self._steps >= self.game.horizon
+        step, views = self._engine.step(self._state, joint, self._next_seed())
+        self._state, self._steps = step.state, self._steps + 1
+        terminated = bool(step.terminated)
+        truncated = bool(step.truncated) or self._steps >= self.game.horizon
         if terminated or truncated:
             self.agents = []
-        observations, infos = self._deal(views, np.asarray(labels))
-        rewards, terminations, truncations = (
-            dict.fromkeys(self.possible_agents, value) for value in (0.0, terminated, truncated)
+        observations, infos = self._deal(views, np.asarray(step.labels))
+        given = np.zeros(len(joint)) if step.rewards is None else np.asarray(step.rewards, float)
+        rewards = dict(zip(self.possible_agents, given.tolist(), strict=True))
+        terminations, truncations = (
+            dict.fromkeys(self.possible_agents, flag) for flag in (terminated, truncated)
         )
         return observations, rewards, terminations, truncations, infos
 

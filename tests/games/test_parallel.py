@@ -123,6 +123,20 @@ def test_a_game_object():
     assert env.agents == []
 
 
+def test_a_games_rewards_and_truncation_are_passed_on():
+    class Paid(Corridor):
+        def step(self, state, actions, chance):
+            step = super().step(state, actions, chance)
+            return step._replace(rewards=jnp.array([0.5, -2]), truncated=step.state == 1)
+
+    env = parallel_env(Paid())
+    env.reset()
+    assert env.step({"a": 0, "b": 0})[3] == {"a": False, "b": False}
+    _, rewards, terminated, truncated, _ = env.step({"a": 1, "b": 0})
+    assert rewards == {"a": 0.5, "b": -2}
+    assert (terminated["b"], truncated["b"], env.agents) == (False, True, [])
+
+
 @pytest.mark.parametrize("action", [-1, 2, 0.5, "stag", None, [1]])
 def test_a_bad_action_is_refused(action):
     env = parallel_env("stag_hunt")

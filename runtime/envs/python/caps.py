@@ -55,6 +55,10 @@ def infer_cap(live: PythonEnv) -> Cap | None:
     An episode that outlasts `max_episode_steps` is taken never to end.
     Raises InputError if in doubt.
     """
+    if hasattr(live.env, "own_time_limit") and not _is_defined(live, "horizon"):
+        # An adapted environment ends its own episodes, whatever its attributes are called.
+        limit = live.env.own_time_limit  # pyright: ignore[reportAttributeAccessIssue]
+        return Cap("max_episode_steps", limit, limit) if limit else None
     declared = declared_caps(live.env)
     if not declared:
         return None

@@ -1,0 +1,52 @@
+"""A gymnax environment as a Game."""
+
+from typing import Any
+
+import jax
+from gymnax.environments.environment import Environment
+
+from .functional import (
+    NEVER,
+    NO_LIMIT,
+    FunctionalGame,
+    Outcome,
+    State,
+    count_actions,
+    flatten,
+    require_plain_step,
+)
+
+
+class GymnaxGame(FunctionalGame):
+    """Its one agent is player_0."""
+
+    agents = ("player_0",)
+
+    def __init__(self, env: Any, params: Any = None) -> None:
+        require_plain_step(env, Environment)
+        self.env, self.params = env, env.default_params if params is None else params
+        self.num_actions = (count_actions("player_0", env.action_space(self.params)),)
+        self._space = env.observation_space(self.params)
+        # From gymnax 1.0 on, `step` applies the time limit. Before, `step_env` did, if it chose to.
+        self._tells_truncation = hasattr(env, "is_truncated")
+        self._limit = int(getattr(self.params, "max_steps_in_episode", 0))
+        # A limit of 1 may be the base class's default, unused. If it is used, it ends episodes.
+        self.horizon = self._limit if self._limit > 1 else NO_LIMIT
+        super().__init__()
+
+    def _start(self, key: jax.Array) -> State:
+        observation, inner = self.env.reset(key, self.params)
+        return State(inner, (flatten(self._space, observation),))
+
+    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> Outcome:
+        def play(params: Any) -> Any:
+            return self.env.step_env(key, state.inner, actions[0], params)
+
+        observation, inner, reward, done, _ = play(self.params)
+        without_limit = done
+        if self._tells_truncation:
+            done = done | self.env.is_truncated(inner, self.params)
+        elif self._limit:  # the compiler shares the work of the two steps
+            without_limit = play(self.params.replace(max_steps_in_episode=NEVER))[3]
+        state = State(inner, (flatten(self._space, observation),))
+        return Outcome(state, [reward], done, without_limit)
