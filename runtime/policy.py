@@ -52,7 +52,9 @@ class AgentPolicy:
 
     def _softmax(self, policy: Any, inputs: Any) -> jax.Array:
         if not isinstance(learner := self._learner, StochasticLearner):
-            raise InputError(f"{name_of(learner)} is no StochasticLearner: it gives no probabilities.")
+            raise InputError(
+                f"{name_of(learner)} is no StochasticLearner: it gives no probabilities."
+            )
         return learner.agent.actions.probs(learner.logits(policy, inputs))
 
 

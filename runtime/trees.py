@@ -61,7 +61,7 @@ def from_named_arrays(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
 def first_difference(found: Any, wanted: Any) -> str | None:
     """A phrase for how two pytrees differ in structure, shape or type; None if they do not."""
     if (structure := jax.tree.structure(found)) != jax.tree.structure(wanted):
-        return f"it is {str(structure):.300}, not {str(jax.tree.structure(wanted)):.300}"
+        return f"it is {structure!s:.300}, not {jax.tree.structure(wanted)!s:.300}"
     for path, *pair in zip(_paths(found), *map(jax.tree.leaves, (found, wanted)), strict=True):
         now, before = (f"{jnp.result_type(leaf)}{list(np.shape(leaf))}" for leaf in pair)
         if now != before:

@@ -15,7 +15,11 @@ from ..spec.errors import InputError
 from .seeding import seeded_globals
 
 # Where the files of libraries and of studyctl's own workings lie.
-_OTHERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parent), "<")
+_OTHERS = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parent),
+    "<",
+)
 
 
 @contextmanager
@@ -27,7 +31,9 @@ def blame(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = extract_tb(error.__traceback__)
-        frame = next((f for f in reversed(frames) if not f.filename.startswith(_OTHERS)), frames[-1])
+        frame = next(
+            (f for f in reversed(frames) if not f.filename.startswith(_OTHERS)), frames[-1]
+        )
         place = "" if frame.filename.startswith("<") else f" ({frame.filename}:{frame.lineno})"
         raise InputError(f"{what} failed: {type(error).__name__}: {error}{place}") from error
 

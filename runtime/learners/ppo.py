@@ -113,7 +113,9 @@ class PPO(StochasticLearner):
         seen = (trajectory.inputs.observation, later.observation)
         table, number = self.networks.tabulate(jax.tree.map(lambda *x: jnp.concatenate(x), *seen))
         rows = table.rows(number[:, None], monitor)
-        outputs = self.networks.apply_rows(self.networks.weights(state.networks.params), table, rows)
+        outputs = self.networks.apply_rows(
+            self.networks.weights(state.networks.params), table, rows
+        )
         now = {name: output[:steps] for name, output in outputs.items()}
         after = {name: output[-steps:] for name, output in outputs.items()}
 

@@ -31,7 +31,11 @@ class PR2(PPO):
         return {"critic": size}
 
     def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
-        own, others, trajectory = self.agent.actions, self.agent.other_actions, experience.trajectory
+        own, others, trajectory = (
+            self.agent.actions,
+            self.agent.other_actions,
+            experience.trajectory,
+        )
         action_values, value = self.values(experience.now, *_masks(trajectory, "inputs"))
         _, next_value = self.values(experience.after, *_masks(trajectory, "next_inputs"))
         chosen = own.joint_index(trajectory.action)[:, None]

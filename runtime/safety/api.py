@@ -176,12 +176,17 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     with closing(collector):
         state = trainer.initial_state(seed)
         trained = trainer.train(state, None, seed=seed, steps=options["steps"])
-    states, acting = team.export(trained.state.learners, seed), trainer.policies(trained.state.learners)
+    states, acting = (
+        team.export(trained.state.learners, seed),
+        trainer.policies(trained.state.learners),
+    )
     require_finite(states, "the parameters")
     if task.traits.cap_untested:
         evaluate(collector, acting, seed, _CAP_EPISODES)
     with closing(collector.open_for_training()) as env:
-        policies = dict(zip(states, map(AgentPolicy, team.learners, env.spaces, acting), strict=True))
+        policies = dict(
+            zip(states, map(AgentPolicy, team.learners, env.spaces, acting), strict=True)
+        )
     episodes, metrics = split_history(trained.history.arrays())
     return TrainResult(
         episodes,

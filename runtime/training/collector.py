@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-
 from typing import Any, ClassVar, NamedTuple
 
 import jax

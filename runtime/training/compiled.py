@@ -63,7 +63,9 @@ class CompiledCollector(Collector):
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
         batches = [
-            self._play(policies, root_key(seed), first + np.arange(_EVALUATION_BATCH), until_settled)
+            self._play(
+                policies, root_key(seed), first + np.arange(_EVALUATION_BATCH), until_settled
+            )
             for first in range(0, episodes, _EVALUATION_BATCH)
         ]
         ends, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
@@ -96,7 +98,13 @@ class CompiledCollector(Collector):
         return jax.vmap(self.env.reset)(keys)
 
     def _step(
-        self, behaviour: Behaviour, state: EnvState, memory: Any, seen: Any, draws: Draws, chance: Any
+        self,
+        behaviour: Behaviour,
+        state: EnvState,
+        memory: Any,
+        seen: Any,
+        draws: Draws,
+        chance: Any,
     ) -> tuple[EnvState, Any, Decision, TimeStep, jax.Array]:
         actions, memory, decision = self.team.act(behaviour, memory, seen, draws)
         state, step, letters = self.env.step(state, actions, chance)

@@ -21,7 +21,9 @@ def evaluate(
 ) -> Evaluation:
     """With no `totals` to keep, an episode stops once no monitor can change any more."""
     totals = totals and collector.has_rewards
-    return judge(collector, collector.play(policies, seed, episodes, until_settled=not totals), totals)
+    return judge(
+        collector, collector.play(policies, seed, episodes, until_settled=not totals), totals
+    )
 
 
 def judge(collector: Collector, ends: Episodes, totals: bool = False) -> Evaluation:

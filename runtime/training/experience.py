@@ -43,7 +43,9 @@ def trajectories(
     def own(agent: Agent) -> Trajectory:
         i, mask = agent.index, None
         if inputs[i].mask is not None:
-            mask = jnp.concatenate([inputs[i].mask[1:], last_inputs[i].mask[None]]) | done[..., None]
+            mask = (
+                jnp.concatenate([inputs[i].mask[1:], last_inputs[i].mask[None]]) | done[..., None]
+            )
         cost = steps.extras.get("cost")
         return Trajectory(
             inputs=inputs[i],

@@ -47,7 +47,9 @@ class History:
             for name in (name for name in own if name.endswith("_loss")):
                 if len(broken := np.flatnonzero(~np.isfinite(own[name]))):
                     when = first_update + broken[0]
-                    raise FloatingPointError(f"{agent.name}'s {name} is not finite at update {when}")
+                    raise FloatingPointError(
+                        f"{agent.name}'s {name} is not finite at update {when}"
+                    )
         outcomes = {name: values[ended] for name, values in logs.outcomes.items()}
         chunk |= {f"episode_{name}": values for name, values in outcomes.items()}
         chunk["episode_step"] = ((first_update + update) * steps + step + 1) * envs

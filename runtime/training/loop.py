@@ -163,7 +163,9 @@ class Trainer:
             require_like(learner, "update", "the state", after, before)
             return after, checked_metrics(learner, metrics)
 
-        learners, metrics = zip(*map(update, range(len(keys)), with_others(experience)), strict=True)
+        learners, metrics = zip(
+            *map(update, range(len(keys)), with_others(experience)), strict=True
+        )
         state = state._replace(learners=learners, wrappers=wrappers, update=state.update + 1)
         return state, log._replace(metrics=metrics)
 
@@ -186,7 +188,9 @@ class Trainer:
             length=jnp.where(steps.terminated | steps.truncated, rollout.seen.length + 1, 0),
             outcomes=outcomes,
             letters=jnp.bitwise_or.reduce(rollout.letters.reshape(-1, len(team)), axis=0),
-            faults=jax.tree.map(lambda each: jnp.bitwise_or.reduce(each.ravel()), rollout.decisions.faults),
+            faults=jax.tree.map(
+                lambda each: jnp.bitwise_or.reduce(each.ravel()), rollout.decisions.faults
+            ),
         )
         keys = jax.random.split(derive(schedule.root, Purpose.UPDATE, update), len(team))
         return wrappers, experience, list(keys), log

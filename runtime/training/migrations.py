@@ -35,7 +35,10 @@ def first_release_progress(
             continue
         layout = agent.layout or Layout.plain(agent.observation_size)
         sizes = {"actor": agent.actions.width, **learner.critics()}
-        folded, key = FoldedNetworks(replace(agent, layout=layout), sizes), initial_key(seed, agent.index)
+        folded, key = (
+            FoldedNetworks(replace(agent, layout=layout), sizes),
+            initial_key(seed, agent.index),
+        )
         networks = take(folded.start(folded.initial_weights(key)))
         if not agent.layout:
             networks = learner.networks.restore(folded.export(networks, key))

@@ -82,7 +82,9 @@ class PythonCollector(Collector):
 
         steps, letters, totals = zip(*records, strict=True)
         observations, reward, terminated, truncated, _, extras = zip(*steps, strict=True)
-        vectors = (stacked([each.vector for each in own]) for own in zip(*observations, strict=True))
+        vectors = (
+            stacked([each.vector for each in own]) for own in zip(*observations, strict=True)
+        )
         ends = stacked(terminated, bool), stacked(truncated, bool)
         rollout = Rollout(
             seen=self._actor.unpack(np.array(seen)),
@@ -207,4 +209,6 @@ def _to_list(array: Any) -> Any:
 
 def _digest(env: PythonEnv, step: TimeStep | None, before: int) -> int:
     actions, labels = (_plain(env.actions), step.labels) if step else ({}, ())
-    return digest_of(env.observations, list(actions.values()), sorted(map(str, labels)), before=before)
+    return digest_of(
+        env.observations, list(actions.values()), sorted(map(str, labels)), before=before
+    )

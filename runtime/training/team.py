@@ -88,7 +88,9 @@ class Team:
 
     def initial_memories(self, envs: int) -> tuple[Any, ...]:
         """The same for so many environments, in host memory."""
-        return jax.tree.map(lambda leaf: np.stack([jnp.asarray(leaf)] * envs), self.initial_memory())
+        return jax.tree.map(
+            lambda leaf: np.stack([jnp.asarray(leaf)] * envs), self.initial_memory()
+        )
 
     def draw(self, key: jax.Array, shape: tuple[int, ...]) -> Draws:
         keys = jax.random.split(key, len(self))
@@ -117,7 +119,9 @@ class Team:
             )
             played = action
             for wrapper, state, key in reversed(self._active(agent, "action", *wrapping)):
-                played = checked_action(wrapper, "action", call(wrapper, "action", state, inputs, played, key))
+                played = checked_action(
+                    wrapper, "action", call(wrapper, "action", state, inputs, played, key)
+                )
             fault = self._fault(learner, inputs, played, seen.observations[i].mask)
             rows.append((played, after, action, extras, fault))
         played, memory, *decision = zip(*rows, strict=True)

@@ -11,13 +11,15 @@ import numpy as np
 from ...spec.errors import InputError
 from ...spec.files import read_if_whole
 from ...spec.records.verification import Exact, Finding, Learned
-from ..learners.arena import Arena, World
-from ..networks.folded.network import Networks
+from ..envs.wrappers.monitored import EnvState
+from ..learners import StochasticLearner
+from ..learners.ppo import PPO
 from ..replay import stored_successes
 from ..saved import SavedProfile
-from ..training.checkpoint import actors_from, unpack
-from ..training.collector import Collector, Program
+from ..training.collector import Collector
 from ..training.compiled import CompiledCollector
+from ..training.evaluation import evaluate
+from ..training.program import Program
 from . import exact, learned
 from .product import NotExactError, Product, explore
 from .request import Request
@@ -27,29 +29,30 @@ _ROUNDING_SHARE = 0.01  # of them may end otherwise, as another processor breaks
 _BATCH = 512  # states for which the actors are compiled
 
 
-def product_of(arena: Arena, actors: Sequence[Networks]) -> Product:
-    """The product of the game with its monitors, in which the agents follow these actors."""
+def product_of(collector: CompiledCollector, policies: Sequence[Any]) -> Product:
+    """The product of the game with its monitors, in which the agents follow these policies."""
+    program = _logits_and_masks(collector)
 
-    def policies(states: np.ndarray, monitor_states: Sequence[np.ndarray]) -> Any:
+    def logits(states: np.ndarray, monitor_states: Sequence[np.ndarray]) -> Any:
         count, parts = len(states), []
         for start in range(0, count, _BATCH):
             rows = np.arange(start, start + _BATCH) % count  # repeats pad the last batch
             state, *monitors = (each[rows].astype(np.int32) for each in (states, *monitor_states))
-            parts.append(jax.device_get(_logits_and_masks(arena)(actors, state, tuple(monitors))))
+            parts.append(jax.device_get(program(policies, state, tuple(monitors))))
         return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
 
-    return explore(arena.game, [agent.monitor for agent in arena.team], policies)
+    return explore(collector.game, collector.env.monitors, logits)
 
 
 @lru_cache(maxsize=4)
-def _logits_and_masks(arena: Arena) -> Program:
+def _logits_and_masks(collector: CompiledCollector) -> Program:
     """Each agent's logits and mask in a batch of states, by the functions that evaluation uses."""
+    learners: Any = collector.team.learners
 
-    def at(actors: Sequence[Networks], state: jax.Array, monitors: Any) -> Any:
-        views = arena.views(World(state, monitors, jax.numpy.int32(0)))
-        return [
-            (a.logits(actors[a.index], *views[a.index]), views[a.index].mask) for a in arena.team
-        ]
+    def at(policies: Sequence[Any], state: jax.Array, monitors: Any) -> Any:
+        seen = collector.env.observe(EnvState(state, monitors, 0, {}))
+        each = zip(learners, policies, collector.team.inputs(seen, None, None), strict=True)
+        return [(learner.logits(policy, inputs), inputs.mask) for learner, policy, inputs in each]
 
     return Program(jax.vmap(at, (None, 0, 0)))
 
@@ -60,9 +63,10 @@ class Examiner:
     ) -> None:
         """The collector's team has the settings with which responses train."""
         self.saved, self.collector, self.team = saved, collector, collector.team
-        self.checkpoint, self.fresh_critic = checkpoint, fresh_critic
+        self.checkpoint = checkpoint
+        self.fresh_critic = fresh_critic and isinstance(self.team.learners[0], PPO)
         self._check_agents()
-        self.actors = actors_from(self.team, saved.weights_for(self.team))
+        self.policies = saved.policies_for(self.team)
         if saved.changes and isinstance(collector, CompiledCollector):
             self._check_game()
         self._clock = process_time()
@@ -80,7 +84,9 @@ class Examiner:
     def _solve(self, request: Request) -> Iterator[Exact]:
         if not isinstance(self.collector, CompiledCollector):
             raise NotExactError("a PettingZoo environment does not list its states")
-        product = product_of(self.collector.arena, self.actors)
+        if not isinstance(self.team.learners[0], StochasticLearner):
+            raise NotExactError("the learner does not give its actions' probabilities")
+        product = product_of(self.collector, self.policies)
         values = exact.satisfaction(product).tolist()
         for agent in (agent for agent in self.team if agent.name in request.solve):
             best = exact.best_response(product, agent.index)
@@ -98,16 +104,15 @@ class Examiner:
         seed = learned.fresh_seed(
             bundle["run_seed"], self.checkpoint, steps, episodes, cer=request.cer
         )
-        exported = [unpack(bundle["train_states"][agent.name]) for agent in self.team]
         # An episode's randomness depends on the seed and its number alone, which pairs the two.
-        kept = self.collector.evaluate(self.actors, seed, episodes).success
+        kept = self._successes(self.policies, seed, episodes)
         for agent in (agent for agent in self.team if agent.name in request.respond):
-            states = [
-                learned.starting_state(each, own, seed, fresh_critic=self.fresh_critic)
-                for each, own in zip(self.team, exported, strict=True)
-            ]
-            actors = learned.respond(self.collector, agent.index, states, seed=seed, steps=steps)
-            deviated = self.collector.evaluate(actors, seed, episodes).success
+            states, learner = self.saved.states_for(self.team), self.team.learners[agent.index]
+            if self.fresh_critic and isinstance(learner, PPO):
+                saved = states[agent.index], self.saved.exported[agent.name]
+                states[agent.index] = learned.with_fresh_critics(learner, *saved, seed)
+            policies = learned.respond(self.collector, agent.index, states, seed=seed, steps=steps)
+            deviated = self._successes(policies, seed, episodes)
             before, after = kept[:, agent.index], deviated[:, agent.index]
             yield Learned(
                 checkpoint=self.checkpoint,
@@ -125,6 +130,9 @@ class Examiner:
                 why_not_exact=why_not_exact,
             )
 
+    def _successes(self, policies: Sequence[Any], seed: int, episodes: int) -> np.ndarray:
+        return evaluate(self.collector, policies, seed, episodes, totals=False).success
+
     def _check_agents(self) -> None:
         """The source may have changed, and a monitor's numbering is part of a policy's input."""
         for agent in self.team:
@@ -139,8 +147,8 @@ class Examiner:
         if not evaluation:
             return
         bits = stored_successes(evaluation, self.team)[:_REPLAYED]
-        again = self.collector.evaluate(self.actors, self.saved.bundle["run_seed"], len(bits))
-        if (others := int((again.success != bits).any(1).sum())) > _ROUNDING_SHARE * len(bits):
+        again = self._successes(self.policies, self.saved.bundle["run_seed"], len(bits))
+        if (others := int((again != bits).any(1).sum())) > _ROUNDING_SHARE * len(bits):
             raise InputError(
                 f"studyctl or its libraries have changed since this profile ran, and {others} of "
                 f"its first {len(bits)} evaluation episodes now end otherwise. Verify it with the "

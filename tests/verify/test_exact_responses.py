@@ -5,7 +5,7 @@ from studyctl.runtime.training.checkpoint import actors_from
 from studyctl.runtime.verify import product
 from studyctl.runtime.verify.exact import best_response, satisfaction
 from studyctl.runtime.verify.findings import product_of
-from studyctl.runtime.verify.product import NotExactError, explore
+from studyctl.runtime.verify.product import NotExactError
 from studyctl.spec import InputError
 from studyctl.spec.planning.bounds import clopper_pearson
 from studyctl.spec.settings import Pr2Ippo

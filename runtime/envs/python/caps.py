@@ -8,8 +8,8 @@ import numpy as np
 
 from ....spec.errors import InputError
 from ...seeding import seeded_globals
-from .calls import call_step
 from ..protocol import TimeStep
+from .calls import call_step
 from .env import PythonEnv
 
 _ATTRIBUTES = ("horizon", "max_cycles", "max_episode_steps", "_max_episode_steps", "max_steps")

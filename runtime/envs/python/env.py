@@ -15,7 +15,6 @@ from ..protocol import Observation, TimeStep
 from .calls import call_reset, call_step, reveal_spaces
 from .spaces import AgentSpaces
 
-
 Labeller = Callable[[Transition], Any]
 FixedPolicy = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]  # observation, info
 

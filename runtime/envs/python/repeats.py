@@ -13,7 +13,6 @@ from ..protocol import Observation
 from .env import PythonEnv
 from .generators import Place, generator_states, is_constant_on_import, rewinder
 
-
 _STEPS = 256  # of one episode, and of all that a copy plays once it has played two
 _EPISODES = 64
 _WATCHED = 8  # episodes in which generators are watched
