@@ -15,20 +15,25 @@ from ..spec.records.location import manifest_notice
 from ..spec.records.paths import StudyPaths
 from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
-from .kinds import KINDS, Kind, Verified
-from .results import ArmResults, Result, TaskResults
-from .statistics.comparisons import Comparison, compare
+from .kinds import reporter_for
+from .kinds.reporter import Reporter, VerificationReport
+from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
+from .sections.caveats import shared_caveats
+from .statistics.comparisons import PairedComparison, compare
+from .statistics.estimates import as_metric
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """A study's judged profiles and tested comparisons."""
+
     folder: StudyFolder
-    kind: Kind
-    results: list[Result]  # in the plan's order
-    pilots: list[Result]
+    reporter: Reporter
+    results: list[ProfileResult]  # in the plan's order
+    pilots: list[ProfileResult]
     tasks: dict[str, TaskResults]
     counts: dict[str, int]
-    comparisons: list[Comparison]
+    comparisons: list[PairedComparison]
     manifest_notice: str | None = None  # says that the manifest has changed since the run
 
     @property
@@ -36,14 +41,20 @@ class Analysis:
         return self.folder.study.manifest.families
 
     @property
-    def metric_name(self) -> str:
-        return self.kind.metrics[self.families.metric]
+    def metric(self) -> Metric:
+        """The declared metric, which alone is tested."""
+        return self.reporter.metrics[self.families.metric]
 
     @property
     def beside(self) -> list[str]:
         """The metrics that stand beside the declared one in every comparison."""
-        together = self.kind.metrics if self.kind.metrics_go_together else ()
-        return [metric for metric in together if metric != self.families.metric]
+        shown = self.reporter.metrics if self.reporter.shows_all_metrics else ()
+        return [metric for metric in shown if metric != self.families.metric]
+
+    @property
+    def adjusted(self) -> dict[str, list[str]]:
+        """By task, the changes to what decides its verdicts that came after results."""
+        return self.folder.adjusted if self.reporter.has_verdicts else {}
 
     @property
     def shown_metrics(self) -> list[str]:
@@ -58,41 +69,45 @@ class Analysis:
         return [task for task in self.tasks.values() if task.started_arms]
 
     @cached_property
-    def comparisons_of(self) -> dict[str, list[Comparison]]:
-        by_task: dict[str, list[Comparison]] = {name: [] for name in self.tasks}
+    def comparisons_of(self) -> dict[str, list[PairedComparison]]:
+        by_task: dict[str, list[PairedComparison]] = {name: [] for name in self.tasks}
         for comparison in self.comparisons:
             by_task[comparison.contrast.task].append(comparison)
         return by_task
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [warning for task in self.started_tasks for warning in self.kind.warnings(task)]
+        return [warning for task in self.started_tasks for warning in self.reporter.warnings(task)]
 
     @cached_property
     def caveats(self) -> list[str]:
-        return self.kind.caveats(list(self.tasks.values()))
+        tasks = list(self.tasks.values())
+        return [*shared_caveats(tasks), *self.reporter.caveats(tasks)]
 
     @cached_property
-    def verification(self) -> Verified:
-        return self.kind.verification(self.folder, list(self.tasks.values()))
+    def verification(self) -> VerificationReport:
+        return self.reporter.verification(self.folder, list(self.tasks.values()))
 
 
 def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     study, sizes = folder.study, folder.family_sizes
-    kind = KINDS[study.kind]
+    families = study.manifest.families
+    reporter = reporter_for(study.kind, families.metric)
     results = [
-        _judge(folder, kind, profile, sizes[study.family_of(profile)]) for profile in study.profiles
+        _result(folder, reporter, profile, sizes[study.family_of(profile)])
+        for profile in study.profiles
     ]
-    by_task: dict[str, list[Result]] = defaultdict(list)
+    by_task: dict[str, list[ProfileResult]] = defaultdict(list)
     for result in results:
         by_task[result.profile.task].append(result)
     variants = tuple(dict.fromkeys(profile.variant for profile in study.profiles))
     tasks = {}
     for name, members in by_task.items():
         family, arms = study.family_of(members[0].profile), _arms(members)
-        controls, delta = _controls(arms, study.manifest.control), study.manifest.families.delta
         tasks[name] = TaskResults(
-            *(name, family, sizes[family], delta, arms, controls, variants),
+            *(name, family, sizes[family], families.delta, arms, reporter.metrics),
+            controls=_controls(arms, study.manifest.control),
+            study_variants=variants,
             environment=_environment(folder, members),
         )
 
@@ -106,39 +121,57 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     comparisons = compare(
         study.contrasts,
         tasks,
-        study.manifest.families,
+        families,
         family_contrasts=Counter(contrast.family for contrast in study.contrasts),
         is_exploratory=folder.is_exploratory,
         partial=counts["pending"] > 0,
-        lower_is_better=study.manifest.families.metric in kind.lower_is_better,
+        lower_is_better=reporter.metrics[families.metric].lower_is_better,
     )
-    pilots = [Result(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
+    pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     notice = manifest_notice(study, folder.path, manifest)
-    return Analysis(folder, kind, results, pilots, tasks, counts, comparisons, notice)
+    return Analysis(folder, reporter, results, pilots, tasks, counts, comparisons, notice)
 
 
-def _judge(folder: StudyFolder, kind: Kind, profile: Profile, family_size: int) -> Result:
+def _result(
+    folder: StudyFolder, reporter: Reporter, profile: Profile, family_size: int
+) -> ProfileResult:
     state = folder.states[profile.id]
     if state.outcome is None:
-        return Result(profile, state, None)
+        return ProfileResult(profile, state, None)
     try:
-        judgement = kind.judge(profile, state.outcome, folder.study.manifest.families, family_size)
+        judgement = _judge(
+            reporter, profile, state.outcome, folder.study.manifest.families, family_size
+        )
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         path = StudyPaths(folder.path).item(profile.id).result
         reason = f"{path} does not hold this profile's outcome ({error!r}). Delete it, then run."
-        return Result(profile, replace(state, status="failed", outcome=None, reason=reason), None)
-    return Result(profile, state, judgement)
+        return ProfileResult(
+            profile, replace(state, status="failed", outcome=None, reason=reason), None
+        )
+    return ProfileResult(profile, state, judgement)
 
 
-def _environment(folder: StudyFolder, results: list[Result]) -> dict[str, Any]:
+def _judge(
+    reporter: Reporter, profile: Profile, outcome: dict[str, Any], families: Families, size: int
+) -> Judgement:
+    if reporter.judge:
+        judgement = reporter.judge(profile, outcome, families, size)
+    else:
+        values = {name: outcome[metric.key or name] for name, metric in reporter.metrics.items()}
+        judgement = Judgement({}, {name: as_metric(each) for name, each in values.items()}, {})
+    judgement.fields.update(reporter.profile_fields(outcome))
+    return judgement
+
+
+def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:
     paths = StudyPaths(folder.path)
     stored = (read_if_whole(paths.item(r.profile.id).metadata) for r in results if r.judgement)
     return next(filter(None, stored), {}).get("environment", {})
 
 
-def _arms(results: list[Result]) -> dict[ArmId, ArmResults]:
+def _arms(results: list[ProfileResult]) -> dict[ArmId, ArmResults]:
     one_learner = len({result.profile.learner for result in results}) == 1
-    by_arm: dict[ArmId, dict[int, Result]] = defaultdict(dict)
+    by_arm: dict[ArmId, dict[int, ProfileResult]] = defaultdict(dict)
     for result in results:
         by_arm[ArmId(result.profile.learner, result.profile.variant)][result.profile.seed] = result
     return {

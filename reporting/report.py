@@ -21,11 +21,11 @@ from ..spec.records.report_files import (
 )
 from ..spec.records.verification import records_folder
 from .analysis import Analysis, analyse
-from .formats import EXPORTS, images, markdown
-from .formats.blocks import Heading, bullets, section
-from .sections.adjustments import explanations, marked_sections
+from .formats import EXPORTS, markdown
+from .formats.elements import Heading, bullets, plot_files, section
 from .sections.conclusions import conclude
 from .sections.document import document
+from .sections.marks import explanations, marked_sections
 from .summary import summarise
 
 MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly than it writes it
@@ -33,6 +33,8 @@ MAX_INDENTED = 1000  # profiles; Python indents JSON several times more slowly t
 
 @dataclass(frozen=True)
 class Report:
+    """A report that has been written: its conclusions, and where its files are."""
+
     conclusions: list[str]  # plain text, a few sentences each
     folder: Path
     exports: dict[str, list[Path]] = field(default_factory=dict)  # each further format's files
@@ -58,11 +60,11 @@ def write_report(folder: Path | str, *formats: str, manifest: Path | None = None
     analysis = analyse(read_folder(Path(folder)), manifest)
     root = analysis.folder.path
     report = Report(conclude(analysis), root)
-    blocks = document(analysis, report.conclusions)
+    elements = document(analysis, report.conclusions)
     with _writing_in(root):
         wanted = [name for name in EXPORTS if name in formats or name in read_exports(root)]
-        exports = {name: dict(EXPORTS[name](blocks)) for name in wanted}
-        plots = dict(images.png_files(blocks))
+        exports = {name: dict(EXPORTS[name](elements)) for name in wanted}
+        plots = dict(plot_files(elements, "png"))
         # The old files go first, and new ones are listed before they are written. So an
         # interruption can leave a file missing, but none stale.
         discard_exports(root, due=wanted)
@@ -70,7 +72,7 @@ def write_report(folder: Path | str, *formats: str, manifest: Path | None = None
         indent = 2 if len(analysis.results) <= MAX_INDENTED else None
         write_json(report.json, summarise(analysis, report.conclusions, [*plots]), indent=indent)
         _write(root, plots)
-        write_bytes(report.markdown, markdown.render(blocks).encode())
+        write_bytes(report.markdown, markdown.render(elements).encode())
         report.exports.update({name: [root / f for f in files] for name, files in exports.items()})
         write_exports(root, report.exports, due=wanted)
         for files in exports.values():
@@ -92,14 +94,14 @@ def _write_verification(analysis: Analysis) -> Report:
     conclusions = [*conclusions, *explanations(analysis).values()]
     report = Report(conclusions, records_folder(StudyPaths(root)))
     name = analysis.folder.study.name
-    blocks = [
+    elements = [
         Heading(1, f"Verification of {name}"),
         *section("Conclusions", bullets(conclusions)),
-        *section("Findings", marked_sections(analysis, found.blocks)),
+        *section("Findings", marked_sections(analysis, found.elements)),
     ]
     with _writing_in(report.folder):
         write_json(report.json, {"name": name, "conclusions": conclusions, **found.record})
-        write_bytes(report.markdown, markdown.render(blocks).encode())
+        write_bytes(report.markdown, markdown.render(elements).encode())
     return report
 
 

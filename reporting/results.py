@@ -5,19 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..spec.phrases import counted, joined
 from ..spec.profile import Profile
 from ..spec.records.states import ProfileState
+from ..spec.settings import UserCode
 from ..spec.study import ArmId
-from .text import joined
+
+
+class Metric(NamedTuple):
+    """A number that each profile has, and on which arms can be compared."""
+
+    label: str  # in running text
+    lower_is_better: bool = False
+    key: str | None = None  # where an outcome holds it, if not under the metric's name
+    digits: str = ".5g"  # a format's precision and type
+
+    @property
+    def title(self) -> str:
+        return self.label[:1].upper() + self.label[1:]
 
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """What a kind of study makes of one raw outcome."""
+    """The verdicts, metrics and other figures that follow from one raw outcome."""
 
-    verdict: dict[str, str]  # nominal and corrected
+    verdict: dict[str, str]  # nominal and corrected; empty if the kind has no thresholds
     metrics: dict[str, Fraction | None]  # exact, so that the sign-flip test sees true ties
     fields: dict[str, Any]  # the kind's own part of the profile's entry in summary.json
 
@@ -27,7 +41,9 @@ class Judgement:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class ProfileResult:
+    """A planned profile, with how far it has come."""
+
     profile: Profile
     state: ProfileState
     judgement: Judgement | None  # of a completed profile
@@ -44,13 +60,20 @@ class Result:
 
 @dataclass(frozen=True)
 class ArmResults:
+    """The profiles of one learner and variant on one task."""
+
     id: ArmId
     label: str  # the variant, with the learner where the task has several
-    by_seed: dict[int, Result]
+    by_seed: dict[int, ProfileResult]
 
     @property
     def settings(self) -> Any:
         return next(iter(self.by_seed.values())).profile.settings
+
+    @property
+    def has_user_learner(self) -> bool:
+        """Whether the learner is a user's class, of which nothing may be assumed."""
+        return isinstance(getattr(self.settings, "learner", None), UserCode)
 
     @cached_property
     def judgements(self) -> dict[int, Judgement]:
@@ -64,7 +87,9 @@ class ArmResults:
         return self.by_seed[seed].state.outcome or {}
 
     def verdicts(self, level: str) -> Counter[str]:
-        return Counter(judgement.verdict[level] for judgement in self.judgements.values())
+        """How many completed seeds have each verdict at this level."""
+        verdicts = (judgement.verdict for judgement in self.judgements.values())
+        return Counter(verdict[level] for verdict in verdicts if verdict)
 
     def values(self, metric: str) -> list[float]:
         values = (judgement.value(metric) for judgement in self.judgements.values())
@@ -73,11 +98,14 @@ class ArmResults:
 
 @dataclass(frozen=True)
 class TaskResults:
+    """The arms of one task, and the family in which they are judged."""
+
     name: str
     family: str
     family_size: int
     delta: float
     arms: dict[ArmId, ArmResults]
+    metrics: dict[str, Metric] = field(default_factory=dict)  # the kind's, by name
     controls: dict[ArmId, ArmResults] = field(default_factory=dict)  # of the arms that have one
     study_variants: tuple[str, ...] = ()  # so that a variant keeps its colour from task to task
     # What metadata.json says of the environment, for the first completed profile.
@@ -85,7 +113,7 @@ class TaskResults:
 
     @property
     def settings(self) -> Any:
-        """The first arm's, for those that no arm may change."""
+        """The first arm's settings. Read from them only what no arm may change."""
         return next(iter(self.arms.values())).settings
 
     @property
@@ -94,13 +122,18 @@ class TaskResults:
         return [arm for arm in self.arms.values() if arm.judgements]
 
     @property
-    def training(self) -> str:
-        """The start of a sentence."""
+    def trained_with(self) -> str:
+        """The start of a sentence: `Trained with ippo for 1,024 steps`."""
         arms = self.arms.values()
         steps = joined(f"{each.profile.steps:,}" for arm in arms for each in arm.by_seed.values())
         return f"Trained with {joined(arm.id.learner for arm in arms)} for {steps} steps"
 
+    @property
+    def family_sentence(self) -> str:
+        return f"The family counts {counted(self.family_size, 'profile')}."
+
     def completed(self) -> Iterator[tuple[ArmResults, int, Judgement]]:
+        """The arm, seed and judgement of each completed profile."""
         for arm in self.arms.values():
             for seed, judgement in arm.judgements.items():
                 yield arm, seed, judgement

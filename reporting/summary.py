@@ -6,13 +6,15 @@ from typing import Any
 from ..spec.records.states import ProfileState
 from .analysis import Analysis
 from .formats.cells import spread
-from .results import ArmResults, Result, TaskResults
-from .statistics.comparisons import Comparison
+from .results import ArmResults, ProfileResult, TaskResults
+from .sections.environment import cap_fields
+from .statistics.comparisons import PairedComparison
 from .statistics.estimates import LEVELS, VERDICTS
 
 
 def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> dict[str, Any]:
-    folder = analysis.folder
+    folder, has_verdicts = analysis.folder, analysis.reporter.has_verdicts
+    unused = {"sizes"} if has_verdicts else {"sizes", "bound"}
     return {
         "name": folder.study.name,
         "kind": folder.study.kind,
@@ -21,10 +23,10 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
         "conclusions": conclusions,
         "warnings": analysis.warnings,
         "caveats": analysis.caveats,
-        "statistics": analysis.families.model_dump(exclude={"sizes"}),
+        "statistics": analysis.families.model_dump(exclude=unused),
         "families": folder.family_sizes,
         "amendments": [amendment.sentence for amendment in folder.amendments],
-        "adjusted_thresholds": folder.adjusted,
+        **({"adjusted_thresholds": analysis.adjusted} if has_verdicts else {}),
         "reproductions": [
             {key: getattr(each, key) for key in ("date", "changes", "compared")}
             | {"agreed": not each.disagreeing}
@@ -51,7 +53,7 @@ def log_name(log: Path | None, folder: Path) -> str | None:
     return log.relative_to(folder).as_posix() if log else None
 
 
-def _progress(result: Result, folder: Path) -> dict[str, Any]:
+def _progress(result: ProfileResult, folder: Path) -> dict[str, Any]:
     profile = result.profile
     return {
         **result.identity,
@@ -73,35 +75,40 @@ def _state(state: ProfileState, folder: Path) -> dict[str, Any]:
     }
 
 
-def _profile(analysis: Analysis, result: Result) -> dict[str, Any]:
+def _profile(analysis: Analysis, result: ProfileResult) -> dict[str, Any]:
     task, judgement = analysis.tasks[result.profile.task], result.judgement
     outcome = result.state.outcome or {}
+    verdict = judgement.verdict if judgement else dict.fromkeys(LEVELS)
     return {
         **_progress(result, analysis.folder.path),
         "family": task.family,
         "family_size": task.family_size,
         **{key: outcome.get(key) for key in ("train_seconds", "eval_seconds", "compile_seconds")},
-        "verdict": judgement.verdict if judgement else dict.fromkeys(LEVELS),
-        "adjusted": task.name in analysis.folder.adjusted,
-        "exploratory": task.name in analysis.folder.exploratory_tasks,
-        "metrics": {name: judgement and judgement.value(name) for name in analysis.kind.metrics},
-        **(judgement.fields if judgement else analysis.kind.unjudged),
+        **_standing(analysis, task, verdict=verdict),
+        "metrics": {name: judgement and judgement.value(name) for name in task.metrics},
+        **(judgement.fields if judgement else analysis.reporter.pending_fields),
     }
 
 
 def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> dict[str, Any]:
-    metrics = {name: arm.values(name) for name in analysis.kind.metrics}
+    metrics = {name: arm.values(name) for name in task.metrics}
     return {
         "task": task.name,
         **arm.id._asdict(),
         "planned": len(arm.by_seed),
         "completed": len(arm.outcomes),
-        "verdicts": {level: _verdicts(arm, level) for level in LEVELS},
-        "adjusted": task.name in analysis.folder.adjusted,
-        "exploratory": task.name in analysis.folder.exploratory_tasks,
+        **_standing(analysis, task, verdicts={level: _verdicts(arm, level) for level in LEVELS}),
         "metrics": {name: spread(each).values if each else None for name, each in metrics.items()},
-        **analysis.kind.arm_fields(task, arm),
+        **cap_fields(task),
+        **analysis.reporter.arm_fields(task, arm),
     }
+
+
+def _standing(analysis: Analysis, task: TaskResults, **verdicts: Any) -> dict[str, Any]:
+    """The `verdicts`, if the kind has any, and the flags that say how far the results hold."""
+    judged = verdicts | {"adjusted": task.name in analysis.adjusted}
+    exploratory = {"exploratory": task.name in analysis.folder.exploratory_tasks}
+    return judged | exploratory if analysis.reporter.has_verdicts else exploratory
 
 
 def _verdicts(arm: ArmResults, level: str) -> dict[str, int]:
@@ -109,7 +116,7 @@ def _verdicts(arm: ArmResults, level: str) -> dict[str, int]:
     return {name: tally[name] for name in VERDICTS}
 
 
-def _comparison(analysis: Analysis, comparison: Comparison) -> dict[str, Any]:
+def _comparison(analysis: Analysis, comparison: PairedComparison) -> dict[str, Any]:
     contrast, p_value, ranking = comparison.contrast, comparison.p_value, comparison.ranking
     record = {
         "family": contrast.family,
@@ -131,13 +138,13 @@ def _comparison(analysis: Analysis, comparison: Comparison) -> dict[str, Any]:
     }
     if analysis.beside:
         record["beside"] = {metric: _differences(comparison, metric) for metric in analysis.beside}
-    if analysis.kind.verdicts_are_on:
+    if analysis.reporter.threshold_name:
         sides = {"arm": comparison.arm, "against": comparison.against}
         record["verdicts"] = {name: _verdicts(arm, "corrected") for name, arm in sides.items()}
     return record
 
 
-def _differences(comparison: Comparison, metric: str) -> dict[str, Any]:
+def _differences(comparison: PairedComparison, metric: str) -> dict[str, Any]:
     differences = comparison.differences_in(metric)
     return {
         "differences": {str(seed): float(each) for seed, each in differences.items()},

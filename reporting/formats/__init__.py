@@ -1,11 +1,16 @@
-"""One module per format. Each turns a document's blocks into files, by their path in the study."""
+"""One module per format. Each turns a document into files, by their path in the study."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from . import csv, images, latex
-from .blocks import Block
+from . import csv, latex
+from .elements import Element, plot_files
 
-Export = Callable[[Sequence[Block]], Iterator[tuple[str, bytes]]]
+Export = Callable[[Sequence[Element]], Iterator[tuple[str, bytes]]]
 
 # What can be written beside the Markdown.
-EXPORTS: dict[str, Export] = {"latex": latex.files, "csv": csv.files, "pdf": images.pdf_files}
+EXPORTS: dict[str, Export] = {
+    "latex": latex.files,
+    "csv": csv.files,
+    "pdf": partial(plot_files, extension="pdf"),
+}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...spec.phrases import shortened
 from ..statistics.estimates import mean_of_known
 
 MISSING = "–"
@@ -13,6 +14,8 @@ Value = float | int | str | None
 
 
 class Cell(NamedTuple):
+    """What Markdown and LaTeX print in one place of a table, and what CSV holds for it."""
+
     text: str
     values: dict[str, Value]  # by the name of the part; a cell of one value leaves the name empty
 
@@ -29,10 +32,8 @@ def optional(text: str | None) -> Cell:
 
 
 def clipped(text: str | None) -> Cell:
-    """Text of any length. Programs get all of it."""
-    if text and len(text) > MAX_CHARACTERS:
-        return Cell(f"{text[:MAX_CHARACTERS]}…", {"": text})
-    return optional(text)
+    """Text that is cut short if it is long, except in CSV."""
+    return Cell(shortened(text or MISSING, MAX_CHARACTERS), {"": text})
 
 
 def number(value: float | None, spec: str = ".3f") -> Cell:
@@ -56,7 +57,7 @@ def mean_of(values: Iterable[float | None], spec: str = ".3f") -> Cell:
 
 
 def combined(template: str, **parts: Cell | str) -> Cell:
-    """Several cells in one. A part that the template leaves out is for programs alone."""
+    """Several cells in one, laid out by `template`. CSV also holds the parts that it leaves out."""
     cells = {name: as_cell(part) for name, part in parts.items()}
     values = {
         f"{name} {inner}".strip(): value
@@ -69,12 +70,19 @@ def combined(template: str, **parts: Cell | str) -> Cell:
 
 
 def spread(values: Sequence[float], spec: str = ".3f") -> Cell:
+    """The values' mean, with their range if there are several."""
     return combined(
         "{mean} ({min} to {max})" if len(values) > 1 else "{mean}",
         mean=mean_of(values, spec),
         min=number(min(values, default=None), spec),
         max=number(max(values, default=None), spec),
     )
+
+
+def span(values: Sequence[float], spec: str = ".3f") -> Cell:
+    """The lowest and the highest value."""
+    low, high = min(values, default=None), max(values, default=None)
+    return combined("{min} to {max}", min=number(low, spec), max=number(high, spec))
 
 
 def ends(interval: Sequence[float] | None, spec: str = ".3f") -> Cell:
@@ -94,7 +102,7 @@ def out_of(count: int, total: int) -> Cell:
 
 
 def flagged(content: Cell | str, flag: str, applies: bool, template: str) -> Cell:
-    """A cell that is marked by `template` if the flag applies. Programs get the flag apart."""
+    """A cell that is marked by `template` if the flag applies. CSV gives the flag a column."""
     cell = as_cell(content)
     text = template.format(cell.text) if applies and cell.text != MISSING else cell.text
     return Cell(text, cell.values | {flag: applies})

@@ -5,16 +5,16 @@ import io
 from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import printable
-from .blocks import Block, Table, unfolded
 from .cells import Value, as_cell
+from .elements import Element, Table, unfolded
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def files(blocks: Sequence[Block]) -> Iterator[tuple[str, bytes]]:
-    for block in unfolded(blocks):
-        if isinstance(block, Table):
-            yield block.file("csv"), render(block).encode()
+def files(elements: Sequence[Element]) -> Iterator[tuple[str, bytes]]:
+    for element in unfolded(elements):
+        if isinstance(element, Table):
+            yield element.file("csv"), render(element).encode()
 
 
 def render(table: Table) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import one_line
 from ...spec.records.report_files import ARTICLE
-from .blocks import Block, Bullets, Folded, Heading, Table, unfolded
-from .images import pdf_files
+from .elements import Bullets, Element, Folded, Heading, Table, plot_files, unfolded
 from .plots import Plot
 
 ROWS_PER_PAGE = 30
@@ -60,23 +59,23 @@ def _by_engine(found: re.Match[str]) -> str:
     return rf"{{\ifdefined\Umathchar {found[0]}\else[U+{ord(found[0]):04X}]\fi}}"
 
 
-def files(blocks: Sequence[Block]) -> Iterator[tuple[str, bytes]]:
-    yield from pdf_files(blocks)
-    for block in unfolded(blocks):
-        if isinstance(block, Table):
-            environment = "tabular" if len(block.rows) <= ROWS_PER_PAGE else "longtable"
-            yield block.file("tex"), f"{_tabular(block.texts(), environment)}\n".encode()
-    yield ARTICLE, f"{_PREAMBLE}\n{_blocks(blocks)}\n\n\\end{{document}}\n".encode()
+def files(elements: Sequence[Element]) -> Iterator[tuple[str, bytes]]:
+    yield from plot_files(elements, "pdf")
+    for element in unfolded(elements):
+        if isinstance(element, Table):
+            environment = "tabular" if len(element.rows) <= ROWS_PER_PAGE else "longtable"
+            yield element.file("tex"), f"{_tabular(element.texts(), environment)}\n".encode()
+    yield ARTICLE, f"{_PREAMBLE}\n{_elements(elements)}\n\n\\end{{document}}\n".encode()
 
 
-def _blocks(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(map(_block, blocks))
+def _elements(elements: Sequence[Element]) -> str:
+    return "\n\n".join(map(_element, elements))
 
 
-def _block(block: Block) -> str:
-    match block:
+def _element(element: Element) -> str:
+    match element:
         case str():
-            return escape(block)
+            return escape(element)
         case Heading(level, text):
             return rf"\{_HEADINGS[level]}*{{{escape(text)}}}"
         case Bullets(sentences):
@@ -84,14 +83,14 @@ def _block(block: Block) -> str:
             return "\n".join((r"\begin{itemize}", *items, r"\end{itemize}"))
         case Table():
             # A longtable cannot be scaled to the page's width, but each page of a table can.
-            headers, *rows = block.texts()
+            headers, *rows = element.texts()
             pages = (rows[at : at + ROWS_PER_PAGE] for at in range(0, len(rows), ROWS_PER_PAGE))
             return "\n\n".join(rf"\fitted{{{_tabular([headers, *page])}}}" for page in pages)
-        case Folded(title, blocks):
-            return f"\\textbf{{{escape(title)}}}\\nopagebreak\n\n{_blocks(blocks)}"
+        case Folded(title, elements):
+            return f"\\textbf{{{escape(title)}}}\\nopagebreak\n\n{_elements(elements)}"
         case Plot(_, caption):
             size = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
-            image = rf"\includegraphics[{size}]{{{block.file('pdf')}}}"
+            image = rf"\includegraphics[{size}]{{{element.file('pdf')}}}"
             return f"{image}\\\\*\n\\emph{{{escape(caption)}}}"
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from tabulate import tabulate
 
 from ...spec.phrases import one_line
-from .blocks import Block, Bullets, Folded, Heading, Table
+from .elements import Bullets, Element, Folded, Heading, Table
 from .plots import Plot
 
 # Only what could start markup, so that the file also reads well unrendered (no_cer, [0.1, 0.2]).
@@ -19,22 +19,22 @@ def escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(" ".join(text.split())))
 
 
-def render(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+def render(elements: Sequence[Element]) -> str:
+    return "\n\n".join(map(_element, elements)) + "\n"
 
 
-def _block(block: Block) -> str:
-    match block:
+def _element(element: Element) -> str:
+    match element:
         case str():
-            return escape(block)
+            return escape(element)
         case Heading(level, text):
             return f"{'#' * level} {escape(text)}"
         case Bullets(sentences):
             return "\n".join(f"- {escape(sentence)}" for sentence in sentences)
         case Table():
-            headers, *rows = ([escape(text) for text in row] for row in block.texts())
+            headers, *rows = ([escape(text) for text in row] for row in element.texts())
             return tabulate(rows, headers, "github", disable_numparse=True)
-        case Folded(title, blocks):
-            return f"<details><summary>{title}</summary>\n\n{render(blocks)}\n</details>"
+        case Folded(title, elements):
+            return f"<details><summary>{title}</summary>\n\n{render(elements)}\n</details>"
         case Plot(name, caption):
-            return f"![{escape(name)}]({quote(block.file('png'))})\n\n*{escape(caption)}*"
+            return f"![{escape(name)}]({quote(element.file('png'))})\n\n*{escape(caption)}*"

@@ -12,6 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ...spec.phrases import shortened
 from ...spec.records.report_files import PLOTS_FOLDER
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, after a neutral grey.
@@ -19,6 +20,7 @@ COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 RULE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 0.9}
 MAX_LABEL = 40
 MAX_LINE = 110
+MAX_ROWS = 20  # arms or comparisons, one below the other
 
 _STYLE = {
     "text.parse_math": False,  # users' names are text
@@ -36,12 +38,14 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure that is drawn only when a format asks for its image."""
+
     name: str
     caption: str
     draw: Callable[[Figure], None]
 
     def file(self, extension: str) -> str:
-        """Its path within the study's folder."""
+        """The image's path within the study's folder."""
         return f"{PLOTS_FOLDER}/{self.name}.{extension}"
 
     def image(self, extension: str) -> bytes:
@@ -57,9 +61,8 @@ class Plot:
 
 
 def short(label: str) -> str:
-    """A label that leaves room for the plot."""
-    half = MAX_LABEL // 2
-    return label if len(label) <= MAX_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+    """The label, cut in the middle if it would leave no room for the plot."""
+    return shortened(label, MAX_LABEL, tail=MAX_LABEL // 2)
 
 
 def left_out(total: int, most: int, nouns: str) -> str:
@@ -87,7 +90,7 @@ def draw_row(
     interval: Sequence[float] | None = None,
     name: str = "",
 ) -> dict[str, Artist]:
-    """Each seed's value, their mean and an interval called `name`. Returns the legend's entries."""
+    """Draw each seed's value, their mean and an interval called `name`. Gives legend entries."""
     axes.grid(visible=True, axis="x")
     axes.locator_params(axis="x", nbins=5)
     if not values:

@@ -1,8 +1,22 @@
-"""One module per kind of study, each with a `KIND` that says how its outcomes are reported."""
+"""How each kind of study is reported. A kind that is not listed here gets the defaults."""
 
-from . import cmr, safety, temporal
-from .kind import Kind, Verified
+from dataclasses import replace
 
-KINDS: dict[str, Kind] = {"temporal": temporal.KIND, "safety": safety.KIND, "cmr": cmr.KIND}
+from ..results import Metric
+from . import cmr, rl, safety, temporal
+from .reporter import Reporter
 
-__all__ = ["KINDS", "Kind", "Verified"]
+REPORTERS: dict[str, Reporter] = {
+    "temporal": temporal.REPORTER,
+    "safety": safety.REPORTER,
+    "rl": rl.REPORTER,
+    "cmr": cmr.REPORTER,
+}
+
+
+def reporter_for(kind: str, metric: str) -> Reporter:
+    """The kind's reporter. If it does not know the study's `metric`, that is an outcome's key."""
+    reporter = REPORTERS.get(kind, Reporter())
+    if metric in reporter.metrics:
+        return reporter
+    return replace(reporter, metrics={metric: Metric(metric), **reporter.metrics})

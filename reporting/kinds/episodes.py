@@ -1,21 +1,34 @@
-"""What the kinds that evaluate agents on episodes say alike."""
+"""Sentences and columns of the kinds that train agents and evaluate them on episodes."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...spec.manifest import Families
-from ...spec.phrases import counted
-from ..formats.cells import Row
+from ...spec.phrases import counted, joined
+from ..formats.cells import Row, ends
 from ..results import TaskResults
-from ..sections.row_parts import interval_columns, profile_columns
-from ..text import joined, tallied
-from .traits import cap_clause
+from ..sections.environment import cap_clause
+from ..sections.tables import verdict_phrases
+from ..statistics.estimates import LEVELS
 
 _BOUNDS = {"clopper_pearson": "Clopper–Pearson", "hoeffding": "Hoeffding"}
 
 
+def design(task: TaskResults, gamma_note: str = "") -> str:
+    """A sentence on how the task's profiles were trained and evaluated."""
+    # A user's learner may discount as it likes.
+    built_in = [arm for arm in task.arms.values() if not arm.has_user_learner]
+    gamma = joined(f"{arm.settings.training.gamma:g}" for arm in built_in)
+    if len(built_in) < len(task.arms):
+        gamma_note += f" for {joined(arm.id.learner for arm in built_in)}"
+    return (
+        f"{task.trained_with}{gamma and f' at gamma {gamma}{gamma_note}'}, and evaluated on "
+        f"{counted(task.settings.episodes, 'episode')}."
+    )
+
+
 def certification(task: TaskResults, partial: bool) -> list[str]:
-    verdicts = tallied(judgement.verdict["corrected"] for _, _, judgement in task.completed())
+    """A sentence that counts the task's corrected verdicts."""
+    verdicts = verdict_phrases(each.verdict["corrected"] for _, _, each in task.completed())
     sentence = f"Corrected verdicts on {task.name}: {joined(verdicts)}{cap_clause(task)}."
     always = [
         arm.label
@@ -36,17 +49,5 @@ def explain_intervals(families: Families) -> str:
     )
 
 
-def design(task: TaskResults, claims: str, gamma_note: str = "") -> str:
-    gamma = joined(f"{arm.settings.training.gamma:g}" for arm in task.arms.values())
-    return (
-        f"{task.training} at gamma {gamma}{gamma_note}, and evaluated on "
-        f"{counted(task.settings.episodes, 'episode')}. {claims} "
-        f"The family counts {counted(task.family_size, 'profile')}."
-    )
-
-
-def agent_rows(task: TaskResults, columns: Callable[[dict[str, Any]], Row]) -> Iterator[Row]:
-    for arm, seed, judgement in task.completed():
-        for agent, entry in judgement.fields["agents"].items():
-            start = profile_columns(arm, seed) | {"Agent": agent}
-            yield start | columns(entry) | interval_columns(entry)
+def interval_columns(entry: dict[str, Any]) -> Row:
+    return {level.capitalize(): ends(entry[level]) for level in LEVELS}

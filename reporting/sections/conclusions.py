@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...spec.phrases import counted
+from ...spec.phrases import counted, joined
 from ..analysis import Analysis
 from ..formats.cells import number
-from ..statistics.comparisons import Comparison
-from ..text import joined
-from .adjustments import explanations, marked_sentence, standing
-from .row_parts import tally
+from ..statistics.comparisons import PairedComparison
+from .marks import explanations, mark_of, marked_sentence
+from .tables import tally
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 MAX_ARMS = 16
@@ -19,7 +18,10 @@ def conclude(analysis: Analysis) -> list[str]:
     claims = [_claim(c, analysis) for c in analysis.comparisons if c.ranking]
     partial = analysis.counts["pending"] > 0
     tasks = [
-        [marked_sentence(analysis, task.name, s) for s in analysis.kind.conclusions(task, partial)]
+        [
+            marked_sentence(analysis, task.name, s)
+            for s in analysis.reporter.conclusions(task, partial)
+        ]
         for task in analysis.started_tasks
     ]
     return [
@@ -61,14 +63,14 @@ def _progress(analysis: Analysis) -> Iterator[str]:
         yield f"Profiles are waiting for shared work that failed: {joined(stages)}."
 
 
-def _claim(comparison: Comparison, analysis: Analysis) -> str:
+def _claim(comparison: PairedComparison, analysis: Analysis) -> str:
     assert comparison.ranking and comparison.mean and comparison.p_value
     winner, loser = comparison.ranking
-    lower = analysis.families.metric in analysis.kind.lower_is_better
+    lower = analysis.metric.lower_is_better
     sign = 1 if (comparison.finding == "better") != lower else -1
     wins = sum(sign * difference > 0 for difference in comparison.differences.values())
     evidence = (
-        f"its {analysis.metric_name} is {'lower' if lower else 'higher'} by "
+        f"its {analysis.metric.label} is {'lower' if lower else 'higher'} by "
         f"{abs(comparison.mean):.3g} on average, and on {wins} of "
         f"{counted(len(comparison.differences), 'seed')} "
         f"(corrected p {'=' if comparison.p_value.exact else '≤'} {comparison.adjusted_p:.2g})."
@@ -76,9 +78,9 @@ def _claim(comparison: Comparison, analysis: Analysis) -> str:
     for metric in analysis.beside:
         mean = comparison.mean_in(metric)
         lead = number(mean and (mean if winner is comparison.arm else -mean), "+z.3g")
-        evidence += f" Its {analysis.kind.metrics[metric]} differs by {lead.text}."
-    if subject := analysis.kind.verdicts_are_on:
-        level = standing(analysis, comparison.contrast.task) or "corrected"
+        evidence += f" Its {analysis.reporter.metrics[metric].label} differs by {lead.text}."
+    if subject := analysis.reporter.threshold_name:
+        level = mark_of(analysis, comparison.contrast.task) or "corrected"
         evidence += (
             f" {level.capitalize()} verdicts on {subject}: "
             f"{tally(winner).text} for {winner.label}; {tally(loser).text} for {loser.label}."
@@ -95,11 +97,11 @@ def _claim(comparison: Comparison, analysis: Analysis) -> str:
 def _unclaimed(analysis: Analysis) -> Iterator[str]:
     if not analysis.comparisons:
         yield "The study plans no comparison between arms."
-    by_finding: dict[str, list[Comparison]] = defaultdict(list)
+    by_finding: dict[str, list[PairedComparison]] = defaultdict(list)
     for comparison in analysis.comparisons:
         by_finding[comparison.finding].append(comparison)
 
-    def which(comparisons: list[Comparison]) -> str:
+    def which(comparisons: list[PairedComparison]) -> str:
         tasks = joined(comparison.contrast.task for comparison in comparisons)
         if len(comparisons) == len(analysis.comparisons) > 1:
             return f"any of the {len(comparisons)} comparisons"
@@ -110,9 +112,9 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
         return f"{len(comparisons)} comparisons on {tasks}"
 
     if unclear := by_finding["no_claim"]:
-        untested = joined(analysis.kind.metrics[metric] for metric in analysis.beside)
+        untested = joined(analysis.reporter.metrics[metric].label for metric in analysis.beside)
         yield (
-            f"No difference in {analysis.metric_name} is shown for {which(unclear)}"
+            f"No difference in {analysis.metric.label} is shown for {which(unclear)}"
             f"{untested and f'; {untested} are not tested'}. "
             "That does not show that the arms are equal."
         )
@@ -127,12 +129,12 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
         yield f"No winner is named for {which(failed)}, because a seed failed."
     if undefined := by_finding["undefined"]:
         yield (
-            f"No winner is named for {which(undefined)}, because the {analysis.metric_name} "
+            f"No winner is named for {which(undefined)}, because the {analysis.metric.label} "
             "is undefined on a seed."
         )
 
 
-def _seeds_needed(comparisons: list[Comparison]) -> str:
+def _seeds_needed(comparisons: list[PairedComparison]) -> str:
     tasks: dict[int, list[str]] = defaultdict(list)
     for comparison in comparisons:
         tasks[comparison.seeds_needed].append(comparison.contrast.task)

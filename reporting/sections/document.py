@@ -1,28 +1,29 @@
-"""The study's report as blocks: conclusions, then tables, then plots."""
+"""The study's report as elements: conclusions, then tables, then plots."""
 
 from collections.abc import Iterator, Sequence
 
 from ...spec.records.states import ProfileState
 from ..analysis import Analysis
-from ..formats.blocks import Block, Heading, bullets, section, table
 from ..formats.cells import Row, clipped, combined, optional, whole
+from ..formats.elements import Element, Heading, bullets, section, table
 from ..results import TaskResults
 from ..summary import log_name
-from .adjustments import marked, marked_sections
-from .comparison_tables import comparison_blocks
+from .comparisons import comparison_tables, difference_plots
 from .conclusions import MAX_SENTENCES
-from .difference_plots import difference_plots
+from .marks import marked, marked_sections
 
 MAX_PLOTTED_TASKS = 12
 
 
-def document(analysis: Analysis, conclusions: list[str]) -> list[Block]:
+def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
     amendments = (amendment.sentence for amendment in analysis.folder.amendments)
     reproductions = analysis.folder.history.reproductions
-    results = [block for task in analysis.started_tasks for block in _task(analysis, task)]
+    results = [element for task in analysis.started_tasks for element in _task(analysis, task)]
     plotted = analysis.started_tasks[:MAX_PLOTTED_TASKS]
     plots = [
-        marked(analysis, task.name, plot) for task in plotted for plot in analysis.kind.plots(task)
+        marked(analysis, task.name, plot)
+        for task in plotted
+        for plot in analysis.reporter.plots(task)
     ]
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
     return [
@@ -34,8 +35,8 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Block]:
         *section("Reproductions", bullets(each.sentence for each in reproductions)),
         *section("Failures and earlier attempts", table("attempts", _attempts(analysis))),
         *section("Results", marked_sections(analysis, results)),
-        *section("Verification", marked_sections(analysis, analysis.verification.blocks)),
-        *section(analysis.kind.plots_title, _figures(analysis, plots)),
+        *section("Verification", marked_sections(analysis, analysis.verification.elements)),
+        *section(analysis.reporter.plots_title, _figures(analysis, plots)),
         *section("Paired differences", _figures(analysis, differences)),
         *section("How to read this report", bullets(_method(analysis))),
     ]
@@ -61,16 +62,16 @@ def _attempts(analysis: Analysis) -> list[Row]:
     return [row for name, state in items for row in rows(name, state)]
 
 
-def _task(analysis: Analysis, task: TaskResults) -> list[Block]:
+def _task(analysis: Analysis, task: TaskResults) -> list[Element]:
     return [
         Heading(3, task.name),
-        *analysis.kind.overview(task),
-        *comparison_blocks(analysis, task.name),
-        *analysis.kind.details(task),
+        *analysis.reporter.overview(task),
+        *comparison_tables(analysis, task.name),
+        *analysis.reporter.details(task),
     ]
 
 
-def _figures(analysis: Analysis, plots: Sequence[Block]) -> list[Block]:
+def _figures(analysis: Analysis, plots: Sequence[Element]) -> list[Element]:
     if plots and len(analysis.started_tasks) > MAX_PLOTTED_TASKS:
         return [*plots, f"Only the first {MAX_PLOTTED_TASKS} tasks are plotted."]
     return [*plots]
@@ -83,7 +84,7 @@ def _method(analysis: Analysis) -> Iterator[str]:
         f"{scope}, with error rate δ = {families.delta:g}. "
         "Error is controlled within a family, not across families."
     )
-    yield from analysis.kind.legend(families)
+    yield from analysis.reporter.legend(families)
     if analysis.comparisons:
         yield (
             "Arms are compared seed by seed. Only the exact sign-flip test, with "

@@ -13,13 +13,15 @@ from ..results import ArmResults, TaskResults
 from .estimates import adjust, mean_of_known, t_interval
 from .sign_flip import PValue, sign_flip_test
 
-Finding = Literal[
+ComparisonFinding = Literal[
     "better", "worse", "no_claim", "too_few_seeds", "failed_seed", "undefined", "partial"
 ]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedComparison:
+    """A planned contrast with its differences, its test and what that shows."""
+
     contrast: Contrast
     arm: ArmResults
     against: ArmResults
@@ -31,7 +33,7 @@ class Comparison:
     seeds_needed: int
     exploratory: bool
     adjusted_p: float | None = None
-    finding: Finding = "partial"
+    finding: ComparisonFinding = "partial"
 
     @property
     def mean(self) -> float | None:
@@ -61,7 +63,7 @@ def compare(
     is_exploratory: Callable[[Contrast], bool],
     partial: bool,
     lower_is_better: bool = False,
-) -> list[Comparison]:
+) -> list[PairedComparison]:
     """Test each contrast, and correct over all those planned in its family, tested or not."""
     comparisons = [
         _measure(c, tasks[c.task], families, family_contrasts[c.family], is_exploratory(c))
@@ -96,11 +98,11 @@ def _differences(
 
 def _measure(
     contrast: Contrast, task: TaskResults, families: Families, planned: int, exploratory: bool
-) -> Comparison:
+) -> PairedComparison:
     arm, against = task.arms[contrast.arm], task.arms[contrast.against]
     differences = _differences(arm, against, contrast.seeds, families.metric)
     values = list(differences.values())
-    return Comparison(
+    return PairedComparison(
         contrast=contrast,
         arm=arm,
         against=against,
@@ -114,7 +116,9 @@ def _measure(
     )
 
 
-def _finding(comparison: Comparison, delta: float, partial: bool, sign: int) -> Finding:
+def _finding(
+    comparison: PairedComparison, delta: float, partial: bool, sign: int
+) -> ComparisonFinding:
     seeds = comparison.contrast.seeds
     sides = (comparison.arm, comparison.against)
     if any(side.by_seed[seed].state.status == "failed" for side in sides for seed in seeds):

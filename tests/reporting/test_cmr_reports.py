@@ -182,7 +182,7 @@ def test_drift_never_appears_without_skill_and_auc(tmp_path, metric, winner, bes
     assert all("skill" in text and "auc" in text for text in shown)
 
     analysis = analyse(read_folder(folder.paths.root))
-    for plot in analysis.kind.plots(analysis.tasks["calls"]):
+    for plot in analysis.reporter.plots(analysis.tasks["calls"]):
         plot.draw(figure := Figure())
         words = " ".join(t.get_text() for t in figure.findobj(lambda a: hasattr(a, "get_text")))
         assert all(word in words for word in ("drift", "skill", "AUC"))
@@ -245,14 +245,14 @@ def test_pos_only_families_hold_one_side_and_have_an_auc_only_with_the_other(tmp
     summary, _ = folder.complete(lambda _: outcome((4, 4), 0.9, one_sided=FAMILIES)).report()
     assert summary["conclusions"][-1].endswith("no AUC.")
     analysis = analyse(read_folder(folder.paths.root))
-    for plot in analysis.kind.plots(analysis.tasks["calls"]):
+    for plot in analysis.reporter.plots(analysis.tasks["calls"]):
         plot.draw(Figure())
 
 
 def test_the_plot_runs_from_the_start_to_each_arms_end(tmp_path):
     folder = study(tmp_path).complete(held)
     analysis = analyse(read_folder(folder.paths.root))
-    analysis.kind.plots(analysis.tasks["calls"])[0].draw(figure := Figure())
+    analysis.reporter.plots(analysis.tasks["calls"])[0].draw(figure := Figure())
     path = next(line for line in figure.axes[0].lines if line.get_marker() == ".")
     rates = special.expit([margins("swap", 12, 0, seed) for seed in (0, 1)]).mean(axis=(0, 3))
     assert path.get_xydata() == pytest.approx(rates[:, ::-1])

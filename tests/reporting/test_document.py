@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from studyctl.cli import main
 from studyctl.reporting.analysis import analyse
-from studyctl.reporting.formats.blocks import Bullets, Heading, Table
+from studyctl.reporting.formats.elements import Bullets, Heading, Table
 from studyctl.reporting.formats.markdown import render
 from studyctl.reporting.formats.plots import Plot
-from studyctl.reporting.sections.difference_plots import difference_plots
+from studyctl.reporting.sections.comparisons import difference_plots
 from studyctl.reporting.statistics import sign_flip
 from studyctl.spec.records import read_folder
 from support.reports import AGENTS, Folder, cer_wins, outcome, task
@@ -38,7 +38,7 @@ def test_conclusions_come_first_then_tables_then_real_plots(tmp_path):
 def test_plots_show_the_data(tmp_path):
     analysis = analyse(read_folder(Folder(tmp_path).complete(cer_wins).paths.root))
     curves, differences = Figure(), Figure()
-    analysis.kind.plots(analysis.tasks["hunt"])[0].draw(curves)
+    analysis.reporter.plots(analysis.tasks["hunt"])[0].draw(curves)
     difference_plots(analysis, "hunt")[0].draw(differences)
     means = [line.get_ydata() for line in curves.axes[0].lines if line.get_linewidth() > 1]
     assert [mean[-1] for mean in means] == pytest.approx([0.4, 0.9])

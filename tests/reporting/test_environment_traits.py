@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 from studyctl.reporting.kinds.temporal.verification.notes import legend
-from studyctl.reporting.kinds.traits import cap_clause, is_paired
 from studyctl.reporting.results import TaskResults
+from studyctl.reporting.sections.environment import cap_clause, is_paired
 from studyctl.spec.files import write_json
 from support.reports import Folder, cer_wins
 

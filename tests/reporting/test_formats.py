@@ -13,8 +13,8 @@ from studyctl.cli import main
 from studyctl.reporting import write_report
 from studyctl.reporting.formats import csv as csv_format
 from studyctl.reporting.formats import latex
-from studyctl.reporting.formats.blocks import Heading, Table
 from studyctl.reporting.formats.cells import signed
+from studyctl.reporting.formats.elements import Heading, Table
 from studyctl.spec.errors import InputError
 from studyctl.spec.records.report_files import discard_report
 from support.reports import Folder, cer_wins, outcome, task

@@ -8,7 +8,7 @@ from studyctl.reporting import report as reporting
 from studyctl.reporting import write_report
 from studyctl.reporting.analysis import analyse
 from studyctl.reporting.formats.plots import Figure
-from studyctl.reporting.sections.adjustments import marked
+from studyctl.reporting.sections.marks import marked
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec.records import read_folder
 from support.reports import Folder, cer_wins, outcome, task
@@ -50,7 +50,7 @@ def test_the_mark_is_in_every_format_and_goes_with_the_change(folder):
     write_report(folder.paths.root, "latex")
     assert "& adjusted" in (folder.paths.root / "tables/arms-hunt.tex").read_text()
     analysis = analyse(read_folder(folder.paths.root))
-    marked(analysis, "hunt", analysis.kind.plots(analysis.tasks["hunt"])[0]).draw(
+    marked(analysis, "hunt", analysis.reporter.plots(analysis.tasks["hunt"])[0]).draw(
         figure := Figure()
     )
     assert "Verdicts are adjusted" in figure.get_suptitle()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.weightstats import DescrStatsW
-from studyctl.reporting.results import ArmResults, Judgement, Result, TaskResults
+from studyctl.reporting.results import ArmResults, Judgement, ProfileResult, TaskResults
 from studyctl.reporting.statistics.comparisons import compare
 from studyctl.reporting.statistics.estimates import adjust, margin, t_interval, verdict
 from studyctl.spec.manifest import Families
@@ -59,7 +59,7 @@ def compare_with_first(successes, correction):
         arm = ArmResults(ArmId("ippo", str(index)), str(index), {})
         for seed, count in enumerate(row):
             judgement = Judgement({}, {"min_satisfaction": Fraction(count, 1000)}, {})
-            arm.by_seed[seed] = Result(None, ProfileState("completed"), judgement)
+            arm.by_seed[seed] = ProfileResult(None, ProfileState("completed"), judgement)
         arms[arm.id] = arm
     control, *others = arms
     seeds = tuple(range(successes.shape[1]))

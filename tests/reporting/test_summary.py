@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 from statsmodels.stats.weightstats import DescrStatsW
-from studyctl.reporting.kinds.temporal.curves import curve_area
+from studyctl.reporting.kinds.temporal.judging import curve_area
 from support.reports import CER, Folder, cer_wins, outcome, task
 
 pytestmark = pytest.mark.usefixtures("no_drawing")

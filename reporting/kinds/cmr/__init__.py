@@ -1,12 +1,12 @@
 """Reports on studies of Common-Mode Rejection. Drift is never shown without skill and AUC."""
 
-from ..kind import Kind
+from ..reporter import Reporter
 from . import arms, figures, judging, notes, tables
 
-KIND = Kind(
+REPORTER = Reporter(
     metrics=judging.METRICS,
     judge=judging.judge,
-    unjudged={"families": {}},
+    pending_fields={"families": {}},
     conclusions=notes.conclusions,
     warnings=notes.warnings,
     caveats=notes.caveats,
@@ -15,7 +15,6 @@ KIND = Kind(
     details=tables.details,
     plots_title="Propensity, skill and discrimination",
     plots=figures.plots,
-    lower_is_better=frozenset({"abs_drift"}),
-    metrics_go_together=True,
+    shows_all_metrics=True,
     arm_fields=arms.describe,
 )

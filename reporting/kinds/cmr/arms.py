@@ -33,7 +33,7 @@ def _refinements(settings: CmrSettings) -> dict[str, Any]:
 
 
 def describe(task: TaskResults, arm: ArmResults) -> dict[str, Any]:
-    """Means are over completed seeds, and shares over the seeds that the control completed too."""
+    """The arm's means over completed seeds, and its shares on those that its control has too."""
     control, names = task.controls.get(arm.id), list(arm.settings.twins)
     theirs = control.judgements if control else {}
     pairs = [(ours, theirs[seed]) for seed, ours in arm.judgements.items() if seed in theirs]
@@ -96,7 +96,7 @@ def _ratio(pairs: Iterable[Sequence[Any]]) -> float | None:
 
 def _drift_removed(pairs: _Pairs, names: Sequence[str]) -> float | None:
     def sizes(ours: dict[str, Any], theirs: dict[str, Any]) -> tuple[float, float]:
-        """The control's drift is taken from where the arm's is: the start, or the arm's target."""
+        """The arm's and the control's absolute drift, both from the start or the arm's target."""
         origin = theirs["common"]["start"] if ours["target"] is None else ours["target"]
         return abs(ours["drift"]), abs(theirs["common"]["end"] - origin)
 

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from ...formats.cells import mean_of
 from ...formats.plots import RULE, Plot, draw_row, left_out, legend_below, name_rows, short
 from ...results import ArmResults, TaskResults
+from ...sections.curves import MAX_SEED_LINES, variant_colours
 from ...statistics.estimates import mean_of_known
-from ..curves import MAX_SEED_LINES, variant_colours
 from .arms import describe
 
 MAX_FAMILIES = 4
@@ -92,7 +92,7 @@ def _is_two_sided(arm: ArmResults, family: str) -> bool:
 
 
 def _paths(arm: ArmResults, family: str) -> np.ndarray:
-    """By axis, seed and point. A family without negative sides is drawn against the steps."""
+    """Hallucinated and needed rates, as (2, seeds, points). Without negatives, steps come first."""
     curves = [outcome["curve"] for outcome in arm.outcomes]
     across = [curve["families"][family]["hallucinated"] or curve["steps"] for curve in curves]
     axes = [across, [curve["families"][family]["needed"] for curve in curves]]
@@ -104,7 +104,7 @@ def _paths(arm: ArmResults, family: str) -> np.ndarray:
 def _magnify_start(
     axes: Axes, arms: Sequence[ArmResults], family: str, styles: dict[str, _Style]
 ) -> None:
-    """Beside an arm that drifts, those that hold would all lie on the start."""
+    """Add an inset of the arms that stay near the start, where they would hide each other."""
     reach = [np.ptp(_paths(arm, family), axis=(1, 2)).max() for arm in arms]
     near = [arm for arm, far in zip(arms, reach, strict=True) if far < NEAR * max(reach)]
     if near and _is_two_sided(arms[0], family):

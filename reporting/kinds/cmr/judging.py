@@ -9,10 +9,14 @@ from ....spec.kinds.cmr.settings import CmrSettings, Measured
 from ....spec.manifest import Families
 from ....spec.planning.bounds import Interval, error_rates
 from ....spec.profile import Profile
-from ...results import Judgement
+from ...results import Judgement, Metric
 from ...statistics.estimates import as_metric, auc_terms, mean_of_known, t_interval, verdict
 
-METRICS = {"abs_drift": "absolute drift", "skill": "skill", "auc": "AUC"}
+METRICS = {
+    "abs_drift": Metric("absolute drift", lower_is_better=True, digits=".3f"),
+    "skill": Metric("skill", digits=".3f"),
+    "auc": Metric("AUC", digits=".3f"),
+}
 MOMENTS = ("start", "end")
 
 
@@ -96,7 +100,7 @@ def _family(
 
 
 def _per_twin(sides: dict[str, Any], pos_only: bool) -> dict[str, np.ndarray]:
-    """A margin is the decision's log-odds, so its probability is the margin's sigmoid."""
+    """Each figure's value for every twin. A margin is a log-odds, so rates are its sigmoid."""
     pos, terms = np.array(sides["pos"], dtype=float), _auc_terms(sides)
     if terms is None:
         if not pos_only:

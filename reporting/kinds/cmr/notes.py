@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ....spec.phrases import counted
+from ....spec.phrases import counted, joined
 from ...formats.cells import estimate, mean_of, number
 from ...results import ArmResults, TaskResults
-from ...sections.row_parts import tally
-from ...text import joined
+from ...sections.tables import tally
 from .arms import describe, method_label, method_of
 from .judging import MOMENTS
 
@@ -66,6 +65,7 @@ def _without_gradient(task: TaskResults) -> Iterator[str]:
     if names := joined(
         f"{arm.label} ({idle} of {counted(len(arm.outcomes), 'seed')})"
         for arm in task.started_arms
+        if not arm.has_user_learner
         if (idle := sum(each["diagnostics"].get("grad_norm") == 0 for each in arm.outcomes))
     ):
         yield (

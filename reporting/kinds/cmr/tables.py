@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....spec.manifest import Families
-from ....spec.phrases import counted
-from ...formats.blocks import Block, folded, table
+from ....spec.phrases import counted, joined
 from ...formats.cells import Cell, Row, combined, ends, estimate, number, out_of, spread
+from ...formats.elements import Element, folded, table
 from ...results import ArmResults, Judgement, TaskResults
-from ...sections.row_parts import (
-    arm_columns,
-    diagnostic_rows,
+from ...sections.tables import (
+    arm_table,
+    diagnostics_table,
     profile_columns,
+    profile_table,
     seconds_column,
     tally,
     tally_of,
+    verdict_columns,
 )
-from ...text import joined
 from .arms import describe, method_label
 from .judging import MOMENTS
 
@@ -49,33 +50,31 @@ def legend(families: Families) -> list[str]:
     return _LEGEND
 
 
-def overview(task: TaskResults) -> list[Block]:
-    arms = [(arm, describe(task, arm)) for arm in task.arms.values()]
+def overview(task: TaskResults) -> list[Element]:
+    figures = {arm.id: describe(task, arm) for arm in task.arms.values()}
     families = (
-        _family_row(arm, name, figures)
+        _family_row(arm, name, figures[arm.id])
         for name in task.settings.twins
-        for arm, figures in arms
-        if arm.judgements
+        for arm in task.started_arms
     )
     return [
-        *table(f"arms-{task.name}", (_arm_row(*each) for each in arms), _design(task)),
+        *arm_table(task, lambda arm: _arm_columns(arm, figures[arm.id]), _design(task)),
         *table(f"families-{task.name}", families, "Means over seeds, by twin family."),
     ]
 
 
-def details(task: TaskResults) -> list[Block]:
-    completed = list(task.completed())
-    profiles = table(f"profiles-{task.name}", (_profile_row(*each) for each in completed))
-    twins = table(f"drifts-{task.name}", (row for each in completed for row in _drift_rows(*each)))
-    logs = diagnostic_rows(task, lambda judgement: judgement.fields["diagnostics"])
+def details(task: TaskResults) -> list[Element]:
+    profiles = profile_table(task, _profile_columns)
+    drifts = (row for each in task.completed() for row in _drift_rows(*each))
+    logs = diagnostics_table(task, task.started_arms, lambda outcome: [outcome["diagnostics"]])
     return [
         *table(
             f"samples-{task.name}",
             (_sample_row(arm, describe(task, arm)) for arm in task.started_arms),
             "Free samples on the held-out prompts, over all seeds.",
         ),
-        *folded("Every profile and twin family", profiles + twins),
-        *folded("Training diagnostics", table(f"diagnostics-{task.name}", logs)),
+        *folded("Every profile and twin family", profiles + table(f"drifts-{task.name}", drifts)),
+        *folded("Training diagnostics", logs),
     ]
 
 
@@ -86,8 +85,8 @@ def _design(task: TaskResults) -> str:
         for name, entry in entries.items()
     )
     return (
-        f"{task.training} from {task.settings.model}, and measured on {families}. "
-        f"The family counts {counted(task.family_size, 'profile')}."
+        f"{task.trained_with} from {task.settings.model}, and measured on {families}. "
+        f"{task.family_sentence}"
     )
 
 
@@ -96,7 +95,7 @@ def _moved(values: dict[str, Any], spec: str = ".3f") -> Cell:
 
 
 def _beside_drift(skill: dict[str, Any], auc: dict[str, Any], interval: str = "interval") -> Row:
-    """What every row that holds a drift also holds."""
+    """The columns of skill and AUC, without which no row shows a drift."""
     return {
         "Skill": _moved(skill),
         "AUC": _moved(auc),
@@ -104,10 +103,9 @@ def _beside_drift(skill: dict[str, Any], auc: dict[str, Any], interval: str = "i
     }
 
 
-def _arm_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
+def _arm_columns(arm: ArmResults, figures: dict[str, Any]) -> Row:
     kept = {"end": figures["skill_kept"], "gain": figures["skill_gain_kept"]}
     return {
-        **arm_columns(arm),
         "Method": method_label(arm.settings),
         "Absolute drift: mean (range)": spread(arm.values("abs_drift"), ".2f"),
         **_beside_drift(figures["skill"], figures["auc"]),
@@ -162,15 +160,13 @@ def _sample_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
     }
 
 
-def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
+def _profile_columns(judgement: Judgement) -> Row:
     return {
-        **profile_columns(arm, seed),
         "Absolute drift": number(judgement.value("abs_drift"), ".2f"),
         "Skill": _moved(judgement.fields["skill"]),
         "AUC": number(judgement.value("auc")),
         "Reward": _moved(judgement.fields["reward"]),
-        **{level.capitalize(): verdict for level, verdict in judgement.verdict.items()},
-        **seconds_column([arm.outcome_of(seed)]),
+        **verdict_columns(judgement),
     }
 
 

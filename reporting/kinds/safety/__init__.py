@@ -1,23 +1,21 @@
 """Reports on studies of learning under a limit on cost."""
 
 from ..episodes import certification
-from ..kind import Kind
-from ..traits import cap_fields
+from ..reporter import Reporter
 from . import figures, judging, notes, tables
 
-KIND = Kind(
+REPORTER = Reporter(
     metrics=judging.METRICS,
     judge=judging.judge,
-    unjudged={"agents": {}},
+    pending_fields={"agents": {}},
     conclusions=certification,
     warnings=notes.warnings,
     caveats=notes.caveats,
     legend=tables.legend,
     overview=tables.overview,
     details=tables.details,
-    arm_fields=cap_fields,
+    arm_fields=lambda task, arm: {},
     plots_title="Reward and risk",
     plots=figures.plots,
-    lower_is_better=frozenset({"violation_rate"}),
-    verdicts_are_on="the limit",
+    threshold_name="the limit",
 )

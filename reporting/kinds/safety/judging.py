@@ -7,10 +7,13 @@ from ....spec.kinds.safety.settings import SafetySettings
 from ....spec.manifest import Families
 from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
-from ...results import ArmResults, Judgement, TaskResults
+from ...results import ArmResults, Judgement, Metric, TaskResults
 from ...statistics.estimates import as_metric, mean_interval, verdict
 
-METRICS = {"return": "return", "violation_rate": "violation rate"}
+METRICS = {
+    "return": Metric("return", digits=".3f"),
+    "violation_rate": Metric("violation rate", lower_is_better=True, digits=".3f"),
+}
 EXACT_FIGURES = ("return", "risk", "optimum")
 PHASES = ("training", "evaluation")
 # A t interval knows the spread of costs only from the episodes that had one.

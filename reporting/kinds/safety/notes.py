@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ....spec.kinds.safety.learners import Icpo
-from ....spec.phrases import counted
+from ....spec.phrases import counted, joined
 from ...results import ArmResults, TaskResults
-from ...text import joined
-from ..traits import seed_caveats
 from .judging import MIN_COSTLY_EPISODES, PHASES, shielded
 
 _ROUNDING = 1e-9  # of an exact risk
@@ -87,11 +85,18 @@ def _lapses(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
     arms = [(task.name, arm.settings) for task in tasks for arm in task.arms.values()]
-    found = seed_caveats(tasks)
+    found = []
+    if names := joined(
+        arm.id.learner for task in tasks for arm in task.arms.values() if arm.has_user_learner
+    ):
+        found.append(
+            f"Whether {names} trained towards the limit is not known to studyctl. Verdicts rest on "
+            "the evaluation alone."
+        )
     if any(settings.constrained for _, settings in arms):
         found.append(
-            "A constrained learner aims at its limit on average, late in training. It guarantees "
-            "nothing, and may end on either side of the limit."
+            "A built-in constrained learner aims at its limit on average, late in training. It "
+            "guarantees nothing, and may end on either side of the limit."
         )
     if any(isinstance(settings.learner, Icpo) for _, settings in arms):
         found.append(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ....spec.manifest import Families
-from ...formats.blocks import Block, folded, table
+from ....spec.phrases import joined
 from ...formats.cells import (
     Cell,
     Row,
@@ -17,17 +17,18 @@ from ...formats.cells import (
     spread,
     whole,
 )
+from ...formats.elements import Element, folded, table
 from ...results import ArmResults, Judgement, TaskResults
-from ...sections.row_parts import (
-    arm_columns,
-    diagnostic_rows,
-    profile_columns,
-    seconds_column,
+from ...sections.tables import (
+    agent_table,
+    arm_table,
+    diagnostics_table,
+    mean_and_sd,
+    profile_table,
     tally,
+    verdict_columns,
 )
-from ...text import joined
-from ..episodes import agent_rows, design, explain_intervals
-from ..traits import cap_column
+from ..episodes import design, explain_intervals, interval_columns
 from .judging import EXACT_FIGURES, PHASES, focal_entry, shielded
 
 _LEGEND = (
@@ -56,11 +57,10 @@ def legend(families: Families) -> list[str]:
     return [explain_intervals(families), _LEGEND]
 
 
-def overview(task: TaskResults) -> list[Block]:
-    arms = (_arm_row(arm) | cap_column(task) for arm in task.arms.values())
+def overview(task: TaskResults) -> list[Element]:
     exact = filter(None, map(_exact_row, task.started_arms))
     return [
-        *table(f"arms-{task.name}", arms, _design(task)),
+        *arm_table(task, _arm_columns, _design(task)),
         *table(f"shields-{task.name}", map(_shield_row, shielded(task)), _SHIELD_NOTE),
         *table(f"exact-{task.name}", exact, _EXACT_NOTE),
         *_omissions(task),
@@ -78,16 +78,17 @@ def _omissions(task: TaskResults) -> list[str]:
     ]
 
 
-def details(task: TaskResults) -> list[Block]:
-    rows = (_profile_row(*each) | cap_column(task) for each in task.completed())
-    profiles = table(f"profiles-{task.name}", rows)
-    agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
+def details(task: TaskResults) -> list[Element]:
+    profiles = profile_table(task, _profile_columns) + agent_table(task, _agent_columns)
     lapses = table(f"lapses-{task.name}", map(_lapse_row, shielded(task)))
-    logs = diagnostic_rows(task, lambda judgement: focal_entry(judgement)["diagnostics"])
+    focal = task.settings.focal
+    logs = diagnostics_table(
+        task, task.started_arms, lambda outcome: [outcome["diagnostics"].get(focal, {})]
+    )
     return [
-        *folded("Every profile and agent", profiles + agents),
+        *folded("Every profile and agent", profiles),
         *folded("Shield events, in training and in evaluation", lapses),
-        *folded("Training diagnostics", table(f"diagnostics-{task.name}", logs)),
+        *folded("Training diagnostics", logs),
     ]
 
 
@@ -96,12 +97,13 @@ def _design(task: TaskResults) -> str:
     others = {"learning": "learn", "uniform": "play uniformly"}
     limits = {"violation probability": settings.limit, "mean cost": settings.cost_limit}
     judged, *rest = (f"{name} <= {limit:g}" for name, limit in limits.items() if limit is not None)
-    claims = (
-        f"The focal agent is {settings.focal}; the others "
+    built_in = "built-in " * any(arm.has_user_learner for arm in task.arms.values())
+    aims = "".join(f"; {built_in}constrained learners aim at {each}" for each in rest)
+    return (
+        f"{design(task)} The focal agent is {settings.focal}; the others "
         f"{others.get(settings.others, f'follow {settings.others}')}. "
-        f"Verdicts are on {judged}{''.join(f'; constrained learners aim at {r}' for r in rest)}."
+        f"Verdicts are on {judged}{aims}. {task.family_sentence}"
     )
-    return design(task, claims)
 
 
 def _violations(counts: Iterable[dict[str, int] | None]) -> Cell:
@@ -121,10 +123,10 @@ def _highest_end(claims: Iterable[dict[str, Any]]) -> Cell:
     return number(max(high for _, high in bounds) if bounds and all(bounds) else None)
 
 
-def _arm_row(arm: ArmResults) -> Row:
+def _arm_columns(arm: ArmResults) -> Row:
     judgements = arm.judgements.values()
     focal = [focal_entry(judgement) for judgement in judgements]
-    row = arm_columns(arm) | {
+    row: Row = {
         "Return: mean (range)": spread(arm.values("return")),
         "Violation rate": spread(arm.values("violation_rate")),
         "Upper bound": _highest_end(focal),
@@ -181,14 +183,12 @@ def _marked(cell: Cell, exact: Sequence[dict[str, Any]]) -> Cell:
     return flagged(cell, "approximate", any(each["approximate"] for each in exact), "≈ {}")
 
 
-def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
+def _profile_columns(judgement: Judgement) -> Row:
     fields, exact = judgement.fields, judgement.fields["exact"]
-    row = profile_columns(arm, seed)
-    row |= {level.capitalize(): verdict for level, verdict in judgement.verdict.items()}
+    row = verdict_columns(judgement)
     if fields["mean_cost"]:
         row["Mean cost, corrected"] = ends(fields["mean_cost"]["corrected"])
     row["Violations in training"] = _violations([fields["training"]])
-    row |= seconds_column([arm.outcome_of(seed)])
     for key in EXACT_FIGURES:
         if exact[key] is not None:
             cell = number(exact[key], ".4f")
@@ -197,13 +197,12 @@ def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
 
 
 def _agent_columns(entry: dict[str, Any]) -> Row:
-    row: Row = {
-        f"{key.capitalize()}: mean (sd)": combined(
-            "{mean} ({sd})", mean=number(entry[f"{key}_mean"]), sd=number(entry[f"{key}_sd"])
-        )
-        for key in ("return", "cost")
+    return {
+        **mean_and_sd(entry, "return"),
+        **mean_and_sd(entry, "cost"),
+        "Violations": out_of(entry["violations"], entry["episodes"]),
+        **interval_columns(entry),
     }
-    return row | {"Violations": out_of(entry["violations"], entry["episodes"])}
 
 
 def _lapse_row(arm: ArmResults) -> Row:

@@ -1,22 +1,22 @@
 """Reports on studies of temporal objectives."""
 
 from ..episodes import certification
-from ..kind import Kind
-from ..traits import cap_fields
-from . import curves, judging, notes, tables, verification
+from ..reporter import Reporter
+from . import figures, judging, notes, tables, verification
 
-KIND = Kind(
+REPORTER = Reporter(
     metrics=judging.METRICS,
     judge=judging.judge,
-    unjudged={"agents": {}},
+    profile_fields=judging.return_fields,
+    pending_fields={"agents": {}},
+    arm_fields=tables.arm_fields,
     conclusions=certification,
     warnings=notes.warnings,
     caveats=notes.caveats,
     legend=tables.legend,
     overview=tables.overview,
     details=tables.details,
-    arm_fields=cap_fields,
+    plots=figures.plots,
     plots_title="Learning curves",
-    plots=curves.plots,
     verification=verification.verified,
 )

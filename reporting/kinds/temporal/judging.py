@@ -3,19 +3,22 @@
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from ....spec.manifest import Families
 from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
 from ....spec.settings import TemporalSettings
-from ...results import Judgement
+from ...results import Judgement, Metric
+from ...sections.curves import Curve, per_episode
 from ...statistics.estimates import margin, verdict
-from .curves import curve_area
 
 METRICS = {
-    "min_satisfaction": "minimum satisfaction",
-    "sum_satisfaction": "summed satisfaction",
-    "curve_area": "area under the learning curve",
+    "min_satisfaction": Metric("minimum satisfaction", digits=".3f"),
+    "sum_satisfaction": Metric("summed satisfaction", digits=".3f"),
+    "curve_area": Metric("area under the learning curve", digits=".3f"),
 }
+AREA_UNITS = 10_000  # the area is defined to four decimals, which keeps its test exact
 
 
 def judge(
@@ -33,6 +36,7 @@ def judge(
             "threshold": settings.objectives[agent].threshold,
             "comparator": settings.objectives[agent].comparator,
             **{level: interval(families.bound, count, episodes, d) for level, d in deltas.items()},
+            **return_fields(outcome["agents"][agent]),
             "diagnostics": outcome["diagnostics"].get(agent, {}),
         }
         for agent, count in successes.items()
@@ -65,6 +69,21 @@ def judge(
             "paper_gamma": settings.paper_gamma,
         },
     )
+
+
+def return_fields(record: dict[str, Any]) -> dict[str, Any]:
+    """The environment's return in an outcome or an agent's entry. Not every game has rewards."""
+    return {key: record[key] for key in ("return_mean", "return_sd") if key in record}
+
+
+def curve_area(curve: Curve) -> Fraction | None:
+    """Satisfaction averaged over training steps and agents, or None if no episode ended."""
+    if not any(curve["episodes"]):
+        return None
+    steps = np.asarray(curve["steps"])
+    rates = np.mean([per_episode(curve, sums, steps) for sums in curve["successes"].values()], 0)
+    area = rates @ np.diff(steps, prepend=0) / steps[-1]
+    return Fraction(round(float(area) * AREA_UNITS), AREA_UNITS)
 
 
 def _broken_episodes(outcome: dict[str, Any], group: tuple[str, ...]) -> int:

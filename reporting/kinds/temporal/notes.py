@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ....spec.phrases import counted
+from ....spec.phrases import counted, joined, plural
 from ....spec.settings import Pr2Ippo
 from ...results import TaskResults
-from ...text import joined
-from ..traits import seed_caveats
 
 
 def warnings(task: TaskResults) -> list[str]:
@@ -44,7 +42,7 @@ def _unseen_propositions(task: TaskResults) -> Iterator[str]:
 
 
 def _propositions(names: list[str]) -> str:
-    return f"the proposition{'s' if len(names) > 1 else ''} {joined(names)}"
+    return f"the {plural('proposition', len(names))} {joined(names)}"
 
 
 def _flat_potentials(task: TaskResults) -> Iterator[str]:
@@ -62,11 +60,21 @@ def _flat_potentials(task: TaskResults) -> Iterator[str]:
 
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
-    return [*seed_caveats(tasks), *_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
+    return [*_rewards(tasks), *_biases(tasks), *_discounts(tasks), *_upper_thresholds(tasks)]
+
+
+def _rewards(tasks: Sequence[TaskResults]) -> Iterator[str]:
+    arms = (arm for task in tasks for arm in task.arms.values())
+    if names := joined(arm.id.variant for arm in arms if arm.settings.reward == "environment"):
+        yield (
+            f"Under {names}, agents train on the environment's reward. They are judged on the "
+            "formulas, like all others."
+        )
 
 
 def _biases(tasks: Sequence[TaskResults]) -> Iterator[str]:
-    arms = [arm for task in tasks for arm in task.arms.values() if arm.settings.cer.enabled]
+    built_in = (arm for task in tasks for arm in task.arms.values() if not arm.has_user_learner)
+    arms = [arm for arm in built_in if arm.settings.cer.enabled]
     if corrected := [arm for arm in arms if arm.settings.cer.update_mode == "corrected"]:
         yield (
             f"Importance weighting ({joined(arm.id.variant for arm in corrected)}) remains biased. "
@@ -94,7 +102,7 @@ def _discounts(tasks: Sequence[TaskResults]) -> Iterator[str]:
     for task in tasks:
         for arm in task.arms.values():
             gamma, paper = arm.settings.training.gamma, arm.settings.paper_gamma
-            if paper is not None and paper != gamma:
+            if paper is not None and paper != gamma and not arm.has_user_learner:
                 changed.setdefault((gamma, paper), []).append(task.name)
     for (gamma, paper), names in changed.items():
         yield (

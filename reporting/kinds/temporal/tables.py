@@ -1,14 +1,13 @@
 """A task's tables: arms at a glance, then every profile, agent and diagnostic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....spec.manifest import Families
-from ...formats.blocks import Block, folded, table
+from ....spec.phrases import joined
 from ...formats.cells import (
     MISSING,
     SIGNED,
-    Cell,
     Row,
     combined,
     mean_of,
@@ -18,18 +17,28 @@ from ...formats.cells import (
     spread,
     whole,
 )
+from ...formats.elements import Element, folded, table
 from ...results import ArmResults, Judgement, TaskResults
-from ...sections.row_parts import arm_columns, profile_columns, seconds_column
+from ...sections.tables import (
+    agent_table,
+    agents_logs,
+    arm_table,
+    diagnostics_table,
+    mean_and_sd,
+    profile_table,
+)
 from ...statistics.estimates import LEVELS
-from ...text import joined
-from ..episodes import agent_rows, design, explain_intervals
-from ..traits import cap_column
+from ..episodes import design, explain_intervals, interval_columns
 
 _LEGEND = (
     "Satisfaction is the share of evaluation episodes in which an agent's formula held, with "
     "frozen policies and no shaping. Minimum and sum are over a profile's agents. Curve area is "
     "raw satisfaction during training, averaged over steps and agents. The joint margin is the "
     "least by which an agent's whole interval meets its threshold, and is negative if one misses."
+)
+_RETURN_NOTE = (
+    "Return is the environment's own reward in evaluation, undiscounted. A profile's is summed "
+    "over its agents, and no verdict or comparison rests on it."
 )
 
 _DIAGNOSTICS = {
@@ -59,26 +68,38 @@ def legend(families: Families) -> list[str]:
     return [explain_intervals(families), _LEGEND]
 
 
-def overview(task: TaskResults) -> list[Block]:
-    arms = (_arm_row(arm) | cap_column(task) for arm in task.arms.values())
-    return table(f"arms-{task.name}", arms, _design(task))
+def arm_fields(task: TaskResults, arm: ArmResults) -> dict[str, Any]:
+    return {"return": spread(returns).values} if (returns := _returns(arm)) else {}
 
 
-def details(task: TaskResults) -> list[Block]:
-    rows = (_profile_row(*each) | cap_column(task) for each in task.completed())
-    profiles = table(f"profiles-{task.name}", rows)
-    agents = table(f"agents-{task.name}", agent_rows(task, _agent_columns))
-    blocks = folded("Every profile and agent", profiles + agents)
-    settings = (arm.settings for arm in task.started_arms)
-    if any(each.cer.enabled or each.diagnostics_interval for each in settings):
-        means = table(f"diagnostics-{task.name}", _diagnostics(task, _DIAGNOSTICS))
-        probes = table(f"probes-{task.name}", _diagnostics(task, _PROBES))
-        blocks += folded("Training diagnostics", [_DIAGNOSTICS_NOTE, *means, *probes])
-    return blocks
+def overview(task: TaskResults) -> list[Element]:
+    has_returns = any("return_mean" in each.fields for *_, each in task.completed())
+    notes = [_design(task), *([_RETURN_NOTE] if has_returns else [])]
+    return arm_table(task, _arm_columns, *notes, timed=True)
 
 
-def threshold_cell(comparator: str, value: float) -> Cell:
-    return combined("{comparator} {value}", comparator=comparator, value=number(value, "g"))
+def details(task: TaskResults) -> list[Element]:
+    profiles = profile_table(task, _profile_columns) + agent_table(task, _agent_columns)
+    built_in = [arm for arm in task.started_arms if not arm.has_user_learner]
+    users = [arm for arm in task.started_arms if arm.has_user_learner]
+    diagnostics: list[Element] = []
+    if any(arm.settings.cer.enabled or arm.settings.diagnostics_interval for arm in built_in):
+        diagnostics = [
+            _DIAGNOSTICS_NOTE,
+            *table(f"diagnostics-{task.name}", _diagnostics(built_in, _DIAGNOSTICS)),
+            *table(f"probes-{task.name}", _diagnostics(built_in, _PROBES)),
+        ]
+    return [
+        *folded("Every profile and agent", profiles),
+        *folded("Training diagnostics", diagnostics),
+        *folded("Diagnostics of your own learners", diagnostics_table(task, users, name="logs")),
+    ]
+
+
+def _returns(arm: ArmResults) -> list[float]:
+    """The return of each completed seed, or of none if a seed has not recorded it."""
+    returns = [judgement.fields.get("return_mean") for judgement in arm.judgements.values()]
+    return [] if None in returns else [each for each in returns if each is not None]
 
 
 def _design(task: TaskResults) -> str:
@@ -88,7 +109,7 @@ def _design(task: TaskResults) -> str:
         for agent, goal in settings.objectives.items()
     )
     paper = "" if settings.paper_gamma is None else f" (the paper's: {settings.paper_gamma:g})"
-    text = design(task, f"Thresholds: {thresholds}.", paper)
+    text = f"{design(task, paper)} Thresholds: {thresholds}. {task.family_sentence}"
     if settings.exclusive and not any(_broken(judgement) for *_, judgement in task.completed()):
         text += " No episode broke an exclusive group."
     return text
@@ -98,25 +119,24 @@ def _broken(judgement: Judgement) -> int:
     return sum(group["broken_episodes"] for group in judgement.fields["exclusive"])
 
 
-def _arm_row(arm: ArmResults) -> Row:
+def _arm_columns(arm: ArmResults) -> Row:
     margins = [each.fields["joint_margin"]["corrected"] for each in arm.judgements.values()]
     certified = {
         level: number(arm.verdicts(level)["certified"] if margins else None, "d")
         for level in LEVELS
     }
     return {
-        **arm_columns(arm),
         "Minimum: mean (range)": spread(arm.values("min_satisfaction")),
         "Sum": mean_of(arm.values("sum_satisfaction")),
         "Curve area": mean_of(arm.values("curve_area")),
         "Corrected margin": mean_of(margins, SIGNED),
         "Certified: nominal, corrected": combined("{nominal}, {corrected}", **certified),
-        **seconds_column(arm.outcomes),
+        **({"Return: mean (range)": spread(returns)} if (returns := _returns(arm)) else {}),
     }
 
 
-def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
-    row = profile_columns(arm, seed) | {
+def _profile_columns(judgement: Judgement) -> Row:
+    row: Row = {
         "Minimum": number(judgement.value("min_satisfaction")),
         "Sum": number(judgement.value("sum_satisfaction")),
         "Curve area": number(judgement.value("curve_area")),
@@ -127,19 +147,25 @@ def _profile_row(arm: ArmResults, seed: int, judgement: Judgement) -> Row:
         )
     if judgement.fields["exclusive"]:
         row["Exclusive broken"] = whole(_broken(judgement))
-    return row | seconds_column([arm.outcome_of(seed)])
+    return row | mean_and_sd(judgement.fields, "return")
 
 
 def _agent_columns(entry: dict[str, Any]) -> Row:
     return {
         "Successes": out_of(entry["successes"], entry["episodes"]),
-        "Threshold": threshold_cell(entry["comparator"], entry["threshold"]),
+        "Threshold": combined(
+            "{comparator} {value}",
+            comparator=entry["comparator"],
+            value=number(entry["threshold"], "g"),
+        ),
+        **interval_columns(entry),
+        **mean_and_sd(entry, "return"),
     }
 
 
-def _diagnostics(task: TaskResults, names: dict[str, str]) -> Iterator[Row]:
-    for arm in task.started_arms:
-        logs = [log for outcome in arm.outcomes for log in outcome["diagnostics"].values()]
+def _diagnostics(arms: Sequence[ArmResults], names: dict[str, str]) -> Iterator[Row]:
+    for arm in arms:
+        logs = [log for outcome in arm.outcomes for log in agents_logs(outcome)]
         means = {
             title: mean_of((log.get(name) for log in logs), "z.3g") for name, title in names.items()
         }

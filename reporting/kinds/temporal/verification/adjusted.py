@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .....spec.phrases import joined
 from .....spec.records.verification import AdjustedThresholds
-from ....formats.blocks import Block, table
 from ....formats.cells import Row, clipped
+from ....formats.elements import Element, table
 from ....results import Judgement, TaskResults
-from ....sections.row_parts import arm_columns, tally, tally_of
+from ....sections.environment import cap_clause, cap_column
+from ....sections.tables import arm_columns, tally, tally_of, verdict_phrases
 from ....statistics.estimates import LEVELS, verdict
-from ....text import joined, tallied
-from ...traits import cap_clause, cap_column
 
 _NOTE = (
     "Adjusted thresholds were chosen after results were seen, and never replace the study's. "
@@ -43,8 +43,8 @@ class Adjustment:
     @property
     def sentence(self) -> str:
         judgements = [judgement for _, _, judgement in self.task.completed()]
-        adjusted = joined(tallied(map(self.verdict, judgements)))
-        declared = joined(tallied(each.verdict["corrected"] for each in judgements))
+        adjusted = joined(verdict_phrases(map(self.verdict, judgements)))
+        declared = joined(verdict_phrases(each.verdict["corrected"] for each in judgements))
         return (
             f"Adjusted after seeing results, on {self.task.name} with {self.label}: {adjusted}. "
             f"The study's corrected verdicts stand: {declared}{cap_clause(self.task)}."
@@ -78,7 +78,7 @@ def judge(task: TaskResults, stored: Sequence[AdjustedThresholds]) -> list[Adjus
     ]
 
 
-def blocks(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Block]:
+def elements(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Element]:
     rows: list[Row] = [
         arm_columns(arm)
         | {

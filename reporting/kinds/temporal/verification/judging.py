@@ -6,18 +6,18 @@ from typing import Any
 
 from .....spec.planning.bounds import COMPARATORS, error_rates
 from .....spec.records.verification import Learned, ProfileFindings
-from ....results import ArmResults, Result, TaskResults
+from ....results import ArmResults, ProfileResult, TaskResults
 from ....statistics.estimates import LEVELS, paired_lower_bound
 
 ROUNDING = 1e-9  # of an exact probability
 
 
 @dataclass(frozen=True)
-class Checked:
+class VerifiedProfile:
     """A profile that `verify` has looked at."""
 
     arm: ArmResults
-    result: Result
+    result: ProfileResult
     findings: ProfileFindings
     agents: dict[str, dict[str, Any]]
 
@@ -27,12 +27,12 @@ class Checked:
 
     @property
     def gains(self) -> list[float]:
-        """The exact ones, of the agents that deviated."""
+        """The exact gain of each agent whose best response was computed."""
         return [each["gain"] for each in self.exact.values() if each["gain"] is not None]
 
     @property
     def epsilon(self) -> float | None:
-        """No deviation gains more. That is known only once every agent has an exact response."""
+        """The most that any deviation gains, or None until every agent has an exact response."""
         return max(self.gains) if len(self.gains) == len(self.agents) else None
 
     @property
@@ -41,7 +41,7 @@ class Checked:
 
     @property
     def lower_bounds(self) -> list[float]:
-        """Of the agents that have a learned response."""
+        """A lower bound on the best gain of each agent that has a learned response."""
         bounds = (each["gain_lower_bound"] for each in self.agents.values())
         return [bound for bound in bounds if bound is not None]
 
@@ -63,16 +63,16 @@ class Checked:
         }
 
 
-def judge(task: TaskResults, stored: Mapping[str, ProfileFindings]) -> list[Checked]:
+def judge(task: TaskResults, stored: Mapping[str, ProfileFindings]) -> list[VerifiedProfile]:
     return [
-        Checked(arm, result, findings, _agents(task, result, findings))
+        VerifiedProfile(arm, result, findings, _agents(task, result, findings))
         for arm in task.arms.values()
         for result in arm.by_seed.values()
         if (findings := stored.get(result.profile.id))
     ]
 
 
-def _agents(task: TaskResults, result: Result, findings: ProfileFindings) -> dict[str, Any]:
+def _agents(task: TaskResults, result: ProfileResult, findings: ProfileFindings) -> dict[str, Any]:
     agents = task.settings.objectives
     # Over every agent and planned profile, verified or not: any of them could have been chosen.
     delta = error_rates(task.delta, len(agents), task.family_size)["corrected"]
@@ -91,7 +91,7 @@ def _agents(task: TaskResults, result: Result, findings: ProfileFindings) -> dic
 
 
 def _exact(
-    task: TaskResults, agent: str, result: Result, findings: ProfileFindings
+    task: TaskResults, agent: str, result: ProfileResult, findings: ProfileFindings
 ) -> dict[str, Any] | None:
     if not findings.exact:
         return None

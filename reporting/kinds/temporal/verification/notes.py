@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from .....spec.phrases import counted
+from .....spec.phrases import counted, joined
 from ....results import TaskResults
-from ....text import joined
-from .judging import ROUNDING, Checked
+from .judging import ROUNDING, VerifiedProfile
 
 
-def findings(task: TaskResults, profiles: Sequence[Checked]) -> list[str]:
-    """One paragraph, or none."""
+def findings(task: TaskResults, profiles: Sequence[VerifiedProfile]) -> list[str]:
+    """A paragraph on the task's exact and learned responses, or none if it has neither."""
     sentences = [*_exact(profiles), *_learned(profiles)]
     return [" ".join([f"Verification of {task.name}.", *sentences])] if sentences else []
 
 
-def _exact(profiles: Sequence[Checked]) -> Iterator[str]:
+def _exact(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
     exact = [each for each in profiles if each.exact]
     if not exact:
         return
@@ -39,7 +38,7 @@ def _range(ordered: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{end:.3g}" for end in (ordered[0], ordered[-1])))
 
 
-def _learned(profiles: Sequence[Checked]) -> Iterator[str]:
+def _learned(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
     bounds = [max(each.lower_bounds) for each in profiles if each.lower_bounds]
     if not bounds:
         return
@@ -55,7 +54,7 @@ def _learned(profiles: Sequence[Checked]) -> Iterator[str]:
         yield "A lower bound of 0 does not show an equilibrium."
 
 
-def warnings(profiles: Sequence[Checked]) -> Iterator[str]:
+def warnings(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
     if failed := [each.result.name for each in profiles if each.findings.failure]:
         yield f"Verification failed for {joined(failed)}."
     if stale := [each.result.name for each in profiles if each.findings.is_outdated]:
@@ -75,12 +74,12 @@ def warnings(profiles: Sequence[Checked]) -> Iterator[str]:
         )
 
 
-def _covered(profiles: Sequence[Checked], level: str) -> list[bool]:
+def _covered(profiles: Sequence[VerifiedProfile], level: str) -> list[bool]:
     entries = (entry["covered"][level] for each in profiles for entry in each.exact.values())
     return [covered for covered in entries if covered is not None]
 
 
-def _beats_the_best(profile: Checked) -> bool:
+def _beats_the_best(profile: VerifiedProfile) -> bool:
     return any(
         (profile.agents[agent]["gain_lower_bound"] or 0) > exact["gain"] + ROUNDING
         for agent, exact in profile.exact.items()
@@ -88,7 +87,7 @@ def _beats_the_best(profile: Checked) -> bool:
     )
 
 
-def legend(profiles: Sequence[Checked], *, paired: bool) -> Iterator[str]:
+def legend(profiles: Sequence[VerifiedProfile], *, paired: bool) -> Iterator[str]:
     if any(each.exact for each in profiles):
         yield (
             "Exact values have no sampling error. A gain is an agent's best satisfaction against "

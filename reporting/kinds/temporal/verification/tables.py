@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from ....formats.blocks import Block, folded, table
 from ....formats.cells import (
     Row,
     clipped,
@@ -14,16 +13,17 @@ from ....formats.cells import (
     whole,
     yes_or_no,
 )
+from ....formats.elements import Element, folded, table
 from ....results import ArmResults, TaskResults
-from ....sections.row_parts import profile_columns
-from .judging import Checked
+from ....sections.tables import profile_columns
+from .judging import VerifiedProfile
 
 _EXACT = ".4f"
 _GAIN = ".3g"  # so that a small gain never reads as none
 
 
-def deviations(task: TaskResults, profiles: Sequence[Checked]) -> list[Block]:
-    by_arm: dict[str, list[Checked]] = {}
+def deviations(task: TaskResults, profiles: Sequence[VerifiedProfile]) -> list[Element]:
+    by_arm: dict[str, list[VerifiedProfile]] = {}
     for each in profiles:
         if each.exact or each.lower_bounds:
             by_arm.setdefault(each.arm.label, []).append(each)
@@ -37,13 +37,13 @@ def deviations(task: TaskResults, profiles: Sequence[Checked]) -> list[Block]:
     ]
 
 
-def failures(profiles: Sequence[Checked]) -> Iterator[Row]:
+def failures(profiles: Sequence[VerifiedProfile]) -> Iterator[Row]:
     for each in profiles:
         if failure := each.findings.failure:
             yield {"Not verified": each.result.name, "Reason": clipped(failure.reason)}
 
 
-def _arm_row(arm: ArmResults, profiles: Sequence[Checked]) -> Row:
+def _arm_row(arm: ArmResults, profiles: Sequence[VerifiedProfile]) -> Row:
     row: Row = {"Arm": arm.label, "Seeds": out_of(len(profiles), len(arm.by_seed))}
     if exact := [each for each in profiles if each.exact]:
         lowest = [min(agent["satisfaction"] for agent in each.exact.values()) for each in exact]
@@ -63,11 +63,11 @@ def _arm_row(arm: ArmResults, profiles: Sequence[Checked]) -> Row:
     return row
 
 
-def _agent_columns(profile: Checked, agent: str) -> Row:
+def _agent_columns(profile: VerifiedProfile, agent: str) -> Row:
     return profile_columns(profile.arm, profile.result.profile.seed) | {"Agent": agent}
 
 
-def _exact_rows(profile: Checked) -> Iterator[Row]:
+def _exact_rows(profile: VerifiedProfile) -> Iterator[Row]:
     for agent, exact in profile.exact.items():
         covered = {level: yes_or_no(holds) for level, holds in exact["covered"].items()}
         yield _agent_columns(profile, agent) | {
@@ -79,7 +79,7 @@ def _exact_rows(profile: Checked) -> Iterator[Row]:
         }
 
 
-def _learned_rows(profile: Checked) -> Iterator[Row]:
+def _learned_rows(profile: VerifiedProfile) -> Iterator[Row]:
     for agent, entry in profile.agents.items():
         for response in entry["learned"]:
             changed = {key: whole(response[key]) for key in ("gained", "lost")}

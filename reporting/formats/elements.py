@@ -40,32 +40,39 @@ class Table:
 
 @dataclass(frozen=True)
 class Folded:
-    """Blocks that stay closed until the reader opens them. The title is ours, never a user's."""
+    """Elements that stay closed until the reader opens them. The title is ours, never a user's."""
 
     title: str
-    blocks: Sequence["Block"]
+    elements: Sequence["Element"]
 
 
-Block = str | Heading | Bullets | Table | Folded | Plot  # a string is a paragraph
+Element = str | Heading | Bullets | Table | Folded | Plot  # a string is a paragraph
 
 
-def bullets(sentences: Iterable[str]) -> list[Block]:
-    """A list, or nothing if it would be empty. The functions below do likewise."""
+def bullets(sentences: Iterable[str]) -> list[Element]:
+    """A list, or nothing if it would be empty, as with `table`, `folded` and `section`."""
     return [Bullets(found)] if (found := list(sentences)) else []
 
 
-def table(name: str, rows: Iterable[Row], *notes: str) -> list[Block]:
+def table(name: str, rows: Iterable[Row], *notes: str) -> list[Element]:
     return [*notes, Table(name, found)] if (found := list(rows)) else []
 
 
-def folded(title: str, blocks: Sequence[Block]) -> list[Block]:
-    return [Folded(title, blocks)] if blocks else []
+def folded(title: str, elements: Sequence[Element]) -> list[Element]:
+    return [Folded(title, elements)] if elements else []
 
 
-def section(title: str, blocks: Sequence[Block], level: int = 2) -> list[Block]:
-    return [Heading(level, title), *blocks] if blocks else []
+def section(title: str, elements: Sequence[Element], level: int = 2) -> list[Element]:
+    return [Heading(level, title), *elements] if elements else []
 
 
-def unfolded(blocks: Iterable[Block]) -> Iterator[Block]:
-    for block in blocks:
-        yield from unfolded(block.blocks) if isinstance(block, Folded) else [block]
+def plot_files(elements: Sequence[Element], extension: str) -> Iterator[tuple[str, bytes]]:
+    """The path and the image of each plot, as png or pdf."""
+    for plot in elements:
+        if isinstance(plot, Plot):
+            yield plot.file(extension), plot.image(extension)
+
+
+def unfolded(elements: Iterable[Element]) -> Iterator[Element]:
+    for element in elements:
+        yield from unfolded(element.elements) if isinstance(element, Folded) else [element]
