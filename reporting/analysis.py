@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..spec.files import read_if_whole
-from ..spec.manifest import Families, Selector
+from ..spec.manifest import Families, Manifest
 from ..spec.planning.contrasts import select
 from ..spec.profile import Profile
 from ..spec.records import StudyFolder
@@ -106,7 +107,7 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
         family, arms = study.family_of(members[0].profile), _arms(members)
         tasks[name] = TaskResults(
             *(name, family, sizes[family], families.delta, arms, reporter.metrics),
-            controls=_controls(arms, study.manifest.control),
+            controls=_controls(arms, study.manifest),
             study_variants=variants,
             environment=_environment(folder, members),
         )
@@ -157,13 +158,20 @@ def _judge(
     if reporter.judge:
         judgement = reporter.judge(profile, outcome, families, size)
     else:
-        values = {name: outcome[metric.key or name] for name, metric in reporter.metrics.items()}
-        judgement = Judgement({}, {name: as_metric(each) for name, each in values.items()}, {})
+        keys = {name: metric.key or name for name, metric in reporter.metrics.items()}
+        judgement = Judgement({}, {name: _number(outcome, key) for name, key in keys.items()}, {})
     judgement.fields.update(reporter.profile_fields(outcome))
     return judgement
 
 
+def _number(outcome: dict[str, Any], key: str) -> Fraction | None:
+    if not isinstance(value := outcome.get(key, ""), int | float | None):
+        raise ValueError(f"it has no number named {key!r}")
+    return as_metric(value)
+
+
 def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:
+    """What metadata.json says of the environment, for the first completed profile."""
     paths = StudyPaths(folder.path)
     stored = (read_if_whole(paths.item(r.profile.id).metadata) for r in results if r.judgement)
     return next(filter(None, stored), {}).get("environment", {})
@@ -180,6 +188,8 @@ def _arms(results: list[ProfileResult]) -> dict[ArmId, ArmResults]:
     }
 
 
-def _controls(arms: dict[ArmId, ArmResults], control: Selector | None) -> dict[ArmId, ArmResults]:
+def _controls(arms: dict[ArmId, ArmResults], manifest: Manifest) -> dict[ArmId, ArmResults]:
+    """The control of each arm that has one."""
+    control = manifest.control
     chosen = {arm: select(control, arm) for arm in arms} if control else {}
     return {arm: arms[other] for arm, other in chosen.items() if other != arm}

@@ -76,7 +76,7 @@ def curves_by_arm(task: TaskResults, name: str, subject: str, panels: list[Panel
 def curves_by_learner(
     task: TaskResults, name: str, subject: str, panels: list[Panel], cut: str = ""
 ) -> list[Plot]:
-    """The same with a row for each learner, and all panels on the scale of a share."""
+    """A plot of shares, with a row of panels for each learner. `cut` ends its caption."""
     colours, cut_variants = variant_colours(task)
     rows: dict[str, list[_Line]] = {}
     for (learner, variant), arm in task.arms.items():

@@ -143,3 +143,11 @@ def test_what_is_approximate_or_left_out_is_marked(tmp_path):
         "left out for plain. It has no start",
     ):
         assert words in markdown
+
+
+def test_a_users_learner_is_called_neither_constrained_nor_unconstrained(tmp_path):
+    learners = {"learners": {"mine": {"class": "my_learners:Mine"}}, "variants": None}
+    folder = study(tmp_path, control=None, **learners)
+    summary, markdown = folder.complete(lambda _: outcome(5, 1, diagnostics={})).report()
+    assert summary["caveats"][-1].startswith("Whether mine trained towards the limit is not known")
+    assert "constrained" not in markdown

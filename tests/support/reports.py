@@ -112,3 +112,35 @@ def _refuse(constant):
 
 def cer_wins(profile):
     return outcome((400 if profile.variant == "no_cer" else 900) + profile.seed)
+
+
+RL = {
+    "kind": "rl",
+    "tasks": {"pole": {"env": "my_game:make_env", "budget": 1024}},
+    "variants": {"base": {}, "fast": {"training": {"lr": 0.001}}},
+    "varies": ["training.lr"],
+    "control": {"variant": "base"},
+}
+
+
+def returns(total, agents=AGENTS):
+    """The keys that record a mean return of `total`, of which the first agent earns a quarter."""
+    shares = dict(zip(agents, (0.25, 0.75), strict=True))
+    by_agent = {a: {"return_mean": total * share, "return_sd": 1.5} for a, share in shares.items()}
+    return {"return_mean": total, "return_sd": 2.0, "agents": by_agent}
+
+
+def rl_outcome(total, **keys):
+    """An rl outcome whose training return rises to `total`. No episode ends in its second bin."""
+    return {
+        "steps": 1024,
+        "train_seconds": 2.5,
+        "eval_seconds": 0.5,
+        "compile_seconds": 1.0,
+        "episodes": 1000,
+        "mean_length": 20.0,
+        "curve": {"steps": [256, 512, 768], "episodes": [4, 0, 2], "returns": [8, 0, 2 * total]},
+        "diagnostics": {},
+        **returns(total),
+        **keys,
+    }

@@ -95,8 +95,8 @@ def caveats(tasks: Sequence[TaskResults]) -> list[str]:
         )
     if any(settings.constrained for _, settings in arms):
         found.append(
-            "A built-in constrained learner aims at its limit on average, late in training. It "
-            "guarantees nothing, and may end on either side of the limit."
+            "A constrained learner aims at its limit on average, late in training. It guarantees "
+            "nothing, and may end on either side of the limit."
         )
     if any(isinstance(settings.learner, Icpo) for _, settings in arms):
         found.append(

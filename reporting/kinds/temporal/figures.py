@@ -1,8 +1,8 @@
-"""Learning curves of the raw objective: the share of training episodes that satisfied it."""
+"""Learning curves: the share of episodes that satisfied each formula, and their return."""
 
 from ...formats.plots import Plot, left_out
 from ...results import TaskResults
-from ...sections.curves import Panel, curves_by_learner
+from ...sections.curves import RETURN, Panel, curves_by_arm, curves_by_learner
 
 MAX_AGENTS = 4
 
@@ -12,7 +12,11 @@ def plots(task: TaskResults) -> list[Plot]:
         rule = ("threshold", task.settings.objectives[agent].threshold)
         return Panel("satisfaction", lambda curve: curve["successes"][agent], rule, agent)
 
-    agents = list(task.started_arms[0].outcomes[0]["curve"]["successes"])
+    curves = [outcome["curve"] for arm in task.started_arms for outcome in arm.outcomes]
+    agents = list(curves[0]["successes"])
     panels = [panel(agent) for agent in agents[:MAX_AGENTS]]
     cut = left_out(len(agents), MAX_AGENTS, "agents")
-    return curves_by_learner(task, "curves", "raw, unshaped satisfaction", panels, cut)
+    found = curves_by_learner(task, "curves", "raw, unshaped satisfaction", panels, cut)
+    if all("returns" in curve for curve in curves):
+        found += curves_by_arm(task, "returns", "the agents' summed return", [RETURN])
+    return found
