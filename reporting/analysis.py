@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..spec.errors import InputError
 from ..spec.files import read_if_whole
 from ..spec.manifest import Families, Manifest
+from ..spec.phrases import listed
 from ..spec.planning.contrasts import select
 from ..spec.profile import Profile
 from ..spec.records import StudyFolder
@@ -143,13 +145,16 @@ def _result(
         judgement = _judge(
             reporter, profile, state.outcome, folder.study.manifest.families, family_size
         )
+    except InputError as error:
+        problem = str(error)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-        path = StudyPaths(folder.path).item(profile.id).result
-        reason = f"{path} does not hold this profile's outcome ({error!r}). Delete it, then run."
-        return ProfileResult(
-            profile, replace(state, status="failed", outcome=None, reason=reason), None
-        )
-    return ProfileResult(profile, state, judgement)
+        problem = f"does not hold this profile's outcome ({error!r}). Delete it, then run."
+    else:
+        return ProfileResult(profile, state, judgement)
+    reason = f"{StudyPaths(folder.path).item(profile.id).result} {problem}"
+    return ProfileResult(
+        profile, replace(state, status="failed", outcome=None, reason=reason), None
+    )
 
 
 def _judge(
@@ -165,9 +170,10 @@ def _judge(
 
 
 def _number(outcome: dict[str, Any], key: str) -> Fraction | None:
-    if not isinstance(value := outcome.get(key, ""), int | float | None):
-        raise ValueError(f"it has no number named {key!r}")
-    return as_metric(value)
+    numbers = [name for name, value in outcome.items() if isinstance(value, int | float | None)]
+    if key not in numbers:
+        raise InputError(f"has no number named {key!r} to compare. It has: {listed(numbers, 12)}.")
+    return as_metric(outcome[key])
 
 
 def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:

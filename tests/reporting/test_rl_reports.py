@@ -12,7 +12,10 @@ from studyctl.reporting.kinds.reporter import Reporter
 from studyctl.reporting.results import Metric
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec.files import write_json
+from studyctl.spec.kinds import KINDS, Kind
+from studyctl.spec.manifest import Families, Manifest
 from studyctl.spec.records import read_folder
+from studyctl.spec.settings import Model
 from support.reports import RL, Folder, rl_outcome
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -111,24 +114,42 @@ def test_diagnostics_may_have_any_name_and_no_value(folder):
     assert rows == [("'=a|b", "1.5"), ("gap", "")] * 2
 
 
-def test_an_unknown_kind_is_compared_on_the_number_that_the_manifest_names(folder, monkeypatch):
-    monkeypatch.delitem(REPORTERS, "rl")
-    folder.complete(lambda p: rl_outcome(0, **{"return": (p.variant == "fast") * 2e-6}))
-    summary, markdown = folder.report()
-    assert summary["comparisons"][0]["winner"]["variant"] == "fast"
-    assert re.search(r"\| fast − base +\| 8/8 +\| \+2e-06 ", markdown)
-    assert {*folder.tables()} == {
-        f"{name}-pole" for name in ("arms", "comparisons", "differences", "profiles")
+class DiceTask(Model):
+    budget: int
+
+
+class DiceFamilies(Families):
+    metric: str = "score"
+
+
+class Dice(Manifest):
+    tasks: dict[str, DiceTask]
+    families: DiceFamilies = DiceFamilies()
+
+
+@pytest.fixture
+def dice(tmp_path, monkeypatch):
+    """A study of a kind that `reporting` has never heard of."""
+    monkeypatch.setitem(KINDS, "dice", Kind(manifest=Dice, settings=Model))
+    keys = {"tasks": {"roll": {"budget": 1}}, "variants": {"a": {}, "b": {}}, "control": "a"}
+    return Folder(tmp_path, kind="dice", **keys)
+
+
+def test_an_unknown_kind_is_compared_on_the_number_that_the_manifest_names(dice):
+    summary, markdown = dice.complete(lambda p: {"score": (p.variant == "b") * 2e-6}).report()
+    assert summary["comparisons"][0]["winner"]["variant"] == "b"
+    assert re.search(r"\| b − a +\| 8/8 +\| \+2e-06 ", markdown)
+    assert {*dice.tables()} == {
+        f"{name}-roll" for name in ("arms", "comparisons", "differences", "profiles")
     }
-    assert not OF_VERDICTS.findall(every_text(folder))
+    assert not OF_VERDICTS.findall(every_text(dice))
 
 
-@pytest.mark.parametrize("keys", [{}, {"return": "high"}, {"return": [1]}])
-def test_an_outcome_without_that_number_is_no_result(folder, monkeypatch, keys):
-    monkeypatch.delitem(REPORTERS, "rl")
-    summary, _ = folder.complete(lambda _: rl_outcome(0, **keys)).report()
+@pytest.mark.parametrize("keys", [{}, {"score": "high"}, {"score": [1]}])
+def test_an_outcome_without_that_number_is_no_result(dice, keys):
+    summary, _ = dice.complete(lambda _: {"pips": 3, **keys}).report()
     assert summary["counts"]["failed"] == 16
-    assert "it has no number named 'return'" in summary["profiles"][0]["reason"]
+    assert "no number named 'score' to compare. It has: pips." in summary["profiles"][0]["reason"]
 
 
 def test_a_kind_may_name_only_its_metrics(folder, monkeypatch):
