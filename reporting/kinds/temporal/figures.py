@@ -1,0 +1,22 @@
+"""Learning curves: the share of episodes that satisfied each formula, and their return."""
+
+from ...formats.plots import Plot, left_out
+from ...results import TaskResults
+from ...sections.curves import RETURN, Panel, curves_by_arm, curves_by_learner
+
+MAX_AGENTS = 4
+
+
+def plots(task: TaskResults) -> list[Plot]:
+    def panel(agent: str) -> Panel:
+        rule = ("threshold", task.settings.objectives[agent].threshold)
+        return Panel("satisfaction", lambda curve: curve["successes"][agent], rule, agent)
+
+    curves = [outcome["curve"] for arm in task.started_arms for outcome in arm.outcomes]
+    agents = list(curves[0]["successes"])
+    panels = [panel(agent) for agent in agents[:MAX_AGENTS]]
+    cut = left_out(len(agents), MAX_AGENTS, "agents")
+    found = curves_by_learner(task, "curves", "raw, unshaped satisfaction", panels, cut)
+    if all("returns" in curve for curve in curves):
+        found += curves_by_arm(task, "returns", "the agents' summed return", [RETURN])
+    return found
