@@ -1,6 +1,7 @@
 """`studyctl replay`."""
 
 import io
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +25,7 @@ def replay(
     gif: Annotated[Path | None, typer.Option(help="Also save the episode as this GIF.")] = None,
     base: Base = None,
 ) -> None:
-    """Play one episode and print its actions, labels and monitor states."""
+    """Play one episode and print its actions, labels, monitor states and returns."""
     _require_monitors(profile)
 
     from tabulate import tabulate
@@ -37,25 +38,31 @@ def replay(
     config, kind = saved.bundle["config"], load_kind(saved.kind)
     with saved.at_base(), blame(f"Playing {config['env']}"):
         team, frames = kind.replay(saved, episode, render=gif is not None)
-    rows = [
-        [
-            step,
-            " ".join(map(str, frame.actions.values())) or "(reset)",
+    has_formulas, last = "objectives" in config, frames[-1]
+    has_returns = bool(last.returns) and all(map(isfinite, last.returns))
+    columns = {
+        "step": range(len(frames)),
+        "actions": [" ".join(map(str, each.actions.values())) or "(reset)" for each in frames],
+    }
+    if has_formulas:
+        columns["monitors"] = [
             " ".join(
-                f"{q}{'*' * int(a.monitor.accepting[q])}"
-                for a, q in zip(team, frame.monitors, strict=True)
-            ),
-            printable(" ".join(frame.labels)),
+                f"{q}{'*' * int(team[i].monitor.accepts(q))}" for i, q in enumerate(f.monitors)
+            )
+            for f in frames
         ]
-        for step, frame in enumerate(frames)
-    ]
-    typer.echo(printable(f"Agents: {', '.join(a.name for a in team)}. * marks an accepting state."))
-    typer.echo(tabulate(rows, ["step", "actions", "monitors", "labels"], disable_numparse=True))
-    for agent, state in zip(team, frames[-1].monitors, strict=True):
-        verdict = "satisfied" if agent.monitor.accepting[state] else "not satisfied"
-        typer.echo(
-            printable(f"{agent.name}: {verdict}: {config['objectives'][agent.name]['formula']}")
+        columns["labels"] = [printable(" ".join(each.labels)) for each in frames]
+    if has_returns:
+        columns["returns"] = [" ".join(f"{value:g}" for value in each.returns) for each in frames]
+    legend = " * marks an accepting state." * has_formulas
+    typer.echo(printable(f"Agents: {', '.join(agent.name for agent in team)}.{legend}"))
+    typer.echo(tabulate(columns, "keys", disable_numparse=True))
+    for agent in team if has_formulas else ():
+        verdict = (
+            "satisfied" if agent.monitor.accepts(last.monitors[agent.index]) else "not satisfied"
         )
+        formula = config["objectives"][agent.name]["formula"]
+        typer.echo(printable(f"{agent.name}: {verdict}: {formula}"))
     if gif is not None:
         _save_gif(frames, gif)
         typer.echo(printable(f"Saved {gif}"))
@@ -67,7 +74,7 @@ def _require_monitors(profile: Path) -> None:
     from ..spec.records.paths import ItemPaths
 
     metadata = ItemPaths(profile).metadata
-    name = read_json(metadata).get("kind") if metadata.is_file() else None
+    name = read_json(metadata).get("kind", "") if metadata.is_file() else ""
     if name in KINDS and not KINDS[name].replayable:
         raise InputError(f"A {name} profile has no monitors to replay.")
 

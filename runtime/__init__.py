@@ -29,7 +29,7 @@ def load_policy(
     from .saved import SavedProfile
 
     folder = Path(profile_dir).absolute()
-    name = (read_if_whole(ItemPaths(folder).metadata) or {}).get("kind")
+    name = (read_if_whole(ItemPaths(folder).metadata) or {}).get("kind", "")
     if name in KINDS and (refusal := KINDS[name].no_policy):
         raise InputError(refusal)
     saved = SavedProfile(folder, None if base is None else Path(base), allow_changes=allow_changes)

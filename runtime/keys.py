@@ -1,6 +1,7 @@
 """Random streams. Each derives from the seed, a purpose and counters, never from another's use."""
 
 from enum import IntEnum
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,8 +26,13 @@ def root_key(seed: int) -> np.ndarray:
     return np.random.SeedSequence(seed).generate_state(2)
 
 
+def as_key(data: Any) -> jax.Array:
+    """The key with these two 32-bit words."""
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
 def derive(root: jax.Array | np.ndarray, purpose: Purpose, *counters: int | jax.Array) -> jax.Array:
-    key = jax.random.wrap_key_data(jax.numpy.asarray(root), impl="threefry2x32")
+    key = as_key(root)
     for number in (int(purpose), *counters):
         key = jax.random.fold_in(key, number)
     return key
@@ -40,7 +46,7 @@ def host_generator(seed: int, purpose: Purpose, *counters: int) -> np.random.Gen
 def initial_key(seed: int, agent: int) -> jax.Array:
     """The key of an agent's first state. It holds both numbers, for `weights_generator`."""
     words = divmod(agent << _SEED_BITS | seed % 2**_SEED_BITS, 2**32)
-    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="threefry2x32")
+    return as_key(np.array(words, np.uint32))
 
 
 def weights_generator(key: jax.Array, *counters: int) -> np.random.Generator:

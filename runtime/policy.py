@@ -12,6 +12,7 @@ from .envs.python.env import PythonEnv
 from .envs.python.spaces import AgentSpaces
 from .extensions import name_of
 from .jax_options import default_options
+from .keys import as_key
 from .learners import Learner, StochasticLearner
 from .training.team import Team, act
 
@@ -47,7 +48,7 @@ class AgentPolicy:
             return function(self._policy, inputs, *more)
 
     def _sample(self, policy: Any, inputs: Any, memory: Any, key: jax.Array) -> Any:
-        draw = self._learner.draw(jax.random.wrap_key_data(key, impl="threefry2x32"), ())
+        draw = self._learner.draw(as_key(key), ())
         return act(self._learner, policy, memory, inputs, draw)[:2]
 
     def _softmax(self, policy: Any, inputs: Any) -> jax.Array:

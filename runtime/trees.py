@@ -34,10 +34,10 @@ def to_arrays(tree: Any) -> list[np.ndarray]:
 
 
 def from_arrays(arrays: Iterable[np.ndarray], like: Any) -> Any:
-    """The inverse of `to_arrays`, as copies. Raises ValueError unless the shapes are as in `like`."""
+    """The inverse of `to_arrays`, as copies. Raises ValueError unless `like` has their shapes."""
     leaves, structure = jax.tree.flatten(like)
     restored = [
-        jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf))
         if _is_key(leaf)
         else np.array(array)
         for array, leaf in zip(arrays, leaves, strict=True)

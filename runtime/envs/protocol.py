@@ -1,4 +1,4 @@
-"""What training and evaluation ask of an environment, whether it is compiled or stepped by Python."""
+"""What training and evaluation ask of an environment, compiled or stepped by Python."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -32,7 +32,7 @@ class Env(Protocol):
 
     @property
     def initial_totals(self) -> dict[str, Any]:
-        """Zeros for "return" and the extras, if their shapes must be known before the first step."""
+        """Zeros for "return" and the extras, where compiled code must know their shapes."""
         ...
 
     def reset(self, seed: Any, /) -> Any: ...

@@ -112,9 +112,9 @@ def add_returns(finished: Finished) -> None:
         outcome |= mean_and_sd("return", returns.sum(1))
         for summary, own in zip(outcome["agents"].values(), returns.T, strict=True):
             summary |= mean_and_sd("return", own)
-    if (returns := history.arrays().get("episode_return")) is not None:
-        if np.isfinite(returns).all():
-            outcome["curve"]["returns"] = history.binned(returns.sum(1, dtype=float))
+    returns = history.arrays().get("episode_return")
+    if returns is not None and np.isfinite(returns).all():
+        outcome["curve"]["returns"] = history.binned(returns.sum(1, dtype=float))
 
 
 def mean_and_sd(name: str, values: np.ndarray) -> dict[str, float]:

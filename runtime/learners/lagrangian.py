@@ -32,7 +32,7 @@ class LagrangianPPO(PPO):
 
     def update_multiplier(self, multiplier: jax.Array, trajectory: Trajectory) -> jax.Array:
         """Dual ascent on the episodes that have ended. Without one, the multiplier stays."""
-        assert trajectory.episode_cost is not None
+        assert trajectory.episode_cost is not None and self.agent.cost_limit is not None
         excess = jnp.where(trajectory.done, trajectory.episode_cost - self.agent.cost_limit, 0)
         change = self.settings.dual_lr * excess.sum() / jnp.maximum(trajectory.done.sum(), 1)
         return (multiplier + change).clip(0, self.settings.max_multiplier)

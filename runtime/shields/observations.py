@@ -51,7 +51,7 @@ def check_observations(subject: Subject, horizon: int | None, players: Sequence[
         for player in players:
             real = live.observations[live.ids.index(player.agent)].vector
             seen = observe(state, steps_left, player.agent)
-            listed = player.spaces.sight(seen, {}, final=True).vector
+            listed = player.spaces.observe(seen, {}, final=True).vector
             if len(wrong := np.flatnonzero(~np.isclose(listed, real, atol=1e-6))):
                 raise InputError(
                     f"observe_state disagrees with what {player.agent} observes in the state "
@@ -163,6 +163,6 @@ def _look(subject: Subject, graph: Graph, agent: int) -> Views:
     for steps_left, state in np.argwhere(acting).tolist():
         beat()
         seen = observe(states[state], steps_left if graph.horizon else None, player.agent)
-        vector = player.spaces.sight(seen, {}, final=True).vector
+        vector = player.spaces.observe(seen, {}, final=True).vector
         index[steps_left, state] = numbers.setdefault(vector.tobytes(), len(numbers))
     return Views(np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1), index)

@@ -155,7 +155,7 @@ class TransitionShield(BaseParallelWrapper):
         """The graph ends at the horizon, so the agent keeps seeing its last position there."""
         player, mask = self.subject.focal, None
         if self.agents:
-            self._base, mask = player.spaces.sight(observations[self.focal], infos[self.focal])
+            self._base, mask = player.spaces.observe(observations[self.focal], infos[self.focal])
         self._allowed = self._admissible = player.allowed(mask)
         return self._shown(observations, infos, None, replaced=False, missed=False)
 
@@ -209,7 +209,7 @@ class TransitionShield(BaseParallelWrapper):
         at, player, info = self.position, self.subject.focal, infos.get(self.focal, {})
         mask = None
         if self.agents or self.focal in observations:
-            self._base, mask = player.spaces.sight(
+            self._base, mask = player.spaces.observe(
                 observations[self.focal], info, final=not self.agents
             )
         self._allowed = self.graph.allowed[at.state]

@@ -59,7 +59,7 @@ def assemble(settings: Any, spaces: Spaces, base: Path, layout: Layout | None = 
     return Team(
         learners=tuple(_built(learner, own, agent) for agent in agents),
         wrappers=tuple(
-            _around([_built(*each, agent) for each in wrappers], settings, agent)
+            _around([_built(found, given, agent) for found, given in wrappers], settings, agent)
             for agent in agents
         ),
         unread=unread,

@@ -43,10 +43,12 @@ class CompiledCollector(Collector):
         chance = jax.vmap(jax.vmap(self.game.draw))(keys[0])
 
         def advance(carry: Any, randomness: Any) -> tuple[Any, Any]:
-            *draws, reset_keys = randomness
-            seen = jax.vmap(self.env.observe)(carry[0])
+            (envs, memory), (draws, chance, reset_keys) = carry, randomness
+            seen = jax.vmap(self.env.observe)(envs)
             step_all = jax.vmap(self._step, (None, 0, 0, 0, 0, 0))
-            envs, memory, decision, step, letters = step_all(behaviour, *carry, seen, *draws)
+            envs, memory, decision, step, letters = step_all(
+                behaviour, envs, memory, seen, draws, chance
+            )
             done = step.terminated | step.truncated
 
             def restart() -> EnvState:

@@ -79,7 +79,7 @@ def checked_metrics(learner: Any, metrics: Any) -> dict[str, Any]:
             cause = f"logs {name!r}, but a name must be text that does not start with {_RESERVED}"
             raise _broken(learner, "update", cause)
         if not isinstance(value, _NUMERIC) or np.ndim(value):
-            found = list(value.shape) if hasattr(value, "shape") else type(value).__name__
+            found = list(np.shape(value)) if isinstance(value, _NUMERIC) else type(value).__name__
             raise _broken(learner, "update", f"must log scalars, but {name!r} is {found}")
     return metrics
 

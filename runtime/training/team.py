@@ -46,7 +46,7 @@ class Decision(NamedTuple):
 class Team:
     learners: tuple[Learner, ...]
     wrappers: tuple[tuple[Wrapper, ...], ...]  # by agent, the innermost first
-    # Of the settings that users' classes were given, those not read so far, as pydantic's `exclude`.
+    # The settings that users' classes were given and have not read, as pydantic's `exclude`.
     unread: dict[str, Any] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Agent]:

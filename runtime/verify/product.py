@@ -12,8 +12,8 @@ from scipy.special import softmax
 from ...spec.errors import InputError
 from ..envs.enumerable import EnumerableGame
 from ..envs.game import Game
+from ..envs.monitor import Monitor
 from ..envs.transitions import StateIndex, Transitions, search
-from ..envs.wrappers.monitor import Monitor
 
 MAX_JOINT_ACTIONS = 100_000
 MAX_NODES = 1_000_000

@@ -9,11 +9,16 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from ....spec.digests import digest, flatten
 from ....spec.errors import InputError
 from ....spec.execution import seconds
 from ....spec.kinds import KINDS
+from ....spec.phrases import listed
 from ....spec.records.states import describe_stall
 from ....spec.study import Arm, Study
 from ...kinds import load_kind
@@ -34,14 +39,51 @@ def deep_check(study: Study) -> Checked:
         require_extra(study.kind)
     except InputError as error:
         return Checked([str(error)], [])
-    check = load_kind(study.kind).check
-    errors, warnings = [], []
+    runtime = load_kind(study.kind)
+    errors, warnings, broken = [], [], set()
     for arm in {(arm.task, kind.deep_case(arm.settings)): arm for arm in study.arms}.values():
         try:
-            warnings += _of_task(arm, check(kind.as_pinned(arm.settings, arm.pins), study.base))
+            settings = kind.as_pinned(arm.settings, arm.pins)
+            warnings += _of_task(arm, runtime.check(settings, study.base))
         except InputError as error:
             errors += _of_task(arm, [str(error)])
-    return Checked(list(dict.fromkeys(errors)), list(dict.fromkeys(warnings)))
+            broken.add(arm.task)
+    own = [arm for arm in study.arms if getattr(arm.settings, "user_classes", ())]
+    tried = _try_user_classes(runtime, [arm for arm in own if arm.task not in broken], study.base)
+    found = errors + tried.errors, warnings + tried.warnings
+    return Checked(*(list(dict.fromkeys(texts)) for texts in found))
+
+
+def _try_user_classes(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> Checked:
+    """Rehearse each arm, and find the settings that the user's classes never read."""
+    errors, warnings = [], []
+    first_with: dict[str, Arm] = {}  # by what is left of an arm without those settings
+    for arm in {(each.task, each.learner, each.variant): each for each in arms}.values():
+        try:
+            unread = runtime.rehearse(arm.settings, base)
+        except InputError as error:
+            errors += _of_task(arm, [str(error)])
+            continue
+        dump = partial(arm.settings.model_dump, mode="json")
+        twin = first_with.setdefault(digest([arm.task, arm.learner, dump(exclude=unread)]), arm)
+        ours, theirs = _dotted(dump()), _dotted(twin.settings.model_dump(mode="json"))
+        if keys := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
+            cause = (
+                f"With the learner {arm.learner}, the variants {twin.variant} and {arm.variant} "
+                f"would train alike: they differ only in {listed(keys)}, which your code never "
+                "reads. Read it there, or use blocks to keep one variant from that learner."
+            )
+            errors += _of_task(arm, [cause])
+        elif keys := _dotted(dump(include=unread, exclude_defaults=True)):
+            text = f"With the learner {arm.learner}, your code never reads {listed(keys)}."
+            warnings += _of_task(arm, [text])
+    return Checked(errors, warnings)
+
+
+def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    """By dotted key, with the wrappers numbered, and without empty groups."""
+    wrappers = dict(enumerate(settings.get("wrappers", ())))
+    return {k: v for k, v in flatten(settings | {"wrappers": wrappers}).items() if v != {}}
 
 
 def _of_task(arm: Arm, texts: Iterable[str]) -> list[str]:

@@ -19,7 +19,8 @@ def lazy_adam(lr: Any, max_norm: float, copies: Any) -> optax.GradientTransforma
     Rows that get no gradient may be left out for a while, and brought up to date by `catch_up`.
     """
 
-    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
+        gradient = updates  # as optax names it
         norm = jnp.sqrt(inner_product(gradient, gradient, copies))
         scale, count = max_norm / jnp.maximum(norm, max_norm), state.count + 1
         first, second = (1 - _BETA1) * scale, (1 - _BETA2) * scale**2

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ...keys import initial_key
 from ...learners.agent import Agent
 from ...trees import lookup
 from ..inputs import InputTable
@@ -25,7 +26,7 @@ class FoldedNetworks(Networks):
         super().__init__(agent, sizes)
         assert agent.layout is not None
         self.layout, self.sizes = agent.layout, sizes
-        like = fold(self.initial_weights(jax.random.wrap_key_data(np.zeros(2, "u4"))), self.layout)
+        like = fold(self.initial_weights(initial_key(0, 0)), self.layout)
         self.packing, self.multiplicity = Packing(like), multiplicity(like, self.layout)
         self.copies = self.packing.pack(self.multiplicity)
 

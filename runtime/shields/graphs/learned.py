@@ -133,7 +133,7 @@ class _PlayCounter(GraphBuilder):
         """Each agent's allowed actions, which must depend on the state alone."""
         players = self.subject.players
         masks = [
-            p.spaces.sight(observations[p.agent], infos.get(p.agent, {})).mask for p in players
+            p.spaces.observe(observations[p.agent], infos.get(p.agent, {})).mask for p in players
         ]
         signature = [None if mask is None else mask.tobytes() for mask in masks]
         if state not in self.choices:
