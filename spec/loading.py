@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .errors import suggest
 from .inputs import file_digest
-from .kinds import DEFAULT_KIND, KINDS
+from .kinds import DEFAULT_KIND, KINDS, kind_names
 from .parsing.document import Node, read_document
 from .parsing.findings import Findings, Position, quoted
 from .parsing.reading import read_model
@@ -94,7 +94,7 @@ def _kind_name(root: Node, findings: Findings) -> str:
     if node is None or not isinstance(node.content, str):
         return DEFAULT_KIND
     if node.content not in KINDS:
-        cause, fix = f"unknown kind {quoted(node.content)}", suggest(node.content, KINDS.names())
+        cause, fix = f"unknown kind {quoted(node.content)}", suggest(node.content, kind_names())
         findings.error(("kind",), cause, fix, at=node.position)
         findings.stop()
     return node.content

@@ -38,7 +38,7 @@ def seed_values(seeds: tuple[int, ...] | SeedRange | None) -> Sequence[int]:
     return seeds or ()
 
 
-class ArmSelector(Model):
+class Selector(Model):
     """An arm of a task. A variant's name alone is short for {variant: NAME}."""
 
     variant: str | None = Field(default=None, description="By default the other arm's variant.")
@@ -46,10 +46,10 @@ class ArmSelector(Model):
 
 
 NamedArm = Annotated[
-    ArmSelector,
+    Selector,
     BeforeValidator(
         lambda arm: {"variant": arm} if isinstance(arm, str) else arm,
-        json_schema_input_type=str | ArmSelector,
+        json_schema_input_type=str | Selector,
     ),
 ]
 

@@ -1,7 +1,6 @@
 """The kinds of study that a manifest may declare."""
 
-from collections.abc import Mapping
-from typing import Any
+from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import InputError
 from .cmr.kind import CMR
@@ -30,15 +29,15 @@ class _Kinds(dict[str, Kind]):
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or name in _installed()
 
-    def names(self) -> list[str]:
-        """The name of every kind, loaded or not."""
-        return list({**self, **_installed()})
 
-
-def _installed() -> Mapping[str, Any]:
-    from importlib.metadata import entry_points  # too slow to import for every command
-
+def _installed() -> dict[str, EntryPoint]:
+    """Finding these reads every installed package's metadata, so it waits for an unknown name."""
     return {entry.name: entry for entry in entry_points(group="studyctl.kinds")}
 
 
-KINDS = _Kinds(temporal=TEMPORAL, safety=SAFETY, rl=RL, cmr=CMR)
+KINDS: dict[str, Kind] = _Kinds(temporal=TEMPORAL, safety=SAFETY, rl=RL, cmr=CMR)
+
+
+def kind_names() -> list[str]:
+    """The name of every kind, loaded or not."""
+    return list({**KINDS, **_installed()})

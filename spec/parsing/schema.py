@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue
 
 from ..errors import InputError, suggest
-from ..kinds import KINDS
+from ..kinds import KINDS, kind_names
 
 
 class _EditorSchema(GenerateJsonSchema):
@@ -23,6 +23,6 @@ def schema_name(kind: str) -> str:
 
 def schema_text(kind: str) -> str:
     if kind not in KINDS:
-        raise InputError(f"Unknown kind {kind!r}. {suggest(kind, KINDS.names())}")
+        raise InputError(f"Unknown kind {kind!r}. {suggest(kind, kind_names())}")
     schema = KINDS[kind].manifest.model_json_schema(schema_generator=_EditorSchema)
     return json.dumps(schema, indent=2) + "\n"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..errors import listing
-from ..manifest import ArmSelector, ContrastEntry, Manifest
+from ..manifest import ContrastEntry, Manifest, Selector
 from ..parsing.findings import Findings, KeyPath
 from ..profile import Arm
 from ..study import ArmId, Contrast
@@ -39,7 +39,7 @@ def plan_contrasts(
 
 
 def _names_are_known(manifest: Manifest, findings: Findings) -> bool:
-    selectors: dict[KeyPath, ArmSelector] = {}
+    selectors: dict[KeyPath, Selector] = {}
     known = []
     if manifest.control:
         selectors["control",] = manifest.control
@@ -111,7 +111,7 @@ def _add_comparison(
         findings.warn(path, "this comparison is already planned, and counts once.")
 
 
-def select(selector: ArmSelector, other: ArmId) -> ArmId:
+def select(selector: Selector, other: ArmId) -> ArmId:
     """The arm that a selector names, with what it leaves open taken from `other`."""
     return ArmId(selector.learner or other.learner, selector.variant or other.variant)
 

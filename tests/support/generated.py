@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from studyctl.spec.kinds import DEFAULT_KIND, KINDS
 from studyctl.spec.kinds.cmr.settings import TeacherArm
-from studyctl.spec.manifest import ArmSelector, SeedRange
+from studyctl.spec.manifest import SeedRange, Selector
 from studyctl.spec.parsing.schema import schema_name, schema_text
 from studyctl.spec.parsing.shapes import Shape
 from studyctl.spec.settings import Model, UserCode
@@ -101,7 +101,7 @@ def describe(shape):
         return (
             f"integer or {words}" if int in shape.scalars - set(map(type, shape.choices)) else words
         )
-    if shape.model in (ArmSelector, SeedRange, TeacherArm):
+    if shape.model in (Selector, SeedRange, TeacherArm):
         return f"{'list' if shape.items else 'text'} or mapping"
     if shape.is_mapping or shape.items:
         return "mapping" if shape.is_mapping else "list"
