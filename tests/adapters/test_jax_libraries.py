@@ -155,6 +155,7 @@ def test_discrete_observations_are_one_hot():
         (lambda: jaxmarl.make("MPE_simple_v3", action_type="Continuous"), "agent_0 has the cont"),
         (lambda: LogWrapper(jaxmarl.make("switch_riddle")), "LogWrapper wraps or overrides step"),
         (lambda: GymnaxLog(gymnax.make("CartPole-v1")[0]), "LogWrapper wraps or overrides step"),
+        (type("Own", (gymnax.environments.CartPole,), {"step": None}), "Own wraps or overrides"),
     ],
 )
 def test_what_cannot_be_trained_is_named(make, cause):

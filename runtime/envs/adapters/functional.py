@@ -79,9 +79,10 @@ class FunctionalGame(Game):
         )
 
 
-def require_plain_step(env: Any, base: type[Any]) -> None:
-    """Refuse a wrapper or subclass whose own `step` the adapter would bypass."""
-    if getattr(type(env), "step", None) is not base.step:
+def require_plain_step(env: Any, library: str) -> None:
+    """Refuse a wrapper or a user's subclass whose own `step` the adapter would bypass."""
+    owner = next((each for each in type(env).__mro__ if "step" in vars(each)), object)
+    if not owner.__module__.startswith(f"{library}.environments."):
         raise InputError(
             f"{type(env).__name__} wraps or overrides step, which resets by itself and so hides "
             "an episode's last state. studyctl calls step_env: return the environment without "

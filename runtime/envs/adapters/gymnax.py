@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-from gymnax.environments.environment import Environment
 
 from .functional import (
     NEVER,
@@ -23,11 +22,11 @@ class GymnaxGame(FunctionalGame):
     agents = ("player_0",)
 
     def __init__(self, env: Any, params: Any = None) -> None:
-        require_plain_step(env, Environment)
+        require_plain_step(env, "gymnax")
         self.env, self.params = env, env.default_params if params is None else params
         self.num_actions = (count_actions("player_0", env.action_space(self.params)),)
         self._space = env.observation_space(self.params)
-        # From gymnax 1.0 on, `step` applies the time limit. Before, `step_env` did, if it chose to.
+        # In gymnax 1.1, `step` applies the time limit. In 0.0.9, `step_env` does, if it chooses to.
         self._tells_truncation = hasattr(env, "is_truncated")
         self._limit = int(getattr(self.params, "max_steps_in_episode", 0))
         # A limit of 1 may be the base class's default, unused. If it is used, it ends episodes.

@@ -27,7 +27,7 @@ class JaxMarlGame(FunctionalGame):
     """
 
     def __init__(self, env: Any) -> None:
-        require_plain_step(env, MultiAgentEnv)
+        require_plain_step(env, "jaxmarl")
         self.env, self._unlimited = env, None
         # STORM numbers its agents, and takes and gives arrays in place of dictionaries.
         self._is_numbered = not isinstance(env.agents[0], str)
