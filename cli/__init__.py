@@ -1,6 +1,7 @@
 """The `studyctl` command."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -56,3 +57,8 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         typer.echo(str(error), err=True)
         sys.exit(2)
+    finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # its reader has left, and Python would complain of that at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

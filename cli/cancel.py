@@ -6,7 +6,7 @@ from .common import Folder, find_folder
 def cancel(
     folder: Folder = None,
 ) -> None:
-    """Stop a study's controller and its jobs, and no others. `run` resumes it."""
+    """Stop a study's controllers and jobs, also those of `verify`, and no others."""
     from ..runtime.control.cancelling import cancel_study
 
     cancel_study(find_folder(folder))

@@ -1,13 +1,11 @@
 """`studyctl reproduce`."""
 
-import sys
-
 import typer
 
 from ..spec.phrases import listed, printable
 from .common import Base, Folder, find_base, find_folder
 from .report import report
-from .run import EXIT_INTERRUPTED, Executor, Jobs
+from .run import EXIT_INTERRUPTED, Executor, Jobs, stopping_on_os_errors
 from .status import failures
 
 
@@ -25,7 +23,8 @@ def reproduce(
     root = find_folder(folder)
     options = RunOptions(executor=executor.value if executor else None, jobs=jobs)
     try:
-        found = reproduce_study(root, find_base(root, folder, base), options)
+        with stopping_on_os_errors():
+            found = reproduce_study(root, find_base(root, folder, base), options)
     except UnfinishedError as error:
         if error.interrupted:
             print("Stopped. The same command resumes.")
@@ -35,9 +34,6 @@ def reproduce(
             "Not every profile ran, so nothing is shown.",
         )
         print(printable("\n".join(lines)))
-        raise typer.Exit(1) from None
-    except OSError as error:
-        print(printable(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr)
         raise typer.Exit(1) from None
     for item, keys in found.compared.items():
         print(printable(f"{item}: {f'differs in {listed(keys)}' if keys else 'the same outcome'}"))

@@ -1,13 +1,15 @@
 """`studyctl run`."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ..spec.phrases import printable
 from .common import find_manifest
 from .report import report
 from .status import failures, overview
@@ -24,6 +26,22 @@ Executor = Annotated[ExecutorName | None, typer.Option(help="Where profiles run.
 Jobs = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Local workers; by default as many as fit.")
 ]
+Once = Annotated[bool, typer.Option("--once", help="Make one pass and exit.")]
+
+ONE_PASS = "That was one pass. Its jobs go on; run again to collect them and start more."
+JOBS_GO_ON = "Jobs already submitted go on, unless `studyctl cancel` stops them."
+
+
+@contextmanager
+def stopping_on_os_errors() -> Iterator[None]:
+    """End the command with a sentence and status 1 if, say, the disk is full."""
+    try:
+        yield
+    except BrokenPipeError:  # as in `studyctl run | head`, which Typer ends quietly
+        raise
+    except OSError as error:
+        print(printable(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr)
+        raise typer.Exit(1) from None
 
 
 def run(
@@ -40,7 +58,7 @@ def run(
             help="Run only this stage, block, task, learner, variant or seed. May be repeated.",
         ),
     ] = None,
-    once: Annotated[bool, typer.Option("--once", help="Make one pass and exit.")] = False,
+    once: Once = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Try failed profiles again.")
     ] = False,
@@ -55,7 +73,6 @@ def run(
     """Run a study's pilots and profiles, then write its summary. Run it again to resume."""
     from ..runtime.control.commands import Run, RunOptions
     from ..spec import load_study
-    from ..spec.phrases import printable
     from ..spec.records import read_folder
 
     study = load_study(find_manifest(manifest))
@@ -69,7 +86,7 @@ def run(
         return
 
     undisturbed = False
-    try:
+    with stopping_on_os_errors():
         try:
             undisturbed = prepared.start()
         finally:
@@ -80,16 +97,13 @@ def run(
         if undisturbed:
             print()
             report(folder.path)
-    except OSError as error:
-        print(printable(f"Stopped: {error}. Put that right, then run again."), file=sys.stderr)
-        raise typer.Exit(1) from None
     if not undisturbed:
         print("Stopped. `studyctl run` resumes the study.")
         if any(state.job for state in folder.states.values()):
-            print("Jobs already submitted go on, unless `studyctl cancel` stops them.")
+            print(JOBS_GO_ON)
         raise typer.Exit(EXIT_INTERRUPTED)
     if once and any(state.status in ("pending", "running") for state in folder.states.values()):
-        print("That was one pass. Its jobs go on; run again to collect them and start more.")
+        print(ONE_PASS)
     if folder.set_apart:
         raise typer.Exit(2)
     if any(state.status == "failed" for state in folder.states.values()):

@@ -1,19 +1,15 @@
 """`studyctl verify`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ..spec.errors import InputError
 from ..spec.manifest import MAX_EPISODES
-from ..spec.phrases import counted, printable
+from ..spec.phrases import counted
 from .common import Base, Folder, find_base, find_folder
 from .report import show
-from .run import EXIT_INTERRUPTED
-
-if TYPE_CHECKING:
-    from ..runtime.verify.command import Verify
+from .run import EXIT_INTERRUPTED, JOBS_GO_ON, ONE_PASS, Executor, Jobs, Once, stopping_on_os_errors
 
 _MAX_BUDGET = 2_000_000_000
 
@@ -65,14 +61,15 @@ def verify(
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why the threshold was adjusted.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Workers; one per core by default.")
-    ] = None,
+    executor: Executor = None,
+    jobs: Jobs = None,
+    once: Once = False,
     base: Base = None,
 ) -> None:
     """Find what each agent would gain by deviating. Run it again to resume."""
     from ..reporting import write_verification
     from ..runtime.verify.command import Verify, VerifyOptions
+    from ..spec.records import read_ledger
 
     root = find_folder(folder)
     options = VerifyOptions(
@@ -84,37 +81,31 @@ def verify(
         cer=cer,
         thresholds=threshold or (),
         reason=reason,
+        executor=executor.value if executor else None,
         jobs=jobs,
+        once=once,
         base=find_base(root, folder, base),
     )
     prepared = Verify(root, options)
-    try:
-        failed = _follow(prepared)
-    except OSError as error:
-        raise InputError(printable(f"Cannot store the findings: {error}.")) from None
-    except KeyboardInterrupt:
+    counts = {
+        "already done": len(prepared.trained) - len(prepared.lacking),
+        "without a checkpoint": prepared.untrained,
+    }
+    others = "".join(f", {count} {what}" for what, count in counts.items() if count)
+    print(f"{counted(len(prepared.lacking), 'profile')} to verify{others}.", flush=True)
+    with stopping_on_os_errors():
+        undisturbed = prepared.start()
+    if not undisturbed:
         print("Stopped. The same command resumes.")
-        raise typer.Exit(EXIT_INTERRUPTED) from None
+        if read_ledger(prepared.paths.verification).live:
+            print(JOBS_GO_ON)
+        raise typer.Exit(EXIT_INTERRUPTED)
     if (budget or episodes or cer) and prepared.needed_no_response():
         print("All findings are exact, so no response was trained; --learned asks for them.")
     print()
     show(write_verification(prepared.paths.root))
-    if failed:
-        print(f"{counted(failed, 'profile')} could not be verified.", file=sys.stderr)
+    if prepared.unfinished:
+        print(ONE_PASS)
+    if prepared.failed:
+        print(f"{counted(len(prepared.failed), 'profile')} could not be verified.", file=sys.stderr)
         raise typer.Exit(1)
-
-
-def _follow(prepared: "Verify") -> int:
-    """Print each profile as it ends, and count those that failed."""
-    total, failed = len(prepared.jobs), 0
-    counts = {
-        "already done": len(prepared.trained) - total,
-        "without a checkpoint": prepared.untrained,
-    }
-    others = "".join(f", {count} {what}" for what, count in counts.items() if count)
-    print(f"{counted(total, 'profile')} to verify{others}.", flush=True)
-    for number, (profile, failure) in enumerate(prepared.start(), 1):
-        ending = f"failed: {failure.reason}" if failure else "done"
-        print(printable(f"[{number}/{total}] {profile} {ending}"), flush=True)
-        failed += failure is not None
-    return failed

@@ -6,19 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ...spec.records.results import Results
-from ...spec.records.states import arm_of, is_hopeless, read_state
+from ...spec.records.states import all_failed_alike, arm_of, read_state
 from .display import Display
-from .executors.executor import Executor, Job, JobSpec, RejectedError
+from .executors.executor import Executor, JobSpec, JobState, RejectedError
 from .items import WorkItem
 from .ledger import Ledger
-from .schedule import Schedule
-from .settle import Reconciler, Settled
+from .reconciler import ReadResult, Reconciler, Settled
+from .work_queue import WorkQueue
 
 _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
 
 
-def order_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
+def job_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
     """`blank` has what all the orders of a run share."""
     return replace(blank, token=token, items={item.id: item.fingerprint.digests for item in items})
 
@@ -26,28 +25,26 @@ def order_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
 class Controller:
     def __init__(
         self,
-        results: Results,
         ledger: Ledger,
+        read: ReadResult,
         executor: Executor,
         display: Display,
         items: Sequence[WorkItem],
         blank: JobSpec,
+        on_settled: Callable[[Settled], None] = lambda entry: None,
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
-        self._blank = blank
+        self._blank, self._on_settled = blank, on_settled
         self._items = {item.id: item for item in items}
-        self._reconciler = Reconciler(results, ledger, executor)
-        states = {
-            i: read_state(results.paths, ledger.state, i, results.read(i)) for i in self._items
-        }
+        self._reconciler = Reconciler(ledger, read, executor)
+        states = {i: read_state(ledger.paths, ledger.state, i, read(i)) for i in self._items}
         status = {item: state.status for item, state in states.items()}
-        in_flight = {item for batch in ledger.state.live.values() for item in batch.items}
-        status |= dict.fromkeys(in_flight & status.keys(), "running")
+        status |= dict.fromkeys(ledger.state.in_flight & status.keys(), "running")
         waiting, completed, failed = (
             {item for item in status if status[item] == wanted}
             for wanted in ("pending", "completed", "failed")
         )
-        self._schedule = Schedule(items, waiting, completed)
+        self._queue = WorkQueue(items, waiting, completed)
         self._failures: dict[str, list[str | None]] = defaultdict(list)
         for item in completed | failed:
             self._note_end(item, states[item].reason)
@@ -58,7 +55,7 @@ class Controller:
         try:
             while not should_stop():
                 self._make_pass(should_stop)
-                if once or not (self._reconciler.live() or self._schedule.has_ready()):
+                if once or not (self._reconciler.live() or self._queue.has_ready()):
                     return
                 self._wait(should_stop)
         except BaseException:
@@ -71,19 +68,19 @@ class Controller:
         self._take_in(self._reconciler.settle())
         if self._reconciler.fatal:
             raise self._reconciler.fatal
-        while self._schedule.has_ready() and not should_stop():
+        while self._queue.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:
                 break
-            self._submit(self._schedule.take(slot))
+            self._submit(self._queue.take(slot))
 
     def _submit(self, items: list[WorkItem]) -> None:
         batch = self._ledger.intend(self._executor.name, [item.id for item in items])
-        order = order_for(self._blank, batch.token, items)
+        spec = job_for(self._blank, batch.token, items)
         try:
-            job = self._executor.submit(order, items[-1].group)
+            job = self._executor.submit(spec, items[-1].group)
         except RejectedError as error:
-            self._reconciler.give_up(batch, Job(ending=str(error), blameless=True))
+            self._reconciler.give_up(batch, JobState(ending=str(error), blameless=True))
             raise
         if job is not None:
             self._ledger.record("submitted", token=batch.token, job=job)
@@ -101,14 +98,15 @@ class Controller:
 
     def _take_in(self, settled: list[Settled]) -> None:
         for entry in settled:
+            self._on_settled(entry)
             item = self._items.get(entry.item)
             if item is None:  # started by an earlier run, with another --only
                 continue
             reopened = entry.status == "failed" and self._ledger.state.current(item.id) is None
             if entry.status == "completed":
-                self._schedule.complete(item)
+                self._queue.complete(item)
             elif entry.status != "failed" or reopened:
-                self._schedule.put_back(item)
+                self._queue.put_back(item)
             if entry.status in ("completed", "failed") and not reopened:
                 self._note_end(item.id, entry.reason)
             self._display.settled(replace(entry, status="interrupted") if reopened else entry)
@@ -117,7 +115,7 @@ class Controller:
         """Hold back an arm for as long as all that it has finished has failed alike."""
         arm = arm_of(item)
         self._failures[arm].append(failure)
-        if is_hopeless(self._failures[arm]):
-            self._schedule.held.add(arm)
+        if self._blank.holds_back_arms and all_failed_alike(self._failures[arm]):
+            self._queue.held.add(arm)
         else:
-            self._schedule.held.discard(arm)
+            self._queue.held.discard(arm)

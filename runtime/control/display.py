@@ -12,7 +12,7 @@ from ...spec.phrases import printable
 from ...spec.records.paths import StudyPaths
 from ...spec.records.states import steps_reached
 from .items import WorkItem
-from .settle import Settled
+from .reconciler import Settled
 
 _MOST_BARS = 16
 _REFRESH_SECONDS = 0.4

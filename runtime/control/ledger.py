@@ -9,7 +9,7 @@ from typing import Any
 from ...spec.files import append_line, drop_torn_line, json_line
 from ...spec.records import plan_record, read_ledger, write_study
 from ...spec.records.amendments import History
-from ...spec.records.ledger import Batch
+from ...spec.records.ledger import ItemBatch
 from ...spec.records.paths import StudyPaths
 from ...spec.study import Study
 
@@ -20,7 +20,7 @@ def new_token(number: int) -> str:
 
 class Ledger:
     def __init__(self, paths: StudyPaths) -> None:
-        self._paths, self._journal = paths, paths.ledger
+        self.paths, self._journal = paths, paths.ledger
         drop_torn_line(self._journal)
         self.state = read_ledger(paths)
 
@@ -40,12 +40,12 @@ class Ledger:
         if not record.items() <= json.loads(self.state.plan or "{}").items():
             self.record("planned", **plan_record(study, history))
             self.state.plan = json_line(record)
-        write_study(self._paths, study, history)
+        write_study(self.paths, study, history)
 
-    def intend(self, executor: str, items: Sequence[str]) -> Batch:
+    def intend(self, executor: str, items: Sequence[str]) -> ItemBatch:
         token = new_token(self.state.batches + 1)
         self.record("intent", token=token, executor=executor, items=items)
         return self.state.live[token]
 
-    def live(self, executor: str) -> list[Batch]:
+    def live(self, executor: str) -> list[ItemBatch]:
         return [batch for batch in self.state.live.values() if batch.executor == executor]

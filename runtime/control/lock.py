@@ -4,7 +4,7 @@ import getpass
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -43,8 +43,11 @@ def controller_lock(paths: StudyPaths, patience: float = 0.5) -> Iterator[None]:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[threading.Event]:
-    """Turn Ctrl-C, a hang-up and SIGTERM into an event, so that no step is cut in half."""
+def stop_requests(paths: StudyPaths) -> Iterator[Callable[[], bool]]:
+    """A test of whether Ctrl-C, a hang-up, SIGTERM or `studyctl cancel` has asked for a stop.
+
+    Within the block the first such signal raises nothing, so that no step is cut in half.
+    """
     received = threading.Event()
 
     def handle(number: int, frame: FrameType | None) -> None:
@@ -56,7 +59,7 @@ def deferred_signals() -> Iterator[threading.Event]:
     heeded = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]  # as under nohup
     previous = {number: signal.signal(number, handle) for number in heeded}
     try:
-        yield received
+        yield lambda: received.is_set() or paths.stop_request.exists()
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -1,22 +1,27 @@
-"""One `verify`: which profiles it covers, what they still lack, and the running of that."""
+"""One `verify`: the profiles that it covers, submitted as work items to a controller of its own.
+
+Its ledger, lock and attempts lie in DIR/verify/work/. So it can run beside `studyctl run`, and
+nothing that happens to it shows in the state of a profile.
+"""
 
 import math
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...spec.errors import InputError, suggest
-from ...spec.execution import Resources, seconds
-from ...spec.files import drop_torn_line
+from ...spec.execution import Resources
+from ...spec.files import drop_torn_line, read_if_whole, write_json
 from ...spec.kinds import KINDS
 from ...spec.phrases import listed, one_line, printable
-from ...spec.profile import Profile
 from ...spec.records import read_study
-from ...spec.records.fingerprints import isolation_key
 from ...spec.records.location import base_of
 from ...spec.records.paths import StudyPaths
+from ...spec.records.results import read_result
+from ...spec.records.states import read_failure
 from ...spec.records.verification import (
     AdjustedThresholds,
     Failure,
@@ -27,18 +32,23 @@ from ...spec.records.verification import (
     read_verification,
     records_folder,
 )
-from ..control.executors.machine import WorkerSlots, default_jobs
-from ..control.items import matching
-from .pool import run_jobs
-from .request import Request
-from .worker import Job
+from ..control.backend import Backend, catch_up, choose_executor
+from ..control.controller import Controller
+from ..control.display import Display
+from ..control.executors.machine import slots_for
+from ..control.items import WorkItem, matching, work_items
+from ..control.ledger import Ledger
+from ..control.lock import controller_lock, stop_requests
+from ..control.reconciler import Settled
+from .request import Search
 
-_BUDGET_SHARE = 0.25  # of a profile's training steps, for each response
-_NEEDS = Resources(memory_mib=4000)
+_MEMORY_MIB = 4000  # of a local worker
 
 
 @dataclass(frozen=True)
 class VerifyOptions:
+    """The options of `studyctl verify`, as docs/verify.md describes them."""
+
     only: Sequence[str] = ()
     agents: Sequence[str] = ()
     learned: bool = False
@@ -47,7 +57,9 @@ class VerifyOptions:
     cer: bool = False
     thresholds: Sequence[str] = ()  # VALUE or AGENT=VALUE
     reason: str | None = None
+    executor: str | None = None
     jobs: int | None = None
+    once: bool = False
     base: Path | None = None
 
 
@@ -58,7 +70,6 @@ class Verify:
         self.paths, self._options = StudyPaths(folder.resolve()), options
         self._study, _ = read_study(self.paths)
         self._kind = KINDS[self._study.kind]
-        self._base = options.base or base_of(self._study, self.paths.root)
         if not self._kind.verifiable:
             able = listed(name for name, kind in KINDS.items() if kind.verifiable)
             raise InputError(
@@ -70,14 +81,19 @@ class Verify:
 
         chosen = matching(self._study.profiles, options.only)
         profiles = [profile for profile in self._study.profiles if profile.id in chosen]
-        tasks = dict.fromkeys(profile.task for profile in profiles)
-        self._agents = {
+        every_task = {
             task: [each.agent for each in self._kind.thresholds(self._study.manifest, task)]
-            for task in tasks
+            for task in dict.fromkeys(profile.task for profile in self._study.profiles)
         }
+        self._agents = {profile.task: every_task[profile.task] for profile in profiles}
         self._check_agents("--agent", options.agents)
         self.thresholds = list(self._adjusted())
-        profiles = [profile for profile in profiles if self._designated(profile.task)]
+        self._search = Search(
+            (options.base or base_of(self._study, self.paths.root)).resolve(),
+            {task: self._deviating(agents) for task, agents in every_task.items()},
+            *(options.learned, options.budget, options.episodes, options.cer),
+        )
+        profiles = [profile for profile in profiles if self._search.agents[profile.task]]
         self.trained = [
             p for p in profiles if self.paths.item(p.id).checkpoint(final=True).is_file()
         ]
@@ -87,37 +103,99 @@ class Verify:
                 f"No {'chosen ' * bool(options.only)}profile in {one_line(str(folder))} has a "
                 "final checkpoint. `studyctl run` trains them."
             )
-        self._all_jobs = [self._job(profile) for profile in self.trained]
-        self.jobs = [job for job in self._all_jobs if not job.request.is_empty]
+        self._executor = self._choose_executor()
+        self.lacking = {
+            p.id for p in self.trained if not self._search.request(self.paths, p).is_empty
+        }
+        self.failed: set[str] = set()
+        self.unfinished = 0  # the profiles that `start` left waiting or in flight
 
-    def start(self) -> Iterator[tuple[str, Failure | None]]:
-        """The id of each profile as it ends, with its failure if it had one."""
-        records_folder(self.paths).mkdir(exist_ok=True)
-        drop_torn_line(self.paths.responses)
-        for item, found in read_verification(self.paths.root, self._study).profiles.items():
-            note_responses(self.paths, item, found.unnoted)
-        for threshold in self.thresholds:
-            threshold.write(records_folder(self.paths))
-        for job in self._all_jobs:
-            if job.request.is_empty:
-                clear_failure(job.records)
-        slots = WorkerSlots(self._options.jobs or default_jobs(_NEEDS))
-        with closing(run_jobs(self.jobs, slots)) as ended:
-            for job, failure in ended:
-                if failure:
-                    failure.write(job.records)
-                else:
-                    clear_failure(job.records)
-                yield job.profile, failure
+    def start(self) -> bool:
+        """Verify the `lacking` profiles. Returns False if that was interrupted or cancelled."""
+        work, execution = self.paths.verification, self._study.manifest.execution
+        display, read = Display(work), partial(read_result, work)
+        # With nothing to submit, it needs neither Slurm nor a clean worktree.
+        name = self._executor if self.lacking else "local"
+        backend = Backend(name, execution, work, self._search.base, self.paths.root)
+        needs = Resources(memory_mib=max(_MEMORY_MIB, execution.worker_memory_mib or 0))
+        slots = slots_for(needs, self._options.jobs or execution.jobs, len(self.lacking))
+        executor = backend.open(slots, display.say)
+        work.root.mkdir(parents=True, exist_ok=True)
+        with controller_lock(work), closing(display), closing(executor):
+            ledger = Ledger(work)
+            on_settled = partial(self._store_ending, ledger)
+            for entry in catch_up(ledger, read, execution, self._executor, display.say):
+                on_settled(entry)
+            # A failure that a single pass has only just collected is for the next to try again.
+            self.failed &= self.lacking if self._options.once else set()
+            items = self._admit(ledger, self.lacking - self.failed)
+            self._store_records()
+            blank = replace(backend.blank_job(needs.memory_mib), work="verify")
+            controller = Controller(ledger, read, executor, display, items, blank, on_settled)
+            with stop_requests(work) as should_stop:
+                controller.run(once=self._options.once, should_stop=should_stop)
+                self.unfinished = sum(not read(item) for item in self.lacking - self.failed)
+                return not should_stop()
 
     def needed_no_response(self) -> bool:
         """Whether exact answers made every response needless."""
         found = (read_findings(self.paths, profile.id) for profile in self.trained)
         return not self._options.learned and all(findings.exact for findings in found)
 
-    def _designated(self, task: str) -> list[str]:
+    def _choose_executor(self) -> str:
+        """As `run` does, but locally with --jobs, or where the folder has left its cluster."""
+        options = self._options
+        is_local = options.jobs or not shutil.which("sbatch")
+        asked = options.executor or ("local" if is_local else None)
+        return choose_executor(self._study.manifest.execution, asked, options.jobs)
+
+    def _admit(self, ledger: Ledger, wanted: set[str]) -> list[WorkItem]:
+        """Work items for these profiles, which forget how an earlier `verify` ended for them."""
+        if not wanted:
+            return []
+        work, search, state = ledger.paths, self._search.to_record(), ledger.state
+        if state.live and not search.items() <= (read_if_whole(work.search) or search).items():
+            raise InputError(
+                "Jobs of a `verify` with other options are in flight. Repeat that command until "
+                "they have ended, or stop them with `studyctl cancel`."
+            )
+        write_json(work.search, search)
+        idle = sorted(wanted - state.in_flight)
+        for item in idle:
+            work.item(item).result.unlink(missing_ok=True)
+        if tried := [item for item in idle if state.current(item)]:
+            ledger.record("reopened", items=tried)
+        # No item reports its steps, so each counts as one towards the time left.
+        items = (item for item in work_items(self._study) if item.id in wanted)
+        return [replace(item, steps=1, prerequisites=frozenset()) for item in items]
+
+    def _store_records(self) -> None:
+        """Store the thresholds, and mend the journal of responses and outdated failures."""
+        drop_torn_line(self.paths.responses)
+        for item, found in read_verification(self.paths.root, self._study).profiles.items():
+            note_responses(self.paths, item, found.unnoted)
+        for threshold in self.thresholds:
+            threshold.write(records_folder(self.paths))
+        for profile in self.trained:
+            if profile.id not in self.lacking:
+                clear_failure(records_folder(self.paths, profile.id))
+
+    def _store_ending(self, ledger: Ledger, entry: Settled) -> None:
+        """Keep a profile's failure among its findings, where the report looks for it."""
+        records = records_folder(self.paths, entry.item)
+        if entry.status == "completed":
+            clear_failure(records)
+        elif entry.status == "failed":
+            attempt = ledger.paths.item(entry.item).attempt(
+                ledger.state.tries[entry.item][-1].token
+            )
+            traceback = (read_failure(attempt) or {}).get("traceback", "")
+            Failure(reason=printable(entry.reason or ""), traceback=traceback).write(records)
+            self.failed.add(entry.item)
+
+    def _deviating(self, agents: list[str]) -> list[str]:
         named = self._options.agents
-        return [agent for agent in self._agents[task] if not named or agent in named]
+        return [agent for agent in agents if not named or agent in named]
 
     def _check_agents(self, option: str, names: Sequence[str]) -> None:
         known = dict.fromkeys(agent for agents in self._agents.values() for agent in agents)
@@ -137,7 +215,7 @@ class Verify:
                 )
         bare, stored = given.pop(None, None), read_thresholds(self.paths)
         for task, agents in self._agents.items():
-            chosen = given if bare is None else dict.fromkeys(self._designated(task), bare) | given
+            chosen = given if bare is None else dict.fromkeys(self._deviating(agents), bare) | given
             if values := {agent: chosen[agent] for agent in agents if agent in chosen}:
                 earlier = (old.reason for old in stored if (old.task, old.values) == (task, values))
                 reason = printable(self._options.reason or "") or next(earlier, None)
@@ -156,27 +234,3 @@ class Verify:
         if equals:
             self._check_agents("--threshold", [named])
         return named if equals else None, value
-
-    def _job(self, profile: Profile) -> Job:
-        options = self._options
-        settings: Any = profile.settings  # those of a verifiable kind have `episodes` and `cer`
-        budget = options.budget or math.ceil(_BUDGET_SHARE * profile.steps)
-        steps = self._kind.round_budget(settings, budget)
-        episodes, cer = options.episodes or settings.episodes, options.cer and settings.cer.enabled
-
-        found, agents = read_findings(self.paths, profile.id), self._designated(profile.task)
-        same = [f for f in found.learned if (f.steps, f.episodes, f.cer) == (steps, episodes, cer)]
-        settled = {f.agent for f in found.exact} | {f.agent for f in same if f.why_not_exact}
-        solve = tuple(agent for agent in agents if agent not in settled)
-        respond = tuple(agent for agent in agents if all(f.agent != agent for f in same))
-        request = Request(solve, respond, options.learned, steps, episodes, cer)
-        patience = seconds(self._study.manifest.execution.stall_timeout)
-        return Job(
-            self.paths,
-            self._base,
-            self._study.kind,
-            profile.id,
-            request,
-            patience,
-            isolation_key(profile),
-        )

@@ -26,7 +26,7 @@ from .results import Results, ran_again
 from .states import ProfileState, arm_of, read_state
 
 
-class _BuiltinsOnly(pickle.Unpickler):
+class _BuiltinsUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it holds the pickled global {module}.{name}")
 
@@ -35,7 +35,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a checkpoint without importing or calling anything that it names."""
     with path.open("rb") as file:
         try:
-            bundle = _BuiltinsOnly(file).load()
+            bundle = _BuiltinsUnpickler(file).load()
         except OSError:
             raise
         except Exception as error:  # damaged pickles raise nearly every type

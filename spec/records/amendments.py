@@ -15,8 +15,10 @@ from .fingerprints import Fingerprinter, contents, describe_changes, unfingerpri
 from .migrations import first_release_values
 from .reproductions import Reproduction
 
-Kind = Literal["added", "removed", "settings", "families", "contrasts", "superseded", "rebuilt"]
-Change = tuple[Kind, str, Sequence[Profile]]  # with what was done, and to which profiles
+AmendmentKind = Literal[
+    "added", "removed", "settings", "families", "contrasts", "superseded", "rebuilt"
+]
+Change = tuple[AmendmentKind, str, Sequence[Profile]]  # with what was done, and to which profiles
 
 _IDENTITY = ("block", "task", "learner", "variant", "seed")
 _COMPARISON_RULES = ("by", "delta", "metric", "correction")
@@ -26,7 +28,7 @@ _VERDICT_RULES = ("by", "delta", "bound")
 
 @dataclass(frozen=True)
 class Amendment:
-    kind: Kind
+    kind: AmendmentKind
     sentence: str
     after_results: bool
     profiles: Sequence[str] = ()  # the ids of those it touched
@@ -207,7 +209,9 @@ def _thresholds(study: Study) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _amendment(kind: Kind, action: str, after_results: bool, ids: Sequence[str]) -> Amendment:
+def _amendment(
+    kind: AmendmentKind, action: str, after_results: bool, ids: Sequence[str]
+) -> Amendment:
     when = "after results existed" if after_results else "before any result existed"
     return Amendment(kind, f"{action}, {when}.", after_results, list(ids))
 

@@ -15,7 +15,7 @@ _PLAN_MARK = b'"event": "planned"'
 
 
 @dataclass(slots=True)
-class Batch:
+class ItemBatch:
     """Work items handed to one worker. The token names their attempt and never recurs."""
 
     token: str
@@ -28,7 +28,7 @@ class Batch:
 
 
 @dataclass(slots=True)
-class Try:
+class AttemptRecord:
     """One batch's attempt at one item."""
 
     token: str
@@ -41,13 +41,18 @@ class Try:
 @dataclass(slots=True)
 class LedgerState:
     batches: int = 0
-    live: dict[str, Batch] = field(default_factory=dict)
-    tries: dict[str, list[Try]] = field(default_factory=dict)
+    live: dict[str, ItemBatch] = field(default_factory=dict)
+    tries: dict[str, list[AttemptRecord]] = field(default_factory=dict)
     # By item and attempt, the digest of each outcome since the item was last superseded, whether
     # or not its files remain. Release 0.1.0 recorded none.
     outcomes: dict[str, dict[str, str | None]] = field(default_factory=dict)
     had_results: bool = False  # whether any full profile has ever completed
     plan: bytes | None = None  # the line with the latest copy of study.json, which is rarely read
+
+    @property
+    def in_flight(self) -> set[str]:
+        """The items of the batches that have not been settled."""
+        return {item for batch in self.live.values() for item in batch.items}
 
     def replay(self, journal: bytes) -> None:
         lines = []
@@ -59,7 +64,7 @@ class LedgerState:
         for event in json.loads(b"[" + b",".join(lines) + b"]"):
             self.apply(event)
 
-    def current(self, item: str) -> Try | None:
+    def current(self, item: str) -> AttemptRecord | None:
         tries = self.tries.get(item)
         return tries[-1] if tries and not tries[-1].closed else None
 
@@ -68,9 +73,9 @@ class LedgerState:
             case "intent":
                 token, items = event["token"], tuple(event["items"])
                 self.batches += 1
-                self.live[token] = Batch(token, event["executor"], items)
+                self.live[token] = ItemBatch(token, event["executor"], items)
                 for item in items:
-                    self.tries.setdefault(item, []).append(Try(token))
+                    self.tries.setdefault(item, []).append(AttemptRecord(token))
             case "submitted":
                 self.live[event["token"]].job = event["job"]
             case "cancelled":

@@ -7,6 +7,7 @@ STUDY_FILE = "study.json"
 METADATA_FILE = "metadata.json"
 CHECKPOINT_FILE = "checkpoint.pkl"
 RESULT_FILE = "result.json"
+VERIFY_FOLDER = "verify"
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +124,16 @@ class StudyPaths:
     def responses(self) -> Path:
         """Every response that `verify` has learned, whether or not its record remains."""
         return self.root / "responses.jsonl"
+
+    @property
+    def verification(self) -> "StudyPaths":
+        """The ledger, jobs and attempts of `verify`, in the same layout."""
+        return StudyPaths(self.root / VERIFY_FOLDER / "work")
+
+    @property
+    def search(self) -> Path:
+        """In the folder `verification`: the options that the workers of `verify` follow."""
+        return self.root / "search.json"
 
     def item(self, item_id: str) -> ItemPaths:
         """An item's id is its path: `pilot/...`, `full/...` or `shared/...`."""

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+from weakref import finalize
 
 from ..files import read_if_whole
 from ..kinds import KINDS
+from ..planning.shared import SharedStage
 from ..profile import Profile
 from ..study import Study
 from . import provenance
@@ -18,6 +20,8 @@ from .provenance import Provenance, Used
 
 Result = dict[str, Any]
 
+_PLANNED: dict[int, dict[str, Profile | SharedStage]] = {}  # by the id() of a living study
+
 
 def read_result(paths: StudyPaths, item: str) -> Result | None:
     """An item's result, if it is whole and has its id. `Results` says whether it is valid."""
@@ -28,12 +32,20 @@ def read_result(paths: StudyPaths, item: str) -> Result | None:
     return result if whole else None
 
 
+def _planned(study: Study) -> dict[str, Profile | SharedStage]:
+    """A study's work items by id. `verify` asks once per profile, so they are built only once."""
+    if (key := id(study)) not in _PLANNED:
+        _PLANNED[key] = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        finalize(study, _PLANNED.pop, key)
+    return _PLANNED[key]
+
+
 class Results:
     """A study's valid results. Nothing else counts as success."""
 
     def __init__(self, paths: StudyPaths, study: Study, history: History) -> None:
         self.paths, self._history = paths, history
-        self.planned = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        self.planned = _planned(study)
         self.roles, self._fingerprint = KINDS[study.kind].roles, Fingerprinter()
         self._scratch = study.manifest.execution.scratch_files
         self._provenances: dict[object, Provenance] = {}

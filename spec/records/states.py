@@ -1,8 +1,10 @@
 """Where each work item stands, from its files and the ledger."""
 
+import errno
 import json
 import re
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..files import is_locked, last_line, read_if_whole, tail
+from ..errors import InputError
+from ..files import is_locked, last_line, read_if_whole, tail, write_json
 from ..phrases import printable
-from .ledger import LedgerState, Try
+from .ledger import AttemptRecord, LedgerState
 from .paths import AttemptPaths, ItemPaths, StudyPaths
 from .results import Result
 
@@ -43,13 +46,13 @@ class ProfileState:
     idle_seconds: float | None = None  # since it last moved
 
 
-def _log_of(paths: StudyPaths, item: str, attempt: Try) -> Path | None:
+def _log_of(paths: StudyPaths, item: str, attempt: AttemptRecord) -> Path | None:
     home = paths.archive(attempt.archive) if attempt.archive else paths
     logs = (home.item(item).attempt(attempt.token).log, paths.job(attempt.token).log)
     return next((log for log in logs if log.exists()), None)
 
 
-def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt, ...]:
+def _earlier(paths: StudyPaths, item: str, attempts: list[AttemptRecord]) -> tuple[Attempt, ...]:
     earlier = []
     for attempt in attempts:
         status = (
@@ -61,10 +64,29 @@ def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt
     return tuple(earlier)
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def write_failure(
+    attempt: AttemptPaths,
+    item: str,
+    error: BaseException,
+    notes: Sequence[str] = (),
+    hint: str = "",
+) -> None:
+    """Store the error that ended an attempt. The `hint` is appended to its reason."""
+    name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    reason = printable(f"{name}{error}"[:2000]) + hint
+    stack = printable("".join(traceback.format_exception(error)))
+    write_json(attempt.failure, {"id": item, "reason": reason, "traceback": stack, "notes": notes})
+
+
 def read_failure(attempt: AttemptPaths) -> dict[str, Any] | None:
-    """The `reason` for which an attempt failed, with its `notes`, if its worker could say."""
+    """The `reason`, `traceback` and `notes` of an attempt that raised or stalled, or else None."""
     if stack := tail(attempt.stack):
-        return {"reason": describe_stall(stack), "notes": [f"Its stack is in {attempt.stack}."]}
+        notes = [f"Its stack is in {attempt.stack}."]
+        return {"reason": describe_stall(stack), "traceback": printable(stack), "notes": notes}
     return read_if_whole(attempt.failure)
 
 
@@ -122,7 +144,7 @@ def arm_of(item: str) -> str:
     return item.rpartition("/")[0]
 
 
-def is_hopeless(reasons: Sequence[str | None]) -> bool:
+def all_failed_alike(reasons: Sequence[str | None]) -> bool:
     """Whether an arm's finished seeds have all failed alike. One that completed has no reason."""
     if len(reasons) < FAILURES_TO_HOLD or None in reasons:
         return False
@@ -139,4 +161,4 @@ def held_arms(states: Mapping[str, ProfileState]) -> list[str]:
             reasons[arm_of(item)].append(state.reason)
         elif state.status == "pending":
             waiting.add(arm_of(item))
-    return [arm for arm in reasons if arm in waiting and is_hopeless(reasons[arm])]
+    return [arm for arm in reasons if arm in waiting and all_failed_alike(reasons[arm])]

@@ -17,9 +17,7 @@ from ..digests import digest
 from ..files import append_line, read_if_whole, read_lines, write_json
 from ..settings import Model, Probability
 from ..study import Study
-from .paths import StudyPaths
-
-FOLDER = "verify"
+from .paths import VERIFY_FOLDER, StudyPaths
 
 Count = Annotated[int, Field(ge=0)]
 
@@ -151,7 +149,7 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 def records_folder(paths: StudyPaths, profile_id: str = "") -> Path:
     """A profile's records lie under its id; the adjusted thresholds lie at the top."""
-    return paths.root / FOLDER / profile_id
+    return paths.root / VERIFY_FOLDER / profile_id
 
 
 def checkpoint_digest(paths: StudyPaths, profile_id: str) -> str | None:

@@ -83,7 +83,10 @@ def test_a_digest_is_the_same_in_every_version_of_python(tmp_path):
 def test_only_code_that_computes_is_pinned():
     names = own_modules()
     assert {"studyctl.spec.ltlf.dfa", "studyctl.runtime.kinds.temporal"} <= names.keys()
-    assert not [name for name in names if ".control" in name or ".spec.kinds" in name]
+    assert "studyctl.spec.kinds.safety.settings" in names  # its defaults decide results
+    assert not [name for name in names if ".control" in name or ".verify" in name]
+    of_kinds = {name.rpartition(".")[2] for name in names if ".spec.kinds." in name}
+    assert of_kinds.isdisjoint({"kind", "manifest", "rules", "costs", "files", "plan", "common"})
 
 
 def test_a_module_is_found_without_running_its_package(tmp_path):

@@ -140,3 +140,13 @@ def test_a_terminal_gets_bars_with_the_time_left(project):
     os.close(screen)
     assert controller.wait() == 0
     assert b"0 of 2 finished" in shown and full(1).encode() in shown and "━".encode() in shown
+
+
+def test_a_closed_pipe_ends_a_run_without_a_complaint(project):
+    project.cli("run")
+    for command in ("run", "status"):
+        unread, pipe = os.pipe()
+        os.close(unread)
+        process = project.start(command, stdout=pipe, stderr=subprocess.PIPE)
+        os.close(pipe)
+        assert process.communicate(timeout=240)[1] == ""

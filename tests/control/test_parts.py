@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 from studyctl.runtime.control.items import WorkItem, select
-from studyctl.runtime.control.schedule import Schedule, Slot
+from studyctl.runtime.control.work_queue import Slot, WorkQueue
 from studyctl.spec import InputError, files, load_study, records
 from studyctl.spec.records.paths import StudyPaths
 from studyctl.spec.records.results import read_result
@@ -22,7 +22,7 @@ def names(batch):
 def test_a_shared_stage_holds_back_only_what_needs_it():
     shared = item("shared/graph", stage="shared")
     items = [shared, item("shielded", needs=[shared.id]), item("plain")]
-    schedule = Schedule(items, set(names(items)), set())
+    schedule = WorkQueue(items, set(names(items)), set())
     assert names(schedule.take(Slot(size=9))) == ["shared/graph", "plain"]
     assert not schedule.has_ready()
     schedule.complete(shared)
@@ -31,7 +31,7 @@ def test_a_shared_stage_holds_back_only_what_needs_it():
 
 def test_a_worker_keeps_its_group_then_opens_one_then_helps_before_the_next_block():
     items = [item("a1"), item("a2"), item("b1", "b"), item("c1", "c"), item("c2", "c", "later")]
-    schedule = Schedule(items, set(names(items)), set())
+    schedule = WorkQueue(items, set(names(items)), set())
     slot = Slot(size=9, group="c", taken=frozenset("a"))
     assert names(schedule.take(slot)) == ["c1", "b1", "a1", "a2", "c2"]
 

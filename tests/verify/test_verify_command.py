@@ -2,13 +2,18 @@ import json
 import pickle
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from studyctl.cli import main
 from studyctl.runtime import load_policy
-from studyctl.runtime.verify import command, product
-from studyctl.runtime.verify.worker import carry_out
+from studyctl.runtime.control import backend
+from studyctl.runtime.control.executors.local import LocalExecutor
+from studyctl.runtime.control.workers.worker import Worker
+from studyctl.runtime.kinds import temporal
+from studyctl.runtime.verify import product
 from studyctl.spec import InputError, load_study
 from studyctl.spec.records import read_study, write_study
 from studyctl.spec.records.amendments import History
@@ -36,14 +41,25 @@ def planted(tmp_path):
 
 @pytest.fixture
 def worked(monkeypatch):
-    """Does the workers' part in this process, and lists the jobs."""
-    done = []
+    """Does the workers' part of verifying in this process, and lists the requests."""
+    done, verify = [], temporal.verify
 
-    def run_jobs(jobs, slots):
-        done.extend(jobs)
-        return ((job, carry_out(job)) for job in jobs)
+    class InProcess(LocalExecutor):
+        def submit(self, spec, group):
+            if spec.work != "verify":
+                return super().submit(spec, group)
+            assert Worker(spec).carry_out(replace(spec, memory_mib=None)) is None
+            return "0"
 
-    monkeypatch.setattr(command, "run_jobs", run_jobs)
+        def wait(self, seconds):
+            return super().wait(seconds) if self._workers else True
+
+    def listed(saved, request, checkpoint):
+        done.append(SimpleNamespace(profile="/".join(saved.folder.parts[-5:]), request=request))
+        return verify(saved, request, checkpoint)
+
+    monkeypatch.setattr(backend, "LocalExecutor", InProcess)
+    monkeypatch.setattr(temporal, "verify", listed)
     return done
 
 
@@ -180,7 +196,7 @@ def test_a_worker_that_dies_costs_one_profile(planted):
     save_bundle(paths, study.profiles[0], bundle)
     assert studyctl("verify", paths.root, "--jobs", 1, "--base", TESTS) == 1
     crashed, *others = read_verification(paths.root, study).profiles.values()
-    assert crashed.failure.reason == "Its worker died with status 7."
+    assert crashed.failure.reason == "its worker exited with status 7."
     assert [len(findings.exact) for findings in others] == [2, 2, 2]
 
 

@@ -21,8 +21,8 @@ from ....spec.records.states import read_state
 from ....spec.study import Study
 from ..items import WorkItem
 from ..ledger import Ledger
-from ..workers.witness import read_pinned, scratch_hint, write_pinned
-from .staleness import Stale, survey
+from ..workers.provenance_guard import read_pinned, scratch_hint, write_pinned
+from .staleness import Stale, Survey
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,15 @@ class Admission:
 def assess(
     paths: StudyPaths,
     ledger: LedgerState,
-    stored: Stored | None,
+    stored: Stored,
     study: Study,
     items: Sequence[WorkItem],
     *,
-    python: str,
+    found: Survey,
     retry: set[str],
     supersede: bool,
 ) -> Admission:
     """Raise unless the study may run here. `retry` holds the items that may run after failing."""
-    if stored is None:
-        return Admission({}, [], {})
     # A job that has ended fails its items only after the grace, but they are retried all the same.
     ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
     results = Results(paths, *stored)
@@ -58,9 +56,8 @@ def assess(
         if status.get(item.id) == "failed"
         or (item.id in ended and status.get(item.id, "completed") != "completed")
     ]
-    found = survey(Results(paths, study, stored.history), items, study.base, python)
     if supersede:
-        doubt = Stale([], [], ["something unrecorded, as `reproduce` showed"])
+        doubt = Stale([], ["something unrecorded, as `reproduce` showed"])
         doubted = {item: doubt for item in stored.history.doubted if item in found.sources}
         found = replace(found, stale=doubted | found.stale)
     _check_in_flight(ledger, stored.study, study, set(found.stale))
@@ -122,7 +119,7 @@ def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
         ledger.record("found", outcomes=outcomes)
 
 
-def remembering(paths: StudyPaths, ledger: Ledger, history: History) -> History:
+def with_ledger_facts(paths: StudyPaths, ledger: Ledger, history: History) -> History:
     """With what only the ledger knows, so that either may be lost."""
     repeated = (item for item, tries in ledger.state.outcomes.items() if len(tries) > 1)
     reruns = {
@@ -139,7 +136,7 @@ def _amend(
 ) -> History:
     old, history = stored
     note_outcomes(paths, ledger, old)
-    history = remembering(paths, ledger, history)
+    history = with_ledger_facts(paths, ledger, history)
     after_results = history.had_results or any(a.after_results for a in history.amendments)
     amended = history.amending(old, study, after_results=after_results) != history
     if amended or admission.superseded or admission.retried:
@@ -178,7 +175,7 @@ def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
 
 
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:
-    in_flight = {item for batch in ledger.live.values() for item in batch.items}
+    in_flight = ledger.in_flight
     before, after = (
         {
             p.id: (p.steps, p.settings, p.pins)

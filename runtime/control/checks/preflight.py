@@ -1,7 +1,7 @@
 """What `run` settles before it writes anything: the deep check, and the number of workers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,12 +16,11 @@ from ....spec.records.fingerprints import isolation_key
 from ....spec.records.results import Results
 from ....spec.records.states import read_state
 from ....spec.study import Arm, Study
+from ..backend import Say
 from ..executors.machine import WorkerSlots, allowed_cores, largest, memory_mib, slots_for
 from ..items import WorkItem
 from .deep_check import deep_check_apart
 from .inputs import model_config, require_extra
-
-Say = Callable[[str], None]
 
 
 def left_to_run(

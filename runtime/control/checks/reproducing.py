@@ -15,15 +15,17 @@ from ....spec.records.reproductions import Reproduction
 from ....spec.records.results import Results
 from ....spec.records.states import arm_of
 from ....spec.study import Study
-from ..commands import Run, RunOptions, settlers
+from ..backend import Backend, choose_executor, executors_in_use
+from ..commands import Run, RunOptions
 from ..display import Display
 from ..items import work_items
 from ..ledger import Ledger
 from ..lock import controller_lock
-from ..workers.witness import write_pinned
+from ..reconciler import Reconciler
+from ..workers.provenance_guard import write_pinned
 from .admission import note_outcomes
 from .staleness import Survey, survey
-from .vouching import brought_up_to_date, judged
+from .vouching import add_reproduction, provenances_today
 
 # A profile that resumes in a live environment starts fresh episodes, and would not repeat.
 _NO_PERIODIC_CHECKPOINTS = "999999d"
@@ -43,12 +45,12 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
     with controller_lock(paths):
         ledger, stored = Ledger(paths), read_study(paths)
         study, history = stored
-        for _, reconciler in settlers(paths, ledger, stored, study.manifest.execution, say):
-            reconciler.settle()
+        results, execution = Results(paths, study, history), study.manifest.execution
+        for executor in executors_in_use(paths, ledger.state, execution, say):
+            Reconciler(ledger, results.read, executor).settle()
         if ledger.state.live:
             raise InputError("The study has jobs in flight. Wait, or run `studyctl cancel`.")
         note_outcomes(paths, ledger, study)
-        results = Results(paths, study, history)
         finished = [profile for profile in study.profiles if results.read(profile.id)]
         if not finished:
             raise InputError(
@@ -58,7 +60,8 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
 
         beside = paths.reproduction(len(history.reproductions) + 1)
         options = replace(options, output=beside.root, retry_failed=True, supersede=True)
-        python = Run(replace(study, base=base, file_name=None), options).python
+        name = choose_executor(execution, options.executor, options.jobs)
+        python = Backend(name, execution, beside, base, paths.root).python
         found = survey(results, work_items(study), base, python)
         # An uninterrupted profile first, since only that is sure to repeat.
         finished.sort(key=lambda profile: len(ledger.state.tries.get(profile.id, ())))
@@ -66,13 +69,13 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
         # Sums round differently with another number of threads.
         [(threads, _)] = Counter(results.metadata(p).get("threads") for p in chosen).most_common(1)
         rerun = Run(_part_of(study, base, chosen), replace(options, threads=threads))
-        today = brought_up_to_date(found, base, python)
+        today = provenances_today(found, base, python)
         if not rerun.start():
             raise UnfinishedError(beside.root, interrupted=True)
         if any(state.status != "completed" for state in read_folder(beside.root).states.values()):
             raise UnfinishedError(beside.root, interrupted=False)
 
-        history = judged(results, stored, beside, found, today)
+        history = add_reproduction(results, stored, beside, found, today)
         discard_report(paths.root)
         ledger.store(study, history)
         if not history.reproductions[-1].disagreeing:

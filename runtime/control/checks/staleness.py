@@ -3,42 +3,35 @@
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ....spec.errors import InputError
 from ....spec.records import provenance
-from ....spec.records.fingerprints import PARTS
+from ....spec.records.fingerprints import PARTS, Fingerprint, describe_changes
 from ....spec.records.provenance import Provenance
 from ....spec.records.results import Results, read_result
 from ..items import WorkItem
-from ..workers.witness import read_conflicts
+from ..workers.provenance_guard import read_conflicts
+
+# How a fingerprint's keys end where the value is a digest of a file or of a teacher's training.
+_DIGEST_KEYS = (" (contents)", "'s training")
 
 
 @dataclass(frozen=True)
 class Stale:
-    """What has changed for one item, in phrases."""
+    """What has changed since one item's result or checkpoint was made."""
 
-    training: list[str]
-    evaluation: list[str]
-    source: list[str]
-    in_training: tuple[str, ...] = ()  # the settings of the evaluation that act during training
+    settings: list[str]  # a phrase for each changed setting or input
+    source: list[str]  # and for each changed module, package or file
+    keeps_checkpoints: bool = False  # whether training would give the same again
+    may_be_harmless: bool = True  # whether only code and the contents of files have changed
 
     @property
     def phrases(self) -> list[str]:
-        return [*self.training, *self.evaluation, *self.source]
-
-    @property
-    def keeps_checkpoints(self) -> bool:
-        settings = (phrase.partition(" ")[0] for phrase in self.evaluation)
-        return not (self.training or self.source or set(self.in_training).intersection(settings))
-
-    @property
-    def may_be_harmless(self) -> bool:
-        """Whether only code and the contents of files have changed, and no setting."""
-        settings = (*self.training, *self.evaluation)
-        return all(" (contents) from " in each or "'s training from " in each for each in settings)
+        return [*self.settings, *self.source]
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class Survey:
 
 def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str) -> Survey:
     """Compare with the items as planned, and with what the workers' `python` would load today."""
-    settings, sources = {}, {}
+    settings, keys, sources = {}, {}, {}
     for item in items:
         result = read_result(results.paths, item.id)
         is_planned = result and item.fingerprint.digests.items() <= result["digests"].items()
@@ -59,6 +52,7 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
             settings[item.id] = item.fingerprint.changes_from(digests, stored)
             if not result:
                 settings[item.id].pop("evaluation", None)
+            keys[item.id] = _changed_keys(item.fingerprint, digests, stored, settings[item.id])
             if result or results.paths.item(item.id).has_checkpoint():
                 source = digests.get("source")
                 sources[item.id] = source, results.provenance(item.id, source)
@@ -73,9 +67,26 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
     for item, parts in settings.items():
         source = changed[id(sources[item][1])] if item in sources else []
         if parts or source:
-            training, evaluation = (parts.get(part, []) for part in PARTS)
-            stale[item] = Stale(training, evaluation, source, results.roles.in_training)
+            retrains = "training" in parts or keys[item].intersection(results.roles.in_training)
+            stale[item] = Stale(
+                [phrase for part in PARTS for phrase in parts.get(part, ())],
+                source,
+                keeps_checkpoints=not (retrains or source),
+                may_be_harmless=all(key.endswith(_DIGEST_KEYS) for key in keys[item]),
+            )
     return Survey(stale, sources)
+
+
+def _changed_keys(
+    now: Fingerprint, digests: dict[str, str], stored: dict[str, Any], parts: Collection[str]
+) -> set[str]:
+    """The keys whose values differ in these parts, or the parts' names if the old are unknown."""
+    if not parts or any(stored.get("digests", {}).get(p) != digests.get(p) for p in PARTS):
+        return set(parts)
+    old = {key: value for part in PARTS for key, value in stored["values"][part].items()}
+    new = {key: value for part in PARTS for key, value in now.values[part].items()}
+    keys = {key for part in parts for key in (*stored["values"][part], *now.chosen[part])}
+    return {key for key in keys if describe_changes({key: old.get(key)}, {key: new.get(key)})}
 
 
 def values_today(

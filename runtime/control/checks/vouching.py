@@ -21,7 +21,7 @@ from ....spec.study import Study
 from .staleness import Survey, values_today
 
 
-def judged(
+def add_reproduction(
     results: Results,
     stored: Stored,
     beside: StudyPaths,
@@ -59,7 +59,7 @@ def judged(
     return replace(history, reproductions=reproductions, doubted=frozenset(doubted))
 
 
-def brought_up_to_date(found: Survey, base: Path, python: str) -> dict[int, Provenance]:
+def provenances_today(found: Survey, base: Path, python: str) -> dict[int, Provenance]:
     """By its id(), each provenance with today's values, and without the code that is gone."""
     distinct = {id(used): used for _, used in found.sources.values()}
     blank = [{k: Used("", e.places) for k, e in used.items()} for used in distinct.values()]

@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ....spec.errors import InputError
 from ....spec.files import tail
-from ....spec.records.ledger import Batch
-from ..schedule import Slot
+from ....spec.records.ledger import ItemBatch
+from ..work_queue import Slot
 
 # -P keeps the working directory, with the user's files, from shadowing installed modules.
 WORKER_ARGUMENTS = ("-P", "-m", "studyctl.runtime.control.workers.worker")
@@ -35,20 +35,26 @@ class RejectedError(InputError):
 class JobSpec:
     """A worker's instructions, as one line on its standard input."""
 
-    folder: str
+    folder: str  # that holds the ledger
     token: str
     items: dict[str, dict[str, str]]  # the digests that each item must have
     checkpoint_seconds: float
     commit: str | None = None
     stall_seconds: float = 1800
     memory_mib: float | None = None  # a worker that holds more is replaced before its next item
+    work: Literal["train", "verify"] = "train"
+
+    @property
+    def holds_back_arms(self) -> bool:
+        """Whether an arm's other seeds wait once its first ones have all failed alike."""
+        return self.work == "train"
 
     def to_line(self) -> str:
         return json.dumps(asdict(self)) + "\n"
 
 
 @dataclass(frozen=True)
-class Job:
+class JobState:
     """An executor's account of a batch."""
 
     id: str | None = None
@@ -58,15 +64,15 @@ class Job:
     fatal: Exception | None = None  # to stop with, as the next job would end in the same way
 
 
-def stopped_job(job: str | None, status: int | None, log: Path) -> Job | None:
+def stopped_job(job: str | None, status: int | None, log: Path) -> JobState | None:
     """The account of an ended job, if its status or its log says that no item is at fault."""
     _, mark, rest = tail(log).rpartition(STOP_MARK)
     why = rest.partition("\n")[0] if mark else None
     if status == EXIT_DISK_FULL or why == DISK_FULL:
-        return Job(job, DISK_FULL, blameless=True, fatal=OSError(DISK_FULL))
+        return JobState(job, DISK_FULL, blameless=True, fatal=OSError(DISK_FULL))
     if status == EXIT_WRONG_CODE or why:
         why = why or f"a job found other code than was pinned; see {log}."
-        return Job(job, why, blameless=True, fatal=InputError(f"Stopped, because {why}"))
+        return JobState(job, why, blameless=True, fatal=InputError(f"Stopped, because {why}"))
     return None
 
 
@@ -76,7 +82,7 @@ class Executor(Protocol):
     grace_seconds: float  # how long an ended job's files may take to appear
     outlives_controller: bool  # whether an interrupted controller leaves its jobs running
 
-    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+    def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
         """Jobs by token. A batch that is left out is in an unknown state."""
         ...
 
@@ -84,7 +90,7 @@ class Executor(Protocol):
         """Room for another batch, going by the last poll and the submissions since."""
         ...
 
-    def submit(self, order: JobSpec, group: str) -> str | None:
+    def submit(self, spec: JobSpec, group: str) -> str | None:
         """The job's id, or None if it is unknown whether the job was taken."""
         ...
 
@@ -92,7 +98,7 @@ class Executor(Protocol):
         """Wait for at most this long, and say whether a job is known to have ended."""
         ...
 
-    def cancel(self, batches: Sequence[Batch]) -> None: ...
+    def cancel(self, batches: Sequence[ItemBatch]) -> None: ...
 
     def close(self) -> None:
         """Let go of the jobs, without stopping them."""

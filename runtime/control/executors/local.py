@@ -12,11 +12,11 @@ from multiprocessing.connection import wait as wait_for_any
 from pathlib import Path
 
 from ....spec.files import is_locked, last_line, read_if_whole
-from ....spec.records.ledger import Batch
+from ....spec.records.ledger import ItemBatch
 from ....spec.records.paths import StudyPaths
-from ..schedule import Slot
+from ..work_queue import Slot
 from ..workers.claims import revoke
-from .executor import WORKER_ARGUMENTS, Job, JobSpec, local_variables, stopped_job
+from .executor import WORKER_ARGUMENTS, JobSpec, JobState, local_variables, stopped_job
 from .machine import WorkerSlots
 
 
@@ -40,7 +40,7 @@ class LocalExecutor:
         self._workers: dict[int, _Worker] = {}  # by slot, which decides the cores and the GPU
         self._adopted = 0
 
-    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+    def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
         jobs = {}
         for slot, worker in list(self._workers.items()):
             token, job = worker.token, self._check(worker)
@@ -53,27 +53,27 @@ class LocalExecutor:
         return jobs | adopted
 
     def free_slot(self) -> Slot | None:
-        slot = self._free_seat()
+        slot = self._free_number()
         if slot is None:
             return None
         groups = {number: worker.group for number, worker in self._workers.items()}
         return Slot(group=groups.pop(slot, None), taken=frozenset(groups.values()))
 
-    def submit(self, order: JobSpec, group: str) -> str:
-        slot = self._free_seat()
+    def submit(self, spec: JobSpec, group: str) -> str:
+        slot = self._free_number()
         assert slot is not None
         if slot not in self._workers:
-            self._workers[slot] = self._spawn(slot, self._paths.job(order.token).log)
+            self._workers[slot] = self._spawn(slot, self._paths.job(spec.token).log)
         worker = self._workers[slot]
-        worker.token, worker.group = order.token, group
+        worker.token, worker.group = spec.token, group
         with suppress(ConnectionError):  # it has just died, as the next poll will find
-            worker.channel.sendall(order.to_line().encode())
+            worker.channel.sendall(spec.to_line().encode())
         return str(worker.process.pid)
 
     def wait(self, seconds: float) -> bool:
         return bool(wait_for_any([worker.channel for worker in self._workers.values()], seconds))
 
-    def cancel(self, batches: Sequence[Batch]) -> None:
+    def cancel(self, batches: Sequence[ItemBatch]) -> None:
         # Every file is written atomically, so there is nothing to wait for.
         pids = {worker.process.pid for worker in self._workers.values()}
         for batch in batches:
@@ -93,7 +93,7 @@ class LocalExecutor:
                 worker.process.kill()
                 worker.process.wait()
 
-    def _free_seat(self) -> int | None:
+    def _free_number(self) -> int | None:
         busy = {slot for slot, worker in self._workers.items() if worker.token}
         if len(busy) + self._adopted >= self._slots.count:
             return None
@@ -122,7 +122,7 @@ class LocalExecutor:
         ours.setblocking(False)
         return _Worker(process, ours, log)
 
-    def _check(self, worker: _Worker) -> Job:
+    def _check(self, worker: _Worker) -> JobState:
         pid = str(worker.process.pid)
         try:
             reply = worker.channel.recv(64)
@@ -131,23 +131,25 @@ class LocalExecutor:
         except ConnectionError:
             reply = b""
         if reply is None:
-            return Job(pid)
+            return JobState(pid)
         worker.token = None
         if reply:
-            return Job(pid, "its worker finished without a result")
+            return JobState(pid, "its worker finished without a result")
         status = worker.process.wait()
         if stopped := stopped_job(pid, status, worker.log):
             return stopped
         if status < 0:
             name = signal.strsignal(-status)
-            return Job(pid, f"its worker was stopped by signal {-status} ({name})")
-        return Job(pid, f"its worker exited with status {status}. {last_line(worker.log)}".strip())
+            return JobState(pid, f"its worker was stopped by signal {-status} ({name})")
+        return JobState(
+            pid, f"its worker exited with status {status}. {last_line(worker.log)}".strip()
+        )
 
-    def _check_adopted(self, batch: Batch) -> Job:
+    def _check_adopted(self, batch: ItemBatch) -> JobState:
         """A worker whose controller is gone holds its item's lock for as long as it works on it."""
         for item in batch.items:
             files = self._paths.item(item)
             if not revoke(files.attempt(batch.token)) and is_locked(files.lock):
-                return Job(batch.job)
+                return JobState(batch.job)
         ending = "its worker crashed or was stopped while no controller ran"
-        return Job(batch.job, ending, blameless=True, unexplained=True)
+        return JobState(batch.job, ending, blameless=True, unexplained=True)

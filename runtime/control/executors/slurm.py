@@ -12,10 +12,10 @@ from ....spec.errors import InputError
 from ....spec.execution import Slurm, seconds
 from ....spec.files import last_line, write_bytes
 from ....spec.phrases import listed
-from ....spec.records.ledger import Batch
+from ....spec.records.ledger import ItemBatch
 from ....spec.records.paths import StudyPaths
-from ..schedule import Slot
-from .executor import Job, JobSpec, RejectedError, stopped_job
+from ..work_queue import Slot
+from .executor import JobSpec, JobState, RejectedError, stopped_job
 from .slurm_script import JobTemplate, job_prefix
 
 # Any other state, known or not, counts as alive.
@@ -82,7 +82,7 @@ class SlurmExecutor:
         self._pin_checked = False
         self._remarks: set[str] = set()
 
-    def poll(self, batches: Sequence[Batch]) -> dict[str, Job]:
+    def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
         self._room, self._pin_checked = 0, False
         try:
             rows = self._query()
@@ -112,14 +112,14 @@ class SlurmExecutor:
             self._pin_checked = True
         return Slot(size=self._settings.profiles_per_job)
 
-    def submit(self, order: JobSpec, group: str) -> str | None:
+    def submit(self, spec: JobSpec, group: str) -> str | None:
         assert self._template is not None
-        script = self._template.script(order)
-        write_bytes(self._paths.job(order.token).script, os.fsencode(script))
-        done = _call(self._template.command(order.token))
+        script = self._template.script(spec)
+        write_bytes(self._paths.job(spec.token).script, os.fsencode(script))
+        done = _call(self._template.command(spec.token))
         if accepted := re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE):
             self._room -= 1
-            self._say(f"Submitted job {accepted[1]}: {listed(order.items, 2)}")
+            self._say(f"Submitted job {accepted[1]}: {listed(spec.items, 2)}")
             return accepted[1]
         complaint = done.stderr.strip()
         if done.returncode > 0 and complaint and not _NOT_A_REJECTION.search(complaint):
@@ -132,7 +132,7 @@ class SlurmExecutor:
         time.sleep(seconds)
         return False
 
-    def cancel(self, batches: Sequence[Batch]) -> None:
+    def cancel(self, batches: Sequence[ItemBatch]) -> None:
         """Go by this folder's job names, since an id in the ledger may now be another job's."""
         for row in self._query():
             if row.name.startswith(self._prefix) and row.state not in _ENDED:
@@ -150,9 +150,9 @@ class SlurmExecutor:
         fields = (line.split("|", 4) for line in done.stdout.split("\n"))
         return [_Row(*row) for row in fields if len(row) == 5]
 
-    def _job(self, batch: Batch, row: _Row | None) -> Job:
+    def _job(self, batch: ItemBatch, row: _Row | None) -> JobState:
         if row and row.state not in _ENDED:
-            return Job(row.id)
+            return JobState(row.id)
         log = self._paths.job(batch.token).log
         status = os.WEXITSTATUS(int(row.wait_status)) if row and row.wait_status.isdigit() else None
         if stopped := stopped_job(row.id if row else None, status, log):
@@ -164,7 +164,7 @@ class SlurmExecutor:
             ending = f"Slurm job {batch.job or self._prefix + batch.token} left the queue"
         last_words = last_line(log)
         ending += f" with no result: {last_words}" if last_words else " with no result"
-        return Job(row.id if row else None, ending)
+        return JobState(row.id if row else None, ending)
 
     def _remark(self, remarks: list[str]) -> None:
         """Say only what was not said on the last pass."""

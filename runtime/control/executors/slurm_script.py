@@ -60,7 +60,7 @@ class JobTemplate:
                 f"Install it there. {complaint}".strip()
             )
 
-    def script(self, order: JobSpec) -> str:
+    def script(self, spec: JobSpec) -> str:
         variables = thread_variables(self.settings.cores) | {
             "JAX_PLATFORMS": "" if self.settings.gpus else "cpu",
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -83,7 +83,7 @@ changes=$({shlex.join(self.pin.status_command(untracked=False))})
     refuse "the job's interpreter cannot import studyctl on $(uname -n)."
 # The worker checks these digests before it claims anything, and its code before it trains.
 exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
-{replace(order, commit=self.pin.commit).to_line()}ORDER
+{replace(spec, commit=self.pin.commit).to_line()}ORDER
 """
 
     def command(self, token: str) -> list[str]:
@@ -116,8 +116,13 @@ exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
         ]
 
 
-def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
-    """Check the worktree and the interpreter, and change neither."""
+def job_template(
+    paths: StudyPaths, settings: Slurm, base: Path, output: Path | None = None
+) -> JobTemplate:
+    """The template of these jobs, once the worktree and the interpreter have been checked.
+
+    Files in the study's folder `output`, by default that of `paths`, leave the worktree clean.
+    """
     # Not resolved: a virtual environment's interpreter is a link out of it.
     python = base / os.path.expanduser(settings.python or sys.executable)  # noqa: PTH111
     if not shutil.which(python):
@@ -131,4 +136,4 @@ def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
                 "or set execution.slurm.launcher to python."
             )
         launch = (str(Path(uv).absolute()), "run", "--no-project", "--python", *launch, *launch)
-    return JobTemplate(paths, settings, pin_worktree(base, paths.root), launch)
+    return JobTemplate(paths, settings, pin_worktree(base, output or paths.root), launch)

@@ -5,7 +5,6 @@ import os
 import pickle
 import platform
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +21,6 @@ from ....spec.files import (
     write_json,
 )
 from ....spec.inputs import file_digest
-from ....spec.phrases import printable
 from ....spec.planning.shared import SharedStage
 from ....spec.profile import Profile
 from ....spec.records import provenance, read_checkpoint
@@ -30,25 +28,26 @@ from ....spec.records.fingerprints import Fingerprint
 from ....spec.records.outcomes import outcome_digest
 from ....spec.records.packages import versions
 from ....spec.records.results import Results
+from ....spec.records.states import write_failure
 from ....spec.study import Study
 from ...heartbeat import beat
 from ..checks.inputs import commit_of
 from ..executors.executor import JobSpec, WrongCode
 from .folders import replacing, tidy
-from .witness import Witness, read_pinned
+from .provenance_guard import ProvenanceGuard, read_pinned
 
 if TYPE_CHECKING:
     import numpy as np
 
 
-class _BuiltinsOnly(pickle.Pickler):
+class _BuiltinsPickler(pickle.Pickler):
     def reducer_override(self, value: object) -> NoReturn:  # not called for builtin types
         raise TypeError(f"A checkpoint may hold only builtins, not {type(value).__name__}.")
 
 
 def _pickled(record: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    _BuiltinsOnly(buffer, protocol=5).dump(record)
+    _BuiltinsPickler(buffer, protocol=5).dump(record)
     return buffer.getvalue()
 
 
@@ -75,19 +74,19 @@ def _read_by(work: Profile | SharedStage, study: Study) -> dict[str, Profile | S
 class Artifacts:
     def __init__(
         self,
-        order: JobSpec,
+        spec: JobSpec,
         work: Profile | SharedStage,
         study: Study,
         results: Results,
         fingerprint: Fingerprint,
-        witness: Witness,
+        guard: ProvenanceGuard,
     ) -> None:
         self.base = study.base
-        self._order, self._id, self._results, self._witness = order, work.id, results, witness
+        self._spec, self._id, self._results, self._guard = spec, work.id, results, guard
         self._paths, self._fingerprint = results.paths, fingerprint
         self._files = self._paths.item(work.id)
         self.folder = self._files.root
-        self._attempt = self._files.attempt(order.token)
+        self._attempt = self._files.attempt(spec.token)
         self._profile = work if isinstance(work, Profile) else work.profile
         self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
@@ -100,8 +99,8 @@ class Artifacts:
             **_identity(work),
             "base": str(self.base),
             "shared": self._shared,
-            "commit": order.commit,
-            "attempt": order.token,
+            "commit": spec.commit,
+            "attempt": spec.token,
             "platform": platform.platform(),
             "threads": int(os.environ.get("OMP_NUM_THREADS", 1)),
             "packages": {"python": platform.python_version(), **versions()},
@@ -117,17 +116,17 @@ class Artifacts:
                 self._trainings.add(digests["training"])
             used = self._results.provenance(self._id, digests.get("source"))
             if self._files.has_checkpoint() and self._still_holds(used):
-                self._witness.inherit(used)
+                self._guard.inherit(used)
         self.describe({})
 
     def describe(self, facts: dict[str, Any]) -> None:
         self._metadata |= facts
-        self._attest(storing=False)
+        self._update_metadata(storing=False)
 
-    def _attest(self, *, storing: bool) -> None:
+    def _update_metadata(self, *, storing: bool) -> None:
         """Bring the metadata up to date, or stop the worker if its provenance is not the run's."""
         self._require_claim()
-        used = self._witness.testify(storing=storing)
+        used = self._guard.check(storing=storing)
         self._metadata["fingerprint"] = {
             "digests": self._fingerprint.digests | {"source": provenance.source_id(used)},
             "values": self._fingerprint.values | {"source": provenance.to_record(used)},
@@ -157,7 +156,7 @@ class Artifacts:
         self._require_claim()
         with replacing(self._files.root / name) as folder:
             yield folder
-            self._attest(storing=True)
+            self._update_metadata(storing=True)
 
     def revision_of(self, model: str) -> str | None:
         return commit_of(self._profile, model)
@@ -165,14 +164,14 @@ class Artifacts:
     def progress(self, steps: int, facts: dict[str, Any]) -> None:
         self._require_claim()
         seconds = round(time.monotonic() - self._began, 3)
-        line = {"attempt": self._order.token, "seconds": seconds, "steps": steps, **facts}
+        line = {"attempt": self._spec.token, "seconds": seconds, "steps": steps, **facts}
         append_line(self._files.progress, line, durable=False)
 
     def checkpoint_due(self) -> bool:
-        return time.monotonic() - self._saved >= self._order.checkpoint_seconds
+        return time.monotonic() - self._saved >= self._spec.checkpoint_seconds
 
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
-        self._attest(storing=True)
+        self._update_metadata(storing=True)
         stored = self._metadata["fingerprint"]
         stamp = {
             "format_version": FORMAT_VERSION,
@@ -197,7 +196,7 @@ class Artifacts:
             self._set_aside(path, f"{path} was trained with other settings or code.")
             return None
         print(f"Resuming from {path.name}.", flush=True)
-        self._witness.inherit(used)
+        self._guard.inherit(used)
         self._resumed_from = path
         return bundle
 
@@ -224,18 +223,18 @@ class Artifacts:
 
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
-        self._attest(storing=True)
+        self._update_metadata(storing=True)
         final = self._files.checkpoint(final=True)
         result = {
             "id": self._id,
-            "attempt": self._order.token,
+            "attempt": self._spec.token,
             "digests": self._metadata["fingerprint"]["digests"],
             "checkpoint": file_digest(final) if final.is_file() else None,
             "notes": self._notes,
             "outcome": outcome,
         }
         write_json(self._files.result, result, indent=None)
-        receipts = self._paths.job(self._order.token).outcomes
+        receipts = self._paths.job(self._spec.token).outcomes
         receipts.parent.mkdir(parents=True, exist_ok=True)
         digest = outcome_digest(read_json(self._files.result)["outcome"])
         append_line(receipts, {"id": self._id, "outcome": digest}, durable=False)
@@ -248,14 +247,7 @@ class Artifacts:
             self._notes.append(f"{final} was kept for a retry; delete it to train again.")
         elif self._resumed_from:  # or every retry would start from it, and fail the same way
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
-        name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        failure = {
-            "id": self._id,
-            "reason": printable(f"{name}{error}"[:2000]),
-            "traceback": printable("".join(traceback.format_exception(error))),
-            "notes": self._notes,
-        }
-        write_json(self._attempt.failure, failure)
+        write_failure(self._attempt, self._id, error, self._notes)
 
     def _still_holds(self, used: provenance.Provenance) -> bool:
         """Whether this is the code and input of the run or, where it has pinned none, of today."""
@@ -271,5 +263,5 @@ class Artifacts:
 
     def _set_aside(self, checkpoint: Path, why: str) -> None:
         checkpoint.replace(self._attempt.root / f"rejected-{checkpoint.name}")
-        self._notes.append(f"{why} It was moved to attempts/{self._order.token}/.")
+        self._notes.append(f"{why} It was moved to attempts/{self._spec.token}/.")
         print(self._notes[-1], flush=True)

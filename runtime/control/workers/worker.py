@@ -1,6 +1,5 @@
-"""The worker process. It reads orders from standard input until that ends, and answers each."""
+"""The worker process. It carries out each JobSpec on its standard input, and answers each."""
 
-import errno
 import faulthandler
 import json
 import os
@@ -13,7 +12,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from filelock import FileLock
 
@@ -24,8 +23,9 @@ from ....spec.records import read_study
 from ....spec.records.fingerprints import Fingerprinter, isolation_key
 from ....spec.records.paths import StudyPaths
 from ....spec.records.results import Results
-from ....spec.records.states import arm_of, is_hopeless, read_failure
+from ....spec.records.states import all_failed_alike, arm_of, is_disk_full, read_failure
 from ...kinds import load_kind
+from ...verify.attempt import Verifying
 from ..checks.inputs import changed_input
 from ..executors.executor import (
     DISK_FULL,
@@ -39,11 +39,9 @@ from ..executors.executor import (
 from .artifacts import Artifacts
 from .children import guard_children, memory_mib
 from .claims import claim
+from .provenance_guard import ProvenanceGuard
 from .recorder import Recorder
 from .watchdog import watched
-from .witness import Witness
-
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
@@ -63,78 +61,64 @@ def _output_to(log: Path) -> Iterator[None]:
         os.close(job_log)
 
 
-class Worker:
+class Work(Protocol):
+    """What a worker does with its items, which are named by their ids: train or verify them."""
+
+    def check(self, spec: JobSpec) -> None:
+        """Raise WrongCode if this process must start none of the job's items."""
+
+    def isolation_key(self, item: str) -> tuple[str, ...]:
+        """Items share a process only if they agree in this."""
+        ...
+
+    def prepare(self, item: str) -> None:
+        """Called before the item is claimed. It may raise WrongCode."""
+
+    def is_done(self, item: str) -> bool: ...
+
+    def attempt(self, spec: JobSpec, item: str) -> None:
+        """Do the work, and write either the item's result or the attempt's failure."""
+
+
+class Training:
+    """The `Work` of `studyctl run`. Its items are pilots, profiles and shared stages."""
+
     def __init__(self, paths: StudyPaths) -> None:
         self._paths = paths
         self._study, self._history = read_study(paths)
         self._results = Results(paths, self._study, self._history)
-        self._items = self._results.planned
         self._fingerprint = Fingerprinter()
         self._recorder: Recorder | None = None
-        self._serves: tuple[str, ...] = ()
         os.chdir(self._study.base)
 
-    def carry_out(self, order: JobSpec) -> JobSpec | None:
-        """Returns what is left of the order, if that needs a fresh process."""
-        for item, digests in order.items.items():
-            work = self._items.get(item)
+    def check(self, spec: JobSpec) -> None:
+        for item, digests in spec.items.items():
+            work = self._results.planned.get(item)
             actual = self._fingerprint(work).digests if work else {}
             changed = [part for part in digests if actual.get(part) != digests[part]]
             if work is None or changed:
                 raise WrongCode(
                     f"the {' and '.join(changed)} fingerprint changed after submission."
                 )
-        left = dict(order.items)
-        failures: dict[str, list[str | None]] = defaultdict(list)
-        for item in order.items:
-            work = self._items[item]
-            profile = work if isinstance(work, Profile) else work.profile
-            if self._recorder is None:
-                self._recorder = Recorder(self._study, self._paths, profile)
-                self._serves = isolation_key(profile)
-            elif self._serves != isolation_key(profile) or self._has_outgrown(order):
-                return replace(order, items=left)
-            if not is_hopeless(failures[arm_of(item)]):
-                self._take_on(order, work, profile, Witness(self._paths, self._recorder, profile))
-                failure = read_failure(self._paths.item(item).attempt(order.token))
-                failures[arm_of(item)].append(failure["reason"] if failure else None)
-            del left[item]
-        return None
 
-    def _has_outgrown(self, order: JobSpec) -> bool:
-        held = memory_mib()
-        if order.memory_mib is None or held <= order.memory_mib:
-            return False
-        print(f"This worker holds {held:,.0f} MiB, so a new one replaces it.", file=sys.stderr)
-        return True
+    def isolation_key(self, item: str) -> tuple[str, ...]:
+        return isolation_key(self._profile(item))
 
-    def _take_on(
-        self, order: JobSpec, work: Profile | SharedStage, profile: Profile, witness: Witness
-    ) -> None:
-        if not self._paths.ledger.exists():
-            raise WrongCode(f"{self._paths.root} was deleted or moved after submission.")
+    def prepare(self, item: str) -> None:
+        profile = self._profile(item)
+        self._recorder = self._recorder or Recorder(self._study, self._paths, profile)
         if changed := changed_input(profile, self._study.base, self._history.same_inputs):
             raise WrongCode(f"the input {one_line(changed)} changed after submission.")
-        files = self._paths.item(work.id)
-        files.root.mkdir(parents=True, exist_ok=True)
-        attempt = files.attempt(order.token)
-        # The lock comes first, so that a claim with no lock means that its worker is gone.
-        with FileLock(files.lock):
-            if not claim(attempt) or self._results.read(work.id):
-                return
-            with (
-                _output_to(attempt.log),
-                attempt.stack.open("wb") as stack,
-                watched(order.stall_seconds, stack, attempt.heartbeat),
-            ):
-                self._attempt(order, work, witness)
-            for done in (attempt.stack, attempt.heartbeat):
-                done.unlink(missing_ok=True)
 
-    def _attempt(self, order: JobSpec, work: Profile | SharedStage, witness: Witness) -> None:
-        print(f"Attempt {order.token} at {work.id}.", flush=True)
+    def is_done(self, item: str) -> bool:
+        return self._results.read(item) is not None
+
+    def attempt(self, spec: JobSpec, item: str) -> None:
+        assert self._recorder is not None
+        work = self._results.planned[item]
+        guard = ProvenanceGuard(self._paths, self._recorder, self._profile(item))
         fingerprint = self._fingerprint(work)
-        artifacts = Artifacts(order, work, self._study, self._results, fingerprint, witness)
+        artifacts = Artifacts(spec, work, self._study, self._results, fingerprint, guard)
         try:
             kind = load_kind(self._study.kind)
             artifacts.begin()
@@ -143,18 +127,81 @@ class Worker:
             else:
                 artifacts.publish(kind.run(work, artifacts))
         except (Exception, SystemExit) as error:
-            if isinstance(error, OSError) and error.errno in _NO_SPACE:
+            if is_disk_full(error):
                 raise
             traceback.print_exc()
             artifacts.fail(error)
 
+    def _profile(self, item: str) -> Profile:
+        work = self._results.planned[item]
+        return work if isinstance(work, Profile) else work.profile
+
+
+class Worker:
+    """Gives each item of a job one attempt: claimed, logged, and ended if it stalls."""
+
+    def __init__(self, first: JobSpec) -> None:
+        self._paths = StudyPaths(Path(first.folder))
+        self._work: Work = {"train": Training, "verify": Verifying}[first.work](self._paths)
+        self._isolation_key: tuple[str, ...] | None = None
+
+    def carry_out(self, spec: JobSpec) -> JobSpec | None:
+        """Returns what is left of the job, if that needs a fresh process."""
+        self._work.check(spec)
+        left = dict(spec.items)
+        failures: dict[str, list[str | None]] = defaultdict(list)
+        for item in spec.items:
+            key = self._work.isolation_key(item)
+            if self._isolation_key is None:
+                self._isolation_key = key
+            elif self._isolation_key != key or _has_outgrown(spec):
+                return replace(spec, items=left)
+            if not (spec.holds_back_arms and all_failed_alike(failures[arm_of(item)])):
+                self._attempt(spec, item)
+                failure = read_failure(self._paths.item(item).attempt(spec.token))
+                failures[arm_of(item)].append(failure["reason"] if failure else None)
+            del left[item]
+        return None
+
+    def _attempt(self, spec: JobSpec, item: str) -> None:
+        if not self._paths.ledger.exists():
+            raise WrongCode(f"{self._paths.root} was deleted or moved after submission.")
+        self._work.prepare(item)
+        files = self._paths.item(item)
+        files.root.mkdir(parents=True, exist_ok=True)
+        attempt = files.attempt(spec.token)
+        # The lock comes first, so that a claim with no lock means that its worker is gone.
+        with FileLock(files.lock):
+            if not claim(attempt) or self._work.is_done(item):
+                return
+            with (
+                _output_to(attempt.log),
+                attempt.stack.open("wb") as stack,
+                watched(spec.stall_seconds, stack, attempt.heartbeat),
+            ):
+                print(f"Attempt {spec.token} at {item}.", flush=True)
+                self._work.attempt(spec, item)
+            for done in (attempt.stack, attempt.heartbeat):
+                done.unlink(missing_ok=True)
+
+
+def _has_outgrown(spec: JobSpec) -> bool:
+    held = memory_mib()
+    if spec.memory_mib is None or held <= spec.memory_mib:
+        return False
+    print(f"This worker holds {held:,.0f} MiB, so a new one replaces it.", file=sys.stderr)
+    return True
+
 
 def serve() -> int:
-    """Carry out the orders. An argument is the descriptor of one that an earlier process left."""
+    """Carry out jobs until standard input ends, and return the exit status.
+
+    An argument is the file descriptor of the job that `start_afresh` left unfinished.
+    """
     environment, folder = dict(os.environ), Path.cwd()
     end_children = guard_children()
     # Keep the controller's channel away from whatever users' code reads and prints.
-    orders, replies = os.fdopen(os.dup(0)), os.dup(1)
+    jobs, replies = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
@@ -165,7 +212,7 @@ def serve() -> int:
             handover.write(left.to_line())
             handover.seek(0)
             os.set_inheritable(handover.fileno(), True)
-            os.dup2(orders.fileno(), 0)
+            os.dup2(jobs.fileno(), 0)
             os.dup2(replies, 1)
             os.chdir(folder)
             arguments = [sys.executable, *WORKER_ARGUMENTS, str(handover.fileno())]
@@ -173,10 +220,10 @@ def serve() -> int:
 
     worker = None
     try:
-        for line in chain(*map(_handed_over, sys.argv[1:]), orders):
-            order = JobSpec(**json.loads(line))
-            worker = worker or Worker(StudyPaths(Path(order.folder)))
-            if left := worker.carry_out(order):
+        for line in chain(*map(_handed_over, sys.argv[1:]), jobs):
+            spec = JobSpec(**json.loads(line))
+            worker = worker or Worker(spec)
+            if left := worker.carry_out(spec):
                 start_afresh(left)
             os.write(replies, b"\n")
     except WrongCode as error:
@@ -185,7 +232,7 @@ def serve() -> int:
     except ConnectionError:  # the controller is gone
         pass
     except OSError as error:
-        if error.errno not in _NO_SPACE:
+        if not is_disk_full(error):
             raise
         with suppress(OSError):
             os.write(2, f"{STOP_MARK}{DISK_FULL}\n".encode())

@@ -35,7 +35,7 @@ def write_pinned(paths: StudyPaths, values: Values, conflicts: Provenance | None
     )
 
 
-class Witness:
+class ProvenanceGuard:
     """The provenance of one attempt."""
 
     def __init__(self, paths: StudyPaths, recorder: Recorder, profile: Profile) -> None:
@@ -47,7 +47,7 @@ class Witness:
         """Add what went into the checkpoint from which the attempt goes on."""
         self._inherited = provenance
 
-    def testify(self, *, storing: bool) -> Provenance:
+    def check(self, *, storing: bool) -> Provenance:
         """The provenance so far. Raises WrongCode if it is not the run's.
 
         The first worker to store something made with a thing pins it. Should two race, the report

@@ -1,21 +1,23 @@
 """Deciding what became of the batches in flight. Files decide; a job's state only explains."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...spec.errors import InputError
 from ...spec.files import read_lines
-from ...spec.records.ledger import AttemptStatus, Batch
+from ...spec.records.ledger import AttemptStatus, ItemBatch
 from ...spec.records.outcomes import outcome_digest
-from ...spec.records.results import Results
+from ...spec.records.results import Result
 from ...spec.records.states import read_failure
-from .executors.executor import Executor, Job
+from .executors.executor import Executor, JobState
 from .ledger import Ledger
 from .workers.claims import revoke
 
 _CANCEL_SECONDS = 60  # Slurm kills a job 30 s after asking it to stop
-_MOST_LOSSES = 3  # in a row and unexplained, after which the item is taken to be their cause
+_MAX_LOSSES = 3  # in a row and unexplained, after which the item is taken to be their cause
+
+ReadResult = Callable[[str], Result | None]  # an item's valid result, by its id
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,21 @@ class Settled:
 
 
 class Reconciler:
-    def __init__(self, results: Results, ledger: Ledger, executor: Executor) -> None:
-        self._results, self._ledger, self._executor = results, ledger, executor
-        self._paths = results.paths
-        self._in_the_dark = False  # the last poll left a batch's state unknown
+    def __init__(self, ledger: Ledger, read: ReadResult, executor: Executor) -> None:
+        self._ledger, self._read, self._executor = ledger, read, executor
+        self._paths = ledger.paths
+        self._state_unknown = False  # the last poll left a batch's state unknown
         self._cancelling = False
         self.fatal: Exception | None = None  # why no further job should start
 
-    def live(self) -> list[Batch]:
+    def live(self) -> list[ItemBatch]:
         return self._ledger.live(self._executor.name)
 
     def settle(self) -> list[Settled]:
         """Ask the executor once, and close every batch whose fate is now certain."""
         batches = self.live()
         jobs = self._executor.poll(batches)
-        self._in_the_dark = any(batch.token not in jobs for batch in batches)
+        self._state_unknown = any(batch.token not in jobs for batch in batches)
         settled = []
         for batch in batches:
             job = jobs.get(batch.token)
@@ -63,7 +65,7 @@ class Reconciler:
 
     def cancel(self) -> list[Settled]:
         """Stop the jobs in flight. What living ones had not finished is pending again."""
-        if self._in_the_dark:
+        if self._state_unknown:
             raise InputError("No job was cancelled, as their state is unknown; try again later.")
         self._cancelling = True
         batches = [batch for batch in self.live() if batch.ended is None]
@@ -79,7 +81,7 @@ class Reconciler:
             settled += self.settle()
         return settled
 
-    def give_up(self, batch: Batch, job: Job) -> list[Settled]:
+    def give_up(self, batch: ItemBatch, job: JobState) -> list[Settled]:
         """Close a batch whose job is gone, first making sure that none of it can still start."""
         attempts = {item: self._paths.item(item).attempt(batch.token) for item in batch.items}
         started = {item for item, attempt in attempts.items() if not revoke(attempt)}
@@ -92,9 +94,9 @@ class Reconciler:
             if item in deleted:
                 return Settled(item, "interrupted", "its result is gone", outcome=deleted[item])
             if item in started and job.unexplained and not batch.cancelled:
-                earlier = self._ledger.state.tries[item][-_MOST_LOSSES:-1]
+                earlier = self._ledger.state.tries[item][-_MAX_LOSSES:-1]
                 losses = 1 + sum(attempt.reason == reason for attempt in earlier)
-                if losses == _MOST_LOSSES:
+                if losses == _MAX_LOSSES:
                     return Settled(item, "failed", f"{reason}, {losses} times in a row")
             if item in started:
                 return Settled(item, "interrupted" if blameless else "failed", reason)
@@ -105,7 +107,7 @@ class Reconciler:
 
         return self._close(batch, [self._recorded(batch, i) or unfinished(i) for i in batch.items])
 
-    def _is_over(self, batch: Batch, job: Job) -> bool:
+    def _is_over(self, batch: ItemBatch, job: JobState) -> bool:
         if job.ending is None:
             if batch.ended is not None:
                 self._ledger.record("reappeared", token=batch.token)
@@ -117,15 +119,15 @@ class Reconciler:
             return False
         return time.time() - batch.ended >= self._executor.grace_seconds
 
-    def _recorded(self, batch: Batch, item: str) -> Settled | None:
-        if result := self._results.read(item):
+    def _recorded(self, batch: ItemBatch, item: str) -> Settled | None:
+        if result := self._read(item):
             outcome = (str(result.get("attempt")), outcome_digest(result["outcome"]))
             return Settled(item, "completed", None, result.get("notes", ()), outcome)
         if failure := read_failure(self._paths.item(item).attempt(batch.token)):
             return Settled(item, "failed", failure["reason"], failure["notes"])
         return None
 
-    def _close(self, batch: Batch, settled: list[Settled]) -> list[Settled]:
+    def _close(self, batch: ItemBatch, settled: list[Settled]) -> list[Settled]:
         items = {entry.item: (entry.status, entry.reason) for entry in settled}
         outcomes = {entry.item: entry.outcome for entry in settled if entry.outcome}
         self._ledger.record("settled", token=batch.token, items=items, outcomes=outcomes)

@@ -17,7 +17,7 @@ class Slot:
     taken: frozenset[str | None] = frozenset()  # what the other workers ran last
 
 
-class Schedule:
+class WorkQueue:
     """Blocks in order; within a block, as few workers to a group as keep all of them busy."""
 
     def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
