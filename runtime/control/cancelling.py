@@ -63,7 +63,7 @@ def _cancel_and_record(paths: StudyPaths, read: ReadResult, execution: Execution
 
 
 def _cancel_unrecorded(paths: StudyPaths, execution: Execution, say: Say) -> None:
-    """By signals and scancel alone. The next run finds the jobs gone."""
+    """Stop everything by signals and scancel, writing nothing. The next run finds the jobs gone."""
     holder = read_if_whole(paths.holder)
     if is_locked(paths.lock) and holder and holder["host"] == socket.gethostname():
         with suppress(ProcessLookupError, PermissionError):

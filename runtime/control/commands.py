@@ -95,7 +95,7 @@ class Run:
                 return not should_stop()
 
     def preview(self) -> Iterator[str]:
-        """What `start` would submit if every job succeeded. Writes nothing."""
+        """The items or job scripts that `start` would submit if all succeeded. Writes nothing."""
         paths, ledger = self.paths, read_ledger(self.paths)
         admission = self._assess(ledger, self._stored)
         results = Results(paths, self.study, self._history)

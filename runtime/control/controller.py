@@ -18,11 +18,13 @@ _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
 
 
 def job_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
-    """`blank` has what all the orders of a run share."""
+    """The job that runs these items. `blank` holds what all jobs of the command share."""
     return replace(blank, token=token, items={item.id: item.fingerprint.digests for item in items})
 
 
 class Controller:
+    """Runs work items on an executor. Each pass settles what has ended and submits what fits."""
+
     def __init__(
         self,
         ledger: Ledger,
@@ -51,7 +53,7 @@ class Controller:
         display.begin(items, completed, failed)
 
     def run(self, *, once: bool, should_stop: Callable[[], bool]) -> None:
-        """Make passes until nothing is left that can run."""
+        """Make one pass if `once`, or else passes until nothing is left that can run."""
         try:
             while not should_stop():
                 self._make_pass(should_stop)
@@ -93,10 +95,12 @@ class Controller:
                 return
 
     def _abandon(self) -> None:
+        """Stop the jobs, unless they can go on without a controller, as on Slurm."""
         if not self._executor.outlives_controller:
             self._take_in(self._reconciler.cancel())
 
     def _take_in(self, settled: list[Settled]) -> None:
+        """Update the queue and the display with attempts that have ended."""
         for entry in settled:
             self._on_settled(entry)
             item = self._items.get(entry.item)

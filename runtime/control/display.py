@@ -93,7 +93,7 @@ class Display:
             self._bars.stop()
 
     def _time_left(self, steps: int) -> str:
-        """At this run's pace so far, in steps."""
+        """A phrase for the time left, at the steps per second so far. Empty if that is unknown."""
         if not 0 < steps < self._steps_to_do:
             return ""
         left = (time.monotonic() - self._began) * (self._steps_to_do - steps) / steps

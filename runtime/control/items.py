@@ -15,6 +15,8 @@ FILTER_KEYS = ("stage", "block", "task", "learner", "variant", "seed")
 
 @dataclass(frozen=True, slots=True)
 class WorkItem:
+    """One unit of scheduling: training a pilot, a profile or a shared stage, or verifying one."""
+
     id: str  # also its folder: under pilot/, full/ or, for a stage that arms share, shared/
     stage: str
     block: str  # the blocks of a stage start in order
@@ -25,7 +27,7 @@ class WorkItem:
 
 
 def work_items(study: Study) -> list[WorkItem]:
-    """Pilots, then the profiles, which wait for every pilot. Each follows what it reads."""
+    """A study's work items, each after its prerequisites. Every profile waits for all pilots."""
     fingerprint = Fingerprinter()
     gate = frozenset(pilot.id for pilot in study.pilots)
     items: dict[str, WorkItem] = {}
@@ -56,7 +58,7 @@ def work_items(study: Study) -> list[WorkItem]:
 
 
 def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[WorkItem]:
-    """The items that match, with their prerequisites."""
+    """The items that match the --only conditions, with their prerequisites."""
     chosen = matching((*study.pilots, *study.profiles), only)
     for item in reversed(items):  # prerequisites come before what needs them
         if item.id in chosen:
@@ -65,7 +67,7 @@ def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[Wor
 
 
 def matching(profiles: Sequence[Profile], only: Sequence[str]) -> set[str]:
-    """The ids of the profiles that match every key's values."""
+    """The ids of the profiles that meet all of the --only conditions, each KEY=VALUE[,VALUE]."""
     wanted = defaultdict(set)
     for condition in only:
         key, _, values = condition.partition("=")

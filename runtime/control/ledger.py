@@ -19,13 +19,15 @@ def new_token(number: int) -> str:
 
 
 class Ledger:
+    """A ledger that is open for appending. `state` reflects every event so far."""
+
     def __init__(self, paths: StudyPaths) -> None:
         self.paths, self._journal = paths, paths.ledger
         drop_torn_line(self._journal)
         self.state = read_ledger(paths)
 
     def record(self, event: str, **facts: Any) -> None:
-        """The event is on disk before anything acts on it."""
+        """Append an event, and apply it to `state` once it is safely on disk."""
         entry = {"event": event, "time": round(time.time(), 3), **facts}
         try:
             append_line(self._journal, entry, durable=True)
@@ -43,6 +45,7 @@ class Ledger:
         write_study(self.paths, study, history)
 
     def intend(self, executor: str, items: Sequence[str]) -> ItemBatch:
+        """Record that these items are about to be submitted, and return their new batch."""
         token = new_token(self.state.batches + 1)
         self.record("intent", token=token, executor=executor, items=items)
         return self.state.live[token]

@@ -1,4 +1,4 @@
-"""One controller to a study, and the ways to ask it to stop."""
+"""The lock that allows a folder one controller, and the ways to ask that controller to stop."""
 
 import getpass
 import signal
@@ -19,7 +19,10 @@ from .workers.claims import this_process
 
 @contextmanager
 def controller_lock(paths: StudyPaths, patience: float = 0.5) -> Iterator[None]:
-    """The kernel frees the lock when its holder dies, so it is never stale."""
+    """Hold the folder's lock, or raise if another process keeps it for `patience` seconds.
+
+    The kernel frees the lock when its holder dies, so it is never stale.
+    """
     lock = FileLock(paths.lock)
     try:
         lock.acquire(timeout=patience)  # `status` holds it for an instant

@@ -1,4 +1,8 @@
-"""Deciding what became of the batches in flight. Files decide; a job's state only explains."""
+"""Bringing the ledger up to date with what became of the batches in flight.
+
+An item has completed only if its result is on disk. What the executor says of a job serves only
+to tell when it has ended, and why it left an item unfinished.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +26,8 @@ ReadResult = Callable[[str], Result | None]  # an item's valid result, by its id
 
 @dataclass(frozen=True)
 class Settled:
+    """How one attempt at a work item ended."""
+
     item: str
     status: AttemptStatus
     reason: str | None = None
@@ -34,6 +40,8 @@ class Settled:
 
 
 class Reconciler:
+    """Compares one executor's jobs with their items' files, and records how each batch ended."""
+
     def __init__(self, ledger: Ledger, read: ReadResult, executor: Executor) -> None:
         self._ledger, self._read, self._executor = ledger, read, executor
         self._paths = ledger.paths
@@ -64,7 +72,7 @@ class Reconciler:
         return settled
 
     def cancel(self) -> list[Settled]:
-        """Stop the jobs in flight. What living ones had not finished is pending again."""
+        """Stop the jobs in flight. The items that they had not finished are pending again."""
         if self._state_unknown:
             raise InputError("No job was cancelled, as their state is unknown; try again later.")
         self._cancelling = True
@@ -108,6 +116,7 @@ class Reconciler:
         return self._close(batch, [self._recorded(batch, i) or unfinished(i) for i in batch.items])
 
     def _is_over(self, batch: ItemBatch, job: JobState) -> bool:
+        """Whether the job has ended, and its files have had their grace period to appear."""
         if job.ending is None:
             if batch.ended is not None:
                 self._ledger.record("reappeared", token=batch.token)
@@ -120,6 +129,7 @@ class Reconciler:
         return time.time() - batch.ended >= self._executor.grace_seconds
 
     def _recorded(self, batch: ItemBatch, item: str) -> Settled | None:
+        """How the item ended, if its worker wrote a result or a failure."""
         if result := self._read(item):
             outcome = (str(result.get("attempt")), outcome_digest(result["outcome"]))
             return Settled(item, "completed", None, result.get("notes", ()), outcome)

@@ -10,7 +10,7 @@ from .items import WorkItem
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Room for one batch."""
+    """An executor's room for one more batch, of at most `size` items."""
 
     size: int = 1
     group: str | None = None  # what its worker ran last
@@ -18,7 +18,11 @@ class Slot:
 
 
 class WorkQueue:
-    """Blocks in order; within a block, as few workers to a group as keep all of them busy."""
+    """The waiting items, handed out block by block once their prerequisites have completed.
+
+    Within a block a worker keeps to its group, which saves compiling. It joins another worker's
+    group only when no other has work left.
+    """
 
     def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
         self._completed = set(completed)

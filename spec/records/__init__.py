@@ -98,6 +98,7 @@ def write_study(paths: StudyPaths, study: Study, history: History) -> None:
 
 
 def describe_holder(paths: StudyPaths) -> str:
+    """A phrase that names the process which holds the folder's lock."""
     holder = read_if_whole(paths.holder)
     if holder is None:
         return "a process that has only just started"
@@ -106,6 +107,8 @@ def describe_holder(paths: StudyPaths) -> str:
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """A study with the state of each of its work items, as `read_folder` returns it."""
+
     path: Path
     study: Study
     history: History
@@ -118,7 +121,7 @@ class StudyFolder:
 
     @property
     def family_sizes(self) -> dict[str, int]:
-        """Counts of every profile that was ever planned."""
+        """The size of each family, counting every profile that was ever planned."""
         return self.history.family_sizes(self.study)
 
     @property
@@ -154,7 +157,7 @@ class StudyFolder:
 
     @cached_property
     def exploratory_tasks(self) -> set[str]:
-        """Those with such a profile, or whose earlier thresholds were lost with study.json."""
+        """The tasks with an unconfirmed profile, or whose thresholds were lost with study.json."""
         rebuilt = (
             item for each in self.amendments if each.kind == "rebuilt" for item in each.profiles
         )

@@ -28,6 +28,8 @@ _VERDICT_RULES = ("by", "delta", "bound")
 
 @dataclass(frozen=True)
 class Amendment:
+    """One change to a study's design, as `status` and the report describe it."""
+
     kind: AmendmentKind
     sentence: str
     after_results: bool
@@ -36,6 +38,8 @@ class Amendment:
 
 @dataclass(frozen=True)
 class History:
+    """What has happened to a study since it first ran. study.json holds it beside the plan."""
+
     amendments: tuple[Amendment, ...] = ()
     retired: tuple[dict[str, Any], ...] = ()  # profiles that were planned once, but are no longer
     exploratory: frozenset[str] = frozenset()
@@ -66,7 +70,7 @@ class History:
 
     @classmethod
     def rebuilt(cls, study: Study, ran: Iterable[str]) -> "History":
-        """For a folder that has lost its history. `ran` has the ids of the items with results."""
+        """The history of a folder that has lost its own. `ran` holds the items with results."""
         ids = sorted(item for item in ran if item.startswith("full/"))
         action = "Rebuilt the lost study.json, whose design and amendments are unknown"
         gone = [item.split("/")[1:] for item in sorted(set(ids) - {p.id for p in study.profiles})]
@@ -155,7 +159,7 @@ class History:
         )
 
     def _retired_profiles(self, study: Study) -> Iterator[Profile]:
-        """Only their identity is kept, which is all that decides a family."""
+        """Stand-ins for the profiles that are no longer planned, good only for finding a family."""
         return (replace(study.profiles[0], **identity) for identity in self.retired)
 
 
@@ -191,7 +195,7 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
 
 
 def _namesakes(old: Study, new: Study) -> dict[str, str]:
-    """Each new task that trains some profile of an old one again, with that task."""
+    """The renamed tasks: each new one that trains a profile of an old one, mapped to that."""
     added = [profile for profile in new.profiles if profile.task not in old.manifest.tasks]
     fingerprint = Fingerprinter()
     tasks = {fingerprint(p).digests["training"]: p.task for p in (old.profiles if added else ())}
@@ -268,7 +272,7 @@ def _changed_contrasts(old: Study, new: Study) -> Iterator[str]:
 
 
 def _redrawn_contrasts(old: Study, new: Study) -> set[str]:
-    """Those that are new, have other seeds, or face a milder correction as one was dropped."""
+    """The comparisons that are new, have other seeds, or whose family has lost a member."""
     seeds = {_name(contrast): set(contrast.seeds) for contrast in old.contrasts}
     remaining = {_name(contrast) for contrast in new.contrasts}
     thinned = {contrast.family for contrast in old.contrasts if _name(contrast) not in remaining}

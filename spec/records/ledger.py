@@ -40,6 +40,8 @@ class AttemptRecord:
 
 @dataclass(slots=True)
 class LedgerState:
+    """The batches in flight and every item's attempts, from replaying the ledger's events."""
+
     batches: int = 0
     live: dict[str, ItemBatch] = field(default_factory=dict)
     tries: dict[str, list[AttemptRecord]] = field(default_factory=dict)
@@ -65,6 +67,7 @@ class LedgerState:
             self.apply(event)
 
     def current(self, item: str) -> AttemptRecord | None:
+        """The attempt that decides the item's status, unless it was retried or superseded."""
         tries = self.tries.get(item)
         return tries[-1] if tries and not tries[-1].closed else None
 

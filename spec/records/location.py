@@ -74,7 +74,10 @@ def folder_of(manifest: Path, output: Path) -> Path:
 
 
 def _is_renamed(study: Study, folder: Path, manifest: Path) -> bool:
-    """A folder that was itself renamed has been put aside, and is not taken up again."""
+    """Whether `manifest` is this stored study's own, under a new name.
+
+    A folder that was itself renamed has been put aside, and is not taken up again.
+    """
     if study.output != folder or study.manifest.name or study.manifest.output:
         return False
     owner = manifest_of(study, folder)
@@ -86,7 +89,7 @@ def _is_renamed(study: Study, folder: Path, manifest: Path) -> bool:
 
 
 def manifest_notice(study: Study, folder: Path, manifest: Path | None = None) -> str | None:
-    """A sentence, if the manifest no longer describes the study that ran."""
+    """A sentence on how the manifest has changed since the study ran, or None if it has not."""
     manifest = manifest or manifest_of(study, folder)
     if manifest is None:
         return None

@@ -22,9 +22,10 @@ _CHANGE = re.compile(r'(?:Changed|,) ([^,]+?) from ("[^"]*"|[^\s,]+) to ')
 
 
 def first_release_provenance(metadata: Mapping[str, Any]) -> dict[str, list[str]]:
-    """It digested all of its own source, and the modules that the user's code names in imports.
+    """A provenance record, from the metadata.json that release 0.1.0 wrote.
 
-    It listed every installed package, used or not, so only those that the settings name count.
+    That release digested all of its own source, and the modules that the user's code imports. It
+    listed every installed package, used or not, so only those that the settings name count.
     """
     files = metadata["fingerprint"]["values"]["source"]
     own = {name: value for name, value in files.items() if name.startswith("studyctl/")}
@@ -40,7 +41,7 @@ def first_release_provenance(metadata: Mapping[str, Any]) -> dict[str, list[str]
 
 
 def first_release_digest(path: Path) -> str | None:
-    """Its digest of a source file, which ignores comments and blank lines but not docstrings."""
+    """Release 0.1.0's digest of a source file, which ignores comments but not docstrings."""
     try:
         text = decode_source(path.read_bytes())
         tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
@@ -60,7 +61,7 @@ def first_release_digest(path: Path) -> str | None:
 def first_release_values(
     amendments: Iterable[Mapping[str, Any]], tasks: Iterable[str]
 ) -> dict[str, dict[str, Any]]:
-    """By task, what settings were before results led to their change. Only sentences say it."""
+    """By task, the values that settings had before results, parsed from 0.1.0's amendments."""
     declared: dict[str, dict[str, Any]] = {task: {} for task in tasks}
     for amendment in (each for each in amendments if each["after_results"]):
         touched = {item.split("/")[1] for item in amendment["profiles"]}

@@ -43,7 +43,7 @@ def build_of(name: str) -> str | None:
 
 
 def packages_with(module: str) -> set[str]:
-    """Those that installed this top-level module."""
+    """The names of the packages that installed this top-level module."""
     return _holders().get(module, set())
 
 
@@ -64,7 +64,7 @@ def own_requirements() -> set[str]:
 
 @cache
 def _holders() -> dict[str, set[str]]:
-    """As importlib.metadata.packages_distributions, which takes a second with torch installed."""
+    """Packages by top-level module. importlib's packages_distributions takes a second on torch."""
     holders = defaultdict(set)
     for name, package in _by_normal_name().items():
         starts = {row.partition("/")[0] for row in _rows(package)}

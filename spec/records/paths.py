@@ -30,12 +30,12 @@ class AttemptPaths:
 
     @property
     def heartbeat(self) -> Path:
-        """Touched whenever the work moves on."""
+        """A file that is touched whenever the work makes progress."""
         return self.root / "heartbeat"
 
     @property
     def stack(self) -> Path:
-        """Where the work stood when it was stopped for making no progress. Otherwise empty."""
+        """The stack of an attempt that was stopped for making no progress. Otherwise empty."""
         return self.root / "stack.txt"
 
 
@@ -87,12 +87,14 @@ class JobPaths:
 
     @property
     def outcomes(self) -> Path:
-        """What the batch completed, for a controller that comes after the results are deleted."""
+        """A digest of each outcome that the batch made, which remains if a result is deleted."""
         return self.root / "outcomes.jsonl"
 
 
 @dataclass(frozen=True, slots=True)
 class StudyPaths:
+    """The files at the top of a study's folder."""
+
     root: Path
 
     @property
@@ -136,7 +138,7 @@ class StudyPaths:
         return self.root / "search.json"
 
     def item(self, item_id: str) -> ItemPaths:
-        """An item's id is its path: `pilot/...`, `full/...` or `shared/...`."""
+        """The folder of a work item, whose id is its path: `pilot/`, `full/` or `shared/...`."""
         return ItemPaths(self.root / item_id)
 
     def job(self, token: str) -> JobPaths:

@@ -24,6 +24,8 @@ _MOST_LEVELS_UP = 3  # from the manifest's folder, for a file that is taken to m
 
 
 class Used(NamedTuple):
+    """One module, package, file or listing that a worker used."""
+
     value: str  # a digest of its contents, or a version
     # Where to look, in order, from the manifest's folder. A module is also looked for on the path.
     places: Sequence[str] = ()
@@ -79,7 +81,7 @@ def places_of(path: str, base: Path) -> tuple[str, ...]:
 
 
 def differences(recorded: Provenance, others: Values) -> list[str]:
-    """A phrase for each thing that both name, with different values. The user's come first."""
+    """A phrase for each entry that has another value in `others`. The user's entries come first."""
     keys = [key for key, used in recorded.items() if others.get(key, used.value) != used.value]
     keys.sort(key=is_own_code)
     return [one_line(_phrase(key, recorded[key], others[key])) for key in keys]

@@ -30,7 +30,7 @@ def read_exports(root: Path) -> dict[str, set[Path]]:
 
 
 def write_exports(root: Path, files: Mapping[str, Iterable[Path]], due: Iterable[str] = ()) -> None:
-    """`due` names the formats whose files were discarded, for the next report to write again."""
+    """Record each format's files. `due` names discarded formats, for the next report to write."""
     listed = {name: [path.relative_to(root).as_posix() for path in files[name]] for name in files}
     record = {"files": listed, "due": list(due)}
     if any(record.values()) or read_if_whole(root / EXPORTS_FILE):
@@ -72,5 +72,5 @@ def _ours(root: Path, listed: object) -> set[Path]:
 
 
 def _names(listed: object) -> list[str]:
-    """A damaged list names nothing."""
+    """The strings in a stored list, or none if it is damaged."""
     return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []

@@ -41,7 +41,7 @@ def _planned(study: Study) -> dict[str, Profile | SharedStage]:
 
 
 class Results:
-    """A study's valid results. Nothing else counts as success."""
+    """Reads a study's results and their provenance. Only a valid result counts as success."""
 
     def __init__(self, paths: StudyPaths, study: Study, history: History) -> None:
         self.paths, self._history = paths, history
@@ -51,6 +51,7 @@ class Results:
         self._provenances: dict[object, Provenance] = {}
 
     def read(self, item: str) -> Result | None:
+        """An item's result, if it is whole and was made with the planned settings."""
         result, work = read_result(self.paths, item), self.planned.get(item)
         if result is None or work is None:
             return result
@@ -88,7 +89,7 @@ class Results:
         return self.provenance(item, source)
 
     def set_apart(self, found: Mapping[str, Result], ledger: LedgerState) -> dict[str, str]:
-        """In what some of these results differ from those that the ledger saw first."""
+        """The results that cannot be pooled with those the ledger saw first, and what differs."""
         sources = {item: result["digests"].get("source") for item, result in found.items()}
         if len(set(sources.values())) < 2 and not self._history.reproductions:
             return {}
@@ -122,7 +123,7 @@ class Results:
         return None
 
     def _from_any_item(self, source: str | None) -> Provenance:
-        """For an item whose own metadata is lost. What nothing records agrees with nothing else."""
+        """The provenance with this digest in any item's metadata, or one that matches no other."""
         item = self._item_with.get(source) if source else None
         found = provenance.from_metadata(self.metadata(item), source) if item else None
         return found or {"release": Used(f"unrecorded {source}")}

@@ -41,7 +41,7 @@ def own_modules() -> dict[str, Path]:
 
 
 def own_digest() -> str:
-    """Equal for two installations of studyctl that would compute the same results."""
+    """A digest that two installations of studyctl share if they compute the same results."""
     digests = {name: source_digest(path) for name, path in own_modules().items()}
     return hashlib.sha256(repr(digests).encode()).hexdigest()
 
@@ -96,6 +96,6 @@ def find_module(name: str, search: Sequence[str] | None = None) -> Path | None:
 
 @cache
 def _editable(name: str) -> Any:
-    """An editable install may have a finder of its own."""
+    """A top-level module's spec from the other import finders, which editable installs add."""
     finders = (finder for finder in sys.meta_path if finder is not PathFinder)
     return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)

@@ -36,6 +36,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class ProfileState:
+    """The status of a pilot, a profile or a shared stage, with what explains it."""
+
     status: Status
     outcome: dict[str, Any] | None = None  # of a completed profile
     reason: str | None = None  # why it failed, or why it is pending
@@ -91,7 +93,7 @@ def read_failure(attempt: AttemptPaths) -> dict[str, Any] | None:
 
 
 def describe_stall(stack: str) -> str:
-    """From what faulthandler wrote at its timeout: the innermost frames of the main thread."""
+    """A sentence on where work stalled, from the stack that faulthandler wrote at its timeout."""
     waited = re.search(r"Timeout \((.*?)\)!", stack)
     frames = re.findall(r'File "(.*)", line (\d+) in (.*)', stack.rpartition("Thread 0x")[2])
     places = ", called from ".join(f"{name} ({file}:{line})" for file, line, name in frames[:3])
@@ -110,7 +112,7 @@ def steps_reached(files: ItemPaths) -> int:
 def read_state(
     paths: StudyPaths, ledger: LedgerState, item: str, result: Result | None
 ) -> ProfileState:
-    """An item's files come before the ledger, which lags while no controller runs."""
+    """An item's state. Its files overrule the ledger, which lags while no controller runs."""
     attempt = ledger.current(item)
     decides = attempt is not None and attempt.status != "interrupted"
     tries = ledger.tries.get(item, [])
@@ -140,12 +142,12 @@ def read_state(
 
 
 def arm_of(item: str) -> str:
-    """What the ids of an arm's seeds have in common."""
+    """An item's id without its seed, which names its arm."""
     return item.rpartition("/")[0]
 
 
 def all_failed_alike(reasons: Sequence[str | None]) -> bool:
-    """Whether an arm's finished seeds have all failed alike. One that completed has no reason."""
+    """Whether enough seeds have failed, all for the same reason. None stands for a success."""
     if len(reasons) < FAILURES_TO_HOLD or None in reasons:
         return False
     # Numbers are steps, job ids and addresses, which differ even where the fault is the same.

@@ -23,6 +23,8 @@ Count = Annotated[int, Field(ge=0)]
 
 
 class Record(Model):
+    """A JSON file under DIR/verify/, named by its `prefix` and a digest of its `identity`."""
+
     prefix: ClassVar[str]
     identity: ClassVar[tuple[str, ...]]  # a record replaces one that agrees with it in these
 
@@ -85,7 +87,7 @@ class Learned(Finding):
 
     @property
     def attempt(self) -> str:
-        """Equal for two responses only if the second merely repeated the first."""
+        """A digest that two responses share only if the second merely repeated the first."""
         return digest([getattr(self, name) for name in (*self.identity, "gained", "lost")])[:16]
 
 
@@ -112,7 +114,7 @@ class AdjustedThresholds(Record):
 
 @dataclass(frozen=True)
 class ProfileFindings:
-    """Those that are about the profile's present checkpoint."""
+    """One profile's findings. `exact` and `learned` are about its present checkpoint."""
 
     exact: tuple[Exact, ...] = ()  # at most one per agent
     learned: tuple[Learned, ...] = ()  # by agent, then steps, then episodes
@@ -121,7 +123,7 @@ class ProfileFindings:
     noted: frozenset[tuple[str, str]] = frozenset()  # the agent and attempt of each in the journal
 
     def responses_tried(self, agent: str) -> int:
-        """On this checkpoint and on every earlier one, whether or not their records remain."""
+        """How many responses this agent ever learned, on any checkpoint, even if since deleted."""
         attempts = self.noted | {(each.agent, each.attempt) for each in self.unnoted}
         return sum(name == agent for name, _ in attempts)
 
@@ -148,12 +150,12 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def records_folder(paths: StudyPaths, profile_id: str = "") -> Path:
-    """A profile's records lie under its id; the adjusted thresholds lie at the top."""
+    """The folder of a profile's findings or, without an id, of the adjusted thresholds."""
     return paths.root / VERIFY_FOLDER / profile_id
 
 
 def checkpoint_digest(paths: StudyPaths, profile_id: str) -> str | None:
-    """None if the profile has no final checkpoint that can be read."""
+    """The SHA-256 of a profile's final checkpoint, or None if that cannot be read."""
     with suppress(OSError), paths.item(profile_id).checkpoint(final=True).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return None
@@ -218,7 +220,7 @@ def _files(folder: Path, model: type[Record]) -> list[Path]:
 
 
 def _read(folder: Path, model: type[AnyRecord]) -> list[AnyRecord]:
-    """A damaged record counts as none, so `verify` makes it again."""
+    """The folder's records of this type. A damaged one is skipped, so `verify` makes it again."""
     records = []
     for path in _files(folder, model):
         fields = read_if_whole(path) or {}

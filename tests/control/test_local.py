@@ -5,6 +5,7 @@ import os
 import pickle
 import pty
 import shutil
+import subprocess
 from contextlib import suppress
 from importlib.metadata import version
 

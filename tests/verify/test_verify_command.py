@@ -183,7 +183,8 @@ def test_modules_that_have_moved_are_found_through_base(planted, worked, tmp_pat
     bundle["config"]["env"] = "moved_hunt:StagHunt"
     save_bundle(paths, profile, bundle)
     (home := tmp_path / "new home").mkdir()
-    (home / "moved_hunt.py").write_text("from studyctl.runtime.envs.stag_hunt import StagHunt")
+    source = "from studyctl.runtime.envs.games.stag_hunt import StagHunt"
+    (home / "moved_hunt.py").write_text(source)
     assert studyctl("verify", paths.root) == 1
     assert "--base" in read_findings(paths, profile.id).failure.reason
     assert studyctl("verify", paths.root, "--base", home) == 0

@@ -45,7 +45,10 @@ def assess(
     retry: set[str],
     supersede: bool,
 ) -> Admission:
-    """Raise unless the study may run here. `retry` holds the items that may run after failing."""
+    """What must be archived or retried for the study to run here. Raises if it may not run.
+
+    `retry` holds the items that may run again after failing, and `found` says what is stale.
+    """
     # A job that has ended fails its items only after the grace, but they are retried all the same.
     ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
     results = Results(paths, *stored)
@@ -93,7 +96,7 @@ def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputE
 def admit(
     paths: StudyPaths, ledger: Ledger, stored: Stored | None, study: Study, admission: Admission
 ) -> tuple[Stored, Sequence[Amendment]]:
-    """Store the study. Also returns the amendments that this has added."""
+    """Carry out the admission and store the study. Returns it, with the new amendments."""
     study, history = replace(study, folder=paths.root), History()
     added: Sequence[Amendment] = ()
     if stored:
@@ -107,7 +110,7 @@ def admit(
 
 
 def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
-    """Tell the ledger of the results that it has no digest of, so that it outlasts them."""
+    """Record a digest of each result that the ledger lacks one for, in case it is deleted."""
     known, outcomes = ledger.state.outcomes, {}
     for profile in study.profiles:
         has_digests = profile.id in known and all(known[profile.id].values())
@@ -120,7 +123,7 @@ def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
 
 
 def with_ledger_facts(paths: StudyPaths, ledger: Ledger, history: History) -> History:
-    """With what only the ledger knows, so that either may be lost."""
+    """The history with the reruns and results that the ledger knows, in case that is lost."""
     repeated = (item for item, tries in ledger.state.outcomes.items() if len(tries) > 1)
     reruns = {
         item
@@ -134,6 +137,7 @@ def with_ledger_facts(paths: StudyPaths, ledger: Ledger, history: History) -> Hi
 def _amend(
     paths: StudyPaths, ledger: Ledger, stored: Stored, study: Study, admission: Admission
 ) -> History:
+    """Reopen the retried items and archive the superseded ones. Returns the new history."""
     old, history = stored
     note_outcomes(paths, ledger, old)
     history = with_ledger_facts(paths, ledger, history)
@@ -162,7 +166,7 @@ def _amend(
 
 
 def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
-    """Bring back what training left: the checkpoints come last, after the weights they refer to."""
+    """Copy an archived item's training back. Checkpoints come last, after their weights."""
     files.root.mkdir()
     for folder in filter(Path.is_dir, archived.root.iterdir()):
         if folder.name != "attempts":
@@ -175,6 +179,7 @@ def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
 
 
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:
+    """Raise if the settings or code of a queued or running item have changed."""
     in_flight = ledger.in_flight
     before, after = (
         {

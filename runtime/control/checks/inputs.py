@@ -27,9 +27,10 @@ def require_extra(kind: str) -> None:
 
 
 def pin_inputs(study: Study, stored: Study | None, same: Mapping[str, str]) -> Study:
-    """The Hub is asked only about models that the `stored` study has not pinned yet.
+    """The study with a digest of each input file, and a commit of each model on the Hub.
 
-    `same` maps the digests of edited inputs that were shown not to matter to the stored ones.
+    The Hub is asked only about models that the `stored` study has not pinned yet. `same` maps the
+    digests of edited inputs that were shown not to matter to the stored ones.
     """
     inputs = KINDS[study.kind].inputs
     if not any(any(inputs(arm.settings)) for arm in study.arms):
@@ -59,7 +60,7 @@ def commit_of(profile: Profile, model: str) -> str | None:
 
 
 def changed_input(profile: Profile, base: Path, same: Mapping[str, str]) -> str | None:
-    """A file or folder that no longer holds what was pinned."""
+    """The first input file or folder that no longer holds what was pinned, if there is one."""
     for source in KINDS[profile.kind].inputs(profile.settings):
         if (pin := profile.pins.get(source.key)) is None or pin.startswith(COMMIT):
             continue

@@ -44,7 +44,7 @@ def create_folder(paths: StudyPaths, *, is_new: bool) -> None:
 
 
 def _check_empty(paths: StudyPaths) -> None:
-    """Hidden files do not count, nor what a controller leaves before it has stored the study."""
+    """Raise if the folder holds files, other than hidden ones and those a controller starts with."""
     harmless = {paths.lock.name, paths.holder.name, paths.stop_request.name, "lost+found"}
     if paths.lock.exists():
         harmless.add(paths.ledger.name)
@@ -73,7 +73,7 @@ def _check_owner(paths: StudyPaths, stored: Study, study: Study) -> None:
 
 
 def _items_with_results(paths: StudyPaths, *, has_ledger: bool) -> set[str]:
-    """Those that have one, or that the ledger knows to have had one."""
+    """The items that have a result, or that the ledger knows to have had one."""
     files = (
         file
         for top in ("full", "pilot")

@@ -12,12 +12,14 @@ from ....spec.phrases import listed
 
 @dataclass(frozen=True)
 class Pin:
+    """The git commit that Slurm jobs must find checked out, in a clean worktree."""
+
     base: Path  # the manifest's folder
     commit: str
     output: str | None  # the study's folder, from the repository's root, if it lies within
 
     def status_command(self, *, untracked: bool) -> list[str]:
-        """Lists what differs from the commit, and writes nothing, not even git's index."""
+        """A git command that lists what differs from the commit, without writing even the index."""
         command = ["git", "--no-optional-locks", "status", "--porcelain"]
         command.append(f"--untracked-files={'all' if untracked else 'no'}")
         command += ["--", ":/", ":(top,exclude,glob)**/__pycache__/**"]

@@ -26,9 +26,10 @@ from .inputs import model_config, require_extra
 def left_to_run(
     results: Results, items: Sequence[WorkItem], stale: Collection[str], *, retry: bool
 ) -> tuple[list[Profile], set[str]]:
-    """The profiles that this run may start, with the first that needs each such shared stage.
+    """The profiles that this run may start, and the tasks that need no deep check.
 
-    Also the tasks that have a result which stays, and so have passed their checks.
+    A shared stage counts as the first profile that needs it. A task needs no check if it has a
+    result that stays.
     """
     ledger, left, proven = read_ledger(results.paths), {}, set()
     for item in items:
@@ -43,6 +44,8 @@ def left_to_run(
 
 
 class Preflight:
+    """The resources and deep checks of the profiles that are `left` to run."""
+
     def __init__(self, study: Study, left: Sequence[Profile], say: Say) -> None:
         self._study, self._kind, self._say = study, KINDS[study.kind], say
         self._profiles = len(left)
@@ -61,7 +64,7 @@ class Preflight:
         return needs._replace(memory_mib=declared or needs.memory_mib)
 
     def slots(self, asked: int | None, threads: int | None = None) -> WorkerSlots:
-        """`threads` overrides each worker's share of the cores, for a kind that uses several."""
+        """The local workers' slots. `threads` overrides each one's share of the cores."""
         needs = self.needs()
         slots = slots_for(needs, asked, self._profiles)
         if needs.threaded and threads:

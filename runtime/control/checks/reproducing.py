@@ -84,8 +84,11 @@ def reproduce_study(folder: Path, base: Path, options: RunOptions) -> Reproducti
 
 
 def _choose(candidates: Iterable[Profile], found: Survey) -> dict[str, Profile]:
-    """The first of each arm, any other that used a changed thing which those did not, and the
-    profiles that they learn from."""
+    """The profiles to run again, by id.
+
+    These are the first of each arm, any other that alone used something that has changed, and the
+    profiles that they learn from.
+    """
     chosen: dict[str, Profile] = {}
     tested: dict[str, set[str]] = {}
 
@@ -104,7 +107,10 @@ def _choose(candidates: Iterable[Profile], found: Survey) -> dict[str, Profile]:
 
 
 def _is_shared_by_all(phrase: str) -> bool:
-    """A worker also records the code that its earlier profiles needed, which is no other seed's."""
+    """Whether the change is to studyctl or a package, which no seed is taken to use alone.
+
+    A worker also records the code that its earlier profiles loaded, so seeds differ in it by chance.
+    """
     return provenance.is_own_code(phrase) or phrase.startswith("package ")
 
 

@@ -36,13 +36,15 @@ class Stale:
 
 @dataclass(frozen=True)
 class Survey:
+    """The stale items of a folder, and the provenance of all its stored work."""
+
     stale: dict[str, Stale]
     # Of each item with a result or a checkpoint: its source digest, and what it used.
     sources: dict[str, tuple[str | None, Provenance]]
 
 
 def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str) -> Survey:
-    """Compare with the items as planned, and with what the workers' `python` would load today."""
+    """Compare stored work with the plan, and with what the workers' `python` would load today."""
     settings, keys, sources = {}, {}, {}
     for item in items:
         result = read_result(results.paths, item.id)
@@ -92,7 +94,7 @@ def _changed_keys(
 def values_today(
     provenances: Sequence[Provenance], base: Path, python: str
 ) -> list[dict[str, str]]:
-    """As that interpreter sees them, which has its own packages."""
+    """Today's values of each provenance's entries, as the interpreter `python` finds them."""
     if python == sys.executable or not any(provenances):
         return [provenance.today(each, base) for each in provenances]
     done = subprocess.run(

@@ -106,7 +106,7 @@ def _changed_pins(old: Study, new: Study) -> dict[str, set[tuple[str, str]]]:
 
 
 def _checkpoint_sources(paths: StudyPaths, item: str) -> set[str]:
-    """A checkpoint may be older than the last thing that its item read."""
+    """The source digests of an item's checkpoints, which may be older than its result's."""
     sources = set()
     for final in (True, False):
         with suppress(FileNotFoundError, DamagedFileError, KeyError):
@@ -123,7 +123,7 @@ def _covers(
     again: Results,
     repeated: Mapping[str, Result],
 ) -> tuple[dict[str, Any], list[Any]]:
-    """Cover the pilots, and every item of an arm or a shared stage that ran again."""
+    """`Reproduction.covers` and `.provenances`, for the pilots and all that ran again."""
     used_again: dict[str, dict[str, Used]] = defaultdict(dict)
     for item, result in repeated.items():
         used_again[arm_of(item)] |= again.provenance(item, result["digests"]["source"])

@@ -1,4 +1,4 @@
-"""What the controller asks of a place where work runs."""
+"""The Executor protocol, and what passes between the controller, an executor and a worker."""
 
 import json
 import os
@@ -24,16 +24,19 @@ DISK_FULL = "the disk is full"
 
 
 class WrongCode(BaseException):
-    """Stops a worker. Not an Exception: no item is to blame, and no kind may catch it."""
+    """Stops a worker whose code, inputs or folder are not those that the job was submitted with.
+
+    It is not an Exception, since no item is to blame and no kind may catch it.
+    """
 
 
 class RejectedError(InputError):
-    """The executor said in so many words that it did not take a job."""
+    """The executor definitely refused a job, as opposed to not answering."""
 
 
 @dataclass(frozen=True)
 class JobSpec:
-    """A worker's instructions, as one line on its standard input."""
+    """A job: the batch of items that one worker is to do, sent as a line on its standard input."""
 
     folder: str  # that holds the ledger
     token: str
@@ -55,17 +58,17 @@ class JobSpec:
 
 @dataclass(frozen=True)
 class JobState:
-    """An executor's account of a batch."""
+    """What an executor knows of a submitted job: whether it has ended, and why."""
 
     id: str | None = None
     ending: str | None = None  # why it is over; None while it is alive
     blameless: bool = False  # its unfinished items were interrupted, and did not fail
-    unexplained: bool = False  # blameless for want of evidence, which repeats would supply
-    fatal: Exception | None = None  # to stop with, as the next job would end in the same way
+    unexplained: bool = False  # nothing shows why it ended; an item fails if that keeps happening
+    fatal: Exception | None = None  # for the controller to raise, as later jobs would end alike
 
 
 def stopped_job(job: str | None, status: int | None, log: Path) -> JobState | None:
-    """The account of an ended job, if its status or its log says that no item is at fault."""
+    """The state of a job that stopped for a full disk or for WrongCode, or else None."""
     _, mark, rest = tail(log).rpartition(STOP_MARK)
     why = rest.partition("\n")[0] if mark else None
     if status == EXIT_DISK_FULL or why == DISK_FULL:
@@ -77,13 +80,15 @@ def stopped_job(job: str | None, status: int | None, log: Path) -> JobState | No
 
 
 class Executor(Protocol):
+    """A place where jobs run."""
+
     name: str
     poll_seconds: float  # the longest wait between two passes
     grace_seconds: float  # how long an ended job's files may take to appear
     outlives_controller: bool  # whether an interrupted controller leaves its jobs running
 
     def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
-        """Jobs by token. A batch that is left out is in an unknown state."""
+        """The state of each batch's job, by token. A batch is left out if its state is unknown."""
         ...
 
     def free_slot(self) -> Slot | None:
@@ -91,7 +96,7 @@ class Executor(Protocol):
         ...
 
     def submit(self, spec: JobSpec, group: str) -> str | None:
-        """The job's id, or None if it is unknown whether the job was taken."""
+        """Start a job. Returns its id, or None if it is unknown whether the job was taken."""
         ...
 
     def wait(self, seconds: float) -> bool:
@@ -101,7 +106,7 @@ class Executor(Protocol):
     def cancel(self, batches: Sequence[ItemBatch]) -> None: ...
 
     def close(self) -> None:
-        """Let go of the jobs, without stopping them."""
+        """Release the executor's resources. Jobs in flight go on."""
         ...
 
 
@@ -111,6 +116,7 @@ def local_variables(threads: int) -> dict[str, str]:
 
 
 def thread_variables(threads: int) -> dict[str, str]:
+    """Environment variables that hold the numerical libraries to this many threads."""
     libraries = ("OMP", "OPENBLAS", "MKL", "NUMEXPR")
     names = (*(f"{library}_NUM_THREADS" for library in libraries), "PJRT_NPROC")  # XLA's pool
     # Threads that spin while they wait make torch many times slower on a busy machine.

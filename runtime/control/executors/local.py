@@ -21,15 +21,17 @@ from .machine import WorkerSlots
 
 
 @dataclass
-class _Worker:
+class _WorkerProcess:
     process: subprocess.Popen[bytes]
-    channel: socket.socket  # orders go out; a byte comes back as each is done
+    channel: socket.socket  # jobs go out; a byte comes back as each is done
     log: Path
     token: str | None = None
     group: str | None = None
 
 
 class LocalExecutor:
+    """Runs one item at a time in each worker, and waits for those an earlier controller left."""
+
     name = "local"
     poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
     grace_seconds = 0.0
@@ -37,7 +39,9 @@ class LocalExecutor:
 
     def __init__(self, paths: StudyPaths, slots: WorkerSlots) -> None:
         self._paths, self._slots = paths, slots
-        self._workers: dict[int, _Worker] = {}  # by slot, which decides the cores and the GPU
+        self._workers: dict[
+            int, _WorkerProcess
+        ] = {}  # by slot, which decides the cores and the GPU
         self._adopted = 0
 
     def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
@@ -102,7 +106,7 @@ class LocalExecutor:
         idle = self._workers.keys() - busy
         return min(idle or set(range(len(busy) + 1)) - busy)
 
-    def _spawn(self, slot: int, log: Path) -> _Worker:
+    def _spawn(self, slot: int, log: Path) -> _WorkerProcess:
         log.parent.mkdir(parents=True, exist_ok=True)
         variables = local_variables(self._slots.threads)
         if self._slots.gpus:
@@ -120,9 +124,9 @@ class LocalExecutor:
         if sys.platform == "linux":
             os.sched_setaffinity(process.pid, self._slots.cores(slot))
         ours.setblocking(False)
-        return _Worker(process, ours, log)
+        return _WorkerProcess(process, ours, log)
 
-    def _check(self, worker: _Worker) -> JobState:
+    def _check(self, worker: _WorkerProcess) -> JobState:
         pid = str(worker.process.pid)
         try:
             reply = worker.channel.recv(64)
@@ -146,7 +150,7 @@ class LocalExecutor:
         )
 
     def _check_adopted(self, batch: ItemBatch) -> JobState:
-        """A worker whose controller is gone holds its item's lock for as long as it works on it."""
+        """The state of an earlier controller's worker, which holds its item's lock while it works."""
         for item in batch.items:
             files = self._paths.item(item)
             if not revoke(files.attempt(batch.token)) and is_locked(files.lock):

@@ -44,7 +44,7 @@ def memory_mib() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. CUDA reads that list up to its first invalid entry."""
+    """The usable GPUs, as CUDA_VISIBLE_DEVICES names them. CUDA stops at an invalid entry."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = (name.strip() for name in chosen.split(","))
         return list(takewhile(lambda n: n.isdigit() or n.startswith(("GPU-", "MIG-")), names))
@@ -56,7 +56,7 @@ def visible_gpus() -> list[str]:
 
 
 def largest(needs: Iterable[Resources]) -> Resources:
-    """What a worker needs if it may be given any of these."""
+    """The most of each resource among these needs, which suffices for any of them."""
     return Resources(*map(max, zip(*needs, strict=True)))
 
 
@@ -66,7 +66,7 @@ def default_jobs(needs: Resources) -> int:
 
 
 def slots_for(needs: Resources, asked: int | None, profiles: int) -> WorkerSlots:
-    """`asked` overrides cores and memory, but no two workers share a GPU."""
+    """Slots for `asked` workers, or else for as many as fit. No two workers share a GPU."""
     count = asked or default_jobs(needs)
     gpus = visible_gpus() if needs.gpus else []
     if needs.gpus and not gpus:

@@ -133,7 +133,7 @@ class SlurmExecutor:
         return False
 
     def cancel(self, batches: Sequence[ItemBatch]) -> None:
-        """Go by this folder's job names, since an id in the ledger may now be another job's."""
+        """Cancel this folder's jobs by name, since an id in the ledger may now be another job's."""
         for row in self._query():
             if row.name.startswith(self._prefix) and row.state not in _ENDED:
                 done = _call(["scancel", f"--name={row.name}", row.id])
@@ -167,7 +167,7 @@ class SlurmExecutor:
         return JobState(row.id if row else None, ending)
 
     def _remark(self, remarks: list[str]) -> None:
-        """Say only what was not said on the last pass."""
+        """Print those remarks that the last pass did not print."""
         for remark in remarks:
             if remark not in self._remarks:
                 self._say(remark)

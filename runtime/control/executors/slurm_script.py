@@ -27,6 +27,8 @@ def job_prefix(paths: StudyPaths) -> str:
 
 @dataclass(frozen=True)
 class JobTemplate:
+    """Renders the script and the sbatch command of any job of one folder."""
+
     paths: StudyPaths
     settings: Slurm
     pin: Pin
@@ -87,7 +89,7 @@ exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
 """
 
     def command(self, token: str) -> list[str]:
-        """Options are arguments, not directives, so that no text is parsed twice."""
+        """The sbatch command. Options are arguments, not #SBATCH lines, which Slurm would parse."""
         settings, files = self.settings, self.paths.job(token)
         options = {
             "job-name": job_prefix(self.paths) + token,

@@ -66,6 +66,7 @@ def _training_of(bundle: dict[str, Any]) -> str | None:
 
 
 def _read_by(work: Profile | SharedStage, study: Study) -> dict[str, Profile | SharedStage]:
+    """The shared stages and earlier profiles whose results this item reads, by name."""
     if isinstance(work, SharedStage):
         return {}
     return {**{stage.need.name: stage for stage in study.stages_for(work)}, **work.waits_for}
@@ -107,6 +108,7 @@ class Artifacts:
         }
 
     def begin(self) -> None:
+        """Clean up after earlier attempts, and write this attempt's metadata."""
         tidy(self._files.root)
         drop_torn_line(self._files.progress)
         # Before the metadata is replaced, which is what tells `run` of a checkpoint's provenance.
@@ -241,6 +243,7 @@ class Artifacts:
         self._files.checkpoint(final=False).unlink(missing_ok=True)
 
     def fail(self, error: BaseException) -> None:
+        """Record the error, and set aside a checkpoint that may have caused it."""
         self.describe({})  # an edit in mid-run may be the cause, and is not the profile's fault
         final = self._files.checkpoint(final=True)
         if self._resumed_from == final and not isinstance(error, FloatingPointError):
@@ -256,7 +259,7 @@ class Artifacts:
         return not provenance.differences(used, pinned | provenance.today(unpinned, self.base))
 
     def _require_claim(self) -> None:
-        """A worker that outlives its folder must not write into a new one of the same name."""
+        """Count as progress, and raise if the folder was deleted: a new one may have its name."""
         beat()
         if not self._attempt.claim.exists():
             raise WrongCode(f"{self._files.root} was deleted or moved while it ran.")

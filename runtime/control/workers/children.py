@@ -61,5 +61,5 @@ def _kill_children(worker: int, mark: str) -> None:
 
 
 def memory_mib() -> float:
-    """What this process holds now. Its children share too much with it to be added."""
+    """This process's resident memory. Its children share too much with it to be added."""
     return psutil.Process().memory_info().rss / 2**20

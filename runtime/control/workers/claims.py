@@ -1,7 +1,8 @@
-"""An attempt runs only in the process that creates its claim file, which one process can.
+"""Claim files, which ensure that an attempt runs at most once.
 
-The controller revokes an attempt by creating that file first, and empty. A job that turns up later
-then finds the claim taken and does nothing, so its items can be handed out again.
+Only one process can create an attempt's claim file, and only that one runs it. The controller
+revokes an attempt by creating the file first, empty. A job that turns up later finds the claim
+taken and does nothing, so its items can be handed out again.
 """
 
 import os
@@ -27,9 +28,10 @@ def _create(attempt: AttemptPaths, content: bytes) -> bool:
 
 
 def claim(attempt: AttemptPaths) -> bool:
+    """Claim an attempt for this process. Returns False if it was taken or revoked."""
     return _create(attempt, json_line(this_process()))
 
 
 def revoke(attempt: AttemptPaths) -> bool:
-    """Whether the attempt has not started, and now never will."""
+    """Keep an attempt from ever starting. Returns False if a worker has already claimed it."""
     return _create(attempt, b"") or not attempt.claim.read_bytes()

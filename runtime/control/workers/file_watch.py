@@ -32,7 +32,7 @@ _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
 class FileWatch:
-    """An input is a file that is read before this process, or one that it starts, has written it.
+    """Records input files: those read before this process, or one that it starts, wrote them.
 
     Paths are absolute, with links unresolved, so that pointing a link elsewhere is a change.
     """
@@ -85,6 +85,7 @@ class FileWatch:
 
     @contextmanager
     def unheard(self) -> Iterator[None]:
+        """Ignore what this thread opens within the block."""
         self._thread.is_busy = True
         try:
             yield
@@ -92,8 +93,11 @@ class FileWatch:
             self._thread.is_busy = False
 
     def inputs(self, modules: Collection[str], *, settled: bool) -> Iterator[tuple[str, Used]]:
-        """Without the `modules`. Once the work is `settled`, it has written to any log of its own,
-        so a file that was only named is an input."""
+        """The provenance entries of the files and listings read so far, except the `modules`.
+
+        A file that was only named, as in the settings, counts once the work is `settled`: by then
+        it has written to any log of its own.
+        """
         for path, first in list(self._handed.items()):
             if path not in self._written and contents_of(Path(path)) != first:
                 self._written.add(path)
@@ -133,7 +137,7 @@ class FileWatch:
         }
 
     def _listings_above(self, file: Path) -> Iterator[tuple[str, Used]]:
-        """A new neighbour of the file, or of a folder on its path, may be read in its place."""
+        """Entries for the listed folders above a file, where a new name may be read in its place."""
         for entry in (file, *file.parents) if self._listed else ():
             folder = str(entry.parent)
             if folder in self._listed and not self._base.is_relative_to(entry):
@@ -158,7 +162,7 @@ class FileWatch:
                 self._handlers[event](*arguments)
 
     def _overheard(self, exists: Callable[..., bool]) -> Callable[..., bool]:
-        """A file that is read only if it exists is an input while it is missing, too."""
+        """Wrap a test of existence, so that a file which it finds missing counts as an input."""
 
         @wraps(exists)
         def overheard(path: Any, **options: Any) -> bool:

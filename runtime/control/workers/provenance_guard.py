@@ -1,4 +1,4 @@
-"""Holds a worker to the code and inputs that the other workers of its run have used."""
+"""Checks that a worker uses the same code and inputs as the other workers of its run."""
 
 from collections.abc import Iterable
 
@@ -21,6 +21,7 @@ from .recorder import Recorder
 
 
 def read_pinned(paths: StudyPaths) -> dict[str, str]:
+    """The digests and versions on which the workers of the present run must agree."""
     return (read_if_whole(paths.pinned) or {}).get("values", {})
 
 
@@ -36,7 +37,7 @@ def write_pinned(paths: StudyPaths, values: Values, conflicts: Provenance | None
 
 
 class ProvenanceGuard:
-    """The provenance of one attempt."""
+    """Compares one attempt's provenance with pinned.json, and pins what is new."""
 
     def __init__(self, paths: StudyPaths, recorder: Recorder, profile: Profile) -> None:
         self._paths, self._recorder, self._profile = paths, recorder, profile
@@ -72,6 +73,6 @@ def _conflicting(seen: Provenance, pinned: Values) -> dict[str, Used]:
 
 
 def scratch_hint(changes: Iterable[str]) -> list[str]:
-    """A sentence, if a file is among the changes."""
+    """Advice on execution.scratch_files if a file is among the changes, or else nothing."""
     hint = "List a file that decides no result, such as a log, in execution.scratch_files."
     return [hint] if any(each.startswith(("file ", "listing ")) for each in changes) else []

@@ -40,8 +40,10 @@ _GAME_MODULES = {
 
 
 class Recorder:
-    """Once started, it lasts as long as the process. So does all that it has seen, since a module
-    or a cache may keep what an earlier profile read."""
+    """Collects the modules, packages and files that this process has used.
+
+    It forgets nothing between profiles, since a module or a cache may keep what an earlier one read.
+    """
 
     def __init__(self, study: Study, paths: StudyPaths, profile: Profile) -> None:
         self._base, self._search = study.base, tuple(sys.path)
@@ -67,7 +69,7 @@ class Recorder:
             sys.meta_path.append(self)
 
     def find_spec(self, fullname: str, path: Sequence[str] | None, target: object = None) -> None:
-        """As the last finder, it hears of each module that the user's code sought in vain."""
+        """Record a module that the user's code failed to import. This is the last import finder."""
         files = (frame.f_code.co_filename for frame, _ in walk_stack(sys._getframe(1)))
         importer = next((file for file in files if "importlib" not in file), "")
         if os.path.isabs(importer) and self._files.may_be_input(importer):  # noqa: PTH117

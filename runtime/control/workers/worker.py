@@ -46,7 +46,7 @@ from .watchdog import watched
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """Redirect the descriptors themselves, since native libraries write to them too."""
+    """Send output to `log`, by file descriptor, so that what native libraries print goes too."""
     job_log = os.dup(2)
     with log.open("ab") as file:
         for descriptor in (1, 2):
@@ -146,7 +146,7 @@ class Worker:
         self._isolation_key: tuple[str, ...] | None = None
 
     def carry_out(self, spec: JobSpec) -> JobSpec | None:
-        """Returns what is left of the job, if that needs a fresh process."""
+        """Attempt the job's items in turn. Returns the rest of it, if that needs a fresh process."""
         self._work.check(spec)
         left = dict(spec.items)
         failures: dict[str, list[str | None]] = defaultdict(list)
@@ -206,7 +206,7 @@ def serve() -> int:
     os.dup2(2, 1)
 
     def start_afresh(left: JobSpec) -> NoReturn:
-        """With the same process id and channel, so that no executor has to know."""
+        """Replace this process by a new worker. Its id and channel stay, so no executor notices."""
         end_children()
         with TemporaryFile("w+") as handover:
             handover.write(left.to_line())
