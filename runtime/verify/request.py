@@ -45,8 +45,7 @@ class Search:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        values = {field.name: record[field.name] for field in fields(cls)}
-        return cls(**values | {"base": Path(record["base"])})
+        return cls(Path(record["base"]), *(record[field.name] for field in fields(cls)[1:]))
 
     def request(self, paths: StudyPaths, profile: Profile) -> Request:
         """What this search wants of a profile, less the findings that are stored already."""

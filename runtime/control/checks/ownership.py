@@ -44,7 +44,7 @@ def create_folder(paths: StudyPaths, *, is_new: bool) -> None:
 
 
 def _check_empty(paths: StudyPaths) -> None:
-    """Raise if the folder holds files, other than hidden ones and those a controller starts with."""
+    """Raise if the folder holds files, except hidden ones and what a controller leaves."""
     harmless = {paths.lock.name, paths.holder.name, paths.stop_request.name, "lost+found"}
     if paths.lock.exists():
         harmless.add(paths.ledger.name)

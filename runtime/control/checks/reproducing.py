@@ -109,7 +109,7 @@ def _choose(candidates: Iterable[Profile], found: Survey) -> dict[str, Profile]:
 def _is_shared_by_all(phrase: str) -> bool:
     """Whether the change is to studyctl or a package, which no seed is taken to use alone.
 
-    A worker also records the code that its earlier profiles loaded, so seeds differ in it by chance.
+    A worker also records the code that its earlier profiles loaded, so seeds differ by chance.
     """
     return provenance.is_own_code(phrase) or phrase.startswith("package ")
 

@@ -30,7 +30,7 @@ class _WorkerProcess:
 
 
 class LocalExecutor:
-    """Runs one item at a time in each worker, and waits for those an earlier controller left."""
+    """Gives each worker one item at a time, and waits for an earlier controller's workers."""
 
     name = "local"
     poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
@@ -150,7 +150,7 @@ class LocalExecutor:
         )
 
     def _check_adopted(self, batch: ItemBatch) -> JobState:
-        """The state of an earlier controller's worker, which holds its item's lock while it works."""
+        """The state of an earlier controller's worker, which holds its item's lock while alive."""
         for item in batch.items:
             files = self._paths.item(item)
             if not revoke(files.attempt(batch.token)) and is_locked(files.lock):

@@ -137,7 +137,7 @@ class FileWatch:
         }
 
     def _listings_above(self, file: Path) -> Iterator[tuple[str, Used]]:
-        """Entries for the listed folders above a file, where a new name may be read in its place."""
+        """Entries for the listed folders above a file, where a new name may take its place."""
         for entry in (file, *file.parents) if self._listed else ():
             folder = str(entry.parent)
             if folder in self._listed and not self._base.is_relative_to(entry):

@@ -42,7 +42,7 @@ _GAME_MODULES = {
 class Recorder:
     """Collects the modules, packages and files that this process has used.
 
-    It forgets nothing between profiles, since a module or a cache may keep what an earlier one read.
+    It forgets nothing between profiles, since a module or cache may keep what an earlier one read.
     """
 
     def __init__(self, study: Study, paths: StudyPaths, profile: Profile) -> None:

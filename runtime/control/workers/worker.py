@@ -146,7 +146,7 @@ class Worker:
         self._isolation_key: tuple[str, ...] | None = None
 
     def carry_out(self, spec: JobSpec) -> JobSpec | None:
-        """Attempt the job's items in turn. Returns the rest of it, if that needs a fresh process."""
+        """Attempt the job's items in turn. Returns the rest, if that needs a fresh process."""
         self._work.check(spec)
         left = dict(spec.items)
         failures: dict[str, list[str | None]] = defaultdict(list)
