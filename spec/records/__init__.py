@@ -26,7 +26,7 @@ from .results import Results, ran_again
 from .states import ProfileState, arm_of, read_state
 
 
-class _BuiltinsOnly(pickle.Unpickler):
+class _BuiltinsUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it holds the pickled global {module}.{name}")
 
@@ -35,7 +35,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a checkpoint without importing or calling anything that it names."""
     with path.open("rb") as file:
         try:
-            bundle = _BuiltinsOnly(file).load()
+            bundle = _BuiltinsUnpickler(file).load()
         except OSError:
             raise
         except Exception as error:  # damaged pickles raise nearly every type
@@ -98,6 +98,7 @@ def write_study(paths: StudyPaths, study: Study, history: History) -> None:
 
 
 def describe_holder(paths: StudyPaths) -> str:
+    """A phrase that names the process which holds the folder's lock."""
     holder = read_if_whole(paths.holder)
     if holder is None:
         return "a process that has only just started"
@@ -106,6 +107,8 @@ def describe_holder(paths: StudyPaths) -> str:
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """A study with the state of each of its work items, as `read_folder` returns it."""
+
     path: Path
     study: Study
     history: History
@@ -118,7 +121,7 @@ class StudyFolder:
 
     @property
     def family_sizes(self) -> dict[str, int]:
-        """Counts of every profile that was ever planned."""
+        """The size of each family, counting every profile that was ever planned."""
         return self.history.family_sizes(self.study)
 
     @property
@@ -154,7 +157,7 @@ class StudyFolder:
 
     @cached_property
     def exploratory_tasks(self) -> set[str]:
-        """Those with such a profile, or whose earlier thresholds were lost with study.json."""
+        """The tasks with an unconfirmed profile, or whose thresholds were lost with study.json."""
         rebuilt = (
             item for each in self.amendments if each.kind == "rebuilt" for item in each.profiles
         )

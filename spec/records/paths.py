@@ -7,6 +7,7 @@ STUDY_FILE = "study.json"
 METADATA_FILE = "metadata.json"
 CHECKPOINT_FILE = "checkpoint.pkl"
 RESULT_FILE = "result.json"
+VERIFY_FOLDER = "verify"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +30,12 @@ class AttemptPaths:
 
     @property
     def heartbeat(self) -> Path:
-        """Touched whenever the work moves on."""
+        """A file that is touched whenever the work makes progress."""
         return self.root / "heartbeat"
 
     @property
     def stack(self) -> Path:
-        """Where the work stood when it was stopped for making no progress. Otherwise empty."""
+        """The stack of an attempt that was stopped for making no progress. Otherwise empty."""
         return self.root / "stack.txt"
 
 
@@ -86,12 +87,14 @@ class JobPaths:
 
     @property
     def outcomes(self) -> Path:
-        """What the batch completed, for a controller that comes after the results are deleted."""
+        """A digest of each outcome that the batch made, which remains if a result is deleted."""
         return self.root / "outcomes.jsonl"
 
 
 @dataclass(frozen=True, slots=True)
 class StudyPaths:
+    """The files at the top of a study's folder."""
+
     root: Path
 
     @property
@@ -124,8 +127,18 @@ class StudyPaths:
         """Every response that `verify` has learned, whether or not its record remains."""
         return self.root / "responses.jsonl"
 
+    @property
+    def verification(self) -> "StudyPaths":
+        """The ledger, jobs and attempts of `verify`, in the same layout."""
+        return StudyPaths(self.root / VERIFY_FOLDER / "work")
+
+    @property
+    def search(self) -> Path:
+        """In the folder `verification`: the options that the workers of `verify` follow."""
+        return self.root / "search.json"
+
     def item(self, item_id: str) -> ItemPaths:
-        """An item's id is its path: `pilot/...`, `full/...` or `shared/...`."""
+        """The folder of a work item, whose id is its path: `pilot/`, `full/` or `shared/...`."""
         return ItemPaths(self.root / item_id)
 
     def job(self, token: str) -> JobPaths:

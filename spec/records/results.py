@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+from weakref import finalize
 
 from ..files import read_if_whole
 from ..kinds import KINDS
+from ..planning.shared import SharedStage
 from ..profile import Profile
 from ..study import Study
 from . import provenance
@@ -18,6 +20,8 @@ from .provenance import Provenance, Used
 
 Result = dict[str, Any]
 
+_PLANNED: dict[int, dict[str, Profile | SharedStage]] = {}  # by the id() of a living study
+
 
 def read_result(paths: StudyPaths, item: str) -> Result | None:
     """An item's result, if it is whole and has its id. `Results` says whether it is valid."""
@@ -28,17 +32,26 @@ def read_result(paths: StudyPaths, item: str) -> Result | None:
     return result if whole else None
 
 
+def _planned(study: Study) -> dict[str, Profile | SharedStage]:
+    """A study's work items by id. `verify` asks once per profile, so they are built only once."""
+    if (key := id(study)) not in _PLANNED:
+        _PLANNED[key] = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        finalize(study, _PLANNED.pop, key)
+    return _PLANNED[key]
+
+
 class Results:
-    """A study's valid results. Nothing else counts as success."""
+    """Reads a study's results and their provenance. Only a valid result counts as success."""
 
     def __init__(self, paths: StudyPaths, study: Study, history: History) -> None:
         self.paths, self._history = paths, history
-        self.planned = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        self.planned = _planned(study)
         self.roles, self._fingerprint = KINDS[study.kind].roles, Fingerprinter()
         self._scratch = study.manifest.execution.scratch_files
         self._provenances: dict[object, Provenance] = {}
 
     def read(self, item: str) -> Result | None:
+        """An item's result, if it is whole and was made with the planned settings."""
         result, work = read_result(self.paths, item), self.planned.get(item)
         if result is None or work is None:
             return result
@@ -76,7 +89,7 @@ class Results:
         return self.provenance(item, source)
 
     def set_apart(self, found: Mapping[str, Result], ledger: LedgerState) -> dict[str, str]:
-        """In what some of these results differ from those that the ledger saw first."""
+        """The results that cannot be pooled with those the ledger saw first, and what differs."""
         sources = {item: result["digests"].get("source") for item, result in found.items()}
         if len(set(sources.values())) < 2 and not self._history.reproductions:
             return {}
@@ -110,7 +123,7 @@ class Results:
         return None
 
     def _from_any_item(self, source: str | None) -> Provenance:
-        """For an item whose own metadata is lost. What nothing records agrees with nothing else."""
+        """The provenance with this digest in any item's metadata, or one that matches no other."""
         item = self._item_with.get(source) if source else None
         found = provenance.from_metadata(self.metadata(item), source) if item else None
         return found or {"release": Used(f"unrecorded {source}")}

@@ -1,8 +1,10 @@
 """Where each work item stands, from its files and the ledger."""
 
+import errno
 import json
 import re
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..files import is_locked, last_line, read_if_whole, tail
+from ..errors import InputError
+from ..files import is_locked, last_line, read_if_whole, tail, write_json
 from ..phrases import printable
-from .ledger import LedgerState, Try
+from .ledger import AttemptRecord, LedgerState
 from .paths import AttemptPaths, ItemPaths, StudyPaths
 from .results import Result
 
@@ -33,6 +36,8 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class ProfileState:
+    """The status of a pilot, a profile or a shared stage, with what explains it."""
+
     status: Status
     outcome: dict[str, Any] | None = None  # of a completed profile
     reason: str | None = None  # why it failed, or why it is pending
@@ -43,13 +48,13 @@ class ProfileState:
     idle_seconds: float | None = None  # since it last moved
 
 
-def _log_of(paths: StudyPaths, item: str, attempt: Try) -> Path | None:
+def _log_of(paths: StudyPaths, item: str, attempt: AttemptRecord) -> Path | None:
     home = paths.archive(attempt.archive) if attempt.archive else paths
     logs = (home.item(item).attempt(attempt.token).log, paths.job(attempt.token).log)
     return next((log for log in logs if log.exists()), None)
 
 
-def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt, ...]:
+def _earlier(paths: StudyPaths, item: str, attempts: list[AttemptRecord]) -> tuple[Attempt, ...]:
     earlier = []
     for attempt in attempts:
         status = (
@@ -61,15 +66,34 @@ def _earlier(paths: StudyPaths, item: str, attempts: list[Try]) -> tuple[Attempt
     return tuple(earlier)
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def write_failure(
+    attempt: AttemptPaths,
+    item: str,
+    error: BaseException,
+    notes: Sequence[str] = (),
+    hint: str = "",
+) -> None:
+    """Store the error that ended an attempt. The `hint` is appended to its reason."""
+    name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+    reason = printable(f"{name}{error}"[:2000]) + hint
+    stack = printable("".join(traceback.format_exception(error)))
+    write_json(attempt.failure, {"id": item, "reason": reason, "traceback": stack, "notes": notes})
+
+
 def read_failure(attempt: AttemptPaths) -> dict[str, Any] | None:
-    """The `reason` for which an attempt failed, with its `notes`, if its worker could say."""
+    """The `reason`, `traceback` and `notes` of an attempt that raised or stalled, or else None."""
     if stack := tail(attempt.stack):
-        return {"reason": describe_stall(stack), "notes": [f"Its stack is in {attempt.stack}."]}
+        notes = [f"Its stack is in {attempt.stack}."]
+        return {"reason": describe_stall(stack), "traceback": printable(stack), "notes": notes}
     return read_if_whole(attempt.failure)
 
 
 def describe_stall(stack: str) -> str:
-    """From what faulthandler wrote at its timeout: the innermost frames of the main thread."""
+    """A sentence on where work stalled, from the stack that faulthandler wrote at its timeout."""
     waited = re.search(r"Timeout \((.*?)\)!", stack)
     frames = re.findall(r'File "(.*)", line (\d+) in (.*)', stack.rpartition("Thread 0x")[2])
     places = ", called from ".join(f"{name} ({file}:{line})" for file, line, name in frames[:3])
@@ -88,7 +112,7 @@ def steps_reached(files: ItemPaths) -> int:
 def read_state(
     paths: StudyPaths, ledger: LedgerState, item: str, result: Result | None
 ) -> ProfileState:
-    """An item's files come before the ledger, which lags while no controller runs."""
+    """An item's state. Its files overrule the ledger, which lags while no controller runs."""
     attempt = ledger.current(item)
     decides = attempt is not None and attempt.status != "interrupted"
     tries = ledger.tries.get(item, [])
@@ -118,12 +142,12 @@ def read_state(
 
 
 def arm_of(item: str) -> str:
-    """What the ids of an arm's seeds have in common."""
+    """An item's id without its seed, which names its arm."""
     return item.rpartition("/")[0]
 
 
-def is_hopeless(reasons: Sequence[str | None]) -> bool:
-    """Whether an arm's finished seeds have all failed alike. One that completed has no reason."""
+def all_failed_alike(reasons: Sequence[str | None]) -> bool:
+    """Whether enough seeds have failed, all for the same reason. None stands for a success."""
     if len(reasons) < FAILURES_TO_HOLD or None in reasons:
         return False
     # Numbers are steps, job ids and addresses, which differ even where the fault is the same.
@@ -139,4 +163,4 @@ def held_arms(states: Mapping[str, ProfileState]) -> list[str]:
             reasons[arm_of(item)].append(state.reason)
         elif state.status == "pending":
             waiting.add(arm_of(item))
-    return [arm for arm in reasons if arm in waiting and is_hopeless(reasons[arm])]
+    return [arm for arm in reasons if arm in waiting and all_failed_alike(reasons[arm])]

@@ -21,8 +21,8 @@ from ....spec.records.states import read_state
 from ....spec.study import Study
 from ..items import WorkItem
 from ..ledger import Ledger
-from ..workers.witness import read_pinned, scratch_hint, write_pinned
-from .staleness import Stale, survey
+from ..workers.provenance_guard import read_pinned, scratch_hint, write_pinned
+from .staleness import Stale, Survey
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,18 @@ class Admission:
 def assess(
     paths: StudyPaths,
     ledger: LedgerState,
-    stored: Stored | None,
+    stored: Stored,
     study: Study,
     items: Sequence[WorkItem],
     *,
-    python: str,
+    found: Survey,
     retry: set[str],
     supersede: bool,
 ) -> Admission:
-    """Raise unless the study may run here. `retry` holds the items that may run after failing."""
-    if stored is None:
-        return Admission({}, [], {})
+    """What must be archived or retried for the study to run here. Raises if it may not run.
+
+    `retry` holds the items that may run again after failing, and `found` says what is stale.
+    """
     # A job that has ended fails its items only after the grace, but they are retried all the same.
     ended = {item for batch in ledger.live.values() if batch.ended for item in batch.items}
     results = Results(paths, *stored)
@@ -58,9 +59,8 @@ def assess(
         if status.get(item.id) == "failed"
         or (item.id in ended and status.get(item.id, "completed") != "completed")
     ]
-    found = survey(Results(paths, study, stored.history), items, study.base, python)
     if supersede:
-        doubt = Stale([], [], ["something unrecorded, as `reproduce` showed"])
+        doubt = Stale([], ["something unrecorded, as `reproduce` showed"])
         doubted = {item: doubt for item in stored.history.doubted if item in found.sources}
         found = replace(found, stale=doubted | found.stale)
     _check_in_flight(ledger, stored.study, study, set(found.stale))
@@ -96,7 +96,7 @@ def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputE
 def admit(
     paths: StudyPaths, ledger: Ledger, stored: Stored | None, study: Study, admission: Admission
 ) -> tuple[Stored, Sequence[Amendment]]:
-    """Store the study. Also returns the amendments that this has added."""
+    """Carry out the admission and store the study. Returns it, with the new amendments."""
     study, history = replace(study, folder=paths.root), History()
     added: Sequence[Amendment] = ()
     if stored:
@@ -110,7 +110,7 @@ def admit(
 
 
 def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
-    """Tell the ledger of the results that it has no digest of, so that it outlasts them."""
+    """Record a digest of each result that the ledger lacks one for, in case it is deleted."""
     known, outcomes = ledger.state.outcomes, {}
     for profile in study.profiles:
         has_digests = profile.id in known and all(known[profile.id].values())
@@ -122,8 +122,8 @@ def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
         ledger.record("found", outcomes=outcomes)
 
 
-def remembering(paths: StudyPaths, ledger: Ledger, history: History) -> History:
-    """With what only the ledger knows, so that either may be lost."""
+def with_ledger_facts(paths: StudyPaths, ledger: Ledger, history: History) -> History:
+    """The history with the reruns and results that the ledger knows, in case that is lost."""
     repeated = (item for item, tries in ledger.state.outcomes.items() if len(tries) > 1)
     reruns = {
         item
@@ -137,9 +137,10 @@ def remembering(paths: StudyPaths, ledger: Ledger, history: History) -> History:
 def _amend(
     paths: StudyPaths, ledger: Ledger, stored: Stored, study: Study, admission: Admission
 ) -> History:
+    """Reopen the retried items and archive the superseded ones. Returns the new history."""
     old, history = stored
     note_outcomes(paths, ledger, old)
-    history = remembering(paths, ledger, history)
+    history = with_ledger_facts(paths, ledger, history)
     after_results = history.had_results or any(a.after_results for a in history.amendments)
     amended = history.amending(old, study, after_results=after_results) != history
     if amended or admission.superseded or admission.retried:
@@ -165,7 +166,7 @@ def _amend(
 
 
 def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
-    """Bring back what training left: the checkpoints come last, after the weights they refer to."""
+    """Copy an archived item's training back. Checkpoints come last, after their weights."""
     files.root.mkdir()
     for folder in filter(Path.is_dir, archived.root.iterdir()):
         if folder.name != "attempts":
@@ -178,7 +179,8 @@ def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
 
 
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:
-    in_flight = {item for batch in ledger.live.values() for item in batch.items}
+    """Raise if the settings or code of a queued or running item have changed."""
+    in_flight = ledger.in_flight
     before, after = (
         {
             p.id: (p.steps, p.settings, p.pins)

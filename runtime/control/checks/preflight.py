@@ -1,7 +1,7 @@
 """What `run` settles before it writes anything: the deep check, and the number of workers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,20 +16,20 @@ from ....spec.records.fingerprints import isolation_key
 from ....spec.records.results import Results
 from ....spec.records.states import read_state
 from ....spec.study import Arm, Study
+from ..backend import Say
 from ..executors.machine import WorkerSlots, allowed_cores, largest, memory_mib, slots_for
 from ..items import WorkItem
 from .deep_check import deep_check_apart
 from .inputs import model_config, require_extra
 
-Say = Callable[[str], None]
-
 
 def left_to_run(
     results: Results, items: Sequence[WorkItem], stale: Collection[str], *, retry: bool
 ) -> tuple[list[Profile], set[str]]:
-    """The profiles that this run may start, with the first that needs each such shared stage.
+    """The profiles that this run may start, and the tasks that need no deep check.
 
-    Also the tasks that have a result which stays, and so have passed their checks.
+    A shared stage counts as the first profile that needs it. A task needs no check if it has a
+    result that stays.
     """
     ledger, left, proven = read_ledger(results.paths), {}, set()
     for item in items:
@@ -44,6 +44,8 @@ def left_to_run(
 
 
 class Preflight:
+    """The resources and deep checks of the profiles that are `left` to run."""
+
     def __init__(self, study: Study, left: Sequence[Profile], say: Say) -> None:
         self._study, self._kind, self._say = study, KINDS[study.kind], say
         self._profiles = len(left)
@@ -62,7 +64,7 @@ class Preflight:
         return needs._replace(memory_mib=declared or needs.memory_mib)
 
     def slots(self, asked: int | None, threads: int | None = None) -> WorkerSlots:
-        """`threads` overrides each worker's share of the cores, for a kind that uses several."""
+        """The local workers' slots. `threads` overrides each one's share of the cores."""
         needs = self.needs()
         slots = slots_for(needs, asked, self._profiles)
         if needs.threaded and threads:

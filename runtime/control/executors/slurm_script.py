@@ -27,6 +27,8 @@ def job_prefix(paths: StudyPaths) -> str:
 
 @dataclass(frozen=True)
 class JobTemplate:
+    """Renders the script and the sbatch command of any job of one folder."""
+
     paths: StudyPaths
     settings: Slurm
     pin: Pin
@@ -60,7 +62,7 @@ class JobTemplate:
                 f"Install it there. {complaint}".strip()
             )
 
-    def script(self, order: JobSpec) -> str:
+    def script(self, spec: JobSpec) -> str:
         variables = thread_variables(self.settings.cores) | {
             "JAX_PLATFORMS": "" if self.settings.gpus else "cpu",
             "PYTHONDONTWRITEBYTECODE": "1",
@@ -83,11 +85,11 @@ changes=$({shlex.join(self.pin.status_command(untracked=False))})
     refuse "the job's interpreter cannot import studyctl on $(uname -n)."
 # The worker checks these digests before it claims anything, and its code before it trains.
 exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
-{replace(order, commit=self.pin.commit).to_line()}ORDER
+{replace(spec, commit=self.pin.commit).to_line()}ORDER
 """
 
     def command(self, token: str) -> list[str]:
-        """Options are arguments, not directives, so that no text is parsed twice."""
+        """The sbatch command. Options are arguments, not #SBATCH lines, which Slurm would parse."""
         settings, files = self.settings, self.paths.job(token)
         options = {
             "job-name": job_prefix(self.paths) + token,
@@ -116,8 +118,13 @@ exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
         ]
 
 
-def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
-    """Check the worktree and the interpreter, and change neither."""
+def job_template(
+    paths: StudyPaths, settings: Slurm, base: Path, output: Path | None = None
+) -> JobTemplate:
+    """The template of these jobs, once the worktree and the interpreter have been checked.
+
+    Files in the study's folder `output`, by default that of `paths`, leave the worktree clean.
+    """
     # Not resolved: a virtual environment's interpreter is a link out of it.
     python = base / os.path.expanduser(settings.python or sys.executable)  # noqa: PTH111
     if not shutil.which(python):
@@ -131,4 +138,4 @@ def job_template(paths: StudyPaths, settings: Slurm, base: Path) -> JobTemplate:
                 "or set execution.slurm.launcher to python."
             )
         launch = (str(Path(uv).absolute()), "run", "--no-project", "--python", *launch, *launch)
-    return JobTemplate(paths, settings, pin_worktree(base, paths.root), launch)
+    return JobTemplate(paths, settings, pin_worktree(base, output or paths.root), launch)

@@ -10,15 +10,19 @@ from .items import WorkItem
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Room for one batch."""
+    """An executor's room for one more batch, of at most `size` items."""
 
     size: int = 1
     group: str | None = None  # what its worker ran last
     taken: frozenset[str | None] = frozenset()  # what the other workers ran last
 
 
-class Schedule:
-    """Blocks in order; within a block, as few workers to a group as keep all of them busy."""
+class WorkQueue:
+    """The waiting items, handed out block by block once their prerequisites have completed.
+
+    Within a block a worker keeps to its group, which saves compiling. It joins another worker's
+    group only when no other has work left.
+    """
 
     def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
         self._completed = set(completed)
