@@ -52,6 +52,6 @@ class EnumerableGame(Game):
         """The distribution that `step` samples; state[...] and actions[..., agents] broadcast."""
 
     def moves(self, states: np.ndarray) -> Moves:
-        """Every step from these states. Override it where that saves listing all joint actions."""
+        """All outcomes from states[n]. Override it if agents move independently of each other."""
         actions = np.indices(self.num_actions).reshape(len(self.agents), -1).T
         return Moves(None, self.successors(states[:, None], actions))

@@ -4,7 +4,7 @@ Shields search a PettingZoo environment's `transitions` this way, and exact veri
 `EnumerableGame`'s `successors`. Nothing here imports JAX.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,7 +29,7 @@ class Transitions(NamedTuple):
 class ListedGame(Protocol):
     """A game that lists its transitions."""
 
-    starts: Iterable[Hashable]
+    starts: dict[Any, float]  # the probability of each first state
     horizon: int | None  # None if episodes have no cap
     batch_size: int  # the most states to list at once
 

@@ -3,22 +3,33 @@
 The inductive bound follows Hamel-De le Court, Belardinelli and Goodall, arXiv:2503.07671.
 """
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 
+from ...spec.errors import InputError
+from ...spec.kinds.safety.shield import Shield
 from ..heartbeat import beat
 from .graphs.graph import Graph
+from .observations import OpponentPolicy, check_observations, joint_policy_table, query_opponents
+from .protocol import NEEDS_HORIZON, Subject
 from .scalars import average, larger, largest
-from .stack import action_values
+from .stack import action_values, build_stack, fit_level_zero, stationary
 
-MAX_SWEEPS = 10_000  # with no cap. Every sweep leaves a sound bound
+TOLERANCE = 1e-12  # by which a risk may pass a budget through rounding
+MAX_SWEEPS = 10_000  # where episodes have no cap. Stopping early leaves the bound valid
 _SETTLED = 1e-14
 
 
 class Bundle:
-    """Never changes: a budget means nothing under another certificate."""
+    """Upper bounds on the least risk in each state, given a graph and models of the opponents.
+
+    The floor is the lowest opponent level still guarded against, and each floor has its own bounds.
+    A bundle never changes, since a budget holds only under the bounds that handed it out.
+    """
 
     def __init__(
         self,
@@ -28,7 +39,7 @@ class Bundle:
         *,
         rebuilt: bool = False,
     ) -> None:
-        """Each level is float[steps left, state, others]."""
+        """Each level is an opponent policy, float[steps left, state, others]."""
         self.graph, self.levels = graph, tuple(levels)
         self.arbitrary_share, self.rebuilt = arbitrary_share, rebuilt
         floors, states = len(self.levels), graph.sink + 1
@@ -41,13 +52,13 @@ class Bundle:
             if graph.horizon:
                 self._induce(floor)
             else:
-                self._descend(floor)
+                self._iterate_uncapped(floor)
         self.risk.flags.writeable = self.action_risk.flags.writeable = False
 
     def expectation(self, means: np.ndarray, floor: Any, where: Any) -> Any:
-        """The most that opponents at the floor or above make of means[..., others].
+        """The largest expectation of means[..., others] under any level at or above the floor.
 
-        `where` selects from the steps left and the states.
+        `where` indexes the first two axes of a level: the steps left and the states.
         """
         share = self.arbitrary_share
         if share == 1:
@@ -61,13 +72,13 @@ class Bundle:
         return (1 - share) * modelled + share * largest(means)
 
     def action_values(self, floor: int) -> np.ndarray:
-        """Only external policies need these, so they are computed when first asked for."""
+        """The optimal return [steps left, state, action], which ranks replacement actions."""
         if floor not in self._action_values:
             self._action_values[floor] = action_values(self.graph, self.levels[floor])
         return self._action_values[floor]
 
     def _back_up(self, floor: int, steps_left: int, later: np.ndarray) -> np.ndarray:
-        """Store Q, given the risk one step later, and return V."""
+        """Stores each action's risk, given later[state], and returns each state's least."""
         beat()
         graph, risks = self.graph, self.action_risk[floor, steps_left]
         np.minimum(self.expectation(graph.upper_mean(later), floor, steps_left), 1, out=risks)
@@ -80,8 +91,8 @@ class Bundle:
         for steps_left in range(1, self.graph.layers):
             risk[steps_left] = self._back_up(floor, steps_left, risk[steps_left - 1])
 
-    def _descend(self, floor: int) -> None:
-        """With no cap: 0 on the largest surely safe set, and down from 1 elsewhere."""
+    def _iterate_uncapped(self, floor: int) -> None:
+        """Value iteration: 0 where safety is certain, and down from 1 elsewhere."""
         exposed = self.graph.unsafe
         while not np.array_equal(wider := self._back_up(floor, 0, 1.0 * exposed) > 0, exposed):
             exposed = wider
@@ -92,3 +103,92 @@ class Bundle:
                 break
         self._back_up(floor, 0, risk)
         self.risk[floor, 0] = risk
+
+
+class SharedBundles:
+    """What the shields of one run share: the graph, the opponents' plays and the latest bundle.
+
+    Each shield installs `latest` at its next reset.
+    """
+
+    def __init__(self, subject: Subject, settings: Shield, graph: Graph, budget: float) -> None:
+        if not 0 <= budget <= 1:
+            raise InputError(f"The budget must be a probability from 0 to 1, not {budget!r}.")
+        if settings.opponents == "model" and graph.horizon is None:
+            raise InputError(f"opponents: model {NEEDS_HORIZON}")
+        if settings.opponents == "live":
+            if not graph.is_exact:
+                raise InputError("opponents: live needs an exact graph.")
+            check_observations(subject, graph.horizon, subject.opponents)
+        graph.check_tables(2 * settings.top_level + 1)
+        self.subject, self.settings, self.graph, self.budget = subject, settings, graph, budget
+        self.frozen = False
+        self.plays: deque[tuple[int, int]] = deque(maxlen=settings.window)  # (state, others)
+        self._opponent_data: list[np.ndarray] | None = None  # what `latest` was rebuilt from
+        self.latest = self._build()
+        riskiest = np.where(graph.start > 0, self.latest.risk[0, -1], -1).argmax()
+        self.start_budget(self.latest, int(riskiest), 0)
+
+    def start_budget(self, bundle: Bundle, state: int, floor: int) -> tuple[float, bool]:
+        """The budget of an episode that starts in `state`, and whether it is uncertified."""
+        risk = float(bundle.risk[floor, -1, state])
+        if risk <= self.budget + TOLERANCE:
+            return float(self.budget), False
+        if bundle.rebuilt or self.settings.infeasible_start == "least_risk":
+            return risk, True
+        raise self._infeasible(state, risk)
+
+    def rebuild(self, opponents: OpponentPolicy | None = None) -> None:
+        """Refit the model to the recent plays, or read the live opponents' policies."""
+        if self.frozen:
+            raise RuntimeError("A frozen shield cannot be rebuilt.")
+        if self.settings.opponents == "model":
+            self._opponent_data = [self._play_array()]
+        elif self.settings.opponents != "live":
+            return
+        elif opponents is None:
+            raise ValueError("A true-policy shield is rebuilt from the opponents' policy.")
+        else:
+            self._opponent_data = query_opponents(self.subject, self.graph, opponents)
+        self.latest = self._build()
+
+    def freeze(self) -> "SharedBundles":
+        """A copy that keeps the latest bundle for good."""
+        frozen = copy(self)
+        frozen.frozen, frozen.plays = True, self.plays.copy()
+        return frozen
+
+    def to_record(self) -> dict[str, Any]:
+        """NumPy arrays and builtins, from which `restore` makes the same bundle again."""
+        return {"plays": self._play_array(), "basis": self._opponent_data}
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        self.plays.clear()
+        self.plays.extend((state, others) for state, others in record["plays"].tolist())
+        self._opponent_data = None if record["basis"] is None else list(record["basis"])
+        self.latest = self._build()
+
+    def _play_array(self) -> np.ndarray:
+        return np.array(self.plays, np.int32).reshape(-1, 2)
+
+    def _build(self) -> Bundle:
+        graph, settings, basis = self.graph, self.settings, self._opponent_data
+        if basis is None:
+            ground = stationary(graph, graph.uniform)
+        elif settings.opponents == "model":
+            ground = fit_level_zero(graph, *basis)
+        else:
+            ground = joint_policy_table(self.subject, graph, basis)
+        share = 1.0 if settings.opponents == "worst_case" else settings.arbitrary_share
+        levels = build_stack(graph, ground, settings.top_level)
+        return Bundle(graph, levels, share, rebuilt=basis is not None)
+
+    def _infeasible(self, state: int, risk: float) -> InputError:
+        fixes = "Raise the limit"
+        if not self.graph.is_exact:
+            fixes += ", raise collect_steps to narrow the learned intervals,"
+        return InputError(
+            f"The start is infeasible: from {self.graph.describe(state)} the least certifiable "
+            f"risk is {risk:.6g}, above the budget of {self.budget:g}, against "
+            f"{self.settings.assumption}. {fixes} or set infeasible_start: least_risk."
+        )

@@ -8,32 +8,32 @@ from scipy.special import ndtri
 
 from ..heartbeat import beat
 from . import step
-from .bundles import Bundles
+from .bundle import TOLERANCE, SharedBundles
 from .graphs.graph import Graph, TooLarge
-from .interface import Interface
+from .interface import FocalSpaces
 from .optimum import Value
-from .step import Plan, Position
+from .step import BudgetPlan, ShieldState
 
 DRAWS = 64
-GRID = 128
-MAX_POSITIONS = 20_000  # that are kept apart at one step before budgets go on the grid
+GRID = 128  # intervals between the least risk and 1
+MAX_POSITIONS = 20_000  # distinct ones at a step, past which budgets are rounded to the grid
 MAX_BRANCHES = 50_000_000  # positions × choices × draws × outcomes, over the whole episode
 _BLOCK = 200_000  # branches held at once
 
 
-class Choice(NamedTuple):
-    """A policy's output at a batch of positions."""
+class PolicyOutput(NamedTuple):
+    """What a shielded policy gives for a batch of observations."""
 
     probabilities: np.ndarray  # [batch, action], or [batch, pair] with the first action fastest
     mean: Any = 0.0  # of the Gaussians; these two broadcast to [batch, Gaussians]
     std: Any = 0.0
 
 
-# From the true states, the shield's positions and the focal masks.
-Chooser = Callable[[np.ndarray, Position, np.ndarray], Choice]
+# Takes a batch's states in the true graph, the shield's states, and the focal agent's masks.
+ShieldedPolicy = Callable[[np.ndarray, ShieldState, np.ndarray], PolicyOutput]
 
 
-class _Nodes(NamedTuple):
+class _Episodes(NamedTuple):
     """Episodes that are still running, each with its probability."""
 
     mass: np.ndarray
@@ -48,22 +48,26 @@ class _Nodes(NamedTuple):
 
     @classmethod
     def merge(cls, parts: list[Self]) -> Self:
-        nodes = cls._make(map(np.concatenate, zip(*parts, strict=True)))
-        rounded = nodes.budget.round(14), *nodes.evidence.round(9).T
-        keys = [key for key in (nodes.state, nodes.violated, nodes.floor, *rounded) if key.any()]
-        keys = np.array(keys or [nodes.state], float)
+        """Joins the parts, and sums the probabilities of episodes that are in the same place."""
+        running = cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        rounded = running.budget.round(14), *running.evidence.round(9).T
+        keys = [
+            key for key in (running.state, running.violated, running.floor, *rounded) if key.any()
+        ]
+        keys = np.array(keys or [running.state], float)
         order = np.lexsort(keys)
         firsts = np.flatnonzero(np.diff(keys[:, order], prepend=np.nan).any(0))
-        return nodes.take(order[firsts])._replace(mass=np.add.reduceat(nodes.mass[order], firsts))
+        mass = np.add.reduceat(running.mass[order], firsts)
+        return running.take(order[firsts])._replace(mass=mass)
 
 
-class Evaluation:
-    """One episode under the latest bundle, from floor 0."""
+class ForwardEvaluator:
+    """Computes a policy's return and risk in one episode under the latest bundle, from floor 0."""
 
     def __init__(
         self,
-        bundles: Bundles,
-        interface: Interface,
+        bundles: SharedBundles,
+        interface: FocalSpaces,
         truth: Graph,
         opponents: np.ndarray,
         draws: int = DRAWS,
@@ -77,45 +81,46 @@ class Evaluation:
         known = [graph.numbers.get(node, graph.sink) for node in truth.numbers]
         self.known = np.array([*known, graph.sink])  # the shield's number of each true state
 
-    def value(self, choose: Chooser) -> Value:
+    def value(self, choose: ShieldedPolicy) -> Value:
         self._return = self._risk = 0.0
         self._exact, self._branches = True, 0
-        nodes = self._starts()
+        running = self._starts()
         for steps_left in range(self.truth.layers - 1, 0, -1):
-            if len(nodes.mass) > MAX_POSITIONS:
-                nodes = _Nodes.merge([self._on_grid(nodes, steps_left)])
-            if len(nodes.mass):
-                nodes = self._step(nodes, steps_left, choose)
+            if len(running.mass) > MAX_POSITIONS:
+                running = _Episodes.merge([self._on_grid(running, steps_left)])
+            if len(running.mass):
+                running = self._step(running, steps_left, choose)
         return Value(float(self._return), float(self._risk), self._exact)
 
-    def _starts(self) -> _Nodes:
+    def _starts(self) -> _Episodes:
         states = np.flatnonzero(self.truth.start)
         budgets = [self.bundles.start_budget(self.bundle, s, 0)[0] for s in self.known[states]]
         zeros = np.zeros(len(states), int)
         evidence = np.zeros((len(states), len(self.bundle.levels)))
         mass = self.truth.start[states]
-        return _Nodes(mass, states, zeros > 0, np.array(budgets, float), zeros, evidence)
+        return _Episodes(mass, states, zeros > 0, np.array(budgets, float), zeros, evidence)
 
-    def _position(self, nodes: _Nodes, steps_left: int) -> Position:
-        return Position(self.known[nodes.state], steps_left, nodes.budget, nodes.floor)
+    def _shield_state(self, running: _Episodes, steps_left: int) -> ShieldState:
+        return ShieldState(self.known[running.state], steps_left, running.budget, running.floor)
 
-    def _step(self, nodes: _Nodes, steps_left: int, choose: Chooser) -> _Nodes:
-        at, allowed = self._position(nodes, steps_left), self.truth.allowed[nodes.state]
+    def _step(self, running: _Episodes, steps_left: int, choose: ShieldedPolicy) -> _Episodes:
+        """Plays one step of every episode, adds up reward and risk, and returns what goes on."""
+        at, allowed = self._shield_state(running, steps_left), self.truth.allowed[running.state]
         admissible = step.admissible(self.bundle, at) & allowed
-        choice = choose(nodes.state, at, self.interface.mask(admissible, allowed))
-        shape = (len(nodes.mass), self.interface.gaussians)
+        choice = choose(running.state, at, self.interface.mask(admissible, allowed))
+        shape = (len(running.mass), self.interface.gaussians)
         mean, std = (np.broadcast_to(np.asarray(x, float), shape) for x in choice[1:])
         noise = self._noise(steps_left) if std.any() else np.zeros((1, shape[1]))
 
         rows, chosen = np.nonzero(choice.probabilities)
-        mass = nodes.mass[rows] * choice.probabilities[rows, chosen] / len(noise)
+        mass = running.mass[rows] * choice.probabilities[rows, chosen] / len(noise)
         second, first = np.divmod(chosen, allowed.shape[1])
         if not (passes := admissible[rows, first]).all():
             first = np.where(passes, first, step.replacement(self.bundle, at, admissible)[rows])
         second = np.where(allowed[rows, second], second, first)
 
         fan = len(noise) * self.truth.weight[0, 0].size * (1 + self.interface.mixes)
-        self._afford(len(rows) * fan, steps_left)
+        self._count_branches(len(rows) * fan, steps_left)
         parts = []
         for block in np.array_split(
             np.arange(len(rows)), min(len(rows), len(rows) * fan // _BLOCK + 1)
@@ -123,14 +128,14 @@ class Evaluation:
             beat()
             each = np.repeat(block, len(noise))
             raw = mean[rows[each]] + std[rows[each]] * np.tile(noise, (len(block), 1))
-            drawn = nodes.take(rows[each])._replace(mass=mass[each])
+            drawn = running.take(rows[each])._replace(mass=mass[each])
             reached = self._play(drawn, steps_left, first[each], second[each], raw)
             if len(noise) > 1:
                 reached = [self._on_grid(part, steps_left - 1) for part in reached]
-            parts.append(_Nodes.merge(reached))
-        return _Nodes.merge(parts)
+            parts.append(_Episodes.merge(reached))
+        return _Episodes.merge(parts)
 
-    def _afford(self, branches: int, steps_left: int) -> None:
+    def _count_branches(self, branches: int, steps_left: int) -> None:
         """Gives up as soon as the remaining steps, if as wide as this one, would pass the limit."""
         if self._branches + branches * steps_left > self.max_branches:
             raise TooLarge(
@@ -140,41 +145,46 @@ class Evaluation:
         self._branches += branches
 
     def _play(
-        self, nodes: _Nodes, steps_left: int, first: Any, second: Any, raw: np.ndarray
-    ) -> list[_Nodes]:
-        mixes, at = self.interface.mixes, self._position(nodes, steps_left)
+        self, running: _Episodes, steps_left: int, first: Any, second: Any, raw: np.ndarray
+    ) -> list[_Episodes]:
+        mixes, at = self.interface.mixes, self._shield_state(running, steps_left)
         planned = step.plan(
             self.bundle, at, first, second if mixes else None, *self.interface.split(raw)
         )
         share = planned.second_share
         plays = [(first, 1 - share), (second, share)] if mixes else [(first, 1.0)]
         return [
-            self._branch(nodes._replace(mass=nodes.mass * chance), steps_left, planned, action)
+            self._branch(running._replace(mass=running.mass * chance), steps_left, planned, action)
             for action, chance in plays
         ]
 
-    def _branch(self, nodes: _Nodes, steps_left: int, planned: Plan, action: Any) -> _Nodes:
-        truth, settings, where = self.truth, self.bundles.settings, (nodes.state, action)
-        moves = nodes.mass[:, None] * self.opponents[steps_left, nodes.state]
+    def _branch(
+        self, running: _Episodes, steps_left: int, planned: BudgetPlan, action: Any
+    ) -> _Episodes:
+        """Splits each episode by the opponents' actions and by the outcomes of `action`."""
+        truth, settings, where = self.truth, self.bundles.settings, (running.state, action)
+        moves = running.mass[:, None] * self.opponents[steps_left, running.state]
         masses, successor = moves[..., None] * truth.weight[where], truth.successor[where]
         unsafe = truth.unsafe[successor]
         self._return += np.vdot(moves, truth.reward[0][where])
-        self._risk += masses[unsafe & ~nodes.violated[:, None, None]].sum()
+        self._risk += masses[unsafe & ~running.violated[:, None, None]].sum()
         going = (masses > 0) & ~truth.terminal[successor] & (steps_left > 1)
         rows, others, _ = np.nonzero(going)
-        nodes, reached = nodes.take(rows), successor[going]
+        running, reached = running.take(rows), successor[going]
         if not len(rows):
-            return nodes
-        at = self._position(nodes, steps_left)
-        planned = Plan(None, planned.margin[rows], planned.weights[rows])
+            return running
+        at = self._shield_state(running, steps_left)
+        planned = BudgetPlan(None, planned.margin[rows], planned.weights[rows])
         after, _ = step.advance(self.bundle, at, planned, action[rows], others, self.known[reached])
-        floor, evidence = nodes.floor, nodes.evidence
+        floor, evidence = running.floor, running.evidence
         if settings.excess:
-            floor, logs = step.weigh(self.bundle, at, others, [*evidence.T], settings.floor_error)
+            floor, logs = step.update_floor(
+                self.bundle, at, others, [*evidence.T], settings.floor_error
+            )
             # Only differences matter, so more episodes merge.
             evidence = ((np.array(logs) - logs[-1]) * (floor < settings.top_level)).T
-        violated = nodes.violated | unsafe[going]
-        return _Nodes(masses[going], reached, violated, after.budget, floor, evidence)
+        violated = running.violated | unsafe[going]
+        return _Episodes(masses[going], reached, violated, after.budget, floor, evidence)
 
     def _noise(self, steps_left: int) -> np.ndarray:
         """Sobol points in the middles of their cells, shifted digitally anew for each step."""
@@ -186,13 +196,13 @@ class Evaluation:
         cells ^= np.random.default_rng(steps_left).integers(self.draws, size=size)
         return ndtri((cells + 0.5) / self.draws)
 
-    def _on_grid(self, nodes: _Nodes, steps_left: int) -> _Nodes:
+    def _on_grid(self, running: _Episodes, steps_left: int) -> _Episodes:
         """Split each budget between two grid points. That keeps its mean, and so the guarantee."""
         self._exact = False
-        least = self.bundle.risk[nodes.floor, steps_left, self.known[nodes.state]]
-        spacing = np.maximum(1 - least, step.TOLERANCE) / GRID
-        point, above = np.divmod(np.maximum(nodes.budget - least, 0) / spacing, 1)
-        mass = np.concatenate([nodes.mass * (1 - above), nodes.mass * above])
+        least = self.bundle.risk[running.floor, steps_left, self.known[running.state]]
+        spacing = np.maximum(1 - least, TOLERANCE) / GRID
+        point, above = np.divmod(np.maximum(running.budget - least, 0) / spacing, 1)
+        mass = np.concatenate([running.mass * (1 - above), running.mass * above])
         budget = np.concatenate([least + point * spacing, least + (point + 1) * spacing])
-        twice = nodes.take(np.tile(np.arange(len(least)), 2))
+        twice = running.take(np.tile(np.arange(len(least)), 2))
         return twice._replace(mass=mass, budget=np.minimum(budget, 1)).take(mass > 0)

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from ...spec.kinds.safety.shield import Shield
 from ..envs.python.spaces import Augmented
 from .graphs.graph import Graph
-from .protocol import Player
-from .step import Position
+from .protocol import FlatAgent
+from .step import ShieldState
 
 
 class AugmentedActions(Augmented):
@@ -22,8 +22,10 @@ class AugmentedActions(Augmented):
         return super().sample(mask, probability)
 
 
-class Interface:
-    def __init__(self, focal: Player, settings: Shield, graph: Graph) -> None:
+class FocalSpaces:
+    """Builds what the focal agent observes under a shield, and takes its actions apart."""
+
+    def __init__(self, focal: FlatAgent, settings: Shield, graph: Graph) -> None:
         self.mixes, self.learns_budgets = settings.mixes, settings.learns_budgets
         self.floor_scale = 1 / max(settings.top_level, 1)
         self.gaussians = self.mixes + (graph.slot_count if self.learns_budgets else 0)
@@ -44,7 +46,8 @@ class Interface:
             action_mask=spaces.MultiBinary(count * (1 + self.mixes)),
         )
 
-    def observation(self, base: np.ndarray, at: Position) -> np.ndarray:
+    def observation(self, base: np.ndarray, at: ShieldState) -> np.ndarray:
+        """The flat observation base[..., entry], followed by the budget and the scaled floor."""
         vector = np.empty((*base.shape[:-1], base.shape[-1] + 2), np.float32)
         vector[..., :-2] = base
         vector[..., -2] = at.budget
@@ -52,7 +55,7 @@ class Interface:
         return vector
 
     def mask(self, admissible: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The second action of a pair need only be one that the environment allows."""
+        """int8[..., action]: the admissible ones. For a pair, the allowed ones follow them."""
         if self.mixes:
             return np.concatenate((admissible, allowed), -1).view(np.int8)
         return admissible.astype(np.int8)

@@ -13,36 +13,37 @@ from ..heartbeat import beat
 from ..seeding import seeded_globals
 from .graphs.exact import exact_graph
 from .graphs.graph import MAX_TABLE, Graph, TooLarge
-from .protocol import Player, Subject, combine
-from .stack import allowed_of, new_table
+from .protocol import FlatAgent, Subject, joint_product
+from .stack import new_table, opponent_mask
 
 # From an agent and its flat observations, float32[batch, size], to float[batch, flat action].
 OpponentPolicy = Callable[[Any, np.ndarray], Any]
 
-MAX_VIEWS = 5_000_000  # pairs of a state and a step at which an agent may act
+MAX_OBSERVATIONS = 5_000_000  # pairs of a state and a step at which an agent may act
 _TRIAL_EPISODES, _TRIAL_STEPS = 8, 200  # along which observe_state is compared
 _ROUNDING = 1e-3  # of a sum of probabilities in low precision
 
 
-class Views(NamedTuple):
+class ObservationTable(NamedTuple):
     """One agent's observations wherever it may have to act."""
 
-    vectors: np.ndarray  # float32[view, size], all different
-    number: np.ndarray  # int[steps left, state]; 0 where no episode acts
+    vectors: np.ndarray  # float32[observation, size], all different
+    number: np.ndarray  # int[steps left, state]: a row of `vectors`; 0 where no episode acts
 
 
-_VIEWS: WeakKeyDictionary[Graph, dict[int, Views]] = WeakKeyDictionary()
+_TABLES: WeakKeyDictionary[Graph, dict[int, ObservationTable]] = WeakKeyDictionary()
 
 
-def views_of(subject: Subject, graph: Graph, agent: int) -> Views:
-    known = _VIEWS.setdefault(graph, {})
+def observation_table(subject: Subject, graph: Graph, agent: int) -> ObservationTable:
+    """The observations of the agent at this index, listed once for each graph."""
+    known = _TABLES.setdefault(graph, {})
     if agent not in known:
-        known[agent] = _look(subject, graph, agent)
+        known[agent] = _list_observations(subject, graph, agent)
     return known[agent]
 
 
 @seeded_globals()
-def check_observations(subject: Subject, horizon: int | None, players: Sequence[Player]) -> None:
+def check_observations(subject: Subject, horizon: int | None, players: Sequence[FlatAgent]) -> None:
     """Refuses an observe_state that random play contradicts. This resets the environment."""
     observe, live = subject.method("observe_state"), subject.live()
 
@@ -72,33 +73,34 @@ def check_observations(subject: Subject, horizon: int | None, players: Sequence[
 
 def opponent_table(env: ParallelEnv, graph: Graph, policy: OpponentPolicy) -> np.ndarray:
     """float[steps left, state, others]: how the opponents play in `env`, which this resets."""
-    subject = subject_of(env, graph)
+    subject = checked_subject(env, graph)
     check_observations(subject, graph.horizon, subject.opponents)
-    return spread(subject, graph, ask(subject, graph, policy))
+    return joint_policy_table(subject, graph, query_opponents(subject, graph, policy))
 
 
-def ask(subject: Subject, graph: Graph, policy: OpponentPolicy) -> list[np.ndarray]:
-    """Each opponent's probabilities at its views."""
+def query_opponents(subject: Subject, graph: Graph, policy: OpponentPolicy) -> list[np.ndarray]:
+    """Each opponent's probabilities, float[observation, action], for its observation table."""
     answers = []
     for agent, player in enumerate(subject.opponents, 1):
-        vectors = views_of(subject, graph, agent).vectors
+        vectors = observation_table(subject, graph, agent).vectors
         answer = policy(player.agent, vectors)
-        answers.append(distributions(answer, (len(vectors), player.count), player.agent))
+        answers.append(checked_probabilities(answer, (len(vectors), player.count), player.agent))
     return answers
 
 
-def spread(subject: Subject, graph: Graph, answers: Sequence[np.ndarray]) -> np.ndarray:
+def joint_policy_table(subject: Subject, graph: Graph, answers: Sequence[np.ndarray]) -> np.ndarray:
+    """float[steps left, state, others], from the answers of `query_opponents`."""
     graph.check_tables(1)
-    parts = [
-        restrict(answer[views_of(subject, graph, agent).number], allowed_of(graph, agent))
-        for agent, answer in enumerate(answers, 1)
-    ]
+    parts = []
+    for agent, answer in enumerate(answers, 1):
+        rows = observation_table(subject, graph, agent).number
+        parts.append(renormalise(answer[rows], opponent_mask(graph, agent)))
     table = new_table(graph, graph.uniform.shape[1])
-    table[...] = combine(parts)
+    table[...] = joint_product(parts)
     return table
 
 
-def restrict(probabilities: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+def renormalise(probabilities: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Condition on the allowed actions, as masking logits does; uniform if they have no mass."""
     if allowed.all():
         return probabilities
@@ -107,7 +109,8 @@ def restrict(probabilities: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return kept / kept.sum(-1, keepdims=True)
 
 
-def distributions(answer: Any, shape: tuple[int, int], agent: Any) -> np.ndarray:
+def checked_probabilities(answer: Any, shape: tuple[int, int], agent: Any) -> np.ndarray:
+    """A policy's answer in float64. Refuses a wrong shape, or rows that do not sum to 1."""
     table = np.asarray(answer, np.float64)
     if table.shape != shape:
         raise InputError(f"{agent}'s policy gave an array of shape {table.shape}, not {shape}.")
@@ -117,8 +120,8 @@ def distributions(answer: Any, shape: tuple[int, int], agent: Any) -> np.ndarray
     return table / totals
 
 
-def subject_of(env: ParallelEnv, graph: Graph) -> Subject:
-    """Refuses a graph that plainly belongs to another environment."""
+def checked_subject(env: ParallelEnv, graph: Graph) -> Subject:
+    """`env` with the graph's focal agent. Refuses a graph of other agents, actions or horizon."""
     subject = Subject(env, graph.agents[0])
     declared = subject.declared_horizon()
     horizon = graph.horizon if declared in (None, graph.declared_horizon) else declared
@@ -132,7 +135,7 @@ def subject_of(env: ParallelEnv, graph: Graph) -> Subject:
 
 
 def _acting(graph: Graph) -> np.ndarray:
-    """bool[steps left, state]"""
+    """bool[steps left, state]: where some episode has the agents act."""
     acting = np.zeros((graph.layers, graph.sink + 1), bool)
     acting[-1] = graph.start > 0 if graph.horizon else True
     for steps_left in range(graph.layers - 1, 1, -1):
@@ -140,17 +143,17 @@ def _acting(graph: Graph) -> np.ndarray:
     return acting & graph.visited
 
 
-def _look(subject: Subject, graph: Graph, agent: int) -> Views:
+def _list_observations(subject: Subject, graph: Graph, agent: int) -> ObservationTable:
     if not graph.is_exact:
         raise InputError("Following a policy through the graph needs an exact graph.")
     graph.check_tables(1)
     observe, player = subject.method("observe_state"), subject.players[agent]
     acting = _acting(graph)
     count = int(acting.sum())
-    if count > MAX_VIEWS or count * player.spaces.size > MAX_TABLE:
+    if count > MAX_OBSERVATIONS or count * player.spaces.size > MAX_TABLE:
         raise TooLarge(
             f"{player.agent} has {count:,} observations of {player.spaces.size:,} numbers in this "
-            f"graph. The limits are {MAX_VIEWS:,} observations and {MAX_TABLE:,} numbers."
+            f"graph. The limits are {MAX_OBSERVATIONS:,} observations and {MAX_TABLE:,} numbers."
         )
     states = graph.states
     if states is None:  # a stored graph has only the keys of its states
@@ -165,4 +168,5 @@ def _look(subject: Subject, graph: Graph, agent: int) -> Views:
         seen = observe(states[state], steps_left if graph.horizon else None, player.agent)
         vector = player.spaces.sight(seen, {}, final=True).vector
         index[steps_left, state] = numbers.setdefault(vector.tobytes(), len(numbers))
-    return Views(np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1), index)
+    vectors = np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1)
+    return ObservationTable(vectors, index)

@@ -7,21 +7,21 @@ import numpy as np
 
 from ...spec.errors import InputError
 from ..heartbeat import beat
+from .bundle import TOLERANCE
 from .graphs.graph import Graph
 from .scalars import average
 from .stack import action_values, stationary
-from .step import TOLERANCE
 
 # From the steps left, and the return and risk of [action, state], to probabilities of that shape.
-Chooser = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+TabularPolicy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Value(NamedTuple):
-    """Of the focal agent over one episode, undiscounted."""
+    """The focal agent's undiscounted return and its risk, over one episode."""
 
     expected_return: float
     risk: float  # the probability of a violation
-    exact: bool = True  # or else Gaussians were integrated, or budgets put on a grid
+    exact: bool = True  # False if Gaussians were averaged, or budgets rounded to a grid
 
 
 def constrained_optimum(
@@ -33,7 +33,7 @@ def constrained_optimum(
     optimum mixes two deterministic policies that are both best at one price of risk. Each price
     takes a backward induction, and the search ends at a vertex, so the result is exact.
     """
-    opponents = opponents_in(graph, opponents)
+    opponents = opponents_or_uniform(graph, opponents)
     after_violation = action_values(graph, opponents).max(-1)
     barred = np.where(graph.allowed.T, 0, -np.inf)
 
@@ -42,7 +42,7 @@ def constrained_optimum(
             scores = reward_weight * returns - price * risks + barred
             return np.arange(len(scores))[:, None] == scores.argmax(0)
 
-        return induce_value(graph, opponents, choose, after_violation)
+        return backward_value(graph, opponents, choose, after_violation)
 
     safe, bold = best(0, 1), best(1, 0)
     if bold.risk <= limit + TOLERANCE:
@@ -58,10 +58,16 @@ def constrained_optimum(
         safe, bold = (found, bold) if found.risk <= limit + TOLERANCE else (safe, found)
 
 
-def induce_value(
-    graph: Graph, opponents: np.ndarray, choose: Chooser, after_violation: np.ndarray | None = None
+def backward_value(
+    graph: Graph,
+    opponents: np.ndarray,
+    choose: TabularPolicy,
+    after_violation: np.ndarray | None = None,
 ) -> Value:
-    """Evaluate backwards. Unsafe states return after_violation[steps left, state], if given."""
+    """A policy's value, by backward induction against opponents[steps left, state, others].
+
+    If `after_violation[steps left, state]` is given, that is the return from an unsafe state.
+    """
     reward = graph.by_action(graph.reward[0])
     returns, risks = np.zeros(graph.sink + 1), 1.0 * graph.unsafe
     for n in range(1, graph.layers):
@@ -76,8 +82,8 @@ def induce_value(
     return Value(float(graph.start @ returns), float(graph.start @ risks))
 
 
-def opponents_in(graph: Graph, opponents: np.ndarray | None) -> np.ndarray:
-    """Checks that exact values exist, and fills in the default."""
+def opponents_or_uniform(graph: Graph, opponents: np.ndarray | None) -> np.ndarray:
+    """The opponents' table, uniform by default. Refuses a graph that has no exact values."""
     if not (graph.is_exact and graph.horizon):
         raise InputError("Exact values need an exact graph and episodes of bounded length.")
     graph.check_tables(1)

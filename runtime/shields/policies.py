@@ -7,20 +7,20 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError
-from .evaluation import DRAWS, MAX_BRANCHES, Choice, Evaluation
+from .evaluation import DRAWS, MAX_BRANCHES, ForwardEvaluator, PolicyOutput
 from .graphs.graph import Graph
 from .observations import (
     OpponentPolicy,
     check_observations,
-    distributions,
+    checked_probabilities,
+    checked_subject,
+    observation_table,
     opponent_table,
-    restrict,
-    subject_of,
-    views_of,
+    renormalise,
 )
-from .optimum import Value, induce_value, opponents_in
+from .optimum import Value, backward_value, opponents_or_uniform
 from .protocol import Subject
-from .step import Position
+from .step import ShieldState
 from .wrappers import TransitionShield
 
 # From flat observations float32[batch, size] and masks bool[batch, choices side by side] to
@@ -37,14 +37,14 @@ def exact_value(
     draws: int = DRAWS,
     max_branches: int = MAX_BRANCHES,
 ) -> Value:
-    """`env` is shielded or plain, and `graph` its exact graph. Opponents are uniform by default.
+    """The focal policy's return and risk in `env`, which is shielded or plain, and is reset.
 
-    Gaussians are averaged over `draws` fixed Sobol points. Raises TooLarge past the limits.
-    This resets `env`.
+    `graph` is its exact graph. Opponents are uniform by default. Gaussians are averaged over
+    `draws` fixed Sobol points. Raises TooLarge past the limits.
     """
     shield = env if isinstance(env, TransitionShield) else None
     base = shield.env if shield else env
-    subject, table = subject_of(base, graph), opponents_in(graph, None)
+    subject, table = checked_subject(base, graph), opponents_or_uniform(graph, None)
     check_observations(subject, graph.horizon, [subject.focal])
     if opponents:
         table = opponent_table(base, graph, opponents)
@@ -52,29 +52,32 @@ def exact_value(
         return _unshielded(subject, graph, policy, table)
     if shield.graph.agents != graph.agents:
         raise InputError(f"The graph was built for {graph.agents[0]}, not for {shield.focal}.")
-    interface, views = shield.interface, views_of(subject, graph, 0)
+    interface, seen_in = shield.interface, observation_table(subject, graph, 0)
     choices = subject.focal.count ** (1 + interface.mixes)
 
-    def choose(states: np.ndarray, at: Position, masks: np.ndarray) -> Choice:
-        seen = interface.observation(views.vectors[views.number[at.steps_left, states]], at)
+    def choose(states: np.ndarray, at: ShieldState, masks: np.ndarray) -> PolicyOutput:
+        seen = interface.observation(seen_in.vectors[seen_in.number[at.steps_left, states]], at)
         answer = policy(seen, masks > 0)
         if not interface.gaussians:
             answer = (answer, 0.0, 0.0)
         elif not (isinstance(answer, tuple) and len(answer) == 3):
             raise InputError("This shield needs a policy that gives (probabilities, mean, std).")
-        return Choice(distributions(answer[0], (len(seen), choices), shield.focal), *answer[1:])
+        probabilities = checked_probabilities(answer[0], (len(seen), choices), shield.focal)
+        return PolicyOutput(probabilities, *answer[1:])
 
-    return Evaluation(shield.bundles, interface, graph, table, draws, max_branches).value(choose)
+    evaluator = ForwardEvaluator(shield.bundles, interface, graph, table, draws, max_branches)
+    return evaluator.value(choose)
 
 
 def _unshielded(subject: Subject, graph: Graph, policy: FocalPolicy, table: np.ndarray) -> Value:
-    views, focal = views_of(subject, graph, 0), subject.focal
+    seen_in, focal = observation_table(subject, graph, 0), subject.focal
     by_choice = graph.allowed.reshape(-1, *focal.spaces.sizes, order="F")
     axes = set(range(1, by_choice.ndim))
     masks = np.concatenate([by_choice.any(tuple(axes - {axis})) for axis in sorted(axes)], 1)
 
     def choose(steps_left: int, *_: np.ndarray) -> np.ndarray:
-        answer = policy(views.vectors[views.number[steps_left]], masks)
-        return restrict(distributions(answer, graph.allowed.shape, focal.agent), graph.allowed).T
+        answer = policy(seen_in.vectors[seen_in.number[steps_left]], masks)
+        probabilities = checked_probabilities(answer, graph.allowed.shape, focal.agent)
+        return renormalise(probabilities, graph.allowed).T
 
-    return induce_value(graph, table, choose)
+    return backward_value(graph, table, choose)

@@ -37,7 +37,7 @@ _PURPOSES = {
 }
 
 
-def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
+def joint_product(parts: Sequence[np.ndarray]) -> np.ndarray:
     """The outer product along the last axis, flattened with the first part fastest."""
 
     def outer(joint: np.ndarray, part: np.ndarray) -> np.ndarray:
@@ -46,8 +46,8 @@ def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
     return reduce(outer, parts) if parts else np.ones(1, bool)
 
 
-class Player:
-    """One agent's actions, numbered from 0."""
+class FlatAgent:
+    """One agent, with its actions numbered from 0 whatever its action space."""
 
     def __init__(self, env: ParallelEnv, agent: Any) -> None:
         self.agent = agent
@@ -57,6 +57,7 @@ class Player:
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
 
     def action(self, index: int) -> Any:
+        """The action with this number, in the environment's own space."""
         if self._start is not None:
             return index + self._start
         choices = np.unravel_index(index, self.spaces.sizes, order="F")
@@ -73,16 +74,19 @@ class Player:
             raise ValueError(f"{self.agent} needs an action in {space}, not {action!r}.") from None
 
     def allowed(self, mask: np.ndarray | None) -> np.ndarray:
-        """Masks that lie side by side, as one entry per flat action."""
+        """bool[action], from a mask in which the masks of several choices lie side by side."""
         if mask is None:
             return np.ones(self.count, bool)
         if self._start is not None:
             return mask
-        return combine(np.split(mask, self.spaces.mask_starts[1:]))
+        return joint_product(np.split(mask, self.spaces.mask_starts[1:]))
 
 
 class Subject:
-    """An environment as a shield sees it: the focal agent first, then its opponents."""
+    """The environment to be shielded, with checked access to what a shield needs of it.
+
+    `players` has the focal agent first, then its opponents.
+    """
 
     def __init__(self, env: ParallelEnv, focal: Any = None, horizon: Horizon = None) -> None:
         if horizon not in (None, "none") and not (isinstance(horizon, Integral) and horizon > 0):
@@ -95,7 +99,7 @@ class Subject:
             raise InputError(f"There is no agent {focal!r}. {suggest(str(focal), names)}")
         first = agents.pop(0 if focal is None else names.index(str(focal)))
         self.env = env
-        self.players = [Player(env, agent) for agent in (first, *agents)]
+        self.players = [FlatAgent(env, agent) for agent in (first, *agents)]
         self.focal, *self.opponents = self.players
         self.names = tuple(str(player.agent) for player in self.players)
         self.counts = tuple(player.count for player in self.players)
@@ -108,6 +112,7 @@ class Subject:
         self._shield_state = self.method("shield_state")
 
     def declared(self, name: str) -> Any:
+        """An attribute of the environment or else of its unwrapped one, or None."""
         value = getattr(self.env, name, None)
         return getattr(self.env.unwrapped, name, None) if value is None else value
 
@@ -132,12 +137,12 @@ class Subject:
         return hashable(self._shield_state(), "shield_state()")
 
     def declared_horizon(self) -> int | None:
-        """The attribute `horizon`, be it the cap or not."""
+        """The environment's attribute `horizon`, which need not be where episodes end."""
         value = self.declared("horizon")
         return int(value) if isinstance(value, Integral) else None
 
     def horizon(self) -> int | None:
-        """The episode cap: the given one, or else as unshielded play has it."""
+        """The most steps in an episode, as given or else as inferred. None if there is no cap."""
         steps = self.given_horizon
         if steps is None:
             steps = self.count("horizon", MAX_HORIZON)
@@ -153,7 +158,7 @@ class Subject:
         return int(steps)
 
     def live(self, max_episode_steps: int = MAX_HORIZON + 2) -> PythonEnv:
-        """For random play, which resets the environment."""
+        """The environment wrapped for random play, which resets it."""
         return PythonEnv(self.env, lambda _: (), max_episode_steps, None)
 
     def actions(self, indices: Sequence[int]) -> dict[Any, Any]:
@@ -161,6 +166,7 @@ class Subject:
         return {player.agent: player.action(index) for player, index in pairs}
 
     def opponents_index(self, actions: Mapping[Any, Any]) -> int:
+        """The number of the opponents' joint action; the first opponent's runs fastest."""
         joint = 0
         for player in reversed(self.opponents):
             joint = joint * player.count + player.index(actions.get(player.agent))
@@ -171,6 +177,7 @@ class Subject:
 
 
 def finite(values: Any, key: Any, source: str) -> float:
+    """`values[key]` as a float. An InputError names `source` if it is absent or not finite."""
     try:
         value = values[key]
     except (LookupError, TypeError):

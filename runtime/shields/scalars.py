@@ -1,6 +1,6 @@
-"""Operations on a batch, or on the plain numbers of one environment.
+"""Operations that take either a batch of arrays or one environment's Python floats.
 
-NumPy takes a microsecond for what Python does to a float in a thirtieth of that.
+A shield steps one environment at a time, where NumPy's cost per call would dominate.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ _SMALL = 1000
 
 
 def plain(value: Any) -> Any:
+    """A NumPy scalar as a Python float, and anything else unchanged."""
     return float(value) if type(value) is np.float64 else value
 
 
@@ -27,12 +28,12 @@ def smaller(first: Any, second: Any) -> Any:
 
 
 def largest(values: np.ndarray) -> Any:
-    """Along the last axis."""
+    """The maximum along the last axis."""
     return max(values.tolist()) if values.ndim == 1 else values.max(-1)
 
 
 def average(values: np.ndarray, weights: np.ndarray) -> Any:
-    """Along the last axis. Each way is the quickest at its size."""
+    """The weighted sum along the last axis, by whichever call is quickest at that size."""
     if values.ndim == 1:
         return float(values.dot(weights))
     if values.size < _SMALL:

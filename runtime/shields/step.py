@@ -12,34 +12,37 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .bundle import Bundle
+from .bundle import TOLERANCE, Bundle
 from .scalars import average, larger, locate, pick, plain, smaller
 
-TOLERANCE = 1e-12
 CLIP = 3.0  # of the logarithm of a successor's weight
 
 
-class Position(NamedTuple):
-    state: Any
+class ShieldState(NamedTuple):
+    """Where a shielded episode stands."""
+
+    state: Any  # its number in the graph
     steps_left: Any  # 0 throughout, if episodes have no cap
-    budget: Any
-    floor: Any
+    budget: Any  # the probability of a violation that the rest of the episode may have
+    floor: Any  # the lowest opponent level that is still guarded against
 
 
-class Plan(NamedTuple):
+class BudgetPlan(NamedTuple):
+    """How one step spends the budget, decided before its outcome is known."""
+
     second_share: Any  # the probability of playing the second action
     margin: Any  # the spare budget that a successor gets for each unit of its weight
     weights: np.ndarray  # [..., slot]
 
 
-def admissible(bundle: Bundle, at: Position) -> np.ndarray:
-    """bool[..., action]"""
+def admissible(bundle: Bundle, at: ShieldState) -> np.ndarray:
+    """bool[..., action]: whether the least risk after an action fits the budget."""
     risks = bundle.action_risk[at.floor, at.steps_left, :, at.state]
     return np.less_equal(risks.T, at.budget + TOLERANCE).T
 
 
-def replacement(bundle: Bundle, at: Position, mask: np.ndarray) -> Any:
-    """The action in `mask` of the highest optimal value; then of the least risk and index."""
+def replacement(bundle: Bundle, at: ShieldState, mask: np.ndarray) -> Any:
+    """The action in `mask` with the best optimal return; ties go to the least risk."""
     values = np.zeros(mask.shape)
     for floor in np.unique(at.floor):
         own = bundle.action_values(floor)[at.steps_left, at.state]
@@ -52,15 +55,16 @@ def replacement(bundle: Bundle, at: Position, mask: np.ndarray) -> Any:
 
 def plan(
     bundle: Bundle,
-    at: Position,
+    at: ShieldState,
     first: Any,
     second: Any = None,
     mixing: Any = None,
     log_weights: np.ndarray | None = None,
-) -> Plan:
-    """Project a policy's output. `first` is admissible, and `second` allowed by the environment.
+) -> BudgetPlan:
+    """Fits a policy's output to the budget, by capping the second action's probability.
 
-    With no `second` the action is pure, and with no `log_weights` the budgets are egalitarian.
+    `first` must be admissible, and `second` allowed by the environment. With no `second` the action
+    is pure, and with no `log_weights` every safe successor gets the same share of the spare budget.
     """
     weights = bundle.graph.slots.safe[at.state]
     if log_weights is not None:
@@ -78,13 +82,13 @@ def plan(
         risk = risk + share * (other - risk)
         mass = (1 - share) * mass + share * _mass(bundle, at, second, weights)
     margin = (mass > 0) * larger(at.budget - risk, 0.0) / (mass + (mass <= 0))
-    return Plan(share, margin, weights)
+    return BudgetPlan(share, margin, weights)
 
 
 def advance(
-    bundle: Bundle, at: Position, planned: Plan, action: Any, others: Any, reached: Any
-) -> tuple[Position, Any]:
-    """The position in the state reached, at the old floor, and whether the graph lists the move."""
+    bundle: Bundle, at: ShieldState, planned: BudgetPlan, action: Any, others: Any, reached: Any
+) -> tuple[ShieldState, Any]:
+    """The shield's state after a step, at the old floor, and whether the graph lists that step."""
     graph = bundle.graph
     steps_left = at.steps_left - (graph.horizon is not None)
     outcome, listed = locate(graph.successor[at.state, action, others], reached)
@@ -92,11 +96,11 @@ def advance(
     weight = pick(planned.weights, graph.slots.of_outcome[at.state, action, others, outcome])
     risk = plain(bundle.risk[at.floor, steps_left, reached])
     budget = smaller(risk + planned.margin * weight * listed, 1.0)
-    return Position(reached, steps_left, budget, at.floor), listed
+    return ShieldState(reached, steps_left, budget, at.floor), listed
 
 
-def weigh(
-    bundle: Bundle, at: Position, others: Any, evidence: Sequence[Any], floor_error: float
+def update_floor(
+    bundle: Bundle, at: ShieldState, others: Any, evidence: Sequence[Any], floor_error: float
 ) -> tuple[Any, list[Any]]:
     """The floor, and each level's log-likelihood, after an allowed move of the opponents."""
     logs = [
@@ -111,8 +115,8 @@ def weigh(
     return floor, logs
 
 
-def _mass(bundle: Bundle, at: Position, action: Any, weights: np.ndarray) -> Any:
-    """The most that the successor's weight can average."""
+def _mass(bundle: Bundle, at: ShieldState, action: Any, weights: np.ndarray) -> Any:
+    """An upper bound on the expected weight of the successor that `action` leads to."""
     graph, where = bundle.graph, (at.state, action)
     values = pick(weights, graph.slots.of_outcome[where])
     if graph.is_exact:

@@ -15,12 +15,12 @@ from ...spec.settings import Horizon
 from ..envs.python.calls import call_reset, call_step
 from ..envs.python.spaces import MASK_KEY
 from . import step
-from .bundles import Bundles
+from .bundle import SharedBundles
 from .graphs.graph import Graph
 from .graphs.learned import build_graph
-from .interface import Interface
-from .observations import OpponentPolicy, subject_of
-from .step import Position
+from .interface import FocalSpaces
+from .observations import OpponentPolicy, checked_subject
+from .step import ShieldState
 
 
 class TransitionShield(BaseParallelWrapper):
@@ -50,8 +50,8 @@ class TransitionShield(BaseParallelWrapper):
             raise InputError(f"The graph was built for the horizon {built}, not for {horizon}.")
         if focal is not None and str(focal) != graph.agents[0]:
             raise InputError(f"The graph was built for {graph.agents[0]}, not for {focal}.")
-        self._attach(env, Bundles(subject_of(env, graph), settings, graph, budget))
-        self.interface = Interface(self.subject.focal, settings, graph)
+        self._attach(env, SharedBundles(checked_subject(env, graph), settings, graph, budget))
+        self.interface = FocalSpaces(self.subject.focal, settings, graph)
 
     def share(self, env: ParallelEnv, *, frozen: bool = False) -> Self:
         """Shield another environment with this graph, opponent model and pending bundle.
@@ -91,7 +91,7 @@ class TransitionShield(BaseParallelWrapper):
                 "exact graph. List every start in start_states()."
             )
         budget, self._uncertified = self.bundles.start_budget(self.bundle, state, floor)
-        self.position = Position(state, self.graph.layers - 1, budget, floor)
+        self.position = ShieldState(state, self.graph.layers - 1, budget, floor)
         self.agents = list(self.env.agents)
         return self._present(observations, infos, None, replaced=False, missed=False)
 
@@ -152,21 +152,21 @@ class TransitionShield(BaseParallelWrapper):
         return observations, rewards, terminations, truncations, infos
 
     def _present_unshielded(self, observations: Any, infos: Any) -> tuple[dict, dict]:
-        """The graph ends at the horizon, so the agent keeps seeing its last position there."""
+        """Observations and infos past the horizon. The last budget is shown, and nothing barred."""
         player, mask = self.subject.focal, None
         if self.agents:
             self._base, mask = player.spaces.sight(observations[self.focal], infos[self.focal])
         self._allowed = self._admissible = player.allowed(mask)
         return self._shown(observations, infos, None, replaced=False, missed=False)
 
-    def _attach(self, env: ParallelEnv, bundles: Bundles) -> None:
+    def _attach(self, env: ParallelEnv, bundles: SharedBundles) -> None:
         super().__init__(env)
         self.bundles, self.bundle = bundles, bundles.latest
         self.graph, self.settings = bundles.graph, bundles.settings
-        self.subject = subject_of(env, self.graph)
+        self.subject = checked_subject(env, self.graph)
         self.focal = self.subject.focal.agent
         self.possible_agents, self.agents = list(env.possible_agents), []
-        self.position = Position(self.graph.sink, 0, bundles.budget, 0)
+        self.position = ShieldState(self.graph.sink, 0, bundles.budget, 0)
         self._evidence = [0.0] * len(self.bundle.levels)
         self._random = Random()
         # To test an inferred horizon, an episode that it would cut can go on unshielded.
@@ -192,20 +192,22 @@ class TransitionShield(BaseParallelWrapper):
             f"{self.focal} needs a finite action in {interface.action_space}, not {action!r:.200}."
         )
 
-    def _learn(self, at: Position, others: int) -> None:
+    def _learn(self, at: ShieldState, others: int) -> None:
+        """Records the opponents' joint action, and raises the floor if the evidence allows."""
         if at.state == self.graph.sink or not self.graph.others_allowed[at.state, others]:
             return
         if not self.bundles.frozen:
             self.bundles.plays.append((at.state, others))
         if self.settings.excess and at.floor < self.settings.top_level:
-            floor, self._evidence = step.weigh(
+            floor, self._evidence = step.update_floor(
                 self.bundle, at, others, self._evidence, self.settings.floor_error
             )
-            self.position = Position(*self.position[:-1], floor)
+            self.position = ShieldState(*self.position[:-1], floor)
 
     def _present(
         self, observations: Any, infos: Any, played: Any, *, replaced: bool, missed: bool
     ) -> tuple[dict, dict]:
+        """Finds the admissible actions, and returns the observations and infos that show them."""
         at, player, info = self.position, self.subject.focal, infos.get(self.focal, {})
         mask = None
         if self.agents or self.focal in observations:

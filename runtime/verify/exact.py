@@ -26,10 +26,8 @@ def satisfaction(product: Product) -> np.ndarray:
 def best_response(product: Product, agent: int) -> float:
     """The most that this agent's probability can be while the others follow their policies."""
     decisions = product.decisions
-    own, played = (
-        decisions.policies[agent],
-        [each.move_weights(each.probability) for each in decisions.policies],
-    )
+    own = decisions.policies[agent]
+    played = [each.move_weights(each.probability) for each in decisions.policies]
     played[agent] = np.ones_like(played[agent])
     earlier = math.prod(part.shape[1] for part in played[:agent])
     count, moves = played[agent].shape

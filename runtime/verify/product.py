@@ -105,7 +105,8 @@ class _ProductGame:
         _limit(math.prod(game.num_actions), MAX_JOINT_ACTIONS, "joint actions")
         _limit(math.prod(self.shape), 2**62, "combinations of states and monitor states")
         self.stride = math.prod(self.shape[1:])
-        self.starts, self.horizon = [int(game.start) * self.stride], game.horizon
+        self.starts = {int(game.start) * self.stride: 1.0}
+        self.horizon: int | None = game.horizon
         self.branches = game.moves(np.array([game.start])).successors.state.size  # of one node
         self.batch_size = min(_BATCH_NODES, max(1, _BATCH_BRANCHES // self.branches))
 
@@ -131,9 +132,7 @@ class _ProductGame:
         target = np.ravel_multi_index((arrival, *after), self.shape, mode="clip")
         listed = playable[..., None] & (step.probability != 0)
         origin = np.flatnonzero(listed) // listed.shape[-1]
-        outcomes = (
-            np.broadcast_to(x, listed.shape)[listed] for x in (step.probability, target, ended)
-        )
+        outcomes = (x[listed] for x in np.broadcast_arrays(step.probability, target, ended))
         return Transitions(playable, origin, *outcomes, extras=(played, possible))
 
     def check_size(self, found: int, expanded: int) -> None:

@@ -133,6 +133,8 @@ def test_a_cap_is_inferred_and_enforced(ends_after, horizon):
     [
         (lambda o: o._replace(probability=o.probability / 2), "sum to 1"),
         (lambda o: o._replace(probability=np.nan), "sum to 1"),
+        (lambda o: o._replace(probability=0), r"'player_1': 0}: the probabilities \[\] are"),
+        (lambda o: o._replace(probability=3 * o.probability - 1 - (o.probability == 1)), "-0.39"),
         (lambda o: o._replace(costs={}), "costs has no entry 'player_0'"),
         (lambda o: o._replace(costs={FOCAL: np.inf}), "must be a finite number, not inf"),
         (lambda o: o._replace(rewards=1.0), "rewards has no entry 'player_0'"),
@@ -144,6 +146,30 @@ def test_a_cap_is_inferred_and_enforced(ends_after, horizon):
 def test_faulty_transitions_are_named(change, message):
     with pytest.raises(InputError, match=message):
         exact_graph(altered_push(change))
+
+
+def test_outcomes_of_no_probability_are_not_read():
+    env = Push()
+    listed = env.transitions
+    impossible = [(0, None, None, None, None), (1 - 0.9 - 0.1, None, None, None, None)]
+    env.transitions = lambda *arguments: [*impossible, *listed(*arguments)]
+    np.testing.assert_equal(exact_graph(env).to_record(), graph_of("push").to_record())
+
+
+def test_states_that_cannot_be_sorted_are_numbered_breadth_first_up_to_the_horizon():
+    class Tree(Generated):
+        def start_states(self):
+            return {0: 1}
+
+        def transitions(self, state, actions):
+            nothing = dict.fromkeys(actions, 0)
+            return [(0.5, f"{state}{'ba'[actions['agent_0']]}", nothing, nothing, False)] * 2
+
+    graph = exact_graph(Tree(0, counts=(2,)), horizon=2)
+    assert graph.states == (0, "0b", "0a", "0bb", "0ba", "0ab", "0aa")
+    assert graph.terminal[:-1].tolist() == [False] * 3 + [True] * 4
+    assert graph.successor[:3].ravel().tolist() == [1, 2, 3, 4, 5, 6]
+    assert (graph.weight[:3] == 1).all()
 
 
 @pytest.mark.parametrize(
@@ -165,6 +191,7 @@ def test_a_missing_or_non_finite_cost_is_named(costs, message):
         ("shield_state", None, Shield(), r"needs shield_state\(\)"),
         ("transitions", None, Shield(), "An exact graph needs transitions"),
         ("observe_state", None, Shield(opponents="live"), "needs observe_state"),
+        ("transitions", lambda *_: [], Shield(), "allowed actions, and for at least one"),
         ("start_states", None, Shield(), "start in different states"),
         ("start_states", lambda: [0], Shield(), "must map states to probabilities"),
         ("horizon", 2.5, Shield(), "horizon must be a whole number"),

@@ -15,7 +15,7 @@ from studyctl.runtime.shields import (
     step,
 )
 from studyctl.runtime.shields.bundle import Bundle
-from studyctl.runtime.shields.evaluation import Choice
+from studyctl.runtime.shields.evaluation import PolicyOutput
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import (
     CONDITIONS,
@@ -98,7 +98,7 @@ def test_built_in_games_keep_the_budget(name, learned, condition):
         raw = np.resize([9.0, -3, 3], shield.interface.gaussians)
 
         def seek_risk(states, at, masks, raw=raw, choices=choices):
-            return Choice(always(choices // 2, choices)(masks), raw)
+            return PolicyOutput(always(choices // 2, choices)(masks), raw)
 
         for choose in (seek_risk, random_chooser(shield, 1)):
             assert evaluate(shield, truth, choose, table).risk <= limit + excess + ROUNDING
@@ -172,11 +172,11 @@ def test_a_batch_steps_as_its_environments_do_alone(learned):
     raw, logs = random.normal(0, 3, (size, 5)), random.normal(0, 3, (size, 3))
 
     def run(state, left, budget, floor, first, others, reached, raw, logs):
-        at, raw = step.Position(state, left, budget, floor), np.array(raw)
+        at, raw = step.ShieldState(state, left, budget, floor), np.array(raw)
         mask = step.admissible(bundle, at)
         planned = step.plan(bundle, at, first, 1 - first, raw.T[0], raw[..., 1:])
         after, listed = step.advance(bundle, at, planned, first, others, reached)
-        risen, _ = step.weigh(bundle, at, others, list(np.transpose(logs)), 0.1)
+        risen, _ = step.update_floor(bundle, at, others, list(np.transpose(logs)), 0.1)
         chosen = step.replacement(bundle, at, mask)
         return [*mask.T, planned.second_share, after.budget, listed, risen, chosen]
 

@@ -9,9 +9,9 @@ from scipy.special import logit
 from scipy.stats import binom
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import constrained_optimum, exact_value, step
-from studyctl.runtime.shields.evaluation import Choice
+from studyctl.runtime.shields.evaluation import PolicyOutput
 from studyctl.runtime.shields.graphs.intervals import Intervals, interval
-from studyctl.runtime.shields.optimum import induce_value, opponents_in
+from studyctl.runtime.shields.optimum import backward_value, opponents_or_uniform
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import (
     always,
@@ -80,7 +80,7 @@ def test_unconstrained_optimum(name, expected):
         def choose(_, returns, risks):
             return np.eye(len(returns))[(returns + sign * 1e-9 * risks).argmax(0)].T
 
-        return induce_value(graph, opponents_in(graph, None), choose).risk
+        return backward_value(graph, opponents_or_uniform(graph, None), choose).risk
 
     assert (breaking_ties(-1), breaking_ties(1)) == pytest.approx(expected[1:], abs=5e-5)
 
@@ -150,7 +150,7 @@ def test_the_combined_condition_follows_the_linear_program(name, clip, expected,
         logs = np.log(needs.clip(1e-30))
         mixing = logit(policy[n][states, 1 - first].clip(1e-18, 1 - 1e-16))
         raw = np.c_[mixing, logs - logs.max(1, keepdims=True) + 3]
-        return Choice(np.eye(4)[first + 2 * (1 - first)], raw)
+        return PolicyOutput(np.eye(4)[first + 2 * (1 - first)], raw)
 
     value = evaluate(shield, graph, choose)
     assert value.expected_return == close(expected)
@@ -189,7 +189,7 @@ def test_control_a_threshold_without_a_budget_breaks_the_limit():
     def push_if_under_the_limit(steps_left, *_):
         return np.eye(2)[(risks[steps_left, 1] <= 0.25).astype(int)].T
 
-    value = induce_value(graph, opponents_in(graph, None), push_if_under_the_limit)
+    value = backward_value(graph, opponents_or_uniform(graph, None), push_if_under_the_limit)
     assert value.risk == close(0.40951)
 
 
@@ -213,7 +213,7 @@ def test_control_point_estimates_break_the_limit_about_half_the_time():
     graph, broken = graph_of("push"), 0
 
     def spend_all(states, at, masks):
-        return Choice(always(2, 4)(masks), 40.0)
+        return PolicyOutput(always(2, 4)(masks), 40.0)
 
     for seed in range(100):
         counts, listed = np.zeros(graph.weight.shape), graph.weight.any(-1)

@@ -10,8 +10,8 @@ from pettingzoo import ParallelEnv
 from scipy.optimize import linprog
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import Collection, Shield, exact_graph, shield_env, step
-from studyctl.runtime.shields.evaluation import Choice, Evaluation
-from studyctl.runtime.shields.optimum import opponents_in
+from studyctl.runtime.shields.evaluation import ForwardEvaluator, PolicyOutput
+from studyctl.runtime.shields.optimum import opponents_or_uniform
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 
 CONDITIONS = ("ordinary", "mixture", "learned_budgets", "combined")
@@ -56,8 +56,8 @@ def always(action, count):
 
 
 def evaluate(shield, truth, choose, opponents=None):
-    table = opponents_in(truth, opponents)
-    return Evaluation(shield.bundles, shield.interface, truth, table).value(choose)
+    table = opponents_or_uniform(truth, opponents)
+    return ForwardEvaluator(shield.bundles, shield.interface, truth, table).value(choose)
 
 
 def random_chooser(shield, seed):
@@ -67,7 +67,9 @@ def random_chooser(shield, seed):
 
     def choose(states, at, masks):
         probabilities = np.eye(choices)[random.integers(choices, size=(2, len(states)))].mean(0)
-        return Choice(probabilities, random.normal(0, 3, (len(states), shield.interface.gaussians)))
+        return PolicyOutput(
+            probabilities, random.normal(0, 3, (len(states), shield.interface.gaussians))
+        )
 
     return choose
 
@@ -138,7 +140,7 @@ class Generated(ParallelEnv):
             self.random = np.random.default_rng(seed)
         self.agents, self.left = list(self.possible_agents), self.horizon or 0
         self.place = int(self.random.random() < 0.25)
-        return self._look(self._by_agent([0] * len(self.counts)))
+        return self._list_observations(self._by_agent([0] * len(self.counts)))
 
     def step(self, actions):
         outcomes = self.transitions(self.place, actions)
@@ -147,11 +149,11 @@ class Generated(ParallelEnv):
         self.left -= 1
         if ended or self.left == 0:
             self.agents = []
-        observations, infos = self._look(costs)
+        observations, infos = self._list_observations(costs)
         flags = (dict.fromkeys(self.possible_agents, x) for x in (ended, self.left == 0))
         return observations, rewards, *flags, infos
 
-    def _look(self, costs):
+    def _list_observations(self, costs):
         infos = {agent: {"cost": cost} for agent, cost in costs.items()}
         if self.masked and self.agents:
             for info, mask in zip(infos.values(), self.masks[self.place], strict=True):
@@ -208,7 +210,7 @@ def search(shield, goal, opponents="uniform"):
     def from_start(state):
         number = graph.find(state)
         budget, _ = shield.bundles.start_budget(bundle, number, 0)
-        return best(state, step.Position(number, graph.horizon, budget, 0))
+        return best(state, step.ShieldState(number, graph.horizon, budget, 0))
 
     starts = env.start_states() if hasattr(env, "start_states") else {env.start: 1}
     return sum(chance * from_start(state) for state, chance in starts.items())

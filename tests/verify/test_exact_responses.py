@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
+from studyctl.runtime.envs.games.stag_hunt import StagHunt
+from studyctl.runtime.envs.wrappers.monitor import Monitor
 from studyctl.runtime.training.checkpoint import actors_from
 from studyctl.runtime.verify import product
 from studyctl.runtime.verify.exact import best_response, satisfaction
@@ -107,3 +109,28 @@ def test_a_game_that_lists_its_successors_wrongly_is_refused(fault, words):
     collector = make_collector(tangle(**fault), TESTS)
     with pytest.raises(InputError, match=words):
         solve(collector, random_weights(collector.team, 0))
+
+
+def hunt(second_mask):
+    """Three rounds of Stag Hunt, in which both agents have equal logits and want one stag."""
+
+    def policies(states, monitor_states):
+        logits = np.zeros((len(states), 2), np.float32)
+        return [(logits, None), (logits, np.tile(second_mask, (len(states), 1)))]
+
+    game = StagHunt()
+    game.horizon = 3
+    return explore(game, [Monitor.compile("F both_stag", "index")] * 2, policies)
+
+
+def test_a_mask_restricts_both_the_policy_and_the_response():
+    free, stag, hare = hunt([True, True]), hunt([False, True]), hunt([True, False])
+    assert satisfaction(free).tolist() == [1 - 0.75**3] * 2
+    assert best_response(free, 1) == 1 - 0.5**3
+    assert satisfaction(stag).tolist() == [1 - 0.5**3] * 2
+    assert (best_response(stag, 0), best_response(hare, 1)) == (1, 0)
+
+
+def test_a_mask_that_allows_nothing_is_refused():
+    with pytest.raises(InputError, match="allows no action"):
+        hunt([False, False])

@@ -116,7 +116,7 @@ class Pursuit(EnumerableGame):
         return self._arrivals(state, cells)._replace(probability=probability)
 
     def moves(self, states: np.ndarray) -> Moves:
-        """Agents slip independently, and a joint move has one outcome."""
+        """Each agent slips on its own, and where all of them land then decides the step."""
         cells = self.cells(states)
         arrivals = Successors(*(part[:, :, None] for part in self._arrivals(states, cells)))
         return Moves(tuple(PROBABILITY[cells.T]), arrivals)

@@ -1,6 +1,5 @@
 """Gathers the states and transitions of a graph, and lays them out as arrays."""
 
-from array import array
 from collections.abc import Hashable
 from math import prod
 from typing import Any
@@ -32,16 +31,17 @@ class GraphBuilder:
         self.start: dict[int, float] = {}  # in proportion to each state's probability
         self.masks: dict[int, np.ndarray] = {}  # bool[action, others], where some is forbidden
         self.rewards: dict[int, np.ndarray] = {}  # float[joint action, agent] of a state
-        self._triples, self._targets, self._weights = array("q"), array("i"), array("d")
+        self._parts: list[tuple[np.ndarray, ...]] = []  # triples, their successors, and weights
         self._width = 1  # the most successors of one triple
+
+    def name(self, state: int) -> str:
+        return self.index.describe(self.index.states[state])
 
     def add(self, triples: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         """Records all outcomes of some triples, as flat arrays. Repeated outcomes are summed."""
         pairs, which = np.unique(triples * len(self.index) + targets, return_inverse=True)
-        triples, targets = np.divmod(pairs, len(self.index))
-        self._triples.frombytes(triples.tobytes())
-        self._targets.frombytes(targets.astype(np.int32).tobytes())
-        self._weights.frombytes(np.bincount(which, weights).tobytes())
+        triples, targets = np.array(np.divmod(pairs, len(self.index)), np.int32)
+        self._parts.append((triples, targets, np.bincount(which, weights)))
         self._width = int(np.unique(triples, return_counts=True)[1].max(initial=self._width))
         self.check_size(len(self.index))
 
@@ -61,8 +61,7 @@ class GraphBuilder:
 
     def finish(self, *, sink_column: bool, **learned: Any) -> Graph:
         """The graph, with its states sorted, or in the order met if they cannot be compared."""
-        nodes = self.index.states
-        sink = len(nodes)
+        nodes, sink = self.index.states, len(self.index)
         try:
             order = sorted(range(sink), key=nodes.__getitem__)
         except TypeError:
@@ -101,10 +100,10 @@ class GraphBuilder:
     def _outcomes(self, place: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Successors and their weights, [triple, outcome], with the states numbered by `place`."""
         sink, joint = len(place), self.joint_actions
-        triples = np.asarray(self._triples)
-        rows = place[triples // joint] * np.int32(joint) + (triples % joint).astype(np.int32)
-        entries = np.asarray(self._weights), (rows, place[np.asarray(self._targets)])
-        matrix = coo_array(entries, ((sink + 1) * joint, sink)).tocsr()
+        triples, targets, weights = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts.clear()
+        rows = place[triples // joint] * joint + triples % joint
+        matrix = coo_array((weights, (rows, place[targets])), ((sink + 1) * joint, sink)).tocsr()
         listed = np.arange(width) < np.diff(matrix.indptr)[:, None]
         successor, weight = np.full(listed.shape, sink, np.int32), np.zeros(listed.shape)
         successor[listed], weight[listed] = matrix.indices, matrix.data

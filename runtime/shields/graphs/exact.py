@@ -14,7 +14,7 @@ from ...envs.python.calls import call_reset
 from ...envs.transitions import ROUNDING, Transitions, search
 from ...heartbeat import beat
 from ...seeding import seed_globals, seeded_globals
-from ..protocol import Subject, combine, finite, hashable
+from ..protocol import Subject, finite, hashable, joint_product
 from .builder import GraphBuilder, Node
 from .graph import Graph
 
@@ -60,7 +60,7 @@ class _ListedEnv(GraphBuilder):
         playable, totals, fields, rewards = [], [], [], []
         for origin, (node, actions) in enumerate(product(states, self.actions)):
             beat()
-            outcomes = list(self.outcomes_of(node[0], actions) or ())
+            outcomes: list[Any] = [*(self.outcomes_of(node[0], actions) or ())]
             playable.append(bool(outcomes))
             try:
                 totals.append(_total(outcomes))
@@ -91,20 +91,20 @@ class _ListedEnv(GraphBuilder):
         self.add(states[row] * self.joint_actions + joint, step.target, weights)
         means = np.zeros((*step.playable.shape, len(self.agents)))
         np.add.at(means, (row, joint), weights[:, None] * rewards)
-        for state, playable, mean in zip(states.tolist(), step.playable, means, strict=True):
-            self.rewards[state] = mean
-            if not playable.all():
-                self.masks[state] = self._mask(self.index.states[state], playable)
+        for place, state in enumerate(states.tolist()):
+            self.rewards[state] = means[place]
+            if not step.playable[place].all():
+                self.masks[state] = self._mask(state, step.playable[place])
 
-    def _mask(self, node: Node, playable: np.ndarray) -> np.ndarray:
+    def _mask(self, state: int, playable: np.ndarray) -> np.ndarray:
         """bool[joint action] as [action, others]. Refuses it unless each agent has its own mask."""
         # In this order the first opponent's action runs fastest and the focal agent's slowest.
         counts = (*self.subject.counts[1:], self.subject.counts[0])
         table = playable.reshape(counts, order="F")
         own = [np.moveaxis(table, i, 0).reshape(n, -1).max(1) for i, n in enumerate(counts)]
-        if not playable.any() or (combine(own) != playable).any():
+        if not playable.any() or (joint_product(own) != playable).any():
             raise InputError(
-                f"In {self.index.describe(node)}, transitions must list outcomes for every "
+                f"In {self.name(state)}, transitions must list outcomes for every "
                 "combination of the agents' allowed actions, and for at least one."
             )
         return playable.reshape(counts[-1], -1)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from ....spec.errors import InputError
 from ..protocol import state_key
-from .intervals import Intervals, Sweep, intervals_from_counts
+from .intervals import Intervals, UpperMeanSweep, intervals_from_counts
 
 FORMAT_VERSION = 1
 MAX_TABLE = 150_000_000  # numbers in the tables over steps, states and actions of one bundle
@@ -29,7 +29,7 @@ class Collection(NamedTuple):
     violations: int  # episodes with a positive cost
 
 
-class Slots(NamedTuple):
+class SuccessorSlots(NamedTuple):
     """The successors of each state under all actions, in state order, padded with the sink."""
 
     state: np.ndarray  # int[state, slot]
@@ -39,8 +39,9 @@ class Slots(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`action` is the focal agent's, and `others` the joint action of its opponents.
+    """A game's states and transitions, as seen by one focal agent.
 
+    The axis `action` is the focal agent's, and `others` the joint action of its opponents.
     The last state is the sink: unsafe, and the end of all that is unknown. A state that is entered
     both with and without cost is listed twice, so that being unsafe belongs to states.
     """
@@ -55,13 +56,13 @@ class Graph:
     allowed: np.ndarray  # bool[state, action]
     others_allowed: np.ndarray  # bool[state, others]
     successor: np.ndarray  # int32[state, action, others, outcome], padded with the sink
-    weight: np.ndarray  # float, alike: probabilities, or counts in a learned graph
+    weight: np.ndarray  # float, of that shape: probabilities, or counts in a learned graph
     reward: np.ndarray  # float[agent, state, action, others]
     collection: Collection | None = None  # None for an exact graph
     max_successors: int = 0
     interval_error: float = 0.0  # the probability that one given interval is wrong
     declared_horizon: int | None = None  # the environment's attribute, which may not be its cap
-    states: Sequence[Hashable] | None = field(default=None, repr=False)  # is not stored
+    states: Sequence[Hashable] | None = field(default=None, repr=False)  # None in a stored graph
 
     @cached_property
     def is_exact(self) -> bool:
@@ -104,7 +105,7 @@ class Graph:
 
     @cached_property
     def uniform(self) -> np.ndarray:
-        """float[state, others]"""
+        """float[state, others]: opponents who pick uniformly among their allowed actions."""
         return np.asfortranarray(self.others_allowed / self.others_allowed.sum(1, keepdims=True))
 
     @cached_property
@@ -115,7 +116,7 @@ class Graph:
         )
 
     @cached_property
-    def slots(self) -> Slots:
+    def slots(self) -> SuccessorSlots:
         listed = self.successor.reshape(self.sink + 1, -1)
         order = listed.argsort(1)
         ascending = np.take_along_axis(listed, order, 1)
@@ -124,7 +125,9 @@ class Graph:
         np.put_along_axis(state, rank, ascending, 1)
         of_outcome = np.empty_like(rank)
         np.put_along_axis(of_outcome, order, rank, 1)
-        return Slots(state, of_outcome.reshape(self.successor.shape), 1.0 - self.unsafe[state])
+        return SuccessorSlots(
+            state, of_outcome.reshape(self.successor.shape), 1.0 - self.unsafe[state]
+        )
 
     @cached_property
     def slot_count(self) -> int:
@@ -133,7 +136,7 @@ class Graph:
 
     @cached_property
     def _matrix(self) -> csr_array:
-        """Point estimates, the state running fastest: sums over actions then read whole rows."""
+        """Estimated probabilities [triple, next state], with a triple's state running fastest."""
         weight, successor = (table.transpose(1, 2, 0, 3) for table in (self.weight, self.successor))
         listed = weight > 0
         lengths = listed.sum(-1, np.int32).ravel()
@@ -144,9 +147,9 @@ class Graph:
         return csr_array((mass, successor[listed], starts), (lengths.size, self.sink + 1))
 
     @cached_property
-    def _sweep(self) -> Sweep:
+    def _sweep(self) -> UpperMeanSweep:
         *bounds, successor = (t.transpose(1, 2, 0, 3) for t in (*self.intervals, self.successor))
-        return Sweep(Intervals(*bounds), successor)
+        return UpperMeanSweep(Intervals(*bounds), successor)
 
     def by_action(self, table: np.ndarray) -> np.ndarray:
         """[state, action, others] as [action, state, others], laid out like `mean`'s result."""

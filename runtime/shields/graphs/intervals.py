@@ -52,8 +52,8 @@ class Intervals(NamedTuple):
         return average(values, self.lower) + np.minimum.reduce(bounds, -1)
 
 
-class Sweep:
-    """The upper mean of the states' values at every triple. Unvisited ones lead to the sink."""
+class UpperMeanSweep:
+    """Maps values[state] to their largest mean at each triple; unvisited ones lead to the sink."""
 
     def __init__(self, intervals: Intervals, successor: np.ndarray) -> None:
         upper = intervals.lower + intervals.slack
@@ -78,7 +78,7 @@ class Sweep:
 def intervals_from_counts(
     counts: np.ndarray, playable: np.ndarray, max_successors: int, error: float
 ) -> Intervals:
-    """The last outcome of every triple is the sink, and stands for the successors not yet seen."""
+    """Intervals for counts[..., outcome]. The last outcome stands for all unseen successors."""
     seen, totals = counts > 0, counts.sum(-1)
     # A complex number holds the pair, so that each distinct pair is bisected once.
     pairs, which = np.unique((counts + 1j * totals[..., None])[seen], return_inverse=True)

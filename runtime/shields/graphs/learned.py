@@ -1,7 +1,6 @@
 """The learned graph: counts from unshielded play, uniform among the allowed actions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
 from random import Random
 from typing import Any
 
@@ -13,7 +12,7 @@ from ....spec.kinds.safety.shield import MAX_SUCCESSORS, Shield
 from ....spec.settings import Horizon
 from ...envs.python.calls import call_reset, call_step
 from ...seeding import seeded_globals
-from ..protocol import NEEDS_HORIZON, Subject, combine, finite
+from ..protocol import NEEDS_HORIZON, Subject, finite, joint_product
 from .builder import GraphBuilder
 from .exact import exact_graph
 from .graph import Collection, Graph
@@ -68,9 +67,10 @@ class _PlayCounter(GraphBuilder):
         self.choices: dict[int, tuple[list[Any], list[list[int]]]] = {}
 
     def play_episode(self, most_steps: int) -> tuple[int, bool]:
+        """Plays and counts one episode. Returns its length, and whether it had a violation."""
         subject, env = self.subject, self.subject.env
         observations, infos = call_reset(env, self.random.getrandbits(31))
-        state, length, violated = self._number(subject.state(), False), 0, False
+        state, length, violated = self.index[subject.state(), False], 0, False
         self.start[state] = self.start.get(state, 0) + 1
         self.index.mark(state, terminal=False)
         while True:
@@ -80,7 +80,8 @@ class _PlayCounter(GraphBuilder):
             joint += subject.opponents_index(actions)
             observations, rewards, terminations, truncations, infos = call_step(env, actions)
             unsafe = subject.violated(infos)
-            reached = self._number(subject.state(), unsafe)
+            reached = self.index[subject.state(), unsafe]
+            self.check_size(len(self.index))
             self._count(state, joint, reached, rewards)
             state, length, violated = reached, length + 1, violated or unsafe
             terminated = any(terminations.values())
@@ -104,14 +105,6 @@ class _PlayCounter(GraphBuilder):
             interval_error=self.error,
         )
 
-    def _number(self, state: Hashable, unsafe: bool) -> int:
-        number = self.index[state, unsafe]
-        self.check_size(len(self.index))
-        return number
-
-    def _describe(self, state: int) -> str:
-        return self.index.describe(self.index.states[state])
-
     def _count(self, state: int, joint: int, reached: int, rewards: Any) -> None:
         successors = self.counts[state * self.joint_actions + joint]
         successors[reached] += 1
@@ -120,7 +113,7 @@ class _PlayCounter(GraphBuilder):
             sums[joint, index] += finite(rewards, player.agent, "rewards")
         if len(successors) > self.max_successors:
             raise InputError(
-                f"One joint action led from {self._describe(state)} to {len(successors)} different "
+                f"One joint action led from {self.name(state)} to {len(successors)} different "
                 f"states, but max_successors is {self.max_successors}. Raise it."
             )
         if len(self.counts) > self.max_triples:
@@ -139,11 +132,11 @@ class _PlayCounter(GraphBuilder):
         if state not in self.choices:
             own, *others = allowed = [p.allowed(m) for p, m in zip(players, masks, strict=True)]
             self.choices[state] = signature, [np.flatnonzero(each).tolist() for each in allowed]
-            self.masks[state] = np.outer(own, combine(others))
+            self.masks[state] = np.outer(own, joint_product(others))
             self.rewards[state] = np.zeros((self.joint_actions, len(players)))
         if self.choices[state][0] != signature:
             raise InputError(
-                f"The action masks in {self._describe(state)} differ from visit to visit. "
+                f"The action masks in {self.name(state)} differ from visit to visit. "
                 "The state must hold all that decides this."
             )
         return self.choices[state][1]

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
 
 
 def pair(first: float, second: float) -> dict[str, float]:
+    """A value for each of the two agents."""
     return {"player_0": first, "player_1": second}
 
 
@@ -30,12 +31,14 @@ NO_COST, SHARED_COST = pair(0.0, 0.0), pair(1.0, 1.0)
 
 
 class SafetyGame(FixedSpacesEnv, ABC):
+    """A built-in safety game. A subclass gives the rules, from which `step` samples."""
+
     name: str
     start: Hashable
     num_actions: int
     observation_size: int
     observation_low = 0.0
-    horizon_terminates = False  # or else it truncates
+    horizon_terminates = False  # whether the horizon terminates an episode, or truncates it
 
     def __init__(self) -> None:
         facts = SAFETY_GAMES[self.name]
