@@ -23,7 +23,7 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _as_worker(function: Callable[..., Any], *arguments: Any) -> Any:
-    from studyctl.runtime.training.setup import configure_jax
+    from studyctl.runtime.training.program import configure_jax
 
     configure_jax()
     return function(*arguments)

@@ -15,41 +15,36 @@ def _environment(profile: Profile) -> Any:
     import jax.numpy as jnp
     from jaxmarl.environments import MultiAgentEnv, spaces
     from studyctl.runtime.environment import make_collector
-    from studyctl.runtime.learners.arena import World
+    from studyctl.runtime.envs.wrappers.monitored import EnvState
 
-    arena = make_collector(profile.settings, ROOT).arena
-    game, team = arena.game, arena.team
+    collector = make_collector(profile.settings, ROOT)
+    env, game, team = collector.env, collector.game, collector.team
 
     class Adapter(MultiAgentEnv):
         def __init__(self) -> None:
             super().__init__(len(team))
             self.agents = list(game.agents)
             for agent in team:
-                size = len(agent.layout.source) + agent.monitor.width
-                self.observation_spaces[agent.name] = spaces.Box(0, 2, (size,))
+                self.observation_spaces[agent.name] = spaces.Box(0, 2, (agent.input_size,))
                 self.action_spaces[agent.name] = spaces.Discrete(agent.actions.width)
 
-        def get_obs(self, world: World) -> dict[str, Any]:
-            return {
-                a.name: jnp.concatenate(
-                    [a.layout.expand(v.observation), a.monitor.encode(v.monitor)]
-                )
-                for a, v in zip(team, arena.views(world), strict=True)
-            }
+        def get_obs(self, state: EnvState) -> dict[str, Any]:
+            inputs = team.inputs(env.observe(state), None, None)
+            return {agent.name: inputs[agent.index].vector for agent in team}
 
-        def reset(self, key: Any) -> tuple[Any, World]:
-            world = arena.begin(key)
-            return self.get_obs(world), world
+        def reset(self, key: Any) -> tuple[Any, EnvState]:
+            state = env.reset(key)
+            return self.get_obs(state), state
 
-        def step_env(self, key: Any, world: World, actions: dict[str, Any]) -> tuple[Any, ...]:
+        def step_env(self, key: Any, state: EnvState, actions: dict[str, Any]) -> tuple[Any, ...]:
             joint = jnp.stack([actions[name].reshape(()) for name in self.agents])
-            world, step, _ = arena.move(world, joint, game.draw(key))
-            done = step.terminated | (world.length >= game.horizon)
+            state, step, _ = env.step(state, joint, game.draw(key))
+            done = step.terminated | step.truncated
             rewards = {
-                a.name: 1.0 * (done & a.monitor.accepts(world.monitors[a.index])) for a in team
+                a.name: 1.0 * (done & a.monitor.accepts(state.monitors[a.index])) for a in team
             }
             dones = dict.fromkeys([*self.agents, "__all__"], done)
-            return self.get_obs(world), world, rewards, dones, {}
+            return self.get_obs(state), state, rewards, dones, {}
 
     return Adapter()
 
@@ -58,7 +53,7 @@ def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]
     """Steps per CPU-second with XLA's defaults, and with the options that studyctl sets."""
     sys.path.insert(0, str(checkout))
     import jax
-    from studyctl.runtime.training.collector import compiler_options
+    from studyctl.runtime.training.program import compiler_options
 
     training = profile.settings.training
     config = {

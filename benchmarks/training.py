@@ -16,29 +16,29 @@ from tabulate import tabulate
 
 def measure(profile: Profile, steps: int) -> dict[str, Any]:
     from studyctl.runtime.environment import make_collector
-    from studyctl.runtime.training.collector import Program
-    from studyctl.runtime.training.loop import initial_state, train
-    from studyctl.runtime.training.team import actors_of
+    from studyctl.runtime.training.evaluation import evaluate
+    from studyctl.runtime.training.loop import Trainer
+    from studyctl.runtime.training.program import Program
 
     settings, seed = profile.settings, profile.seed
-    collector = make_collector(settings, ROOT)
+    trainer = Trainer(make_collector(settings, ROOT))
 
     def run(steps: int) -> Any:
-        state, every = (
-            initial_state(collector, seed, settings.shaping),
-            settings.diagnostics_interval,
-        )
-        return train(collector, state, None, seed=seed, steps=steps, probe_interval=every).state
+        state, every = trainer.initial_state(seed), settings.diagnostics_interval
+        return trainer.train(state, None, seed=seed, steps=steps, probe_interval=every).state
 
-    collector.evaluate(actors_of(collector.team, run(1)), seed, 1)
+    def evaluated(state: Any, episodes: int) -> float:
+        policies = trainer.policies(state.learners)
+        return timed(evaluate, trainer.collector, policies, seed, episodes)[0]
+
+    evaluated(run(1), 1)
     started = perf_counter()
     seconds, state = timed(run, steps)
     wall = perf_counter() - started
-    actors = actors_of(collector.team, state)
     return {
         "steps/CPU-s": round(steps / seconds),
         "steps/s": round(steps / wall),
-        "evaluation s": round(timed(collector.evaluate, actors, seed, settings.episodes)[0], 2),
+        "evaluation s": round(evaluated(state, settings.episodes), 2),
         "compilation s": round(Program.compile_seconds, 1),
         "peak MiB": peak_mib(),
     }

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..spec import InputError, Study, load_study
-from ..spec.phrases import one_line
+from ..spec.phrases import counted, one_line
 from .common import find_manifest
 
 
@@ -42,7 +42,7 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
         typer.echo(f"{file}: {error}", err=True)
     if not errors:
         count = sum(study.families.values())
-        typer.echo(f"{file}: valid, {count:,} profile{'s' * (count != 1)}")
+        typer.echo(f"{file}: valid, {counted(count, 'profile')}")
     return not errors
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 
-MAX_LISTED = 12
+from .phrases import listed
+
+_MOST_CHOICES = 12
 
 
 class InputError(Exception):
@@ -17,14 +19,9 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     return matches[0] if matches else None
 
 
-def listing(names: Iterable[object]) -> str:
-    shown = [str(name) for name in islice(names, MAX_LISTED + 1)]
-    return ", ".join(shown if len(shown) <= MAX_LISTED else [*shown[:-1], "..."])
-
-
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The fix for a name that is not among `choices`."""
     names = list(choices)
     if match := closest(word, names):
         return f"Did you mean '{match}'?"
-    return f"Choose from: {listing(names)}." if names else "Remove it."
+    return f"Choose from: {listed(names, _MOST_CHOICES)}." if names else "Remove it."

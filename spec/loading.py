@@ -10,9 +10,10 @@ from .errors import suggest
 from .inputs import file_digest
 from .kinds import DEFAULT_KIND, KINDS, kind_names
 from .parsing.document import Node, read_document
-from .parsing.findings import Findings, Position, quoted
+from .parsing.findings import Findings, Position
 from .parsing.reading import read_model
 from .parsing.variables import PathText
+from .phrases import quoted
 from .planning.arms import resolve_arms
 from .planning.blocks import cross_blocks
 from .planning.contrasts import plan_contrasts

@@ -11,7 +11,7 @@ from ...spec.kinds import KINDS
 from ...spec.profile import Profile
 from ...spec.records import Stored, read_ledger
 from ...spec.records.amendments import History
-from ...spec.records.fingerprints import user_code
+from ...spec.records.fingerprints import isolation_key
 from ...spec.records.ledger import LedgerState
 from ...spec.records.location import folder_of
 from ...spec.records.paths import StudyPaths
@@ -22,7 +22,7 @@ from .backend import Backend, Say, catch_up, choose_executor
 from .checks.admission import Admission, admit, assess, with_ledger_facts
 from .checks.inputs import pin_inputs
 from .checks.ownership import create_folder, open_folder
-from .checks.preflight import Preflight, left_to_run
+from .checks.preflight import Key, Preflight, left_to_run
 from .checks.staleness import Survey, survey
 from .controller import Controller, job_for
 from .display import Display
@@ -151,19 +151,19 @@ class Run:
         preflight.check(self._backend.python, unchecked, slots.count)
         return executor, self._backend.blank_job(needs.memory_mib)
 
-    def _left_and_unchecked(self) -> tuple[Sequence[Profile], set[str]]:
-        """The profiles that may start, and the tasks that must first pass the deep check.
+    def _left_and_unchecked(self) -> tuple[Sequence[Profile], set[Key]]:
+        """The profiles that may start, and the isolation keys that must first pass the deep check.
 
         A login node is spared users' environments, which the workers check too.
         """
         study, options = self.study, self._options
         always = KINDS[study.kind].checked_before_run
         is_local = self._template is None
-        tasks = {p.task for p in study.profiles if always or (is_local and user_code(p))}
-        if not tasks:  # which spares a look at every result
-            return study.profiles, tasks
+        keys = {k for k in map(isolation_key, study.profiles) if always or (is_local and k)}
+        if not keys:  # which spares a look at every result
+            return study.profiles, keys
         results, stale = Results(self.paths, study, self._history), {}
         if options.supersede:
             stale = self._survey(read_ledger(self.paths), self._history).stale
         left, proven = left_to_run(results, self.items, stale, retry=options.retry_failed)
-        return left, tasks if always else tasks - proven
+        return left, keys if always else keys - proven

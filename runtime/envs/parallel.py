@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.utils import EzPickle, seeding
 
 from ..jax_options import default_options
+from ..keys import as_key
 from . import make_game
 from .features import Features
 from .fixed_spaces import FixedSpacesEnv
@@ -25,11 +26,11 @@ class _Engine:
         self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
 
     def _reset(self, seed: jax.Array) -> tuple[Any, Any]:
-        state = self.game.reset(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        state = self.game.reset(as_key(seed))
         return state, self._views(state)
 
     def _step(self, state: Any, actions: jax.Array, seed: jax.Array) -> tuple[Step, Any]:
-        chance = self.game.draw(jax.random.wrap_key_data(seed, impl="threefry2x32"))
+        chance = self.game.draw(as_key(seed))
         step = self.game.step(state, actions, chance)
         return step, self._views(step.state)
 

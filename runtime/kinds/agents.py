@@ -20,8 +20,8 @@ from ..saved import SavedProfile
 from ..seeding import seeded_globals
 from ..training.checkpoint import TrainState, pack, unpack, unpack_final
 from ..training.collector import Frame
-from ..training.evaluation import Evaluation, evaluate
-from ..training.history import History
+from ..training.evaluation import EvaluationResult, evaluate
+from ..training.history import TrainingHistory
 from ..training.loop import Trainer
 from ..training.program import Program, configure_jax, working_clock
 from ..training.team import Team
@@ -40,8 +40,8 @@ class Finished(NamedTuple):
     """A profile that is trained and evaluated."""
 
     policies: list[Any]
-    evaluation: Evaluation
-    history: History
+    evaluation: EvaluationResult
+    history: TrainingHistory
     outcome: dict[str, Any]  # the part that all kinds share
 
 
@@ -86,7 +86,7 @@ def train_and_evaluate(
     evaluation = evaluate(collector, policies, seed, profile.settings.episodes)
     eval_seconds = working_clock() - started
 
-    history = History(team, unpack(bundle["history"]))
+    history = TrainingHistory(team, unpack(bundle["history"]))
     arrays = history.arrays()
     metrics, lengths = history.means(arrays), arrays["episode_length"]
     workspace.write_arrays("history.npz", arrays)
@@ -122,7 +122,7 @@ def mean_and_sd(name: str, values: np.ndarray) -> dict[str, float]:
     return {f"{name}_mean": float(values.mean()), f"{name}_sd": sd}
 
 
-def raw_episodes(team: Team, evaluation: Evaluation, *names: str) -> dict[str, Any]:
+def raw_episodes(team: Team, evaluation: EvaluationResult, *names: str) -> dict[str, Any]:
     """For evaluation.json: these totals of every episode by agent, or None if one is unknown."""
     record: dict[str, Any] = dict.fromkeys(names)
     for name in record.keys() & evaluation.totals.keys():

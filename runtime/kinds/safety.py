@@ -21,7 +21,7 @@ from ..jax_options import default_options
 from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.collector import SafetyCollector
-from ..safety.env import SafetyTask
+from ..safety.env import SafetyEnvs
 from ..safety.exact import exact_figures, list_graph
 from ..saved import SavedProfile
 from ..shields import Graph
@@ -154,7 +154,7 @@ def load_policy(saved: SavedProfile) -> Policy:
     return Policy(collector.open_env(), team, saved.policies_for(team), saved.exported)
 
 
-def _task(settings: SafetySettings, base: Path) -> SafetyTask:
+def _task(settings: SafetySettings, base: Path) -> SafetyEnvs:
     """The task, once any code of the user's has been tried out."""
     make_task = _task_maker(settings, base)
     if settings.env in SAFETY_GAMES and settings.others in BUILT_IN_OTHERS:
@@ -167,7 +167,7 @@ def _task(settings: SafetySettings, base: Path) -> SafetyTask:
     return make_task(tried_once(settings, base, try_out))
 
 
-def _stored_task(settings: SafetySettings, saved: SavedProfile) -> SafetyTask:
+def _stored_task(settings: SafetySettings, saved: SavedProfile) -> SafetyEnvs:
     """The task with the cap that the profile was trained with."""
     make_task, traits = _task_maker(settings, saved.base), agents.stored_traits(saved)
     if traits and traits.is_tried_out:
@@ -176,7 +176,7 @@ def _stored_task(settings: SafetySettings, saved: SavedProfile) -> SafetyTask:
     return make_task(traits if traits and traits.hidden_cap else None, strict=False)
 
 
-def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., SafetyTask]:
+def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., SafetyEnvs]:
     def make_base() -> ParallelEnv:
         if settings.env in SAFETY_GAMES:
             return parallel_env(settings.env)
@@ -186,7 +186,7 @@ def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., SafetyTas
         return env
 
     others = None if settings.others in BUILT_IN_OTHERS else load_helper(settings.others, base)
-    return partial(SafetyTask, settings, make_base, others)
+    return partial(SafetyEnvs, settings, make_base, others)
 
 
 def _collection(graph: Graph | None) -> dict[str, int] | None:

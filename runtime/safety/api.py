@@ -29,7 +29,7 @@ from ..training.evaluation import evaluate
 from ..training.loop import Trainer
 from ..trees import require_finite
 from .collector import SafetyCollector
-from .env import OthersPolicy, SafetyTask
+from .env import OthersPolicy, SafetyEnvs
 
 ICPO_HISTORIES = "icpo_histories.pkl"
 _CAP_EPISODES = 32  # in which trained agents may outlive an inferred cap
@@ -167,7 +167,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
             horizon=options.get("horizon"),
             **chosen,
         )
-    task = SafetyTask(settings, make_env, others if callable(others) else None)
+    task = SafetyEnvs(settings, make_env, others if callable(others) else None)
     shielded = settings.shield.enabled
     graph = task.graph(seed) if shielded else None
     collector = SafetyCollector(task, graph, Path())

@@ -13,11 +13,11 @@ from ..environment import team_for
 from ..envs.python.env import PythonEnv
 from ..shields import Graph, OpponentPolicy, TransitionShield
 from ..training.python import PythonCollector
-from .env import SafetyTask
+from .env import SafetyEnvs
 
 
 class SafetyCollector(PythonCollector):
-    def __init__(self, task: SafetyTask, graph: Graph | None, base: Path) -> None:
+    def __init__(self, task: SafetyEnvs, graph: Graph | None, base: Path) -> None:
         """The graph, if there is a shield, decides the focal agent's spaces."""
         with closing(task.open(task.new_shield(graph))) as env:
             team = team_for(task.settings, env, base)

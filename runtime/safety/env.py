@@ -14,8 +14,8 @@ from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.settings import Horizon
 from ..envs.games.safety.game import SafetyGame
 from ..envs.live import Transition
-from ..envs.python.calls import reveal_spaces
-from ..envs.python.env import FixedPolicy, PythonEnv, finite
+from ..envs.python.calls import finite, reveal_spaces
+from ..envs.python.env import FixedPolicy, PythonEnv
 from ..envs.python.spaces import AgentSpaces
 from ..envs.python.traits import Traits, cap_traits
 from ..shields import Graph, TransitionShield, build_graph, shield_env
@@ -51,7 +51,7 @@ class CostEnv(PythonEnv):
         return [(agent, f"infos[{agent!r}]") for agent in self.ids]
 
 
-class SafetyTask:
+class SafetyEnvs:
     """Opens copies of a safety task's environment."""
 
     def __init__(

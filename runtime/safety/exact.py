@@ -15,7 +15,7 @@ from ..shields.observations import check_observations
 from ..shields.protocol import Subject
 from ..user_code import blame
 from .collector import SafetyCollector
-from .env import SafetyTask
+from .env import SafetyEnvs
 
 _BATCH = 4096  # policies are asked about batches of every size; one size means one program
 # Paid for by every profile. Push's widest condition, combined, takes at most 4.3 million.
@@ -32,7 +32,7 @@ class Listing(NamedTuple):
     offered: bool = True  # the environment has the methods for one
 
 
-def list_graph(task: SafetyTask) -> Listing:
+def list_graph(task: SafetyEnvs) -> Listing:
     """Exact figures are optional, so no fault that is found here fails a profile."""
     settings = task.settings
     if task.others:

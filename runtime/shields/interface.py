@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 from ...spec.kinds.safety.shield import Shield
-from ..envs.python.spaces import Augmented
+from ..envs.python.spaces import HybridSpace
 from .graphs.graph import Graph
 from .protocol import FlatAgent
 from .step import ShieldState
 
 
-class AugmentedActions(Augmented):
+class AugmentedActions(HybridSpace):
     """Categorical choices and raw Gaussians. `sample` takes the flat mask of an observation."""
 
     def sample(self, mask: Any = None, probability: Any = None) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import astuple, is_dataclass
 from enum import Enum
 from functools import reduce
-from math import isfinite, nan, prod
+from math import isfinite, prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +15,7 @@ from pettingzoo import ParallelEnv
 from ...spec.errors import InputError, suggest
 from ...spec.settings import Horizon
 from ..envs.games.safety.game import SafetyGame
-from ..envs.python.calls import reveal_spaces
+from ..envs.python.calls import finite, reveal_spaces
 from ..envs.python.caps import infer_cap
 from ..envs.python.env import PythonEnv
 from ..envs.python.spaces import AgentSpaces
@@ -174,21 +174,6 @@ class Subject:
 
     def violated(self, infos: Mapping[Any, Any]) -> bool:
         return finite(infos.get(self.focal.agent), "cost", self._focal_info) > 0
-
-
-def finite(values: Any, key: Any, source: str) -> float:
-    """`values[key]` as a float. An InputError names `source` if it is absent or not finite."""
-    try:
-        value = values[key]
-    except (LookupError, TypeError):
-        raise InputError(f"{source} has no entry {key!r}. It is needed at every step.") from None
-    try:
-        number = nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
-        number = nan
-    if not isfinite(number):
-        raise InputError(f"{source}[{key!r}] must be a finite number, not {value!r:.200}.")
-    return number
 
 
 def hashable(state: Any, source: str) -> Hashable:

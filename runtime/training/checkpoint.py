@@ -7,7 +7,7 @@ from flax.serialization import msgpack_restore, msgpack_serialize
 
 from ..trees import from_arrays, require_finite, to_arrays
 from .collector import Collector
-from .history import History
+from .history import TrainingHistory
 from .migrations import first_release_progress
 
 
@@ -29,7 +29,9 @@ def unpack(data: bytes) -> Any:
     return msgpack_restore(data)
 
 
-def pack_progress(state: TrainState, history: History, collector: Collector) -> dict[str, Any]:
+def pack_progress(
+    state: TrainState, history: TrainingHistory, collector: Collector
+) -> dict[str, Any]:
     """A periodic checkpoint, which holds the state exactly."""
     require_finite((state.learners, state.wrappers), "the parameters")
     parts = {
@@ -42,7 +44,7 @@ def pack_progress(state: TrainState, history: History, collector: Collector) -> 
 
 def unpack_progress(
     saved: Mapping[str, Any], fresh: TrainState, collector: Collector, seed: int
-) -> tuple[TrainState, History]:
+) -> tuple[TrainState, TrainingHistory]:
     """The inverse of `pack_progress`. It also restores the collector."""
     snapshot = unpack(saved["snapshot"])
     if "train_state" in saved:
@@ -52,7 +54,7 @@ def unpack_progress(
         state, snapshot = first_release_progress(leaves, snapshot, fresh, collector.team, seed)
     require_finite((state.learners, state.wrappers), "the checkpoint's parameters")
     collector.restore(snapshot)
-    return state, History(collector.team, unpack(saved["history"]))
+    return state, TrainingHistory(collector.team, unpack(saved["history"]))
 
 
 def unpack_final(train_states: Mapping[str, bytes]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from .collector import Collector, Episodes
 
 
-class Evaluation(NamedTuple):
+class EvaluationResult(NamedTuple):
     success: np.ndarray  # [episode, agent]: whether its formula held; never, if it has none
     letters: np.ndarray  # [agent]: the union of all that its monitor read
     totals: dict[str, np.ndarray]  # [episode, ...]: "return" and the extras, where they are known
@@ -18,7 +18,7 @@ class Evaluation(NamedTuple):
 
 def evaluate(
     collector: Collector, policies: Sequence[Any], seed: int, episodes: int, *, totals: bool = True
-) -> Evaluation:
+) -> EvaluationResult:
     """With no `totals` to keep, an episode stops once no monitor can change any more."""
     totals = totals and collector.has_rewards
     return judge(
@@ -26,7 +26,7 @@ def evaluate(
     )
 
 
-def judge(collector: Collector, ends: Episodes, totals: bool = False) -> Evaluation:
+def judge(collector: Collector, ends: Episodes, totals: bool = False) -> EvaluationResult:
     success = [agent.monitor.accepts(ends.monitors[:, agent.index]) for agent in collector.team]
     known = {
         name: values.astype(float)
@@ -34,4 +34,4 @@ def judge(collector: Collector, ends: Episodes, totals: bool = False) -> Evaluat
         if totals and np.isfinite(values).all()
     }
     letters = np.bitwise_or.reduce(ends.letters)
-    return Evaluation(np.stack(success, 1), letters, known, ends.digests, ends.cut)
+    return EvaluationResult(np.stack(success, 1), letters, known, ends.digests, ends.cut)

@@ -20,7 +20,7 @@ class UpdateLog(NamedTuple):
     faults: tuple[Any, ...]  # by agent, as in a Decision
 
 
-class History:
+class TrainingHistory:
     """Named arrays that grow along their first axis: `episode_*` by episode, others by update.
 
     A second axis runs over the agents that learn.

@@ -14,7 +14,7 @@ from ..learners import Trajectory
 from .checkpoint import TrainState, pack, pack_progress, unpack, unpack_progress
 from .collector import Collector, Rollout
 from .experience import next_monitor_states, trajectories, with_others
-from .history import History, UpdateLog
+from .history import TrainingHistory, UpdateLog
 from .program import Program, working_clock
 from .protocol_checks import call, checked_metrics, initial_state, require_like, results
 from .team import Behaviour, wrapper_key
@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
 
 class Trained(NamedTuple):
     state: TrainState
-    history: History
+    history: TrainingHistory
     seconds: float
 
 
@@ -82,7 +82,7 @@ class Trainer:
         """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
         started = working_clock()
         schedule = Schedule(root_key(seed), -(-steps // self.steps_per_update), probe_interval)
-        history = History(self.team, frozen=self.frozen)
+        history = TrainingHistory(self.team, frozen=self.frozen)
         if workspace and (saved := workspace.load_checkpoint(final=False)):
             state, history = unpack_progress(saved, state, self.collector, seed)
             state = jax.device_put(state) if self._learners_compile else state

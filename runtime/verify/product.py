@@ -33,7 +33,7 @@ class NotExactError(Exception):
     """Why a profile cannot be solved exactly."""
 
 
-class AgentPolicy(NamedTuple):
+class NodePolicy(NamedTuple):
     """How one agent acts at each decision node, and which moves its actions become."""
 
     probability: np.ndarray  # float[decision, action]
@@ -57,7 +57,7 @@ class Decisions(NamedTuple):
     """The nodes in which agents still act. A branch is a joint move with one of its outcomes."""
 
     node: np.ndarray  # int[decision]
-    policies: tuple[AgentPolicy, ...]  # per agent
+    policies: tuple[NodePolicy, ...]  # per agent
     target: np.ndarray  # int[decision, joint move, outcome]: the node reached
     chance: np.ndarray  # float, of the same shape: its probability, given the joint move
 
@@ -145,12 +145,12 @@ class _ProductGame:
         return f"{name}'s state {state // self.stride}, joint move {joint_action}"
 
 
-def _policy(logits: np.ndarray, mask: np.ndarray | None, moves: np.ndarray | None) -> AgentPolicy:
+def _policy(logits: np.ndarray, mask: np.ndarray | None, moves: np.ndarray | None) -> NodePolicy:
     allowed = np.ones(logits.shape, bool) if mask is None else mask != 0
     if not allowed.any(1).all():
         raise InputError("The game's action mask allows no action in a running episode.")
     probability = softmax(np.where(allowed, logits.astype(np.float64), -np.inf), axis=1)
-    return AgentPolicy(probability, allowed, moves)
+    return NodePolicy(probability, allowed, moves)
 
 
 def _limit(count: int, most: int, what: str) -> None:

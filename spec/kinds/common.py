@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field, JsonValue
 
 from ..errors import suggest
 from ..manifest import Budget, Manifest
-from ..parsing.findings import Findings, KeyPath, quoted
+from ..parsing.findings import Findings, KeyPath
+from ..phrases import quoted
 from ..planning.activity import Condition, Gates
 from ..settings import (
     AgentSettings,

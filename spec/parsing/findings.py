@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, NoReturn
 
 from ..errors import InputError
-from ..phrases import one_line
+from ..phrases import one_line, quoted
 
 MAX_ERRORS = 100
 
@@ -109,11 +109,6 @@ def dotted(path: KeyPath) -> str:
         f"[{key}]" if isinstance(key, int) else part for key, part in zip(path, parts, strict=True)
     )
     return "".join(shown).removeprefix(".")
-
-
-def quoted(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 70 else f"{text[:66]}..."
 
 
 def _prefixes(path: KeyPath) -> list[KeyPath]:

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from ..errors import closest, listing
+from ..errors import closest
+from ..phrases import listed, quoted
 from ..settings import UserCode
 from .document import Node
-from .findings import Findings, KeyPath, Position, quoted
+from .findings import Findings, KeyPath, Position
 from .shapes import Shape, field_at
 from .variables import VariableError, expand, is_evident_path, is_variable
 
@@ -185,7 +186,7 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
         case "literal_error" if field:
             shape = Shape(field.annotation)
             choices = [*map(str, shape.choices), *["module:name"] * (shape.model is UserCode)]
-            cause = f"must be {'one of ' * (len(choices) > 1)}{listing(choices)}, not {found}"
+            cause = f"must be {'one of ' * (len(choices) > 1)}{listed(choices)}, not {found}"
             if error["input"] in choices:
                 fix = "Remove the quotes."
             elif match := closest(str(error["input"]), choices):

@@ -7,14 +7,20 @@ from functools import cache
 from ..errors import suggest
 from ..kinds import Kind
 from ..manifest import BasePilot, Manifest
-from ..parsing.findings import Findings, quoted
+from ..parsing.findings import Findings
+from ..phrases import quoted
 from ..profile import Arm
 from .activity import USER_SETTINGS, Activity, Setting, Values, declared_key, overlaid, written
-from .blocks import Cell, is_known
+from .blocks import Combination, is_known
 
 
 def resolve_arms(
-    manifest: Manifest, kind: Kind, cells: Sequence[Cell], findings: Findings, *, complete: bool
+    manifest: Manifest,
+    kind: Kind,
+    cells: Sequence[Combination],
+    findings: Findings,
+    *,
+    complete: bool,
 ) -> list[Arm]:
     """The pilots' arms, then one for each cell. `complete` says that no error kept a cell out."""
     changes = {
@@ -85,7 +91,7 @@ def _check_varies(
 
 def _check_unused(
     manifest: Manifest,
-    cells: Sequence[Cell],
+    cells: Sequence[Combination],
     changes: Mapping[str, Sequence[Setting]],
     findings: Findings,
 ) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-from ..errors import listing, suggest
+from ..errors import suggest
 from ..manifest import Block, Manifest, SeedRange, seed_values
-from ..parsing.findings import Findings, KeyPath, quoted
+from ..parsing.findings import Findings, KeyPath
+from ..phrases import listed, quoted
 
 MAX_PROFILES = 100_000
 MAX_ARMS = 10_000
@@ -14,7 +15,7 @@ MAX_ARMS = 10_000
 T = TypeVar("T")
 
 
-class Cell(NamedTuple):
+class Combination(NamedTuple):
     """A place in a block's crossing, which becomes an arm once its settings are resolved."""
 
     block: str
@@ -33,7 +34,7 @@ def is_known(
     return name in choices
 
 
-def cross_blocks(manifest: Manifest, findings: Findings) -> list[Cell]:
+def cross_blocks(manifest: Manifest, findings: Findings) -> list[Combination]:
     """The cells of every block, in order, but for those with an error, which is reported."""
     learners = manifest.listed_learners or list(manifest.all_learners)[:1]
     _check_size(manifest, len(learners), findings)
@@ -54,11 +55,11 @@ def cross_blocks(manifest: Manifest, findings: Findings) -> list[Cell]:
         for (task, learner), variant in product(cases, variants):
             earlier = planned.setdefault((task, learner, variant), set())
             if repeated := sorted(earlier.intersection(seeds)):
-                cause = f"repeated profiles: {task}/{learner}/{variant}, seeds {listing(repeated)}"
+                cause = f"repeated profiles: {task}/{learner}/{variant}, seeds {listed(repeated)}"
                 findings.error(path, cause, "Plan each profile in one block, once.")
             else:
                 earlier.update(seeds)
-                cells.append(Cell(block.name, task, learner, variant, seeds))
+                cells.append(Combination(block.name, task, learner, variant, seeds))
     return cells
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..errors import listing
 from ..manifest import ContrastEntry, Manifest, Selector
 from ..parsing.findings import Findings, KeyPath
+from ..phrases import listed
 from ..profile import Arm
 from ..study import ArmId, Contrast
 from .blocks import is_known
@@ -76,7 +76,7 @@ def _with_control(
         shared = _shared_seeds(seeds, (task, arm, control))
         if missing := sorted(set(seeds[task, arm]).difference(shared)):
             cause = f"missing control: no block runs {task}/{_name(control)}"
-            cause += f" on seeds {listing(missing)}"
+            cause += f" on seeds {listed(missing)}"
             findings.error(("control",), cause, "Add it to the block of the arms that need it.")
         else:
             pairs[task, arm, control] = shared

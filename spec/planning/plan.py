@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..errors import listing
 from ..execution import Slurm, seconds
 from ..kinds import KINDS
 from ..kinds.kind import PlanTable
-from ..phrases import one_line
+from ..phrases import counted, listed, one_line
 from ..profile import Profile
 from ..study import FORMAT_VERSION, Study
 from .power import Requirement, claims, requirements
@@ -51,10 +50,10 @@ def plan_record(study: Study) -> dict[str, Any]:
 
 def plan_text(study: Study) -> str:
     steps = sum(profile.steps for profile in study.profiles)
-    shared = f", {_count(len(study.shared), 'shared stage')}" if study.shared else ""
+    shared = f", {counted(len(study.shared), 'shared stage')}" if study.shared else ""
     sections = [
-        f"{study.name}: {_count(len(study.profiles), 'profile')}, {steps:,} training steps, "
-        f"{_count(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
+        f"{study.name}: {counted(len(study.profiles), 'profile')}, {steps:,} training steps, "
+        f"{counted(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
         _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
         _thresholds(study),
         *map(_own_table, _own_tables(study)),
@@ -80,7 +79,7 @@ def _seeds_note(study: Study) -> str | None:
         return None
     return (
         f"Too few seeds to call an arm better, whatever the results, in: "
-        f"{listing(family.family for family in short)}. Differences will be description only. "
+        f"{listed(family.family for family in short)}. Differences will be description only. "
         f"With {max(family.seeds_needed for family in short)} seeds, an arm that wins on every "
         "seed would pass."
     )
@@ -120,7 +119,7 @@ def _arm_rows(study: Study) -> Iterable[Sequence[str]]:
         ),
     ):
         variants = [arm.variant for arm in arms]
-        shown = ", ".join(variants) if len(variants) <= 8 else _count(len(variants), "variant")
+        shown = ", ".join(variants) if len(variants) <= 8 else counted(len(variants), "variant")
         yield block, task, learner, shown, _seeds(seeds), f"{steps:,}"
 
 
@@ -170,11 +169,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _seeds(seeds: Sequence[int]) -> str:
     if len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds))):
         return f"{seeds[0]}-{seeds[-1]}"
-    return ", ".join(map(str, seeds)) if len(seeds) <= 5 else _count(len(seeds), "seed")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else noun + 's'}"
+    return ", ".join(map(str, seeds)) if len(seeds) <= 5 else counted(len(seeds), "seed")
 
 
 def _duration(length: float) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from ..errors import suggest
 from ..manifest import MAX_EPISODES, Manifest
-from ..parsing.findings import Findings, KeyPath, quoted
+from ..parsing.findings import Findings, KeyPath
+from ..phrases import quoted
 from ..study import Study
 from .activity import written
 from .bounds import successes_to_certify

@@ -171,7 +171,7 @@ class StudyFolder:
             "No recorded change explains why `reproduce` gave another outcome for": doubted,
         }
         return [
-            f"{cause} {listed(items)}. Their verdicts and comparisons are exploratory."
+            f"{cause} {listed(items)}. Their results are exploratory."
             for cause, items in causes.items()
             if items
         ]

@@ -85,7 +85,7 @@ def test_a_mismatch_overwrites_nothing_until_it_is_superseded(project):
     package = project.own_package()
     project.write(seeds=[1])
     project.cli("run")
-    kind = package / "runtime/kinds/temporal.py"
+    kind = package / "runtime/kinds/toy_kind.py"
     kind.write_text(kind.read_text().replace("STEPS = 4", "# No change.\n\nSTEPS = 4  # nor this"))
     project.write(**task(threshold=0.4))
     assert "Amendment: Added 1 profile" in project.cli("run")
@@ -95,7 +95,7 @@ def test_a_mismatch_overwrites_nothing_until_it_is_superseded(project):
     project.write(**task(threshold=0.4, training={"lr": 0.001}), evaluation={"episodes": 500})
     kind.write_text(kind.read_text() + "VALUE = 2\n")
     refusal = project.cli("run", status=2)
-    for change in ("lr from 0.0003 to 0.001", "episodes from 1000 to 500", "kinds.temporal"):
+    for change in ("lr from 0.0003 to 0.001", "episodes from 1000 to 500", "kinds.toy_kind"):
         assert change in refusal
     assert "2 of 2 completed" in project.cli("status")
     assert snapshot(project.out) == before

@@ -104,7 +104,7 @@ def test_shared_stages_are_covered_with_their_profiles(project):
     package = project.own_package()
     project.write(**with_graphs())
     project.cli("run")
-    kind = package / "runtime/kinds/safety.py"
+    kind = package / "runtime/kinds/toy_kind.py"
     kind.write_text(kind.read_text() + "UNUSED = 1\n")
     assert "6 profiles and 2 shared stages" in project.cli("run", status=2)
     project.cli("reproduce")

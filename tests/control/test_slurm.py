@@ -157,7 +157,7 @@ def test_a_job_cancelled_by_hand_fails_until_it_is_retried(project, cluster):
     [
         ("commit", "the commit changed from"),
         ("edit", "tracked files were edited"),
-        ("package", "studyctl.runtime.kinds.temporal changed"),
+        ("package", "studyctl.runtime.kinds.toy_kind changed"),
     ],
 )
 def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
@@ -169,7 +169,7 @@ def test_a_pending_job_refuses_other_code(project, cluster, change, reason):
         project.commit()
     else:
         edited = (
-            package / "runtime/kinds/temporal.py"
+            package / "runtime/kinds/toy_kind.py"
             if change == "package"
             else project.root / "study.yaml"
         )

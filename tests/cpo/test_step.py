@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.optimize import minimize
 from studyctl.runtime.learners.cpo.step import (
-    Case,
     Change,
+    StepCase,
     conjugate_gradient,
     constrained_step,
     line_search,
@@ -84,12 +84,12 @@ def test_steps_agree_with_a_general_solver():
         case, step = step_for(g, b, c, fisher)
         safest = general_solver(b, fisher)
         feasible = c + b @ safest <= 0
-        assert (case != Case.RECOVERY) == feasible
+        assert (case != StepCase.RECOVERY) == feasible
         expected = general_solver(-g, fisher, b, c) if feasible else safest
         np.testing.assert_allclose(step, expected, atol=1e-5)
         seen.add((case, abs(c + b @ step) < 1e-9))
     binding = {(1, True), (2, True)}
-    assert seen == {(case, False) for case in Case} | binding
+    assert seen == {(case, False) for case in StepCase} | binding
 
 
 @pytest.mark.parametrize("steps", [1, 2, 5])
@@ -127,10 +127,10 @@ def test_conjugate_gradient_stays_put_once_it_has_converged(scale):
 )
 def test_line_search_rules(case, c, change, accepted):
     expected = (1, change) if accepted else (0, Change(0, 0, 0))
-    assert line_search(lambda _: change, Case(case), c, Cpo()) == expected
+    assert line_search(lambda _: change, StepCase(case), c, Cpo()) == expected
 
 
 @pytest.mark.parametrize(("longest", "fraction"), [(0.6, 0.512), (0.044, 0.8**14), (0.043, 0)])
 def test_line_search_takes_the_first_of_fifteen_fractions_that_passes(longest, fraction):
-    found, _ = line_search(lambda f: Change(MAX_KL * f / longest, 1, 0), Case.SLACK, -1, Cpo())
+    found, _ = line_search(lambda f: Change(MAX_KL * f / longest, 1, 0), StepCase.SLACK, -1, Cpo())
     assert found == pytest.approx(fraction)

@@ -7,15 +7,13 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.learners import ppo
-from studyctl.runtime.networks.folded import active as focus
-from studyctl.runtime.training.compiled import collect
-from studyctl.runtime.training.keys import root_key
-from studyctl.runtime.training.loop import initial_state
-from studyctl.runtime.training.team import rollouts
+from studyctl.runtime.keys import initial_key
+from studyctl.runtime.learners.ops.samples import shuffle
+from studyctl.runtime.networks.folded import active
+from studyctl.runtime.training.loop import Trainer
 from studyctl.spec.settings import Cer, Pr2Ippo
 from support import dense_ppo
-from support.training import LOCK, LOCK_FORMULAS, ROOT, settings_for, study_arm
+from support.training import LOCK, LOCK_FORMULAS, ROOT, experience, settings_for, study_arm
 
 SMALL = {"epochs": 2, "lr": 2e-3, "max_grad_norm": 0.2, "hidden": (16, 16)}
 LOOSE_CAPS = Cer(enabled=True, update_mode="corrected", ratio_cap=1.02, trace_cap=0.9)
@@ -28,36 +26,35 @@ ARMS = {
     "ids, three-agent PR2": lambda: study_arm("capture_3", **SMALL).model_copy(
         update={"learner": Pr2Ippo()}
     ),
-    "focused, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
+    "active features, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
     "shared features": lambda: study_arm("harvest", **SMALL),
     "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL),
 }
 
 
 def check(settings):
-    collector = make_collector(settings, ROOT)
-    team, training = collector.team, settings.training
-    agent, state = team[1], initial_state(collector, 3, settings.shaping)
-    params = dict(zip(("actor", "critic"), agent.initial_weights(3), strict=True))
+    trainer, training = Trainer(make_collector(settings, ROOT)), settings.training
+    learner, state = trainer.team.learners[1], trainer.initial_state(3)
+    agent, first_key = learner.agent, initial_key(3, 1)
+    params = initial = learner.networks.initial_weights(first_key)
     opt_state = dense_ppo.optimiser(training, training.lr).init(params)
-    play, update = jax.jit(partial(collect, collector.arena)), jax.jit(partial(ppo.update, agent))
-    others = [other.actions.width for other in team if other is not agent]
+    play = jax.jit(partial(experience, trainer, probe_due=np.True_))
+    update, potential = jax.jit(learner.update), np.asarray(state.wrappers[1][1])
+    others = [other.actions.width for other in trainer.team if other is not agent]
     for number in range(3):
-        world, trace, last = play(state, root_key(number))
-        rollout, key = jax.device_get(rollouts(team, trace, last)[1]), jax.random.key(number)
-        potential = np.asarray(state.agents[1].potential)
+        state, (_, trajectory, *_) = play(state._replace(update=np.int32(number)))
+        rollout, key = dense_ppo.raw_rollout(agent, trajectory), jax.random.key(number)
         samples = dense_ppo.samples_of(agent, settings, params, rollout, potential, others)
-        learned, metrics = update(state.agents[1], rollout, key=key, lr=training.lr, probe=True)
-        state = state._replace(world=world, agents=(state.agents[0], learned, *state.agents[2:]))
+        learned, metrics = update(state.learners[1], trajectory, key)
+        state = state._replace(learners=(state.learners[0], learned, *state.learners[2:]))
         if number == 2:
             check_diagnostics(metrics, samples, params["actor"], settings)
-        order = ppo.shuffle(key, len(samples["x"]), training.epochs, training.minibatches)
+        order = shuffle(key, len(samples["x"]), training.epochs, training.minibatches)
         params, opt_state, loss = dense_ppo.update(
             params, opt_state, samples, order, training, training.lr
         )
         assert metrics["total_loss"] == pytest.approx(loss, abs=1e-4)
-    exported = agent.export(state.agents[1], 3)
-    start = ravel_pytree(agent.initial_weights(3))[0]
+    exported, start = learner.export(state.learners[1], first_key), ravel_pytree(initial)[0]
     ours, theirs = (ravel_pytree(tree)[0] - start for tree in (exported["params"], params))
     assert np.abs(theirs).max() > 5e-3
     assert np.linalg.norm(ours - theirs) < 2e-3 * np.linalg.norm(theirs)
@@ -107,5 +104,5 @@ def test_fast_paths_match_the_dense_update(path):
 
 
 def test_a_rollout_that_overflows_the_small_programs_takes_the_full_one(monkeypatch):
-    monkeypatch.setattr(focus, "_VARYING_SHARE", 0.01)
+    monkeypatch.setattr(active, "_VARYING_SHARE", 0.01)
     check(study_arm("territory", **SMALL, rollout_steps=64))

@@ -5,16 +5,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from studyctl.runtime.learners.ops.returns import boundaries, episode_totals, lambda_vtrace
-from studyctl.runtime.learners.ops.surrogate import clipped_surrogate, normalise
-from studyctl.runtime.learners.ppo import shuffle
+from studyctl.runtime.learners.ops.losses import clipped_surrogate, normalise
+from studyctl.runtime.learners.ops.returns import boundaries, lambda_vtrace, running_totals
+from studyctl.runtime.learners.ops.samples import shuffle
 
 RLAX = json.loads((Path(__file__).parents[1] / "fixtures/rlax_returns.json").read_text())
 
 
 def estimate(values, rewards, terminated, lambda_, rho=1.0, trace=1.0, gamma=0.9):
     values, terminated = np.array(values, float), np.array(terminated)
-    bounds = boundaries(terminated, np.zeros_like(terminated), gamma, bootstrap_truncation=False)
+    bounds = boundaries(terminated, np.zeros_like(terminated), gamma)
     td_error = jnp.array(rewards + bounds.discount * values[1:] - values[:-1])
     return lambda_vtrace(td_error, bounds, lambda_, rho, trace)
 
@@ -47,16 +47,14 @@ def test_an_episode_end_cuts_the_bootstrap_and_the_trace():
     assert advantage[0] == 1
 
 
-@pytest.mark.parametrize(("bootstrap", "discounts"), [(False, [0.5, 0, 0]), (True, [0.5, 0.5, 0])])
-def test_truncation_always_stops_the_trace_and_bootstraps_only_if_asked(bootstrap, discounts):
-    terminated, truncated = np.array([False, False, True]), np.array([False, True, True])
-    bounds = boundaries(terminated, truncated, 0.5, bootstrap_truncation=bootstrap)
-    assert (bounds.discount.tolist(), bounds.continues.tolist()) == (discounts, [1, 0, 0])
+def test_truncation_stops_the_trace_but_still_bootstraps():
+    bounds = boundaries(np.array([False, False, True]), np.array([False, True, False]), 0.5)
+    assert (bounds.discount.tolist(), bounds.continues.tolist()) == ([0.5, 0.5, 0], [1, 0, 0])
 
 
 def test_unfinished_episodes_carry_their_totals_over():
-    left, totals = episode_totals(5.0, jnp.array([1.0, 2, 3, 4]), jnp.array([0, 1, 1, 0], bool))
-    assert (left, totals.tolist()) == (4, [0, 8, 3, 0])
+    totals = running_totals(5.0, jnp.array([1.0, 2, 3, 4]), length=jnp.array([7, 8, 1, 1]))
+    assert totals.tolist() == [6, 8, 3, 4]
 
 
 def test_the_log_space_surrogate_equals_the_usual_one():

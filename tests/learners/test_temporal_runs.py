@@ -1,15 +1,13 @@
 import pickle
-from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
+from studyctl.runtime.keys import Purpose, derive, root_key
 from studyctl.runtime.training.checkpoint import pack, unpack
-from studyctl.runtime.training.compiled import CompiledCollector
-from studyctl.runtime.training.keys import Purpose, derive, root_key
-from studyctl.runtime.training.loop import initial_state
-from studyctl.runtime.training.team import Schedule, actors_of
+from studyctl.runtime.training.evaluation import evaluate
+from studyctl.runtime.training.loop import Schedule, Trainer
 from studyctl.spec.settings import Ippo, Pr2Ippo
 from support.training import (
     LOCK,
@@ -77,16 +75,15 @@ def test_resuming_in_mid_training_equals_an_uninterrupted_run():
 
 
 def test_annealing_scales_the_step_by_the_share_of_updates_left():
-    collector = make_collector(
-        study_arm("stag_hunt", anneal_lr=True, epochs=1, minibatches=1), ROOT
-    )
+    settings = study_arm("stag_hunt", anneal_lr=True, epochs=1, minibatches=1)
+    trainer = Trainer(make_collector(settings, ROOT))
 
     def largest_step(updates):
-        state = initial_state(collector, 0, study_arm("stag_hunt").shaping)
-        before = np.array(state.agents[0].params.rest)
+        state = trainer.initial_state(0)
+        before = np.array(state.learners[0].networks.params.rest)
         state = state._replace(update=state.update + 3)
-        state, _ = collector.advance(state, Schedule(root_key(0), updates, 0), 1)
-        return np.abs(state.agents[0].params.rest - before).max()
+        state, _ = trainer.advance(state, Schedule(root_key(0), updates, 0), 1)
+        return np.abs(state.learners[0].networks.params.rest - before).max()
 
     # Adam's first step moves a weight by the rate itself.
     assert largest_step(4) == pytest.approx(3e-4 / 4, rel=0.01)
@@ -117,14 +114,14 @@ def test_a_non_finite_checkpoint_is_not_evaluated():
 def test_evaluation_gives_the_exact_rates_of_uniform_play_and_pairs_episodes():
     settings = study_arm("classic_2")
     collector = make_collector(settings, ROOT)
-    actors = actors_of(collector.team, initial_state(collector, 0, settings.shaping))
+    actors = collector.team.policies(Trainer(collector).initial_state(0).learners)
     uniform = jax.tree.map(lambda leaf: leaf * 0, actors)
-    success = collector.evaluate(uniform, 1, 8000).success
+    success = evaluate(collector, uniform, 1, 8000).success
     assert success.mean(0) == pytest.approx([0.5330, 0.4355], abs=0.02)
-    assert np.array_equal(collector.evaluate(uniform, 1, 70).success, success[:70])
+    assert np.array_equal(evaluate(collector, uniform, 1, 70).success, success[:70])
     # Nearly the same policy meets the same randomness, episode by episode; another seed does not.
-    assert (collector.evaluate(actors, 1, 500).success == success[:500]).mean() > 0.85
-    assert (collector.evaluate(uniform, 2, 500).success == success[:500]).mean() < 0.6
+    assert (evaluate(collector, actors, 1, 500).success == success[:500]).mean() > 0.85
+    assert (evaluate(collector, uniform, 2, 500).success == success[:500]).mean() < 0.6
 
 
 def test_no_two_seeds_or_purposes_share_a_stream():
@@ -134,14 +131,11 @@ def test_no_two_seeds_or_purposes_share_a_stream():
 
 def test_a_frozen_agent_acts_but_does_not_change():
     settings = settings_for(LOCK, LOCK_FORMULAS)
-    first = make_collector(settings, ROOT)
-    team = (replace(first.team[0], frozen=True), first.team[1])
-    collector = CompiledCollector(first.arena.game, team)
-    before = jax.device_get(initial_state(collector, 0, settings.shaping).agents)
-    state = initial_state(collector, 0, settings.shaping)
-    state, _ = collector.advance(state, Schedule(root_key(0), 2, 0), 2)
+    trainer = Trainer(make_collector(settings, ROOT), frozen=[0])
+    before = jax.device_get(trainer.initial_state(0).learners)
+    state, _ = trainer.advance(trainer.initial_state(0), Schedule(root_key(0), 2, 0), 2)
     same = [
-        np.array_equal(a.params.rest, b.params.rest)
-        for a, b in zip(before, state.agents, strict=True)
+        jax.tree.all(jax.tree.map(np.array_equal, a, b))
+        for a, b in zip(before, state.learners, strict=True)
     ]
     assert same == [True, False]

@@ -5,21 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
-from studyctl.runtime.envs.wrappers.monitor import Monitor
-from studyctl.runtime.envs.wrappers.shaping import potentials, shaping_reward
-from studyctl.runtime.learners import ppo
-from studyctl.runtime.learners.batch import prepare
-from studyctl.runtime.learners.learner import Outputs
+from studyctl.runtime.envs.monitor import Monitor
+from studyctl.runtime.envs.wrappers.signals import potentials, shaping_reward
+from studyctl.runtime.keys import initial_key
+from studyctl.runtime.learners import Agent, AgentInput, Trajectory
 from studyctl.runtime.learners.ops.cer import relabel
 from studyctl.runtime.learners.ops.distributions import Categoricals
-from studyctl.runtime.learners.pr2 import Pr2Learner
-from studyctl.runtime.learners.rollout import Rollout
-from studyctl.runtime.training.compiled import collect
-from studyctl.runtime.training.keys import root_key
-from studyctl.runtime.training.loop import initial_state
-from studyctl.runtime.training.team import rollouts
+from studyctl.runtime.learners.pr2 import PR2
+from studyctl.runtime.training.loop import Trainer
 from studyctl.spec.settings import Pr2Ippo, Training
-from support.training import ROOT, study_arm
+from support.training import ROOT, experience, study_arm
 
 STAG = Monitor.compile("F (both_stag & X (both_stag & G !unmirrored))", "index")
 HARES, STAGS, MISMATCH = 0, 1, 2
@@ -54,10 +49,18 @@ def test_shaping_shifts_every_short_stag_hunt_return_by_the_same_amount(gamma):
 
 
 def streams(states, letters, done):
-    column = {"monitor": states, "labels": letters, "terminated": np.array(done, bool)}
-    column |= {"truncated": np.zeros(len(done), bool), "reward": np.zeros(len(done))}
-    fields = dict.fromkeys(Rollout._fields) | {k: jnp.array(v)[:, None] for k, v in column.items()}
-    found = relabel(STAG, Rollout(**fields))
+    states, letters, done = (jnp.array(each)[:, None] for each in (states, letters, done))
+    after, done = STAG.step(states, letters), done > 0
+    trajectory = Trajectory(*[None] * len(Trajectory._fields))._replace(
+        inputs=AgentInput(None, states, None, None),
+        next_inputs=AgentInput(None, after, None, None),
+        last_inputs=AgentInput(None, jnp.where(done, 0, after)[-1], None, None),
+        reward=1.0 * (done & STAG.accepts(after)),
+        terminated=done,
+        truncated=False,
+        letter=letters,
+    )
+    found = relabel(STAG, trajectory)
     return [part[..., 0].T.tolist() for part in (found.monitor, found.reward, found.valid[0])]
 
 
@@ -75,18 +78,16 @@ def test_the_stream_from_the_factual_state_is_kept_only_if_an_episode_ends():
 
 @pytest.mark.parametrize(("variant", "unmoved"), [("critic_only", True), ("cer", False)])
 def test_extreme_synthetic_returns_reach_the_actor_only_when_it_trains_on_them(variant, unmoved):
-    settings = study_arm("stag_hunt", "ippo", variant)
-    collector = make_collector(settings, ROOT)
-    agent, state = collector.team[0], initial_state(collector, 0, settings.shaping)
+    trainer = Trainer(make_collector(study_arm("stag_hunt", "ippo", variant), ROOT))
+    ppo, state = trainer.team.learners[0], trainer.initial_state(0)
 
     @jax.jit
     def actor_gradient(extreme):
-        _, trace, last = collect(collector.arena, state, root_key(0))
-        _, samples = prepare(agent, state.agents[0], rollouts(collector.team, trace, last)[0])
+        _, samples = ppo.samples(state.learners[0], experience(trainer, state)[1][0])
         wild = jnp.where(samples.factual, 0, extreme * jnp.cos(jnp.arange(len(samples.row))))
-        batch = ppo.minibatches(agent, samples._replace(advantage=samples.advantage + wild))
-        outputs = Outputs(jnp.zeros((len(wild), 2)), jnp.zeros((len(wild), 1)))
-        return jax.grad(lambda o: ppo.loss(agent, o, batch)[0])(outputs).logits
+        batch = ppo.minibatches(samples._replace(advantage=samples.advantage + wild)).data
+        outputs = {"actor": jnp.zeros((len(wild), 2)), "critic": jnp.zeros((len(wild), 1))}
+        return jax.grad(lambda o: ppo.loss(o, batch)[0])(outputs)["actor"]
 
     assert np.abs(actor_gradient(0.0)).max() > 0
     assert np.array_equal(actor_gradient(0.0), actor_gradient(1e15)) == unmoved
@@ -95,10 +96,16 @@ def test_extreme_synthetic_returns_reach_the_actor_only_when_it_trains_on_them(v
 def test_arms_of_a_seed_share_orthogonal_initial_weights():
     arms = [("ippo", "no_cer"), ("ippo", "cer"), ("pr2_ippo", "corrected")]
     teams = [make_collector(study_arm("stag_hunt", *arm), ROOT).team for arm in arms]
-    first, second, third = (team[0].initial_weights(7) for team in teams)
+
+    def weights(team, seed, agent=0):
+        return list(
+            team.learners[agent].networks.initial_weights(initial_key(seed, agent)).values()
+        )
+
+    first, second, third = (weights(team, 7) for team in teams)
     jax.tree.map(np.testing.assert_array_equal, first, second)
     jax.tree.map(np.testing.assert_array_equal, first[0], third[0])
-    for other in (teams[0][0].initial_weights(8), teams[0][1].initial_weights(7)):
+    for other in (weights(teams[0], 8), weights(teams[0], 7, agent=1)):
         assert not np.allclose(first[0]["Dense_1"]["kernel"], other[0]["Dense_1"]["kernel"])
     for network, gain in zip(first, (0.01, 1), strict=True):
         for layer, scale in zip(network.values(), (2, 2, gain**2), strict=True):
@@ -108,7 +115,7 @@ def test_arms_of_a_seed_share_orthogonal_initial_weights():
 
 
 def test_pr2_models_no_response_that_is_masked():
-    learner = Pr2Learner(Pr2Ippo(), Training(), Categoricals((1,)), Categoricals((2, 2)))
+    learner = PR2(Pr2Ippo(), Agent("a", 0, 1, Categoricals((1,)), Categoricals((2, 2)), Training()))
     table, mask = jnp.array([0.0, np.log(3), 50, 50]), jnp.array([True, True, True, False])
-    action_values, _ = learner.values(Outputs(jnp.zeros(1), table, mask))
+    action_values, _ = learner.values({"actor": jnp.zeros(1), "critic": table}, None, mask)
     assert action_values[0] == pytest.approx(0.75 * np.log(3))

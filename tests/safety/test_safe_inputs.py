@@ -7,7 +7,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from studyctl.runtime import safety
 from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.kinds import safety as kind
-from studyctl.runtime.safety.env import Task
+from studyctl.runtime.safety.env import SafetyEnvs
 from studyctl.runtime.shields import Shield, exact_graph, exact_value, shield_env
 from studyctl.spec import InputError
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
@@ -57,7 +57,7 @@ def own(monkeypatch, make, **settings):
 
 def test_an_unknown_focal_agent_names_the_key_and_the_agents():
     with pytest.raises(InputError, match=r"Set the task's focal .* player_0, player_1"):
-        Task(SafetySettings(env="mine:make", focal="truck", limit=0.1), Push).open()
+        SafetyEnvs(SafetySettings(env="mine:make", focal="truck", limit=0.1), Push).open()
 
 
 def test_nothing_is_computed_from_observations_that_agents_do_not_get():
@@ -93,7 +93,7 @@ def test_a_wide_evaluation_is_given_up_and_keeps_the_optimum():
 @pytest.mark.parametrize("terminates", [False, True])
 def test_every_arm_ends_episodes_at_the_horizon(terminates):
     make = partial(Endless, terminates)
-    task = Task(SafetySettings(env="mine:make", focal="agent_0", limit=0.1), make)
+    task = SafetyEnvs(SafetySettings(env="mine:make", focal="agent_0", limit=0.1), make)
     assert task.traits.hidden_cap == (None if terminates else 3)
     for shield in (None, task.new_shield(exact_graph(make()))):
         steps = list(task.open(shield).random_episode(0, 9))

@@ -161,6 +161,7 @@ def test_the_deep_check_finds_an_infeasible_start():
 
 def test_the_deep_check_finds_that_torch_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    monkeypatch.delitem(sys.modules, "studyctl.runtime.learners.cpo", raising=False)
+    for name in ("cpo", "cpo.learner"):
+        monkeypatch.delitem(sys.modules, f"studyctl.runtime.learners.{name}", raising=False)
     with pytest.raises(InputError, match="`cpo` extra"):
         check(SafetySettings(env="dial", limit=0.1, learner=Cpo()), ROOT)

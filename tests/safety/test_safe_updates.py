@@ -9,28 +9,34 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 from studyctl.runtime.envs import parallel_env
-from studyctl.runtime.learners import ppo
+from studyctl.runtime.keys import Purpose, derive, initial_key, root_key
 from studyctl.runtime.learners.ops.distributions import Augmented
-from studyctl.runtime.safety.env import Task
-from studyctl.runtime.safety.trainers import make_trainer
+from studyctl.runtime.learners.ops.samples import shuffle
+from studyctl.runtime.safety.collector import SafetyCollector
+from studyctl.runtime.safety.env import SafetyEnvs
 from studyctl.runtime.shields import Shield, build_graph
-from studyctl.runtime.training.keys import Purpose, derive, root_key
-from studyctl.runtime.training.team import Schedule
+from studyctl.runtime.training.loop import Schedule, Trainer
 from studyctl.spec.kinds.safety.learners import Lagrangian
 from studyctl.spec.kinds.safety.settings import SafetySettings
 from support import dense_ppo
+from support.training import ROOT
+
+ONE_UPDATE = Schedule(root_key(0), 1, None)
 
 
-def started(game, graph=None, **settings):
-    settings = SafetySettings(env=game, others="uniform", **settings)
-    trainer = make_trainer(Task(settings, partial(parallel_env, game)), graph)
-    return trainer, trainer.start(0, graph)
+def started(game, graph=None, make=None, **settings):
+    settings = SafetySettings(env=game, **{"others": "uniform", **settings})
+    task = SafetyEnvs(settings, make or partial(parallel_env, game))
+    collector = SafetyCollector(task, graph, ROOT)
+    collector.use_graph(graph)
+    trainer = Trainer(collector)
+    return trainer, trainer.initial_state(0)
 
 
-def plain_gae(weights, played, signal):
-    seen, after = played.look.views()[0].observation.dense, played.finals[0]
+def plain_gae(weights, rollout, signal):
+    seen, after = rollout.seen.observations[0].vector, rollout.steps.observations[0].vector
     value, next_value = (np.array(dense_ppo.forward(weights, x))[..., 0] for x in (seen, after))
-    terminated, truncated = played.counts[..., 0], played.counts[..., 1]
+    terminated, truncated = 1 * rollout.steps.terminated, 1 * rollout.steps.truncated
     advantage, later = np.zeros_like(value), 0
     for t in reversed(range(len(value))):
         error = signal[t] + 0.99 * (1 - terminated[t]) * next_value[t] - value[t]
@@ -52,26 +58,28 @@ def plain_loss(params, s, training):
 def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_truncations():
     learner = Lagrangian(initial_multiplier=0.7)
     trainer, state = started("crossing", learner=learner, cost_limit=0.1)
-    agent, training = trainer.team[0], trainer.settings.training
-    params = dict(zip(("actor", "critic", "cost_critic"), agent.initial_weights(0), strict=True))
-    played = trainer.player.collect(trainer.actors(state), 0)
-    assert played.counts[..., 0].any() and played.counts[..., 1].any()
-    state, _ = trainer.learn(state, played, Schedule(root_key(0), 1, None))
-    exported = trainer.export(state, 0)[agent.name]
+    team, training = trainer.team, trainer.team[0].training
+    params = team.learners[0].networks.initial_weights(initial_key(0, 0))
+    _, rollout = trainer.collect(state, ONE_UPDATE)
+    steps = rollout.steps
+    assert steps.terminated.any() and steps.truncated.any()
+    state, _ = trainer.iterate(trainer.initial_state(0), ONE_UPDATE)  # plays that rollout again
+    exported = team.export(state.learners, 0)[team[0].name]
 
-    episodes = played.counts[..., :2].sum()
-    price = 0.7 + 0.05 * (played.signals[..., 1].sum() / episodes - 0.1)
+    signals = {"critic": steps.reward[..., 0], "cost_critic": steps.extras["cost"][..., 0]}
+    episodes = (steps.terminated | steps.truncated).sum()
+    price = 0.7 + 0.05 * (signals["cost_critic"].sum() / episodes - 0.1)
     assert exported["multiplier"] == pytest.approx(price)
-    x = played.look.views()[0].observation.dense.reshape(256, -1)
-    action = played.actions.ravel()
+    x = rollout.seen.observations[0].vector.reshape(256, -1)
+    action = rollout.decisions.actions[0].ravel()
     old = np.array(jax.nn.log_softmax(dense_ppo.forward(params["actor"], x)))[range(256), action]
     samples, advantages = {"x": x, "action": action, "old": old}, []
-    for column, name in enumerate(("critic", "cost_critic")):
-        advantage, value = plain_gae(params[name], played, played.signals[..., column])
+    for name, signal in signals.items():
+        advantage, value = plain_gae(params[name], rollout, signal)
         samples |= {f"{name} old": value, f"{name} target": value + advantage}
         advantages.append(advantage - advantage.mean())
     samples["blend"] = (advantages[0] / advantages[0].std() - price * advantages[1]) / (1 + price)
-    order = ppo.shuffle(jax.random.split(derive(root_key(0), Purpose.SHUFFLE, 0), 1)[0], 256, 4, 4)
+    order = shuffle(jax.random.split(derive(root_key(0), Purpose.UPDATE, 0), 1)[0], 256, 4, 4)
     moments = dense_ppo.optimiser(training, training.lr).init(params)
     expected, *_ = dense_ppo.update(
         params, moments, samples, order, training, training.lr, plain_loss
@@ -87,15 +95,15 @@ def test_the_dual_waits_for_an_episode_to_end_and_then_counts_all_its_cost():
             return *outcome, {agent: {"cost": 1.0} for agent in infos}
 
     training = {"num_envs": 1, "rollout_steps": 2, "minibatches": 1}
-    settings = SafetySettings(env="push", learner=Lagrangian(), cost_limit=1, training=training)
-    trainer = make_trainer(Task(settings, Toll), None)
-    _, logs = trainer.advance(trainer.start(0, None), Schedule(root_key(0), 5, None), 5)
+    settings = {"learner": Lagrangian(), "cost_limit": 1, "training": training}
+    trainer, state = started("push", make=Toll, others="learning", **settings)
+    _, logs = trainer.advance(state, Schedule(root_key(0), 5, None), 5)
     assert logs.metrics[0]["multiplier"] == pytest.approx([0, 0, 0.2, 0.2, 0.4])
 
 
 def test_the_augmented_density_is_a_masked_categorical_plus_a_gaussian():
     actions, outputs = Augmented((3, 2), 2), np.random.default_rng(0).normal(size=9)
-    restricted = actions.restrict(jnp.array(outputs), jnp.array([True, False, True, True, True]))
+    restricted = actions.mask_logits(jnp.array(outputs), jnp.array([True, False, True, True, True]))
     first, second = special.softmax(outputs[[0, 2]]), special.softmax(outputs[3:5])
     gaussian = stats.norm(outputs[5:7], np.exp(outputs[7:]))
     expected = np.log(first[1] * second[0]) + gaussian.logpdf([9, -0.5]).sum()
@@ -113,14 +121,14 @@ def test_the_rollout_holds_the_very_action_that_the_shield_was_given(monkeypatch
     shield = Shield(enabled=True, condition="combined")
     graph = build_graph(parallel_env("push"), shield)
     trainer, state = started("push", graph, shield=shield, limit=0.25)
-    given, step = [], type(trainer.shield).step
+    given, step = [], type(trainer.collector.shield).step
 
     def spy(self, actions):
         given.append(np.concatenate(actions["player_0"]))
         return step(self, actions)
 
-    monkeypatch.setattr(type(trainer.shield), "step", spy)
-    played = trainer.player.collect(trainer.actors(state), 0)
-    assert np.array_equal(played.actions.reshape(256, -1), given)
-    assert not played.look.views()[0].mask.all()
-    assert not played.signals[..., 2].any()  # so no action was replaced
+    monkeypatch.setattr(type(trainer.collector.shield), "step", spy)
+    _, rollout = trainer.collect(state, ONE_UPDATE)
+    assert np.array_equal(rollout.decisions.actions[0].reshape(256, -1), given)
+    assert not rollout.seen.observations[0].mask.all()
+    assert not rollout.steps.extras["replaced"].any()

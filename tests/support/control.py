@@ -19,14 +19,6 @@ from support import toy_kind
 
 REPOSITORY = Path(__file__).parents[2]
 PILOT_SEED = 999
-STUB_REPORT = """
-from types import SimpleNamespace
-
-def write_report(folder, manifest=None):
-    with (folder / "summary.md").open("a") as summary:
-        summary.write("report;")
-    return SimpleNamespace(conclusions=["Nothing follows."], markdown=folder / "summary.md")
-"""
 
 
 def unavailable(reason):
@@ -34,18 +26,15 @@ def unavailable(reason):
 
 
 def install(site, *, toy):
-    """Copy the package as a wheel would. The toy copy needs neither JAX nor matplotlib."""
-    package = site / "studyctl"
-    left_out = shutil.ignore_patterns("__pycache__", *(("envs", "learners") if toy else ()))
-    for part in ("spec", "runtime", "cli", *(() if toy else ("reporting",))):
-        shutil.copytree(REPOSITORY / part, package / part, ignore=left_out)
-    if toy:
-        for kind in ("temporal", "safety"):
-            shutil.copy(toy_kind.__file__, package / f"runtime/kinds/{kind}.py")
-        shutil.copy(Path(__file__).with_name("toy_cmr.py"), package / "runtime/kinds/cmr.py")
+    """Copy the package as a wheel would, so that tests may edit it. See toy_site for `toy`."""
+    package, support = site / "studyctl", Path(__file__).parent
+    for part in ("spec", "runtime", "cli", "reporting"):
+        shutil.copytree(REPOSITORY / part, package / part, ignore=shutil.ignore_patterns("*.pyc"))
+    if toy:  # within the package, where they count as its own code
+        for name in ("toy_kind.py", "toy_cmr.py"):
+            shutil.copy(support / name, package / "runtime/kinds")
         (package / "runtime/late.py").write_text("VALUE = 1\n")
-        (package / "reporting").mkdir()
-        (package / "reporting/__init__.py").write_text(STUB_REPORT)
+        shutil.copy(support / "toy_site.py", site / "sitecustomize.py")
     compileall.compile_dir(package, quiet=1)
     return site
 

@@ -1,5 +1,7 @@
 """The update in its plain form: dense Flax networks, optax, and Python loops over streams."""
 
+from types import SimpleNamespace
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -26,6 +28,26 @@ def optimiser(training, lr):
     return optax.chain(optax.clip_by_global_norm(training.max_grad_norm), optax.adam(lr, eps=1e-5))
 
 
+def raw_rollout(agent, trajectory):
+    """What happened, without the rewards: this module works those out itself."""
+    trajectory = jax.device_get(trajectory)
+    inputs, last = trajectory.inputs, trajectory.last_inputs
+    seen = jax.tree.map(
+        lambda a, b: np.concatenate([a, b[None]]), inputs.observation, last.observation
+    )
+    log_pi = np.asarray(jax.nn.log_softmax(trajectory.extras["logits"]))
+    return SimpleNamespace(
+        observation=np.asarray(agent.layout.expand(seen) if agent.layout else seen),
+        mask=None if inputs.mask is None else np.concatenate([inputs.mask, last.mask[None]]),
+        monitor=inputs.monitor_state,
+        labels=trajectory.letter,
+        done=trajectory.done,
+        action=trajectory.action,
+        log_prob=np.take_along_axis(log_pi, trajectory.action, -1)[..., 0],
+        other_actions=np.concatenate([other.action for other in trajectory.others], -1),
+    )
+
+
 def streams_of(monitor, rollout, env, cer):
     """(states, rewards, valid) for the factual stream, then for each starting state."""
 
@@ -48,16 +70,10 @@ def streams_of(monitor, rollout, env, cer):
 
 def samples_of(agent, settings, params, rollout, potential, others_sizes):
     """Arrays over samples, ordered by step, then stream, then environment."""
-    expand = jax.vmap(agent.layout.expand)
-    steps, envs = rollout.reward.shape
+    steps, envs = rollout.done.shape
     columns = []
     for env in range(envs):
-        seen = jax.tree.map(
-            lambda a, b, env=env: np.concatenate([a[:, env], b[None, env]]),
-            rollout.observation,
-            rollout.last_observation,
-        )
-        base, part = np.asarray(expand(seen)), []
+        base, part = rollout.observation[:, env], []
         streams = streams_of(agent.monitor, rollout, env, settings.cer.enabled)
         for number, stream in enumerate(streams):
             found = _stream(
@@ -79,7 +95,7 @@ def _stream(agent, settings, params, rollout, env, base, stream, potential, othe
     action, going = rollout.action[:, env, 0], ~rollout.done[:, env]
     allowed = np.ones((steps + 1, agent.actions.width), bool)
     if rollout.mask is not None:
-        allowed = np.concatenate([rollout.mask[:, env], rollout.last_mask[None, env]])
+        allowed = rollout.mask[:, env]
     log_pi = np.asarray(jax.nn.log_softmax(np.where(allowed, forward(params["actor"], x), -1e9)))
     critic = np.asarray(forward(params["critic"], x), float)
     after = monitor.transitions[states[:-1], rollout.labels[:, env]]

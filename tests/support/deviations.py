@@ -14,6 +14,7 @@ from studyctl.runtime.envs.enumerable import EnumerableGame, Successors
 from studyctl.runtime.envs.features import Features
 from studyctl.runtime.envs.game import Step
 from studyctl.runtime.envs.games.pursuit import Pursuit
+from studyctl.runtime.keys import initial_key
 from studyctl.runtime.training.checkpoint import pack
 from studyctl.spec import compile_ltlf
 from studyctl.spec.files import write_bytes
@@ -78,11 +79,22 @@ def crash():
     os._exit(7)
 
 
+def first_states(team, seed):
+    """By agent, as a checkpoint would hold them."""
+    states = [each.init(initial_key(seed, each.agent.index)) for each in team.learners]
+    return jax.tree.map(np.array, team.export(states, seed))
+
+
+def policies_from(team, weights):
+    exported = {
+        name: own | {"params": weights[name]} for name, own in first_states(team, 0).items()
+    }
+    return team.policies(team.restore(exported, 0))
+
+
 def random_weights(team, seed, sharpness=100):
     """Policies that depend strongly on the observation and on the monitor."""
-    weights = {
-        agent.name: agent.export(agent.initial_state(seed), seed)["params"] for agent in team
-    }
+    weights = {name: state["params"] for name, state in first_states(team, seed).items()}
     for own in weights.values():
         own["actor"][f"Dense_{len(own['actor']) - 1}"]["kernel"] *= sharpness
     return weights
@@ -143,9 +155,9 @@ def run(dfa, trace):
 
 def planted_bundle(settings, biases, seed=0, base=TESTS):
     """A checkpoint whose agents ignore all that they see, and play by these logits."""
-    team, states = make_collector(settings, base).team, {}
+    team = make_collector(settings, base).team
+    states = first_states(team, seed)
     for agent in team:
-        states[agent.name] = agent.export(agent.initial_state(seed), seed)
         last = states[agent.name]["params"]["actor"][f"Dense_{len(settings.training.hidden)}"]
         last["kernel"] *= 0
         last["bias"] += np.float32(biases.get(agent.name, 0))

@@ -4,7 +4,7 @@ import os
 import sys
 
 from ...spec.errors import InputError
-from .temporal import misbehave, note  # the toy kind, in that copy
+from .toy_kind import misbehave, note
 
 
 def check(settings, base):

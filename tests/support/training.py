@@ -4,7 +4,10 @@ from pathlib import Path
 
 import jax.numpy as jnp
 from studyctl.runtime.envs.game import Game, Step
+from studyctl.runtime.keys import root_key
 from studyctl.runtime.kinds import load_kind
+from studyctl.runtime.training.experience import trajectories, with_others
+from studyctl.runtime.training.loop import Schedule
 from studyctl.spec import load_study
 from studyctl.spec.profile import Profile
 from studyctl.spec.settings import Objective, TemporalSettings, Training
@@ -74,3 +77,12 @@ def run_profile(settings, steps, seed=0, workspace=None, kind="temporal"):
     workspace = workspace or MemoryWorkspace()
     profile = Profile(kind, "full", "block", "task", "learner", "variant", seed, steps, settings)
     return load_kind(kind).run(profile, workspace), workspace
+
+
+def experience(trainer, state, seed=0, probe_due=None):
+    """The state after one rollout, and the trajectory that each learner would be given."""
+    root = root_key(seed)
+    state, rollout = trainer.collect(state, Schedule(root, 1, None))
+    when = {"progress": 0.0, "probe_due": probe_due}
+    _, own = trajectories(trainer.team, rollout, state.wrappers, root, state.update, **when)
+    return state, with_others(own)

@@ -2,16 +2,23 @@ import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
 from studyctl.runtime.envs.games.stag_hunt import StagHunt
-from studyctl.runtime.envs.wrappers.monitor import Monitor
-from studyctl.runtime.training.checkpoint import actors_from
+from studyctl.runtime.envs.monitor import Monitor
+from studyctl.runtime.training.evaluation import evaluate
 from studyctl.runtime.verify import product
 from studyctl.runtime.verify.exact import best_response, satisfaction
 from studyctl.runtime.verify.findings import product_of
-from studyctl.runtime.verify.product import NotExactError
+from studyctl.runtime.verify.product import NotExactError, explore
 from studyctl.spec import InputError
 from studyctl.spec.planning.bounds import clopper_pearson
 from studyctl.spec.settings import Pr2Ippo
-from support.deviations import TANGLE, TANGLE_FORMULAS, TESTS, BruteForce, random_weights
+from support.deviations import (
+    TANGLE,
+    TANGLE_FORMULAS,
+    TESTS,
+    BruteForce,
+    policies_from,
+    random_weights,
+)
 from support.training import settings_for, study_arm
 
 SKIRMISH = "support.deviations:skirmish"
@@ -33,7 +40,7 @@ def skirmish(agents, **arguments):
 
 
 def solve(collector, weights):
-    graph = product_of(collector.arena, actors_from(collector.team, weights))
+    graph = product_of(collector, policies_from(collector.team, weights))
     return satisfaction(graph), [best_response(graph, agent.index) for agent in collector.team]
 
 
@@ -48,7 +55,7 @@ def solve(collector, weights):
 )
 def test_values_are_those_of_brute_force(settings, horizon):
     collector = make_collector(settings, TESTS)
-    game, weights = collector.arena.game, random_weights(collector.team, 3)
+    game, weights = collector.game, random_weights(collector.team, 3)
     game.horizon = horizon
     tree, agents = BruteForce(game, settings, weights), range(len(game.agents))
     kept, best = solve(collector, weights)
@@ -75,8 +82,8 @@ def test_independent_moves_give_what_listing_all_joint_actions_gives():
 )
 def test_uniform_play_has_its_known_values(task, expected):
     collector = make_collector(study_arm(task), TESTS)
-    actors = actors_from(collector.team, random_weights(collector.team, 0, sharpness=0))
-    assert satisfaction(product_of(collector.arena, actors)) == pytest.approx(expected, abs=5e-5)
+    actors = policies_from(collector.team, random_weights(collector.team, 0, sharpness=0))
+    assert satisfaction(product_of(collector, actors)) == pytest.approx(expected, abs=5e-5)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +94,9 @@ def test_uniform_play_has_its_known_values(task, expected):
 def test_sampled_intervals_cover_the_exact_values(settings):
     collector, episodes = make_collector(settings, TESTS), 4000
     weights = random_weights(collector.team, 1)
-    successes = collector.evaluate(actors_from(collector.team, weights), 0, episodes).success.sum(0)
+    successes = evaluate(
+        collector, policies_from(collector.team, weights), 0, episodes
+    ).success.sum(0)
     for count, value in zip(successes, solve(collector, weights)[0], strict=True):
         low, high = clopper_pearson(count, episodes, 0.01)
         assert 0 < low <= value <= high < 1

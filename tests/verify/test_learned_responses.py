@@ -5,8 +5,9 @@ import jax
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
+from studyctl.runtime.keys import initial_key
 from studyctl.runtime.kinds.temporal import verify
-from studyctl.runtime.training.checkpoint import pack, restore_weights, unpack
+from studyctl.runtime.training.checkpoint import pack, unpack, unpack_final
 from studyctl.runtime.verify import learned
 from studyctl.runtime.verify.request import Request
 from studyctl.spec.settings import Cer, Pr2Ippo
@@ -19,10 +20,10 @@ HUNTERS = dict.fromkeys(("player_0", "player_1"), HUNT)
 
 
 def findings(bundle, agent, steps, episodes=1000):
-    weights = restore_weights(bundle["train_states"])
-    saved = SimpleNamespace(
-        bundle=bundle, base=TESTS, metadata={}, changes=[], weights_for=lambda _: weights
-    )
+    exported = unpack_final(bundle["train_states"])
+    saved = SimpleNamespace(bundle=bundle, base=TESTS, metadata={}, changes=[], exported=exported)
+    saved.states_for = lambda team: team.restore(exported, 0)
+    saved.policies_for = lambda team: team.policies(saved.states_for(team))
     return list(verify(saved, Request((agent,), (agent,), True, steps, episodes, False), "abc123"))
 
 
@@ -63,15 +64,15 @@ def test_episodes_are_paired_and_the_others_stay_frozen(monkeypatch):
     bundle, respond, trained = hunt("no_cer", player_1=[0, 2]), learned.respond, []
 
     def undone(collector, responder, states, **budget):
-        before = jax.tree.map(np.array, [collector.team[0].networks(s.params) for s in states])
+        before = jax.tree.map(np.array, collector.team.policies(states))
         trained.extend(zip(before, respond(collector, responder, states, **budget), strict=True))
-        return jax.device_put([networks.actor() for networks in before])
+        return jax.device_put(before)
 
     monkeypatch.setattr(learned, "respond", undone)
     _, response = findings(bundle, "player_0", 640)
     assert 100 < response.successes["player_0"] < 900
     assert response.gained == response.lost == 0
-    same = [jax.tree.all(jax.tree.map(np.array_equal, a.actor(), b)) for a, b in trained]
+    same = [jax.tree.all(jax.tree.map(np.array_equal, a, b)) for a, b in trained]
     assert same == [False, True]
 
 
@@ -99,27 +100,27 @@ def test_a_response_trains_on_plain_satisfaction():
 
 
 def test_a_response_starts_from_the_saved_state_or_from_its_actor_alone():
-    agent = make_collector(study_arm("classic_2"), TESTS).team[1]
-    random, state = np.random.default_rng(0), agent.initial_state(0)
+    ppo, random = (
+        make_collector(study_arm("classic_2"), TESTS).team.learners[1],
+        np.random.default_rng(0),
+    )
+    key, state = initial_key(0, 1), ppo.init(initial_key(0, 1))
     params, mu, nu = (
-        jax.tree.map(lambda leaf: random.random(leaf.shape, np.float32), state.params)
+        jax.tree.map(lambda leaf: random.random(leaf.shape, np.float32), state.networks.params)
         for _ in range(3)
     )
-    moments = state.moments._replace(count=np.int32(9), mu=mu, nu=nu)
-    state = state._replace(params=params, moments=moments)
-    exported = unpack(pack(agent.export(state, 0)))
+    moments = state.networks.opt_state._replace(count=np.int32(9), mu=mu, nu=nu)
+    state = state._replace(networks=state.networks._replace(params=params, opt_state=moments))
+    exported = unpack(pack(ppo.export(state, key)))
 
     def assert_close(actual, expected):
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actual, expected)
 
-    assert_close(learned.starting_state(agent, exported, 5, fresh_critic=False), state)
-    fresh, new = (
-        learned.starting_state(agent, exported, 5, fresh_critic=True),
-        agent.initial_state(5),
-    )
-    assert_close(agent.networks(fresh.params).actor(), agent.networks(params).actor())
-    assert_close(agent.networks(fresh.params).later[1], agent.networks(new.params).later[1])
-    assert_close(fresh.moments, new.moments)
+    assert_close(ppo.restore(exported, key), state)
+    fresh, new = learned.with_fresh_critics(ppo, state, exported, 5), ppo.init(initial_key(5, 1))
+    assert_close(ppo.policy(fresh), ppo.policy(state))
+    assert_close(*(ppo.networks.weights(each.networks.params)["critic"] for each in (fresh, new)))
+    assert_close(fresh.networks.opt_state, new.networks.opt_state)
 
 
 def test_every_budget_and_checkpoint_has_randomness_that_no_study_has():

@@ -22,14 +22,16 @@ from ..items import WorkItem
 from .deep_check import deep_check_apart
 from .inputs import model_config, require_extra
 
+Key = tuple[str, ...]  # an isolation key
+
 
 def left_to_run(
     results: Results, items: Sequence[WorkItem], stale: Collection[str], *, retry: bool
-) -> tuple[list[Profile], set[str]]:
-    """The profiles that this run may start, and the tasks that need no deep check.
+) -> tuple[list[Profile], set[Key]]:
+    """The profiles that this run may start, and the isolation keys that need no deep check.
 
-    A shared stage counts as the first profile that needs it. A task needs no check if it has a
-    result that stays.
+    A shared stage counts as the first profile that needs it. The user's code needs no check on a
+    task if it has a result there that stays.
     """
     ledger, left, proven = read_ledger(results.paths), {}, set()
     for item in items:
@@ -39,7 +41,7 @@ def left_to_run(
         if item.id in stale or status == "pending" or (retry and status == "failed"):
             left[profile.id] = profile
         elif status == "completed":
-            proven.add(profile.task)
+            proven.add(isolation_key(profile))
     return list(left.values()), proven
 
 
@@ -78,11 +80,12 @@ class Preflight:
             )
         return slots
 
-    def check(self, python: str, tasks: Collection[str], processes: int) -> None:
-        """Check these tasks deeply. Those that no worker would run together are checked apart."""
-        groups: dict[tuple[str, ...], list[Arm]] = defaultdict(list)
-        for arm in (arm for arm in self._arms if arm.task in tasks):
-            groups[self._keys[_name(arm)]].append(arm)
+    def check(self, python: str, keys: Collection[Key], processes: int) -> None:
+        """Check the arms with these keys deeply, each key's in a process of their own."""
+        groups: dict[Key, list[Arm]] = defaultdict(list)
+        for arm in self._arms:
+            if (key := self._keys[_name(arm)]) in keys:
+                groups[key].append(arm)
         with ThreadPoolExecutor(processes) as pool:
             checked = list(
                 pool.map(partial(deep_check_apart, self._study, python), groups.values())

@@ -80,7 +80,7 @@ class Work(Protocol):
         """Do the work, and write either the item's result or the attempt's failure."""
 
 
-class Training:
+class TrainingWork:
     """The `Work` of `studyctl run`. Its items are pilots, profiles and shared stages."""
 
     def __init__(self, paths: StudyPaths) -> None:
@@ -142,7 +142,7 @@ class Worker:
 
     def __init__(self, first: JobSpec) -> None:
         self._paths = StudyPaths(Path(first.folder))
-        self._work: Work = {"train": Training, "verify": Verifying}[first.work](self._paths)
+        self._work: Work = {"train": TrainingWork, "verify": Verifying}[first.work](self._paths)
         self._isolation_key: tuple[str, ...] | None = None
 
     def carry_out(self, spec: JobSpec) -> JobSpec | None:

@@ -22,7 +22,7 @@ class State(NamedTuple):
     masks: tuple[jax.Array, ...] | None = None  # bool[actions] per agent
 
 
-class Outcome(NamedTuple):
+class LibraryStep(NamedTuple):
     """The result of one of the library's steps."""
 
     state: State
@@ -49,7 +49,7 @@ class FunctionalGame(Game):
         """The library's reset."""
 
     @abstractmethod
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> Outcome:
+    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
         """The library's step, without its automatic reset."""
 
     def reset(self, key: jax.Array) -> State:

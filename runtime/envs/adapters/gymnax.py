@@ -8,7 +8,7 @@ from .functional import (
     NEVER,
     NO_LIMIT,
     FunctionalGame,
-    Outcome,
+    LibraryStep,
     State,
     count_actions,
     flatten,
@@ -37,7 +37,7 @@ class GymnaxGame(FunctionalGame):
         observation, inner = self.env.reset(key, self.params)
         return State(inner, (flatten(self._space, observation),))
 
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> Outcome:
+    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
         def play(params: Any) -> Any:
             return self.env.step_env(key, state.inner, actions[0], params)
 
@@ -48,4 +48,4 @@ class GymnaxGame(FunctionalGame):
         elif self._limit:  # the compiler shares the work of the two steps
             without_limit = play(self.params.replace(max_steps_in_episode=NEVER))[3]
         state = State(inner, (flatten(self._space, observation),))
-        return Outcome(state, [reward], done, without_limit)
+        return LibraryStep(state, [reward], done, without_limit)

@@ -11,7 +11,7 @@ from .functional import (
     NEVER,
     NO_LIMIT,
     FunctionalGame,
-    Outcome,
+    LibraryStep,
     State,
     count_actions,
     flatten,
@@ -52,7 +52,7 @@ class JaxMarlGame(FunctionalGame):
             )
         return self._state(inner, observations, {})
 
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> Outcome:
+    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
         joint = actions if self._is_numbered else dict(zip(self.agents, actions, strict=True))
         observations, inner, rewards, dones, _ = self.env.step_env(key, state.inner, joint)
         without_limit = False
@@ -60,7 +60,7 @@ class JaxMarlGame(FunctionalGame):
             without_limit = self._unlimited.step_env(key, state.inner, joint)[3]["__all__"]
         rewards = [rewards[agent] for agent in self.env.agents]
         state = self._state(inner, observations, dones)
-        return Outcome(state, rewards, dones["__all__"], without_limit)
+        return LibraryStep(state, rewards, dones["__all__"], without_limit)
 
     def _state(self, inner: Any, observations: Any, dones: dict[str, Any]) -> State:
         offered, vectors, masks = self._offered_masks(inner), [], []

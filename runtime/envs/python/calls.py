@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from math import isfinite, nan
 from typing import Any
 
 from pettingzoo import ParallelEnv
@@ -68,3 +69,18 @@ def _misshapen(method: str, result: Any, fix: str, *, is_old: bool) -> InputErro
     return InputError(
         f"The environment has {style} {method} that returns {found}. {fix}, each a dict by agent."
     )
+
+
+def finite(values: Any, key: Any, source: str) -> float:
+    """`values[key]` as a finite number. `source` names `values` in the error otherwise."""
+    try:
+        value = values[key]
+    except (LookupError, TypeError):
+        raise InputError(f"{source} has no entry {key!r}. It is needed at every step.") from None
+    try:
+        number = nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError):
+        number = nan
+    if not isfinite(number):
+        raise InputError(f"{source}[{key!r}] must be a finite number, not {value!r:.200}.")
+    return number

@@ -1,7 +1,7 @@
 """A PettingZoo parallel environment, held to the rules that the learners rely on."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from math import isfinite, nan
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ....spec.errors import InputError
+from ....spec.phrases import listed
 from ...seeding import seed_globals
 from ..live import Transition
 from ..protocol import Observation, TimeStep
-from .calls import call_reset, call_step, reveal_spaces
+from .calls import call_reset, call_step, finite, reveal_spaces
 from .spaces import AgentSpaces
 
 Labeller = Callable[[Transition], Any]
@@ -89,7 +90,7 @@ class PythonEnv:
         observations, infos = call_reset(self.env, seed)
         if absent := [agent for agent in self.everyone if agent not in observations]:
             raise InputError(
-                f"{_listed(absent)} did not take part from the reset on. "
+                f"{listed(absent)} did not take part from the reset on. "
                 "All of possible_agents must start and finish together."
             )
         self.length = 0
@@ -117,7 +118,7 @@ class PythonEnv:
         finished = self.finished(terminations, truncations)
         if 0 < len(finished) < len(self.everyone):
             raise InputError(
-                f"{_listed(finished)} finished at step {self.length} while the other agents went "
+                f"{listed(finished)} finished at step {self.length} while the other agents went "
                 "on. All agents must finish together."
             )
         done = bool(finished)
@@ -213,21 +214,6 @@ class PythonEnv:
         return flat
 
 
-def finite(values: Any, key: Any, source: str) -> float:
-    """`values[key]` as a finite number. `source` names `values` in the error otherwise."""
-    try:
-        value = values[key]
-    except (LookupError, TypeError):
-        raise InputError(f"{source} has no entry {key!r}. It is needed at every step.") from None
-    try:
-        number = nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
-        number = nan
-    if not isfinite(number):
-        raise InputError(f"{source}[{key!r}] must be a finite number, not {value!r:.200}.")
-    return number
-
-
 def _names(labels: Any, source: str) -> set[str]:
     if isinstance(labels, Mapping):
         labels = [name for name, holds in labels.items() if holds]
@@ -239,7 +225,3 @@ def _names(labels: Any, source: str) -> set[str]:
         f"{source} must be a collection of the propositions that hold, or a mapping from "
         f"propositions to truth values, not {labels!r:.200}."
     )
-
-
-def _listed(agents: Iterable[Any]) -> str:
-    return ", ".join(map(str, agents))

@@ -14,7 +14,7 @@ MASK_KEY = "action_mask"
 _INNER_KEY = "observation"  # beside a mask, in PettingZoo's convention
 
 
-class Augmented(spaces.Tuple):
+class HybridSpace(spaces.Tuple):
     """Discrete choices and a vector of raw Gaussians, as a parameterized shield takes them."""
 
 
@@ -27,7 +27,7 @@ class AgentSpaces:
         """
         self.gaussians, self._strict = 0, strict
         self.was_cornered = False  # by a mask that allowed nothing
-        if isinstance(action, Augmented):
+        if isinstance(action, HybridSpace):
             action, self.gaussians = action[0], spaces.flatdim(action[1])
         if not isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
             kind = "continuous" if isinstance(action, spaces.Box) else "unsupported"

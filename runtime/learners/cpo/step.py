@@ -19,7 +19,7 @@ from ...heartbeat import beat
 NEGLIGIBLE = 1e-12
 
 
-class Case(IntEnum):
+class StepCase(IntEnum):
     RECOVERY = 0  # no step in the trust region meets the constraint, so only lower the cost
     VIOLATED = 1  # the constraint crosses the trust region, and the policy is on or past it
     SATISFIED = 2  # it crosses the trust region, and the policy meets it
@@ -57,26 +57,26 @@ def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, step
 
 def constrained_step(
     g: Tensor, b: Tensor, c: float, solve: Callable[[Tensor], Tensor], max_kl: float
-) -> tuple[Case, Tensor]:
+) -> tuple[StepCase, Tensor]:
     """Which case holds, and the best step d. `solve` multiplies by the inverse of F."""
     x = solve(g)
     q = _dot(g, x)
     free = _root(2 * max_kl, q) * x
     if _dot(b, b) <= NEGLIGIBLE:
-        return (Case.FLAT, free) if c <= 0 else (Case.RECOVERY, torch.zeros_like(g))
+        return (StepCase.FLAT, free) if c <= 0 else (StepCase.RECOVERY, torch.zeros_like(g))
     y = solve(b)
     r, s = _dot(g, y), _dot(b, y)
     room = 2 * max_kl - c * c / s  # the paper's B
     if room < 0:
-        return (Case.SLACK, free) if c < 0 else (Case.RECOVERY, -sqrt(2 * max_kl / s) * y)
-    case = Case.SATISFIED if c < 0 else Case.VIOLATED
+        return (StepCase.SLACK, free) if c < 0 else (StepCase.RECOVERY, -sqrt(2 * max_kl / s) * y)
+    case = StepCase.SATISFIED if c < 0 else StepCase.VIOLATED
     if c + _dot(b, free) <= 0:
         return case, free
     return case, -c / s * y + _root(room, q - r * r / s) * (x - r / s * y)
 
 
 def line_search(
-    change_at: Callable[[float], Change], case: Case, c: float, settings: Cpo
+    change_at: Callable[[float], Change], case: StepCase, c: float, settings: Cpo
 ) -> tuple[float, Change]:
     """The longest acceptable fraction of the step, or 0, with the change that it makes."""
     for tries in range(settings.backtrack_steps):
@@ -86,7 +86,7 @@ def line_search(
         if (
             all(map(isfinite, change))
             and change.kl <= settings.max_kl
-            and (change.reward >= 0 or case <= Case.VIOLATED)
+            and (change.reward >= 0 or case <= StepCase.VIOLATED)
             and (change.cost < 0 if c > 0 else c + change.cost <= 0)
         ):
             return fraction, change

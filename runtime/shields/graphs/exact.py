@@ -10,11 +10,11 @@ from pettingzoo import ParallelEnv
 from ....spec.errors import InputError
 from ....spec.kinds.safety.shield import Shield
 from ....spec.settings import Horizon
-from ...envs.python.calls import call_reset
+from ...envs.python.calls import call_reset, finite
 from ...envs.transitions import ROUNDING, Transitions, search
 from ...heartbeat import beat
 from ...seeding import seed_globals, seeded_globals
-from ..protocol import Subject, finite, hashable, joint_product
+from ..protocol import Subject, hashable, joint_product
 from .builder import GraphBuilder, Node
 from .graph import Graph
 

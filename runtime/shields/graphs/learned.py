@@ -10,9 +10,9 @@ from pettingzoo import ParallelEnv
 from ....spec.errors import InputError
 from ....spec.kinds.safety.shield import MAX_SUCCESSORS, Shield
 from ....spec.settings import Horizon
-from ...envs.python.calls import call_reset, call_step
+from ...envs.python.calls import call_reset, call_step, finite
 from ...seeding import seeded_globals
-from ..protocol import NEEDS_HORIZON, Subject, finite, joint_product
+from ..protocol import NEEDS_HORIZON, Subject, joint_product
 from .builder import GraphBuilder
 from .exact import exact_graph
 from .graph import Collection, Graph

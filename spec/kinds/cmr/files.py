@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...chats import Chat, Prompt, Side, Twin, read_chats, read_prompts, read_twins
-from ...errors import InputError, listing
-from ...parsing.findings import Findings, KeyPath, quoted
+from ...errors import InputError
+from ...parsing.findings import Findings, KeyPath
+from ...phrases import listed, plural, quoted
 from .manifest import CmrManifest, CmrTask
 from .settings import BUILT_IN_REWARD
 
@@ -120,7 +121,7 @@ def _refuse_repeats(file: _File, findings: Findings) -> None:
 
 
 def _places(file: _File, lines: Sequence[int]) -> str:
-    more = f" (and line{'s' * (len(lines) > 2)} {listing(lines[1:])})" if len(lines) > 1 else ""
+    more = f" (and {plural('line', len(lines) - 1)} {listed(lines[1:])})" if len(lines) > 1 else ""
     return f"{file.name}:{lines[0]}{more}"
 
 

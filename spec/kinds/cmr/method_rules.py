@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ...errors import suggest
-from ...parsing.findings import quoted
+from ...phrases import quoted
 from .method import Cmr
 
 Problem = tuple[tuple[str, ...], str, str]  # the key path within the block, the cause, the fix

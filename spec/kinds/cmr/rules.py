@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ...errors import closest, listing, suggest
+from ...errors import closest, suggest
 from ...inputs import model_folder
-from ...parsing.findings import Findings, KeyPath, quoted
+from ...parsing.findings import Findings, KeyPath
+from ...phrases import listed, quoted
 from ...profile import Arm
 from ...settings import is_import_path
 from .files import check_files
@@ -167,7 +168,7 @@ def _check_teachers(
                 findings.error(
                     path,
                     f"no block before '{arm.block}' runs the teacher, {arm.task}/{teacher.learner}/"
-                    f"{teacher.variant}, on seeds {listing(missing)}",
+                    f"{teacher.variant}, on seeds {listed(missing)}",
                     "Put it in an earlier block, as in `blocks: [{name: rl, learners: [grpo]}, "
                     "{name: distil, learners: [opd]}]`.",
                     premises=("variant",),

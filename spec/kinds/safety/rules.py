@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from ...errors import InputError, closest, suggest
-from ...parsing.findings import Findings, KeyPath, quoted
+from ...parsing.findings import Findings, KeyPath
+from ...phrases import quoted
 from ...settings import UserCode, is_import_path
 from ..common import check_environment, check_minibatches
 from .games import SAFETY_GAMES

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from ...catalog import GAMES, GameFacts
 from ...errors import suggest
 from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
-from ...parsing.findings import Findings, KeyPath, quoted
+from ...parsing.findings import Findings, KeyPath
+from ...phrases import quoted
 from ...settings import TemporalSettings, UserCode, is_import_path
 from ..common import check_environment, check_minibatches
 from .manifest import TemporalManifest, TemporalTask

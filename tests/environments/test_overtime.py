@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 from studyctl.runtime.envs.python.env import PythonEnv
-from studyctl.runtime.learners.play import Player
 from studyctl.runtime.safety import run_ippo
 from studyctl.runtime.shields import Shield
+from studyctl.runtime.training.python import PythonCollector
 from studyctl.spec import InputError
 from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import Walk, walk
@@ -38,13 +38,13 @@ class Shielded(Skilled):
 
 @pytest.fixture(autouse=True)
 def trained_in_evaluation(monkeypatch):
-    play = Player.evaluation_episode
+    play = PythonCollector._episode
 
-    def evaluation_episode(player, env: PythonEnv, *arguments):
+    def episode(collector, env: PythonEnv, *arguments):
         env.env.unwrapped.is_trained = True
-        return play(player, env, *arguments)
+        return play(collector, env, *arguments)
 
-    monkeypatch.setattr(Player, "evaluation_episode", evaluation_episode)
+    monkeypatch.setattr(PythonCollector, "_episode", episode)
 
 
 CLIFF = {"horizon": 3, "early": 2, "fails": "terminated", "length": 9}

@@ -62,7 +62,7 @@ def test_a_live_run_resumes_with_its_weights_and_history():
 )
 def test_hidden_caps_end_episodes_where_the_environment_means_them_to(ending, cap):
     collector = make_collector(mixed(ending=ending), ROOT)
-    steps = list(collector.make_env().random_episode(0))
+    steps = list(collector.open_env().random_episode(0))
     assert [(step.terminated, step.truncated) for step in steps] == [(False, False), (False, True)]
     assert collector.facts["hidden_cap"] == cap
 

@@ -39,7 +39,7 @@ def safe_task(env_args, **settings):
 )
 def test_where_episodes_end(env_args, horizon, length, inferred):
     collector = make_collector(task(env_args, horizon), ROOT)
-    assert len(list(collector.make_env().random_episode(0))) == length
+    assert len(list(collector.open_env().random_episode(0))) == length
     assert collector.facts["hidden_cap"] == inferred
 
 

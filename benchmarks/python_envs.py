@@ -1,8 +1,9 @@
-"""Training on live PettingZoo environments: against skrl's IPPO, and with the safe learners.
+"""Training on PettingZoo environments: against skrl's IPPO, and with the safe learners.
 
-python benchmarks/live.py    (the comparison is left out unless skrl is installed)
+python benchmarks/python_envs.py    (the comparison is left out unless skrl is installed)
 """
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -30,12 +31,18 @@ SAFE_ARMS = {
 }
 
 
-def rate(trainer: Any, start: Any) -> int:
-    """Steps per CPU-second, once compiled."""
-    from studyctl.runtime.training.loop import train
+def rate(collector: Any, begin: Callable[[], None] = lambda: None) -> int:
+    """Steps per CPU-second, once compiled. `begin` is called before each run."""
+    from studyctl.runtime.training.loop import Trainer
 
-    train(trainer, start(), None, seed=0, steps=1)
-    return round(STEPS / timed(train, trainer, start(), None, seed=0, steps=STEPS)[0])
+    trainer = Trainer(collector)
+
+    def seconds(steps: int) -> float:
+        begin()
+        return timed(trainer.train, trainer.initial_state(0), None, seed=0, steps=steps)[0]
+
+    seconds(1)
+    return round(STEPS / seconds(STEPS))
 
 
 def example_settings() -> Any:
@@ -45,11 +52,8 @@ def example_settings() -> Any:
 
 def ours() -> int:
     from studyctl.runtime.environment import make_collector
-    from studyctl.runtime.training.loop import initial_state
 
-    settings = example_settings()
-    collector = make_collector(settings, EXAMPLE)
-    return rate(collector, lambda: initial_state(collector, 0, settings.shaping))
+    return rate(make_collector(example_settings(), EXAMPLE))
 
 
 def example_env() -> Any:
@@ -79,15 +83,15 @@ def skrl() -> int:
 
 def safe(changes: dict[str, Any]) -> int:
     from studyctl.runtime.envs import parallel_env
-    from studyctl.runtime.safety.env import Task
-    from studyctl.runtime.safety.trainers import make_trainer
+    from studyctl.runtime.safety.collector import SafetyCollector
+    from studyctl.runtime.safety.env import SafetyEnvs
     from studyctl.runtime.shields import build_graph
 
     training = ONE_ENVIRONMENT.model_dump()
     settings = SafetySettings(env="push", limit=0.25, training=training, **changes)
     graph = build_graph(parallel_env("push"), settings.shield) if "shield" in changes else None
-    trainer = make_trainer(Task(settings, lambda: parallel_env("push")), graph)
-    return rate(trainer, lambda: trainer.start(0, graph))
+    collector = SafetyCollector(SafetyEnvs(settings, lambda: parallel_env("push")), graph, ROOT)
+    return rate(collector, lambda: collector.use_graph(graph))
 
 
 def main() -> None:

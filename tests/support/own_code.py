@@ -1,0 +1,125 @@
+"""Users' learners, networks and wrappers, sound and broken, and a game on both collectors."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from studyctl.runtime.envs import parallel_env
+from studyctl.runtime.envs.game import Game, Step
+from studyctl.runtime.envs.wrappers import Wrapper
+from studyctl.runtime.learners import Learner
+
+
+class Cue(Game):
+    """A cue shows for two steps. Naming it pays 1, and action 2 is forbidden."""
+
+    agents = ("a",)
+    num_actions = (3,)
+    propositions = ("right",)
+    horizon = 2
+
+    def reset(self, key):
+        return jax.random.randint(key, (), 0, 2)
+
+    def step(self, state, actions, chance):
+        right = actions == state
+        return Step(state, right, jnp.array(False), rewards=1.0 * right)
+
+    def observe(self, state, agent):
+        return jax.nn.one_hot(state, 2)
+
+    def action_mask(self, state, agent):
+        return jnp.arange(3) < 2
+
+
+def python_cue():
+    return parallel_env(Cue())
+
+
+class Alternating(Learner):
+    """It remembers its last action and plays the other. Its state counts the steps it was given."""
+
+    def init(self, key):
+        return {"steps": 0}
+
+    def initial_memory(self):
+        return jnp.int32(1)
+
+    def act(self, policy, memory, inputs, key):
+        return 1 - memory, 1 - memory, {"before": memory}
+
+    def update(self, state, trajectory, key):
+        fresh = (trajectory.extras["before"] == 1) == (trajectory.length == 1)
+        metrics = {"fresh": fresh.mean(), "reward": trajectory.reward.mean()}
+        return {"steps": state["steps"] + trajectory.reward.size}, metrics
+
+
+class InNumpy(Alternating):
+    compiled = False
+
+    def update(self, state, trajectory, key):
+        assert type(trajectory.reward) is np.ndarray
+        return super().update(state, trajectory, key)
+
+
+class Tip(Wrapper):
+    def rewrite(self, state, trajectory, key):
+        return state, trajectory._replace(reward=trajectory.reward + 10)
+
+
+class Mirror(Wrapper):
+    def observe(self, state, observation, mask, key):
+        return observation[::-1], mask
+
+
+class Swap(Wrapper):
+    def action(self, state, inputs, action, key):
+        return 1 - action
+
+
+class Unfinished(Learner):
+    def init(self, key):
+        return ()
+
+
+class NoMetrics(Alternating):
+    def update(self, state, trajectory, key):
+        return state
+
+
+class Grows(Alternating):
+    def update(self, state, trajectory, key):
+        return {"steps": trajectory.reward}, {}
+
+
+class LogsArrays(Alternating):
+    def update(self, state, trajectory, key):
+        return state, {"reward": trajectory.reward}
+
+
+class Fractional(Alternating):
+    def act(self, policy, memory, inputs, key):
+        return 0.5, memory, {}
+
+
+class Forbidden(Alternating):
+    def act(self, policy, memory, inputs, key):
+        return 2, memory, {"before": memory}
+
+
+class Raises(Alternating):
+    def update(self, state, trajectory, key):
+        return state, {"x": state["missing"]}
+
+
+class Widens(Wrapper):
+    def observe(self, state, observation, mask, key):
+        return jnp.tile(observation, 2), mask
+
+
+class OneOutput(nn.Module):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(1)(x)
