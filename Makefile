@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test lint wheel soak
+.PHONY: demo quick test lint wheel soak
 
 demo: .venv/core
 	$(BIN)/studyctl run manifests/quickstart.yaml
 
+quick: .venv/dev
+	$(PYTEST) -m "not slow and not soak"
+
 test: .venv/dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+	$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

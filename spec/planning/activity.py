@@ -86,7 +86,7 @@ def overlaid(model: M, values: Values, prefix: str = "") -> M:
     for name, value in vars(model).items():
         key = prefix + name
         if key == USER_SETTINGS:
-            own = (each for each in values if declared_key(each) == key)
+            own = (each for each in values if each.startswith(f"{key}."))
             changes[name] = value | {each.removeprefix(f"{key}."): values[each] for each in own}
         elif key in values:
             changes[name] = values[key]

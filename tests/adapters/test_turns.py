@@ -70,7 +70,7 @@ def test_the_loser_is_told_in_the_winners_turn():
     first, second = env.reset(0)
     assert (first.vector[-2:].tolist(), second.vector[-2:].tolist()) == ([0, 1], [1, 0])
     for choices in ([0, 0], [0, 3], [1, 0], [0, 4]):
-        assert not env.step(np.array(choices)).terminated
+        assert not env.play(np.array(choices)).terminated
     seen, rewards, terminations, _, _ = env.env.step({"player_1": 2, "player_2": 0})
     assert (rewards, set(terminations.values())) == ({"player_1": 1, "player_2": -1}, {True})
     assert seen["player_2"]["observation"].sum(axis=(0, 1)).tolist() == [2, 3]

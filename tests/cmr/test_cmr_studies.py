@@ -34,6 +34,8 @@ from support.workspace import Interrupted, MemoryWorkspace
 from tokenizers import pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 MANIFEST = """
 kind: cmr

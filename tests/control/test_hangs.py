@@ -8,6 +8,8 @@ import signal
 import pytest
 from support.control import full, is_alive, own_task, wait_until
 
+pytestmark = pytest.mark.slow
+
 CHILDREN = """
     import multiprocessing, os, psutil, subprocess, time
 

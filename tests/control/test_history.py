@@ -7,6 +7,8 @@ import pytest
 from studyctl.spec.records import read_folder
 from support.control import full, manifest, own_task, wait_until
 
+pytestmark = pytest.mark.slow
+
 ARMS = {"variants": {"plain": {}, "cer": {"cer": {"enabled": True}}}, "control": "plain"}
 
 

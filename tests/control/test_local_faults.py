@@ -13,6 +13,8 @@ import pytest
 from studyctl.spec.files import is_locked
 from support.control import full, is_alive, unavailable, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def held(project):

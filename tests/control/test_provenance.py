@@ -8,6 +8,8 @@ import pytest
 from studyctl.spec.records import read_folder
 from support.control import full, is_alive, own_task, wait_until
 
+pytestmark = pytest.mark.slow
+
 GAME = '''
     """Reads from everywhere."""
     import json, pathlib, sys

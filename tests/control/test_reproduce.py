@@ -7,6 +7,8 @@ from studyctl.spec.records import read_folder
 from support.cmr_studies import prompt, write_rows, write_study
 from support.control import PILOT_SEED, full, own_task, with_graphs
 
+pytestmark = pytest.mark.slow
+
 STUDY = {
     "tasks": {"hunt": own_task()},
     "variants": {"plain": {}, "cer": {"cer": {"enabled": True}}},

@@ -14,7 +14,7 @@ BYTES, UNIT = spaces.Box(0, 255, (2,), np.uint8), spaces.Box(0, 1, (2,))
 
 
 def flat(space, observation):
-    return AgentSpaces("ann", space, spaces.Discrete(2)).sight(observation, {}).vector.tolist()
+    return AgentSpaces("ann", space, spaces.Discrete(2)).observe(observation, {}).vector.tolist()
 
 
 def test_the_layout_is_gymnasiums():
@@ -116,9 +116,9 @@ def test_the_check_says_that_a_cornered_agent_plays_a_forbidden_action():
 def test_an_undeclared_mask_may_corner_an_agent_but_not_from_the_start():
     agent = AgentSpaces("ann", spaces.Dict(x=UNIT), spaces.Discrete(3))
     cornered = {"x": [0, 1], "action_mask": [0, 0, 0]}
-    assert agent.sight(cornered, {}).mask.tolist() == [True, False, False]
+    assert agent.observe(cornered, {}).mask.tolist() == [True, False, False]
     with pytest.raises(InputError, match="allows no action"):
-        agent.sight(cornered, {}, first=True)
+        agent.observe(cornered, {}, first=True)
 
 
 @pytest.mark.parametrize("cap", [None, 2])

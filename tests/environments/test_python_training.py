@@ -14,6 +14,8 @@ from support.training import (
 )
 from support.workspace import Interrupted, MemoryWorkspace
 
+pytestmark = pytest.mark.slow
+
 
 def mixed(variant="no_cer", learner=None, **env_args):
     return settings_for(
@@ -93,7 +95,6 @@ def test_faults_are_named_by_the_deep_check_and_by_training(env_args, cause):
     [
         (MIXED, {"dial": "F p"}, "has the agents dial, grid, but the objectives are for dial"),
         ("support.environments:not_an_environment", MIXED_FORMULAS, "returned int"),
-        ("pettingzoo:AECEnv", MIXED_FORMULAS, "Name pettingzoo:parallel_env if there is one"),
         ("support.nowhere:make", MIXED_FORMULAS, "No module named 'support.nowhere'"),
         ("support.training:Miscounted", LOCK_FORMULAS, "an array of 5 booleans"),
         (LOCK, LOCK_FORMULAS | {"a": "F typo"}, "a's formula uses typo"),

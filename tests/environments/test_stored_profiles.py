@@ -3,11 +3,13 @@
 import json
 import pickle
 import random
+from unittest.mock import patch
 
 import pytest
 from studyctl.runtime import load_policy
 from studyctl.runtime.kinds import temporal
 from studyctl.runtime.saved import SavedProfile
+from studyctl.runtime.training.python import PythonCollector
 from studyctl.spec import InputError
 from studyctl.spec.files import FORMAT_VERSION, write_json
 from support.habits import Walk, walk
@@ -15,7 +17,8 @@ from support.training import LOCK, LOCK_FORMULAS, ROOT, run_profile, settings_fo
 
 
 def store(folder, settings, *, first_release=False, **facts):
-    workspace = run_profile(settings, 64)[1]
+    with patch.object(PythonCollector, "has_rewards", not first_release):  # it kept no returns
+        workspace = run_profile(settings, 64)[1]
     evaluation, environment = workspace.files["evaluation.json"], workspace.facts["environment"]
     if first_release:
         del evaluation["digests"]

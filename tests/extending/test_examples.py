@@ -13,6 +13,8 @@ from studyctl.spec.kinds.rl.settings import RlSettings
 from support.manual import blocks
 from support.training import ROOT, run_profile
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/own_code"
 
 
@@ -50,7 +52,7 @@ def test_a_users_learner_is_compared_loaded_and_fingerprinted(tmp_path):
     edit(manifest, "betta:", "beta:")
     assert "4 of 4 completed" in studyctl(folder, "run")
     [comparison] = json.loads((output / "summary.json").read_text())["comparisons"]
-    assert comparison["treatment"]["learner"] == "a2c"
+    assert comparison["arm"]["learner"] == "a2c"
 
     profile = output / "full/cartpole/a2c/plain/seed_0"
     policy = load_policy(profile)

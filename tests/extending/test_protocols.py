@@ -7,6 +7,8 @@ from studyctl.spec.kinds.rl.settings import RlSettings
 from support.training import ROOT, run_profile, settings_for
 from support.workspace import Interrupted, MemoryWorkspace
 
+pytestmark = pytest.mark.slow
+
 OWN = "support.own_code"
 BOTH = pytest.mark.parametrize("env", ["Cue", "python_cue"])
 TRAINING = {"num_envs": 4, "rollout_steps": 16, "lr": 5e-3, "hidden": (16,), "gamma": 0.5}
@@ -47,7 +49,9 @@ def test_a_resumed_run_has_the_learners_and_the_wrappers_state():
     settings, workspace = arm("Cue", *parts), MemoryWorkspace(stop_after_checkpoints=1)
     with pytest.raises(Interrupted):
         run(settings, 17_024, workspace)
-    ends = [run(settings, 17_024, each)[1].load_checkpoint(final=True) for each in (workspace, None)]
+    ends = [
+        run(settings, 17_024, each)[1].load_checkpoint(final=True) for each in (workspace, None)
+    ]
     assert [line["steps"] for line in workspace.lines] == [16_384, 17_024]
     assert ends[0]["train_states"] == ends[1]["train_states"]
 

@@ -13,6 +13,8 @@ from studyctl.runtime import load_policy
 from studyctl.spec.errors import InputError
 from studyctl.spec.records import read_folder
 
+pytestmark = pytest.mark.slow
+
 
 def read(path):
     return json.loads(path.read_text())

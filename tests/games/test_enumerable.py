@@ -98,7 +98,7 @@ def sampled_episodes(name, count=20_000):
 
     def step(state, draws):
         after = game.step(state, draws[0], game.draw(draws[1]))
-        return after.state, after[1:]
+        return after.state, (after.labels, after.terminated)
 
     shape = (game.horizon, count)
     actions = np.random.default_rng(0).integers(game.num_actions, size=(*shape, len(game.agents)))

@@ -15,6 +15,8 @@ from studyctl.spec.settings import Cer, Pr2Ippo
 from support import dense_ppo
 from support.training import LOCK, LOCK_FORMULAS, ROOT, experience, settings_for, study_arm
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"epochs": 2, "lr": 2e-3, "max_grad_norm": 0.2, "hidden": (16, 16)}
 LOOSE_CAPS = Cer(enabled=True, update_mode="corrected", ratio_cap=1.02, trace_cap=0.9)
 ARMS = {

@@ -19,6 +19,8 @@ from support.training import (
 )
 from support.workspace import Interrupted, MemoryWorkspace
 
+pytestmark = pytest.mark.slow
+
 
 def weights(workspace):
     return workspace.load_checkpoint(final=True)["train_states"]

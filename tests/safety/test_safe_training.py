@@ -17,6 +17,8 @@ from support.environments import Mixed
 from support.training import ROOT, run_profile
 from support.workspace import Interrupted, MemoryWorkspace
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"lr": 3e-3, "gamma": 1}
 PUSH = partial(parallel_env, "push")
 

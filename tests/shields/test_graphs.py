@@ -191,7 +191,6 @@ def test_a_missing_or_non_finite_cost_is_named(costs, message):
         ("shield_state", None, Shield(), r"needs shield_state\(\)"),
         ("transitions", None, Shield(), "An exact graph needs transitions"),
         ("observe_state", None, Shield(opponents="live"), "needs observe_state"),
-        ("transitions", lambda *_: [], Shield(), "allowed actions, and for at least one"),
         ("start_states", None, Shield(), "start in different states"),
         ("start_states", lambda: [0], Shield(), "must map states to probabilities"),
         ("horizon", 2.5, Shield(), "horizon must be a whole number"),
@@ -207,6 +206,13 @@ def test_gaps_in_the_protocol_are_named(attribute, value, settings, message):
     setattr(env, attribute, value)
     with pytest.raises(InputError, match=message):
         shield_env(env, settings, budget=1)
+
+
+def test_a_state_with_no_transitions_is_named():
+    env = Generated(0)
+    env.horizon, env.table = None, {}
+    with pytest.raises(InputError, match="allowed actions, and for at least one"):
+        shield_env(env, Shield(), budget=1)
 
 
 def test_an_exact_graph_that_disagrees_with_its_environment_is_an_error():

@@ -1,6 +1,7 @@
 """Learners, rollouts and a small constrained game for the tests of CPO."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch.autograd.functional import hessian, jacobian
 from torch.distributions import Categorical, kl_divergence
 
 KEY = initial_key(0, 0)
+_PLAIN = SimpleNamespace(layout=None, monitor=Monitor.absent())  # an agent with no formula
 
 
 def make_learner(settings, *, limit=0.25, inputs=5, sizes=(3, 2), **training):
@@ -47,7 +49,7 @@ def make_rollout(*, observation, following, mask=None, length=None, **fields):
         for t in range(1, len(done)):
             length[t] += np.where(done[t - 1], 0, length[t - 1])
     inputs, next_inputs = (
-        AgentInput(each, np.zeros_like(length), allowed, None, Monitor.absent())
+        AgentInput(each, np.zeros_like(length), allowed, _PLAIN)
         for each, allowed in ((observation, mask), (following, None))
     )
     fields |= {"inputs": inputs, "next_inputs": next_inputs, "length": length}
