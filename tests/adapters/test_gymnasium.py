@@ -136,7 +136,7 @@ def test_a_mask_reaches_the_agent_and_a_labeller_the_simulator():
     env = opened("Taxi-v4", lambda step: {f"in_{step.env.unwrapped.s}"})
     for step in env.random_episode(0, limit=20):
         ((vector, mask),) = step.observations
-        assert step.labels == {f"in_{vector.argmax()}"}
+        assert set(step.labels) == {f"in_{vector.argmax()}"}
         assert mask.tolist() == env.env.unwrapped.action_mask(vector.argmax()).tolist()
 
 

@@ -23,6 +23,8 @@ from studyctl.runtime.envs.python.env import PythonEnv
 from studyctl.runtime.envs.python.repeats import try_seeds
 from studyctl.spec.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 START = jax.random.key(5)
 assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 

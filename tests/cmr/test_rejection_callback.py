@@ -13,6 +13,8 @@ from support.tiny_lm import DEVICE, save_tiny, tiny_model, tiny_tokenizer, write
 from torch.testing import assert_close
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
+pytestmark = pytest.mark.slow
+
 DATASET = [{"input_ids": row, "labels": row} for row in ROWS.tolist()]
 REFINED = {"project": "both", "feedback": 0.5}
 

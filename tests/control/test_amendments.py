@@ -10,6 +10,8 @@ from studyctl.spec.records import read_folder
 from studyctl.spec.records.amendments import History
 from support.control import full, manifest
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = {"plain": {}, "cer": {"cer": {"enabled": True}}}
 SHAPED = {"shaped": {"shaping": {"enabled": True}}}
 

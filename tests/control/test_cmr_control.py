@@ -9,6 +9,8 @@ from studyctl.runtime.control.checks import inputs
 from studyctl.spec import InputError
 from support.cmr_studies import CONFIG, DISTIL, prompt, write_rows, write_study
 
+pytestmark = pytest.mark.slow
+
 ONE = {"seeds": [1], "variants": {"plain": {}}}
 
 

@@ -9,7 +9,10 @@ import subprocess
 from contextlib import suppress
 from importlib.metadata import version
 
+import pytest
 from support.control import PILOT_SEED, full, is_alive, wait_until
+
+pytestmark = pytest.mark.slow
 
 TWO_ARMS = {"variants": {"plain": {}, "cer": {"cer": {"enabled": True}}}, "control": "plain"}
 PILOT = {"seed": PILOT_SEED, "budget": 256}

@@ -12,6 +12,8 @@ from studyctl.spec.records import read_checkpoint, read_folder
 from support.cluster import use_slurm
 from support.control import Project, full, install, manifest, wait_until
 
+pytestmark = pytest.mark.slow
+
 STUDY = {
     "tasks": {"hunt": manifest()["tasks"]["hunt"] | {"budget": 50_000}},
     "evaluation": {"episodes": 200},

@@ -3,8 +3,11 @@
 import json
 from contextlib import closing
 
+import pytest
 from studyctl.spec.records import read_folder
 from support.control import Project, install
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_shield_on_a_learned_graph_is_run_and_reported(tmp_path):

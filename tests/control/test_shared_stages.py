@@ -3,8 +3,11 @@
 import json
 import shutil
 
+import pytest
 from studyctl.spec.records import read_checkpoint, read_folder
 from support.control import PILOT_SEED, with_graphs
+
+pytestmark = pytest.mark.slow
 
 
 def graph_of(project, seed):

@@ -14,7 +14,7 @@ from support.cluster import jobs_of, use_slurm
 from support.cmr_studies import DISTIL, manifest_text, write_files
 from support.control import PILOT_SEED, Project, full, unavailable, wait_until, with_graphs
 
-pytestmark = pytest.mark.usefixtures("overrunning")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("overrunning")]
 
 
 @pytest.fixture(scope="module")

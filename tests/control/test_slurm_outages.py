@@ -1,7 +1,10 @@
 """Studies on a Slurm whose controller stalls, stops, or forgets its jobs."""
 
+import pytest
 from support.cluster import jobs_of, use_slurm
 from support.control import full, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 def test_sbatch_timing_out_on_an_accepted_job_does_not_double_it(project, cluster):

@@ -6,6 +6,8 @@ import pytest
 from studyctl.runtime.control.executors.executor import STOP_MARK
 from support.control import full
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def slurm(project):

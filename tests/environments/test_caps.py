@@ -12,6 +12,8 @@ from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import ListedWalk, walk
 from support.training import LOCK, LOCK_FORMULAS, ROOT, run_profile, settings_for
 
+pytestmark = pytest.mark.slow
+
 FORECAST = {"luck": "none", "horizon": 3, "length": 9, "costly": 7}
 
 

@@ -1,9 +1,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from support.manual import blocks
 from support.training import run_profile, settings_for
 from support.workspace import MemoryWorkspace
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_documented_jax_game_trains(tmp_path, monkeypatch):

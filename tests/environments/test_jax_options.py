@@ -11,6 +11,8 @@ from studyctl.spec import InputError
 from support.habits import walk
 from support.training import LOCK_FORMULAS, ROOT, run_profile, settings_for
 
+pytestmark = pytest.mark.slow
+
 MEDDLER = """
 import jax
 from support.training import Lock

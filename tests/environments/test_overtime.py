@@ -13,6 +13,8 @@ from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import Walk, walk
 from support.training import run_profile
 
+pytestmark = pytest.mark.slow
+
 QUESTION = "trained agents' episodes went on and ended by themselves at step 9.*`horizon: 3`"
 
 

@@ -14,6 +14,8 @@ from studyctl.spec.kinds.safety.settings import SafetySettings
 from support.habits import Walk, walk
 from support.training import ROOT, run_profile
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("luck", ["seed", "python", "numpy"])
 def test_a_seed_decides_a_profile_whatever_ran_before(luck):

@@ -15,6 +15,8 @@ from studyctl.spec.files import FORMAT_VERSION, write_json
 from support.habits import Walk, walk
 from support.training import LOCK, LOCK_FORMULAS, ROOT, run_profile, settings_for
 
+pytestmark = pytest.mark.slow
+
 
 def store(folder, settings, *, first_release=False, **facts):
     with patch.object(PythonCollector, "has_rewards", not first_release):  # it kept no returns

@@ -17,6 +17,8 @@ from support import dense_ppo
 from support.manual import blocks
 from support.training import ROOT
 
+pytestmark = pytest.mark.slow
+
 BUILT_IN = """
 version: 1
 kind: temporal

@@ -12,6 +12,8 @@ from studyctl.spec.kinds import KINDS
 from support.training import run_profile
 from support.workspace import MemoryWorkspace
 
+pytestmark = pytest.mark.slow
+
 FILE = Path(__file__).parents[1] / "fixtures/format-1/updates.pkl.xz"
 STORED = pickle.loads(lzma.decompress(FILE.read_bytes()))
 

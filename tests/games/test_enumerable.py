@@ -11,6 +11,8 @@ from studyctl.runtime.envs.games.pursuit import CELLS, Pursuit
 from studyctl.spec import compile_ltlf
 from support.games import assert_frequencies, compiled, sample
 
+pytestmark = pytest.mark.slow
+
 LEFT, RIGHT, UP, DOWN, STAY = range(5)
 HUNT = "F (both_stag & X (both_stag & G !unmirrored))"
 CLASSIC = ("G !goal_reached", "F goal_reached & G !collision_ever")

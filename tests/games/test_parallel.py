@@ -15,6 +15,8 @@ from studyctl.spec.catalog import GAMES
 from studyctl.spec.errors import InputError
 from support.games import compiled, nth, sample
 
+pytestmark = pytest.mark.slow
+
 # Observation length, actions, and the sizes that training time depends on: dense, sparse, slots.
 SIZES = {
     "stag_hunt": (5, 2, (5, 0, 0)),

@@ -16,6 +16,8 @@ from studyctl.runtime.training.loop import Trainer
 from studyctl.spec.settings import Pr2Ippo, Training
 from support.training import ROOT, experience, study_arm
 
+pytestmark = pytest.mark.slow
+
 STAG = Monitor.compile("F (both_stag & X (both_stag & G !unmirrored))", "index")
 HARES, STAGS, MISMATCH = 0, 1, 2
 

@@ -17,6 +17,8 @@ from studyctl.spec.settings import Training
 from support.shields import Generated, always
 from support.training import ROOT, run_profile
 
+pytestmark = pytest.mark.slow
+
 
 class Flipped(BaseParallelWrapper):
     """Changes what agents see after each step, and inherits observe_state."""

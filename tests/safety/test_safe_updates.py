@@ -21,6 +21,8 @@ from studyctl.spec.kinds.safety.settings import SafetySettings
 from support import dense_ppo
 from support.training import ROOT
 
+pytestmark = pytest.mark.slow
+
 ONE_UPDATE = Schedule(root_key(0), 1, None)
 
 

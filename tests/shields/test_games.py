@@ -9,6 +9,8 @@ from studyctl.runtime.shields import TooLarge, constrained_optimum, exact_value
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 from support.shields import always, graph_of, shielded
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", SAFETY_GAMES)
 def test_games_follow_the_pettingzoo_interface(name):

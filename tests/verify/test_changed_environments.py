@@ -8,6 +8,8 @@ import sys
 import pytest
 from support.manual import blocks
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """
 seeds: [0]
 tasks:

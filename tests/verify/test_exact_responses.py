@@ -21,6 +21,8 @@ from support.deviations import (
 )
 from support.training import settings_for, study_arm
 
+pytestmark = pytest.mark.slow
+
 SKIRMISH = "support.deviations:skirmish"
 CHASE = {
     "player_0": "F (guard_intruder_collision & X !goal_reached)",

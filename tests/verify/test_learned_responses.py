@@ -16,6 +16,8 @@ from support.environments import MIXED, MIXED_FORMULAS
 from support.spec import HUNT
 from support.training import settings_for, study_arm
 
+pytestmark = pytest.mark.slow
+
 HUNTERS = dict.fromkeys(("player_0", "player_1"), HUNT)
 
 

@@ -23,6 +23,8 @@ from support.deviations import TESTS, planted_bundle, planted_study, save_bundle
 from support.manual import blocks
 from support.spec import ROOT
 
+pytestmark = pytest.mark.slow
+
 # The shapes of test_learned_responses.py, whose compiled programs then serve here too.
 TRAINING = {"num_envs": 4, "rollout_steps": 16, "anneal_lr": True, "lr": 3e-3}
 ALWAYS_STAG = {"player_1": [0, 30]}

@@ -14,6 +14,8 @@ from support.cluster import Cluster
 from support.control import REPOSITORY, Project, is_alive, wait_until
 from support.deviations import planted_bundle, planted_study, save_bundle
 
+pytestmark = pytest.mark.slow
+
 HANG = """
 import os, pathlib, subprocess, time
 child = subprocess.Popen(["sleep", "600"])
