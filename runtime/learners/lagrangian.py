@@ -8,9 +8,8 @@ import numpy as np
 
 from ...spec.kinds.safety.learners import Lagrangian
 from ..networks.plain import Outputs
-from .learner import Metrics
 from .ppo import PPO, Experience, PpoState
-from .trajectory import Trajectory
+from .protocol import Metrics, Trajectory
 
 
 class LagrangianPPO(PPO):

@@ -11,17 +11,14 @@ import jax.numpy as jnp
 
 from ...spec.settings import Ippo
 from ..networks.choice import make_networks
-from ..networks.inputs import InputTable
-from ..networks.plain import Minibatches, Optimised, Outputs, Weights
+from ..networks.plain import InputTable, Minibatches, Optimised, Outputs, Weights
 from ..trees import lookup
-from .agent import Agent, AgentInput
-from .learner import Metrics, StochasticLearner
 from .ops.cer import factual_stream, importance_ratios, relabel
 from .ops.diagnostics import gradient_probes, ratio_statistics
 from .ops.losses import MAX_LOG_RATIO, clipped_surrogate, clipped_value_loss, normalise, shares
 from .ops.returns import Boundaries, boundaries, lambda_vtrace
 from .ops.samples import Samples, shuffle
-from .trajectory import Trajectory
+from .protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
 
 
 class PpoState(NamedTuple):

@@ -11,7 +11,7 @@ from ...spec.settings import Pr2Ippo
 from ..networks.plain import Outputs
 from .ops.distributions import pick
 from .ppo import PPO, Experience, PpoState
-from .trajectory import Trajectory
+from .protocol import Trajectory
 
 MAX_JOINT_ACTIONS = 20_000
 

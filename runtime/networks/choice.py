@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..learners.agent import Agent
+from ..learners.protocol import Agent
 from .folded.networks import FoldedNetworks
 from .plain import Networks
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ..envs.monitor import Monitor
 from ..keys import weights_generator
-from ..learners.agent import Agent
-from ..trees import from_arrays
-from .inputs import InputTable
+from ..learners.protocol import Agent
+from ..trees import from_arrays, lookup
 from .modules import Mlp
 
 ADAM_EPSILON = 1e-5
@@ -20,6 +20,25 @@ _ACTOR_GAIN = 0.01
 Weights = dict[str, Any]  # by network
 Outputs = dict[str, jax.Array]  # by network, [..., its size]
 Loss = Callable[[Outputs, Any], tuple[jax.Array, Any]]  # of a minibatch, with anything to log
+
+
+class InputTable(NamedTuple):
+    """Row r is observation `r // states` together with monitor state `r % states`."""
+
+    observations: Any  # vectors or Features, [observation, ...]
+    monitor: Monitor
+
+    @property
+    def size(self) -> int:
+        return len(jax.tree.leaves(self.observations)[0]) * self.monitor.num_states
+
+    def rows(self, observation: jax.Array, monitor_state: jax.Array) -> jax.Array:
+        return observation * self.monitor.num_states + monitor_state
+
+    def at(self, rows: jax.Array) -> tuple[Any, jax.Array]:
+        """The observations and monitor states in these rows."""
+        states = self.monitor.num_states
+        return lookup(self.observations, jax.lax.div(rows, states)), jax.lax.rem(rows, states)
 
 
 class Optimised(NamedTuple):

@@ -16,10 +16,8 @@ from ....spec.kinds.safety.learners import Cpo, Icpo
 from ...keys import weights_generator
 from ...networks.modules import DenseWeights, Mlp
 from ...trees import from_named_arrays, named_arrays, require_finite
-from ..agent import Agent, AgentInput
-from ..learner import Metrics, StochasticLearner
 from ..ops.returns import boundaries, lambda_vtrace, running_totals
-from ..trajectory import Trajectory
+from ..protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
 from .networks import Distinct, Network, adam_state, flatten, unflatten
 from .step import Change, conjugate_gradient, constrained_step, line_search
 

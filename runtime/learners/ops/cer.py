@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from ....spec.settings import Cer
 from ...envs.monitor import Monitor
-from ..trajectory import Trajectory
+from ..protocol import Trajectory
 
 
 class Streams(NamedTuple):

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...networks.inputs import InputTable
-from ...networks.plain import Networks, Weights
+from ...networks.plain import InputTable, Networks, Weights
 from ...trees import lookup
 from .cer import capped
 from .losses import normalise, shares

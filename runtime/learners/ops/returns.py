@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ..trajectory import Trajectory
+from ..protocol import Trajectory
 
 
 class Boundaries(NamedTuple):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from ...envs.features import Layout
 from ...trees import lookup
-from ..inputs import InputTable
+from ..plain import InputTable
 from .module import FIRST
 from .weights import Folded
 

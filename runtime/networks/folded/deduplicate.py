@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from ...envs.features import Layout
-from ...learners.agent import Agent
+from ...learners.protocol import Agent
 from ...trees import lookup
-from ..inputs import InputTable
-from ..plain import Minibatches
+from ..plain import InputTable, Minibatches
 
 _MAX_IDS = 1 << 17  # past this, clearing a table of ids costs more than it saves
 

@@ -10,10 +10,9 @@ import numpy as np
 import optax
 
 from ...keys import initial_key
-from ...learners.agent import Agent
+from ...learners.protocol import Agent
 from ...trees import lookup
-from ..inputs import InputTable
-from ..plain import Loss, Minibatches, Networks, Optimised, Outputs, Weights, optimise
+from ..plain import InputTable, Loss, Minibatches, Networks, Optimised, Outputs, Weights, optimise
 from .active import ActiveFeatures, pays_off
 from .adam import catch_up, inner_product, lazy_adam
 from .deduplicate import DistinctRows, deduplicate, deduplicate_table
