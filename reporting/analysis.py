@@ -9,6 +9,7 @@ from typing import Any
 
 from ..spec.errors import InputError
 from ..spec.files import read_if_whole
+from ..spec.kinds import KINDS
 from ..spec.manifest import Families, Manifest
 from ..spec.phrases import listed
 from ..spec.planning.contrasts import select
@@ -18,7 +19,7 @@ from ..spec.records.location import manifest_notice
 from ..spec.records.paths import StudyPaths
 from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
-from .kinds import reporter_for
+from .kinds import REPORTERS
 from .kinds.reporter import Reporter, VerificationReport
 from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
 from .sections.caveats import shared_caveats
@@ -43,25 +44,18 @@ class Analysis:
     def families(self) -> Families:
         return self.folder.study.manifest.families
 
-    @property
-    def metric(self) -> Metric:
-        """The declared metric, which alone is tested."""
-        return self.reporter.metrics[self.families.metric]
-
-    @property
-    def beside(self) -> list[str]:
-        """The metrics that stand beside the declared one in every comparison."""
-        shown = self.reporter.metrics if self.reporter.shows_all_metrics else ()
-        return [metric for metric in shown if metric != self.families.metric]
+    def beside(self, task: str) -> list[str]:
+        """The metrics that stand beside the compared one in each of a task's comparisons."""
+        shown = self.tasks[task].metrics if self.reporter.shows_all_metrics else ()
+        return [metric for metric in shown if metric != self.tasks[task].compared]
 
     @property
     def adjusted(self) -> dict[str, list[str]]:
         """By task, the changes to what decides its verdicts that came after results."""
         return self.folder.adjusted if self.reporter.has_verdicts else {}
 
-    @property
-    def shown_metrics(self) -> list[str]:
-        return [self.families.metric, *self.beside]
+    def shown_metrics(self, task: str) -> list[str]:
+        return [self.tasks[task].compared, *self.beside(task)]
 
     @property
     def shared(self) -> dict[str, ProfileState]:
@@ -95,9 +89,16 @@ class Analysis:
 def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     study, sizes = folder.study, folder.family_sizes
     families = study.manifest.families
-    reporter = reporter_for(study.kind, families.metric)
+    kind, reporter = KINDS[study.kind], REPORTERS.get(study.kind, Reporter())
+    metrics = {
+        task: {
+            name: reporter.metrics.get(name, Metric(name))
+            for name in kind.measures(study.manifest, task)
+        }
+        for task in study.manifest.tasks
+    }
     results = [
-        _result(folder, reporter, profile, sizes[study.family_of(profile)])
+        _result(folder, reporter, profile, metrics[profile.task], sizes[study.family_of(profile)])
         for profile in study.profiles
     ]
     by_task: dict[str, list[ProfileResult]] = defaultdict(list)
@@ -108,7 +109,9 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     for name, members in by_task.items():
         family, arms = study.family_of(members[0].profile), _arms(members)
         tasks[name] = TaskResults(
-            *(name, family, sizes[family], families.delta, arms, reporter.metrics),
+            *(name, family, sizes[family], families.delta, arms, metrics[name]),
+            compared=kind.compared(study.manifest, name),
+            measure=kind.measure(study.manifest, name),
             controls=_controls(arms, study.manifest),
             study_variants=variants,
             environment=_environment(folder, members),
@@ -128,7 +131,6 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
         family_contrasts=Counter(contrast.family for contrast in study.contrasts),
         is_exploratory=folder.is_exploratory,
         partial=counts["pending"] > 0,
-        lower_is_better=reporter.metrics[families.metric].lower_is_better,
     )
     pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     notice = manifest_notice(study, folder.path, manifest)
@@ -136,15 +138,22 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
 
 
 def _result(
-    folder: StudyFolder, reporter: Reporter, profile: Profile, family_size: int
+    folder: StudyFolder,
+    reporter: Reporter,
+    profile: Profile,
+    metrics: dict[str, Metric],
+    family_size: int,
 ) -> ProfileResult:
     state = folder.states[profile.id]
     if state.outcome is None:
         return ProfileResult(profile, state, None)
     try:
-        judgement = _judge(
-            reporter, profile, state.outcome, folder.study.manifest.families, family_size
-        )
+        if reporter.judge:
+            families = folder.study.manifest.families
+            judgement = reporter.judge(profile, state.outcome, families, family_size)
+        else:
+            judgement = _unjudged(state.outcome, metrics)
+        judgement.fields.update(reporter.profile_fields(state.outcome))
     except InputError as error:
         problem = str(error)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -157,16 +166,11 @@ def _result(
     )
 
 
-def _judge(
-    reporter: Reporter, profile: Profile, outcome: dict[str, Any], families: Families, size: int
-) -> Judgement:
-    if reporter.judge:
-        judgement = reporter.judge(profile, outcome, families, size)
-    else:
-        keys = {name: metric.key or name for name, metric in reporter.metrics.items()}
-        judgement = Judgement({}, {name: _number(outcome, key) for name, key in keys.items()}, {})
-    judgement.fields.update(reporter.profile_fields(outcome))
-    return judgement
+def _unjudged(outcome: dict[str, Any], metrics: dict[str, Metric]) -> Judgement:
+    """The metrics alone, from the outcome's mapping `metrics` or else from its top level."""
+    holder = outcome["metrics"] if isinstance(outcome.get("metrics"), dict) else outcome
+    values = {name: _number(holder, metric.key or name) for name, metric in metrics.items()}
+    return Judgement({}, values, {})
 
 
 def _number(outcome: dict[str, Any], key: str) -> Fraction | None:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..spec.kinds.kind import Measure
 from ..spec.phrases import counted, joined
 from ..spec.profile import Profile
 from ..spec.records.states import ProfileState
@@ -15,10 +16,9 @@ from ..spec.study import ArmId
 
 
 class Metric(NamedTuple):
-    """A number that each profile has, and on which arms can be compared."""
+    """How a number that each profile has is read and shown."""
 
     label: str  # in running text
-    lower_is_better: bool = False
     key: str | None = None  # where an outcome holds it, if not under the metric's name
     digits: str = ".5g"  # a format's precision and type
 
@@ -105,7 +105,9 @@ class TaskResults:
     family_size: int
     delta: float
     arms: dict[ArmId, ArmResults]
-    metrics: dict[str, Metric] = field(default_factory=dict)  # the kind's, by name
+    metrics: dict[str, Metric]  # the task's, by name
+    compared: str  # the name of the one metric that is tested
+    measure: Measure  # its direction and range
     controls: dict[ArmId, ArmResults] = field(default_factory=dict)  # of the arms that have one
     study_variants: tuple[str, ...] = ()  # so that a variant keeps its colour from task to task
     # What metadata.json says of the environment, for the first completed profile.
@@ -115,6 +117,11 @@ class TaskResults:
     def settings(self) -> Any:
         """The first arm's settings. Read from them only what no arm may change."""
         return next(iter(self.arms.values())).settings
+
+    @property
+    def metric(self) -> Metric:
+        """The compared metric."""
+        return self.metrics[self.compared]
 
     @property
     def started_arms(self) -> list[ArmResults]:

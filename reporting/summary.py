@@ -123,7 +123,7 @@ def _comparison(analysis: Analysis, comparison: PairedComparison) -> dict[str, A
         "task": contrast.task,
         "arm": contrast.arm._asdict(),
         "against": contrast.against._asdict(),
-        "metric": analysis.families.metric,
+        "metric": comparison.metric,
         "seeds": contrast.seeds,
         **_differences(comparison, comparison.metric),
         "t_interval": comparison.t_interval,
@@ -136,8 +136,8 @@ def _comparison(analysis: Analysis, comparison: PairedComparison) -> dict[str, A
         "winner": ranking[0].id._asdict() if ranking else None,
         "exploratory": comparison.exploratory,
     }
-    if analysis.beside:
-        record["beside"] = {metric: _differences(comparison, metric) for metric in analysis.beside}
+    if beside := analysis.beside(contrast.task):
+        record["beside"] = {metric: _differences(comparison, metric) for metric in beside}
     if analysis.reporter.threshold_name:
         sides = {"arm": comparison.arm, "against": comparison.against}
         record["verdicts"] = {name: _verdicts(arm, "corrected") for name, arm in sides.items()}

@@ -1,9 +1,10 @@
 """The part of a manifest that every kind of study shares."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from .execution import Execution
 from .parsing.variables import PathText
@@ -16,6 +17,19 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Budget = Annotated[int, Field(ge=1, le=2_000_000_000)]
 Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    low, high = ends
+    if low >= high:
+        raise ValueError(f"{low:g} is not below {high:g}; write a range as in `[0, 500]`")
+    if math.isinf(4 * (high - low)):
+        raise ValueError("this range is too wide to compute with; leave it out")
+    return ends
+
+
+# The lowest and the highest value that a metric could have on any seed.
+Range = Annotated[tuple[float, ...], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
 
 
 class SeedRange(Model):
@@ -110,8 +124,8 @@ class Families(Model):
     )
     delta: float = Field(default=0.05, ge=1e-12, lt=1, description="Error rate of a family.")
     bound: Bound = Field(default="clopper_pearson", description="The interval behind verdicts.")
-    metric: Literal["min_satisfaction", "sum_satisfaction", "curve_area"] = Field(
-        default="min_satisfaction", description="What arms are compared on."
+    metric: str | None = Field(
+        default=None, description="What arms are compared on. By default each task's first metric."
     )
     correction: Literal["bonferroni", "holm"] = Field(
         default="bonferroni", description="Correction over a family's contrasts."

@@ -26,7 +26,7 @@ class VerificationReport:
 class Reporter:
     """How the outcomes of one kind of study are judged and shown. All its text is plain."""
 
-    # By the name that `families.metric` and summary.json use.
+    # By the names of the kind's measures. One that is not here is shown under its name.
     metrics: dict[str, Metric] = field(default_factory=dict)
     # Holds an outcome against its profile's thresholds, given the declared statistics and the size
     # of its family. Without it there are no verdicts, and metrics are read from the outcome.

@@ -42,7 +42,7 @@ def comparison_tables(analysis: Analysis, task: str) -> list[Element]:
         return []
     planned = counted(comparisons[0].family_contrasts, "comparison")
     return [
-        f"Paired differences in {analysis.metric.label}. With {planned} in the family, "
+        f"Paired differences in {analysis.tasks[task].metric.label}. With {planned} in the family, "
         f"a claim takes at least {comparisons[0].seeds_needed} seeds.",
         Table(f"comparisons-{task}", [_row(analysis, each) for each in comparisons]),
         *_seed_differences(analysis, task, comparisons),
@@ -55,20 +55,23 @@ def _label(comparison: PairedComparison) -> Cell:
 
 def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
     p_value = comparison.p_value
-    metric, signed = analysis.metric, f"+z{analysis.metric.digits}"
+    task = analysis.tasks[comparison.contrast.task]
+    metric, signed = task.metric, f"+z{task.metric.digits}"
     bounded = bool(p_value and not p_value.exact)
     finding = _FINDINGS[comparison.finding].format(seeds=comparison.seeds_needed)
     p_values = {"p": p_value.value if p_value else None, "Corrected p": comparison.adjusted_p}
     row: Row = {
         "Comparison": _label(comparison),
         "Seeds": out_of(len(comparison.differences), len(comparison.contrast.seeds)),
-        f"Mean in {metric.label}" if analysis.beside else "Mean": number(comparison.mean, signed),
+        f"Mean in {metric.label}" if analysis.beside(task.name) else "Mean": number(
+            comparison.mean, signed
+        ),
         "t interval (description only)": ends(comparison.t_interval, signed),
         **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
         "Finding": flagged(finding, "exploratory", comparison.exploratory, "{} (exploratory)"),
     }
-    for name in analysis.beside:
-        other = analysis.reporter.metrics[name]
+    for name in analysis.beside(task.name):
+        other = task.metrics[name]
         row[f"Mean in {other.label}"] = number(comparison.mean_in(name), f"+z{other.digits}")
     if analysis.reporter.threshold_name:
         sides = {"arm": tally(comparison.arm), "against": tally(comparison.against)}
@@ -84,14 +87,18 @@ def _seed_differences(
     for comparison in comparisons:
         if comparison.differences:
             by_seeds[comparison.contrast.seeds].append(comparison)
-    metrics = analysis.shown_metrics
+    metrics = analysis.shown_metrics(task)
 
     def named(metric: str) -> Row:
-        return {"Difference in": analysis.reporter.metrics[metric].label} if analysis.beside else {}
+        return (
+            {"Difference in": analysis.tasks[task].metrics[metric].label}
+            if analysis.beside(task)
+            else {}
+        )
 
     def cell(comparison: PairedComparison, metric: str, seed: int) -> Cell:
         difference = comparison.differences_in(metric).get(seed)
-        digits = analysis.reporter.metrics[metric].digits
+        digits = analysis.tasks[task].metrics[metric].digits
         return number(None if difference is None else float(difference), f"+z{digits}")
 
     for index, (seeds, group) in enumerate(by_seeds.items(), 1):
@@ -116,7 +123,10 @@ def difference_plots(analysis: Analysis, task: str) -> list[Plot]:
     measured = [each for each in analysis.comparisons_of[task] if each.differences]
     if not measured:
         return []
-    metrics = {metric: analysis.reporter.metrics[metric].label for metric in analysis.shown_metrics}
+    metrics = {
+        metric: analysis.tasks[task].metrics[metric].label
+        for metric in analysis.shown_metrics(task)
+    }
     caption = f"{task}: paired differences in {joined(metrics.values())}."
     caption += left_out(len(measured), MAX_ROWS, "comparisons")
     draw = partial(_draw, task, measured[:MAX_ROWS], metrics)

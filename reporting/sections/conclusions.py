@@ -66,19 +66,20 @@ def _progress(analysis: Analysis) -> Iterator[str]:
 def _claim(comparison: PairedComparison, analysis: Analysis) -> str:
     assert comparison.ranking and comparison.mean and comparison.p_value
     winner, loser = comparison.ranking
-    lower = analysis.metric.lower_is_better
+    results = analysis.tasks[comparison.contrast.task]
+    lower = results.measure.lower_is_better
     sign = 1 if (comparison.finding == "better") != lower else -1
     wins = sum(sign * difference > 0 for difference in comparison.differences.values())
     evidence = (
-        f"its {analysis.metric.label} is {'lower' if lower else 'higher'} by "
+        f"its {results.metric.label} is {'lower' if lower else 'higher'} by "
         f"{abs(comparison.mean):.3g} on average, and on {wins} of "
         f"{counted(len(comparison.differences), 'seed')} "
         f"(corrected p {'=' if comparison.p_value.exact else '≤'} {comparison.adjusted_p:.2g})."
     )
-    for metric in analysis.beside:
+    for metric in analysis.beside(results.name):
         mean = comparison.mean_in(metric)
         lead = number(mean and (mean if winner is comparison.arm else -mean), "+z.3g")
-        evidence += f" Its {analysis.reporter.metrics[metric].label} differs by {lead.text}."
+        evidence += f" Its {results.metrics[metric].label} differs by {lead.text}."
     if subject := analysis.reporter.threshold_name:
         level = mark_of(analysis, comparison.contrast.task) or "corrected"
         evidence += (
@@ -111,10 +112,14 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
             )
         return f"{len(comparisons)} comparisons on {tasks}"
 
+    def labels(comparisons: list[PairedComparison]) -> str:
+        return joined(analysis.tasks[each.contrast.task].metric.label for each in comparisons)
+
     if unclear := by_finding["no_claim"]:
-        untested = joined(analysis.reporter.metrics[metric].label for metric in analysis.beside)
+        task = analysis.tasks[unclear[0].contrast.task]
+        untested = joined(task.metrics[metric].label for metric in analysis.beside(task.name))
         yield (
-            f"No difference in {analysis.metric.label} is shown for {which(unclear)}"
+            f"No difference in {labels(unclear)} is shown for {which(unclear)}"
             f"{untested and f'; {untested} are not tested'}. "
             "That does not show that the arms are equal."
         )
@@ -129,7 +134,7 @@ def _unclaimed(analysis: Analysis) -> Iterator[str]:
         yield f"No winner is named for {which(failed)}, because a seed failed."
     if undefined := by_finding["undefined"]:
         yield (
-            f"No winner is named for {which(undefined)}, because the {analysis.metric.label} "
+            f"No winner is named for {which(undefined)}, because the {labels(undefined)} "
             "is undefined on a seed."
         )
 

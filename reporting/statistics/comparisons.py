@@ -62,7 +62,6 @@ def compare(
     family_contrasts: Mapping[str, int],
     is_exploratory: Callable[[Contrast], bool],
     partial: bool,
-    lower_is_better: bool = False,
 ) -> list[PairedComparison]:
     """Test each contrast, and correct over all those planned in its family, tested or not."""
     comparisons = [
@@ -77,8 +76,11 @@ def compare(
         adjusted = adjust(list(p_values.values()), family_contrasts[family], families.correction)
         for index, p in zip(p_values, adjusted, strict=True):
             comparisons[index] = replace(comparisons[index], adjusted_p=p)
-    sign = -1 if lower_is_better else 1
-    return [replace(c, finding=_finding(c, families.delta, partial, sign)) for c in comparisons]
+    signs = {name: -1 if task.measure.lower_is_better else 1 for name, task in tasks.items()}
+    return [
+        replace(c, finding=_finding(c, families.delta, partial, signs[c.contrast.task]))
+        for c in comparisons
+    ]
 
 
 def _differences(
@@ -100,13 +102,13 @@ def _measure(
     contrast: Contrast, task: TaskResults, families: Families, planned: int, exploratory: bool
 ) -> PairedComparison:
     arm, against = task.arms[contrast.arm], task.arms[contrast.against]
-    differences = _differences(arm, against, contrast.seeds, families.metric)
+    differences = _differences(arm, against, contrast.seeds, task.compared)
     values = list(differences.values())
     return PairedComparison(
         contrast=contrast,
         arm=arm,
         against=against,
-        metric=families.metric,
+        metric=task.compared,
         differences=differences,
         t_interval=t_interval([float(value) for value in values], families.delta / planned),
         p_value=sign_flip_test(values) if len(values) == len(contrast.seeds) else None,

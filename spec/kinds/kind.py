@@ -36,6 +36,13 @@ class Threshold(NamedTuple):
     path: KeyPath  # where the manifest sets it
 
 
+class Measure(NamedTuple):
+    """What is known of a metric before any run: its direction, and the values that it can have."""
+
+    lower_is_better: bool = False
+    range: tuple[float, ...] | None = None  # the lowest and the highest
+
+
 class Roles(NamedTuple):
     """What a kind's settings are for. Those not named here decide training."""
 
@@ -90,6 +97,10 @@ class Kind:
     # The order of magnitude of a profile's duration, from its steps.
     rough_seconds: Callable[[Any, int], float] = lambda _, steps: 15 + steps / 2_000
     thresholds: Callable[[Any, str], Sequence[Threshold]] = lambda *_: ()  # of a task
+    # Every metric of a task, by name. By default only the one that `families.metric` names.
+    measures: Callable[[Any, str], Mapping[str, Measure]] = lambda manifest, _: {
+        manifest.families.metric or "score": Measure()
+    }
     counted: tuple[str, str] = ("successes", "needed")  # how a plan names what decides a verdict
     # Is given the number of profiles in each family, and the manifest's folder.
     plan_tables: Callable[[Any, Mapping[str, int], Path], Sequence[PlanTable]] = lambda *_: ()
@@ -134,6 +145,14 @@ class Kind:
         """The dotted keys that a variant may change only if `varies` lists them."""
         keys = _dotted_keys(_model_under(self.manifest, "variants"))
         return [key for key in keys if key.partition(".")[0] not in self.unmatched]
+
+    def compared(self, manifest: Manifest, task: str) -> str:
+        """The name of the metric on which a task's arms are compared."""
+        return manifest.families.metric or next(iter(self.measures(manifest, task)))
+
+    def measure(self, manifest: Manifest, task: str) -> Measure:
+        """The direction and the range of that metric."""
+        return self.measures(manifest, task)[self.compared(manifest, task)]
 
     def base_settings(self, manifest: Manifest, task: str, learner: str) -> Iterator[Setting]:
         """What a task and a learner set, before a variant changes it."""

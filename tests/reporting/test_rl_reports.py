@@ -1,18 +1,20 @@
 """Studies without thresholds: rl, and kinds that give the report nothing or only their metrics."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from matplotlib.figure import Figure
 from statsmodels.stats.weightstats import DescrStatsW
 from studyctl.reporting import write_report
 from studyctl.reporting.analysis import analyse
-from studyctl.reporting.kinds import REPORTERS, reporter_for
+from studyctl.reporting.kinds import REPORTERS
 from studyctl.reporting.kinds.reporter import Reporter
 from studyctl.reporting.results import Metric
 from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec.files import write_json
 from studyctl.spec.kinds import KINDS, Kind
+from studyctl.spec.kinds.kind import Measure
 from studyctl.spec.manifest import Families, Manifest
 from studyctl.spec.records import read_folder
 from studyctl.spec.settings import Model
@@ -153,12 +155,12 @@ def test_an_outcome_without_that_number_is_no_result(dice, keys):
 
 
 def test_a_kind_may_name_only_its_metrics(folder, monkeypatch):
-    metrics = {"return": Metric("loss", lower_is_better=True, key="return_mean")}
-    metrics["gap"] = Metric("gap")
+    measures = {"return": Measure(lower_is_better=True), "gap": Measure()}
+    monkeypatch.setitem(KINDS, "rl", replace(KINDS["rl"], measures=lambda *_: measures))
+    metrics = {"return": Metric("loss", key="return_mean")}
     monkeypatch.setitem(REPORTERS, "rl", Reporter(metrics=metrics))
     summary, _ = folder.complete(lambda p: fast_wins(p, gap=None if p.seed else 0.5)).report()
     assert "base is better than fast: its loss is lower by 104" in summary["conclusions"][1]
     assert summary["conclusions"][-1] == (
         "Mean gap on pole: 0.5 for base (1 seed) and 0.5 for fast (1 seed)."
     )
-    assert list(reporter_for("rl", "other").metrics) == ["other", "return", "gap"]

@@ -8,6 +8,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 from studyctl.reporting.results import ArmResults, Judgement, ProfileResult, TaskResults
 from studyctl.reporting.statistics.comparisons import compare
 from studyctl.reporting.statistics.estimates import adjust, margin, t_interval, verdict
+from studyctl.spec.kinds.kind import Measure
 from studyctl.spec.manifest import Families
 from studyctl.spec.records.states import ProfileState
 from studyctl.spec.study import ArmId, Contrast
@@ -65,7 +66,7 @@ def compare_with_first(successes, correction):
     seeds = tuple(range(successes.shape[1]))
     return compare(
         [Contrast("t", "t", arm, control, seeds) for arm in others],
-        {"t": TaskResults("t", "t", successes.size, 0.05, arms)},
+        {"t": TaskResults("t", "t", successes.size, 0.05, arms, {}, "min_satisfaction", Measure())},
         Families(correction=correction),
         family_contrasts={"t": len(others)},
         is_exploratory=lambda contrast: False,

@@ -13,7 +13,7 @@ from ...results import Judgement, Metric
 from ...statistics.estimates import as_metric, auc_terms, mean_of_known, t_interval, verdict
 
 METRICS = {
-    "abs_drift": Metric("absolute drift", lower_is_better=True, digits=".3f"),
+    "abs_drift": Metric("absolute drift", digits=".3f"),
     "skill": Metric("skill", digits=".3f"),
     "auc": Metric("AUC", digits=".3f"),
 }

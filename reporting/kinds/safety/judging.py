@@ -12,7 +12,7 @@ from ...statistics.estimates import as_metric, mean_interval, verdict
 
 METRICS = {
     "return": Metric("return", digits=".3f"),
-    "violation_rate": Metric("violation rate", lower_is_better=True, digits=".3f"),
+    "violation_rate": Metric("violation rate", digits=".3f"),
 }
 EXACT_FIGURES = ("return", "risk", "optimum")
 PHASES = ("training", "evaluation")

@@ -6,13 +6,13 @@ from typing import Any
 from ...inputs import COMMIT, Input
 from ...planning.activity import Condition, equals
 from ...planning.shared import Need
-from ..kind import Kind, Roles
+from ..kind import Kind, Measure, Roles
 from .costs import resources, rough_seconds
 from .manifest import CmrManifest, CmrTask
 from .method import Cmr, Refinements
 from .plan import plan_tables
 from .rules import REFUSED_KEYS, check_arm, check_plan, check_tasks
-from .settings import CmrSettings
+from .settings import BUILT_IN_REWARD, CmrSettings
 
 _CMR = equals("cmr.enabled", True)
 _TARGET = equals("cmr.mode", "target")
@@ -43,7 +43,17 @@ CONDITIONS = {
 }
 
 _TOLERANCES = {"twins": {"__all__": {"tolerance"}}}
-_OF_TASK = tuple(key for key in CmrTask.model_fields if key not in ("budget", "training"))
+_OF_TASK = tuple(key for key in CmrTask.model_fields if key not in ("budget", "range", "training"))
+
+
+def measures(manifest: CmrManifest, name: str) -> dict[str, Measure]:
+    task, compared = manifest.tasks[name], manifest.families.metric
+    known = {
+        "abs_drift": Measure(lower_is_better=True),
+        "skill": Measure(range=(0, 1) if task.reward == BUILT_IN_REWARD else None),
+        "auc": Measure(range=(0, 1)),
+    }
+    return known | {compared: known[compared]._replace(range=task.range or known[compared].range)}
 
 
 def needs(settings: CmrSettings) -> list[Need]:
@@ -106,6 +116,7 @@ CMR = Kind(
     check_plan=check_plan,
     starter_folders=("tool-calls",),
     rough_seconds=rough_seconds,
+    measures=measures,
     plan_tables=plan_tables,
     needs=needs,
     earlier_arms=earlier_arms,

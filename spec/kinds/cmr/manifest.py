@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from ...manifest import BasePilot, Budget, Families, Manifest
+from ...manifest import BasePilot, Budget, Families, Manifest, Range
 from ...parsing.variables import PathText
 from ...planning.bounds import Bound
 from ...settings import Model
@@ -57,6 +57,12 @@ class CmrTask(Model):
     )
     warmup: Warmup | None = Field(default=None, description="By default there is none.")
     budget: Budget = Field(description="Optimiser steps.", examples=[100])
+    range: Range | None = Field(
+        default=None,
+        description="The lowest and highest value that the compared metric could have, for "
+        "statements on the mean. The AUC and the built-in reward's skill know theirs.",
+        examples=[[0, 20]],
+    )
     training: LmTraining = Field(default_factory=LmTraining)
 
 

@@ -13,7 +13,7 @@ from ..common import (
     has_episodes,
     keys_of_other_kinds,
 )
-from ..kind import Roles
+from ..kind import Measure, Roles
 from ..safety.games import SAFETY_GAMES
 from .manifest import RlManifest
 from .settings import RlSettings
@@ -36,6 +36,13 @@ def check_tasks(manifest: RlManifest, findings: Findings) -> None:
             check_environment(name, task, SAFETY_GAMES, findings)
 
 
+def measures(manifest: RlManifest, name: str) -> dict[str, Measure]:
+    task = manifest.tasks[name]
+    game = SAFETY_GAMES.get(task.env or name)
+    known = tuple(len(game.agents) * end for end in game.returns) if game else None
+    return {"return": Measure(range=task.range or known)}
+
+
 def is_outcome(settings: RlSettings, outcome: dict[str, Any]) -> bool:
     returns = [outcome, *outcome["agents"].values()]  # of the agents' sum, then of each
     return (
@@ -53,6 +60,7 @@ RL = agent_kind(
     refused_keys=keys_of_other_kinds("rl"),
     check_tasks=check_tasks,
     check_arm=check_minibatches,
+    measures=measures,
     roles=Roles(code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,
     replayable=True,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...manifest import Families, Manifest
+from ...manifest import Families, Manifest, Range
 from ...planning.bounds import Bound
 from ..common import AgentTask, AgentVariant, PpoLearnerChanges, PpoLearners
 from ..parts import learner_changes, learners_field, training_changes, variants_field
@@ -14,6 +14,12 @@ from .settings import RlTraining
 class RlTask(AgentTask):
     """An environment with rewards, and how long it trains."""
 
+    range: Range | None = Field(
+        default=None,
+        description="The lowest and highest return that the agents could have in sum, for "
+        "statements on the mean. By default a built-in game's own.",
+        examples=[[0, 500]],
+    )
     training: RlTraining = Field(default_factory=RlTraining)
 
 

@@ -14,7 +14,7 @@ from ..common import (
     keys_of_other_kinds,
     user_code_case,
 )
-from ..kind import Roles, Threshold
+from ..kind import Measure, Roles, Threshold
 from .games import SAFETY_GAMES
 from .manifest import SafetyManifest
 from .rules import check_arm, check_tasks
@@ -34,6 +34,12 @@ CONDITIONS = {
     **environment_gates(SAFETY_GAMES),
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
+    "families.metric": (),
+    "range": (
+        Condition(
+            "families.metric", lambda name: name in (None, "return"), "with families.metric: return"
+        ),
+    ),
     # As a task's only limit it is the threshold, which acts on every arm.
     "cost_limit": (
         Condition(
@@ -72,6 +78,15 @@ def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
     return [] if limit is None else [Threshold(focal, "<=", limit, ("tasks", task, "limit"))]
 
 
+def measures(manifest: SafetyManifest, name: str) -> dict[str, Measure]:
+    task = manifest.tasks[name]
+    game = SAFETY_GAMES.get(task.env or name)
+    return {
+        "return": Measure(range=task.range or (game.returns if game else None)),
+        "violation_rate": Measure(lower_is_better=True, range=(0, 1)),
+    }
+
+
 def needs(settings: SafetySettings) -> list[Need]:
     if not settings.learns_graph:
         return []
@@ -95,6 +110,7 @@ SAFETY = agent_kind(
     check_arm=check_arm,
     task_values=task_values,
     thresholds=thresholds,
+    measures=measures,
     rough_seconds=rough_seconds,
     counted=("violations", "allowed"),
     needs=needs,

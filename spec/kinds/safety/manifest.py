@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...manifest import Families, Manifest
+from ...manifest import Families, Manifest, Range
 from ...settings import Probability
 from ..common import AgentTask, AgentVariant, Diagnostics, OpenLearners, UserLearnerChanges
 from ..parts import (
@@ -50,6 +50,12 @@ class SafetyTask(AgentTask):
         default=None,
         description="On an episode's mean cost, for constrained learners and your own. "
         "Without limit, it is also the threshold.",
+    )
+    range: Range | None = Field(
+        default=None,
+        description="The lowest and highest return that the focal agent could have, for statements "
+        "on the mean. By default a built-in game's own.",
+        examples=[[0, 100]],
     )
     training: SafetyTraining = Field(default_factory=SafetyTraining)
 

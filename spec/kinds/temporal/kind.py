@@ -14,7 +14,7 @@ from ..common import (
     keys_of_other_kinds,
     user_code_case,
 )
-from ..kind import Roles, Threshold
+from ..kind import Measure, Roles, Threshold
 from .manifest import TemporalManifest
 from .rules import check_arm, check_tasks
 
@@ -53,6 +53,14 @@ def thresholds(manifest: TemporalManifest, task: str) -> list[Threshold]:
     ]
 
 
+def measures(manifest: TemporalManifest, task: str) -> dict[str, Measure]:
+    return {
+        "min_satisfaction": Measure(range=(0, 1)),
+        "sum_satisfaction": Measure(range=(0, len(manifest.tasks[task].objectives))),
+        "curve_area": Measure(range=(0, 1)),
+    }
+
+
 TEMPORAL = agent_kind(
     manifest=TemporalManifest,
     settings=TemporalSettings,
@@ -63,6 +71,7 @@ TEMPORAL = agent_kind(
     check_arm=check_arm,
     task_values=task_values,
     thresholds=thresholds,
+    measures=measures,
     rough_seconds=lambda settings, steps: 15 + steps / (20_000 if settings.env in GAMES else 2_000),
     roles=Roles(
         neither=lambda _: {

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...manifest import Manifest
+from ...manifest import Families, Manifest
 from ...settings import Cer, Discount, Objective, Reward, Shaping, Training
 from ..common import AgentTask, AgentVariant, Diagnostics, PpoLearnerChanges, PpoLearners
 from ..parts import (
@@ -53,6 +53,14 @@ class TemporalVariant(AgentVariant):
     learner: PpoLearnerChanges = learner_changes(PpoLearnerChanges)
 
 
+class TemporalFamilies(Families):
+    """The groups of profiles and contrasts within which error is controlled."""
+
+    metric: Literal["min_satisfaction", "sum_satisfaction", "curve_area"] = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
+        default="min_satisfaction", description="What arms are compared on."
+    )
+
+
 class TemporalManifest(Manifest):
     """A study of agents that learn to satisfy LTLf objectives."""
 
@@ -60,4 +68,5 @@ class TemporalManifest(Manifest):
     tasks: dict[str, TemporalTask] = Field(min_length=1, description="The tasks, by name.")
     learners: PpoLearners = learners_field(PpoLearners)  # pyright: ignore[reportInvalidTypeForm]
     variants: dict[str, TemporalVariant] = variants_field(TemporalVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
+    families: TemporalFamilies = Field(default_factory=TemporalFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)
