@@ -13,6 +13,7 @@ from ..spec.kinds import KINDS
 from ..spec.manifest import Families, Manifest
 from ..spec.phrases import listed
 from ..spec.planning.contrasts import select
+from ..spec.planning.designs import designs
 from ..spec.profile import Profile
 from ..spec.records import StudyFolder
 from ..spec.records.location import manifest_notice
@@ -25,6 +26,7 @@ from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
 from .sections.caveats import shared_caveats
 from .statistics.comparisons import PairedComparison, compare
 from .statistics.estimates import as_metric
+from .suite import Suite, over_tasks
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,11 @@ class Analysis:
         for comparison in self.comparisons:
             by_task[comparison.contrast.task].append(comparison)
         return by_task
+
+    @cached_property
+    def suite(self) -> Suite:
+        planned = [comparison.design for comparison in self.comparisons]
+        return over_tasks(self.folder, self.tasks, planned, self.counts["pending"] > 0)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -125,16 +132,22 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
         "pending": statuses["pending"] + statuses["running"],
     }
     comparisons = compare(
-        study.contrasts,
-        tasks,
-        families,
-        family_contrasts=Counter(contrast.family for contrast in study.contrasts),
-        is_exploratory=folder.is_exploratory,
+        [(design, tasks[design.contrast.task]) for design in designs(study)],
+        families.correction,
+        is_exploratory=lambda design: folder.is_exploratory(design.contrast),
         partial=counts["pending"] > 0,
     )
     pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     notice = manifest_notice(study, folder.path, manifest)
     return Analysis(folder, reporter, results, pilots, tasks, counts, comparisons, notice)
+
+
+def paired_differences(folder: StudyFolder) -> dict[tuple[str, str, ArmId, ArmId], list[float]]:
+    """Each comparison's differences, by its task, metric, arm and the arm that it is against."""
+    return {
+        (c.task.name, c.metric, c.arm.id, c.against.id): list(map(float, c.differences.values()))
+        for c in analyse(folder).comparisons
+    }
 
 
 def _result(
@@ -169,15 +182,18 @@ def _result(
 def _unjudged(outcome: dict[str, Any], metrics: dict[str, Metric]) -> Judgement:
     """The metrics alone, from the outcome's mapping `metrics` or else from its top level."""
     holder = outcome["metrics"] if isinstance(outcome.get("metrics"), dict) else outcome
-    values = {name: _number(holder, metric.key or name) for name, metric in metrics.items()}
+    values = {
+        name: _number(holder, metric.key or name, metric.significant)
+        for name, metric in metrics.items()
+    }
     return Judgement({}, values, {})
 
 
-def _number(outcome: dict[str, Any], key: str) -> Fraction | None:
+def _number(outcome: dict[str, Any], key: str, digits: int) -> Fraction | None:
     numbers = [name for name, value in outcome.items() if isinstance(value, int | float | None)]
     if key not in numbers:
         raise InputError(f"has no number named {key!r} to compare. It has: {listed(numbers, 12)}.")
-    return as_metric(outcome[key])
+    return as_metric(outcome[key], digits)
 
 
 def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A study's profiles with their judged outcomes, grouped by task and arm."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -14,6 +14,8 @@ from ..spec.records.states import ProfileState
 from ..spec.settings import UserCode
 from ..spec.study import ArmId
 
+ROUNDING = 5e-6  # the share of a range by which a value may leave it through rounding alone
+
 
 class Metric(NamedTuple):
     """How a number that each profile has is read and shown."""
@@ -21,6 +23,7 @@ class Metric(NamedTuple):
     label: str  # in running text
     key: str | None = None  # where an outcome holds it, if not under the metric's name
     digits: str = ".5g"  # a format's precision and type
+    significant: int = 12  # the digits that are kept of a number that is read by `key` or name
 
     @property
     def title(self) -> str:
@@ -32,7 +35,7 @@ class Judgement:
     """The verdicts, metrics and other figures that follow from one raw outcome."""
 
     verdict: dict[str, str]  # nominal and corrected; empty if the kind has no thresholds
-    metrics: dict[str, Fraction | None]  # exact, so that the sign-flip test sees true ties
+    metrics: dict[str, Fraction | None]  # exact, so that the sign test sees true ties
     fields: dict[str, Any]  # the kind's own part of the profile's entry in summary.json
 
     def value(self, metric: str) -> float | None:
@@ -112,6 +115,21 @@ class TaskResults:
     study_variants: tuple[str, ...] = ()  # so that a variant keeps its colour from task to task
     # What metadata.json says of the environment, for the first completed profile.
     environment: dict[str, Any] = field(default_factory=dict)
+    parts: Sequence["TaskResults"] = ()  # the tasks of which this is the average, if it is one
+
+    @cached_property
+    def outliers(self) -> list[tuple[ProfileResult, float]]:
+        """The profiles whose compared metric lies outside its range, with their values."""
+        if self.parts or not self.measure.range:
+            return [outlier for part in self.parts for outlier in part.outliers]
+        low, high = self.measure.range
+        slack = ROUNDING * (high - low)
+        return [
+            (arm.by_seed[seed], value)
+            for arm, seed, judgement in self.completed()
+            if (value := judgement.value(self.compared)) is not None
+            and not low - slack <= value <= high + slack
+        ]
 
     @property
     def settings(self) -> Any:

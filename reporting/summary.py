@@ -8,6 +8,7 @@ from .analysis import Analysis
 from .formats.cells import spread
 from .results import ArmResults, ProfileResult, TaskResults
 from .sections.environment import cap_fields
+from .statistics.aggregates import THRESHOLDS
 from .statistics.comparisons import PairedComparison
 from .statistics.estimates import LEVELS, VERDICTS
 
@@ -41,6 +42,7 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
             for arm in task.arms.values()
         ],
         "comparisons": [_comparison(analysis, c) for c in analysis.comparisons],
+        "suite": _suite(analysis) if analysis.suite.labels else None,
         "profiles": [_profile(analysis, result) for result in analysis.results],
         "pilots": [_progress(pilot, folder.path) for pilot in analysis.pilots],
         "shared": [{"id": item, **_state(s, folder.path)} for item, s in analysis.shared.items()],
@@ -117,31 +119,65 @@ def _verdicts(arm: ArmResults, level: str) -> dict[str, int]:
 
 
 def _comparison(analysis: Analysis, comparison: PairedComparison) -> dict[str, Any]:
-    contrast, p_value, ranking = comparison.contrast, comparison.p_value, comparison.ranking
+    contrast, design, ranking = comparison.contrast, comparison.design, comparison.ranking
+    sides = {"arm": comparison.arm, "against": comparison.against}
+    is_suite = bool(comparison.task.parts)
     record = {
         "family": contrast.family,
-        "task": contrast.task,
-        "arm": contrast.arm._asdict(),
-        "against": contrast.against._asdict(),
+        **({"tasks": design.tasks} if is_suite else {"task": contrast.task}),
+        **{name: arm.id._asdict() for name, arm in sides.items()},
         "metric": comparison.metric,
+        "range": design.measure.range,
+        "margin": design.margin,
         "seeds": contrast.seeds,
+        "pooled_blocks": design.blocks,
+        "sequential": contrast.sequential,
+        "settled_at": comparison.settled_at,
         **_differences(comparison, comparison.metric),
+        "worst": {name: comparison.worst(arm) for name, arm in sides.items()},
         "t_interval": comparison.t_interval,
-        "p_value": p_value.value if p_value else None,
-        "p_value_exact": p_value.exact if p_value else None,
+        "wins": comparison.wins,
+        "win_interval": comparison.win_interval,
+        "p_value": comparison.p_value,
+        "p_value_exact": comparison.p_value and comparison.p_value_exact,
         "corrected_p_value": comparison.adjusted_p,
-        "family_contrasts": comparison.family_contrasts,
-        "seeds_needed": comparison.seeds_needed,
+        "family_contrasts": design.family_contrasts,
+        "seeds_needed": design.seeds_needed,
         "finding": comparison.finding,
         "winner": ranking[0].id._asdict() if ranking else None,
         "exploratory": comparison.exploratory,
+        "mean_interval": comparison.mean_interval,
+        "mean_finding": comparison.mean_finding,
+        "mean_untested": comparison.mean_obstacle,
+        "mean_exploratory": comparison.mean_exploratory,
     }
+    if is_suite:
+        return record
     if beside := analysis.beside(contrast.task):
         record["beside"] = {metric: _differences(comparison, metric) for metric in beside}
     if analysis.reporter.threshold_name:
-        sides = {"arm": comparison.arm, "against": comparison.against}
         record["verdicts"] = {name: _verdicts(arm, "corrected") for name, arm in sides.items()}
     return record
+
+
+def _suite(analysis: Analysis) -> dict[str, Any]:
+    suite = analysis.suite
+    return {
+        "scaled_tasks": suite.scaled_tasks,
+        "unscaled_tasks": suite.unscaled_tasks,
+        "comparisons": [_comparison(analysis, each) for each in suite.comparisons],
+        "resamples": suite.resamples,
+        "thresholds": THRESHOLDS.tolist(),
+        "arms": [
+            arm._asdict()
+            | {"seeds": seeds, "iqm": iqm._asdict(), "performance_profile": profile._asdict()}
+            for arm, (seeds, iqm, profile) in suite.aggregates.items()
+        ],
+        "probability_of_improvement": [
+            {"arm": arm._asdict(), "against": against._asdict(), "tasks": tasks} | chance._asdict()
+            for arm, against, tasks, chance in suite.improvements
+        ],
+    }
 
 
 def _differences(comparison: PairedComparison, metric: str) -> dict[str, Any]:

@@ -19,7 +19,7 @@ Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
-def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+def _ordered(ends: tuple[float, ...]) -> tuple[float, ...]:
     low, high = ends
     if low >= high:
         raise ValueError(f"{low:g} is not below {high:g}; write a range as in `[0, 500]`")
@@ -128,7 +128,14 @@ class Families(Model):
         default=None, description="What arms are compared on. By default each task's first metric."
     )
     correction: Literal["bonferroni", "holm"] = Field(
-        default="bonferroni", description="Correction over a family's contrasts."
+        default="bonferroni",
+        description="Correction of the tests on wins over a family's contrasts.",
+    )
+    margin: Annotated[float, Field(gt=0)] | None = Field(
+        default=None,
+        description="Within which two means count as the same, in the metric's units. It needs a "
+        "metric with a range. By default no means are called the same.",
+        examples=[0.05],
     )
     sizes: dict[str, int] | None = Field(
         default=None, description="Profiles per family. If given, must equal the plan's counts."

@@ -30,7 +30,8 @@ class Contrast:
     task: str
     arm: ArmId
     against: ArmId
-    seeds: tuple[int, ...]
+    seeds: tuple[int, ...]  # in declared order
+    sequential: bool = False  # whether it ends at the first seeds that settle it
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ..formats.plots import Plot
 from ..results import Metric, TaskResults
 from ..sections.curves import RETURN, curves_by_arm
 from ..sections.tables import agent_table, diagnostics_table, mean_and_sd, profile_table
+from ..statistics.estimates import METRIC_DIGITS
 from . import defaults
 from .episodes import design
 from .reporter import Reporter
@@ -48,7 +49,7 @@ def _plots(task: TaskResults) -> list[Plot]:
 
 
 REPORTER = Reporter(
-    metrics={"return": Metric("return", key="return_mean")},
+    metrics={"return": Metric("return", key="return_mean", significant=METRIC_DIGITS)},
     profile_fields=_profile_fields,
     pending_fields={"agents": {}},
     legend=_legend,

@@ -20,19 +20,19 @@ from ..formats.cells import (
 )
 from ..formats.elements import Element, Table, folded
 from ..formats.plots import MAX_ROWS, Plot, draw_row, left_out, legend_below, name_rows, short
-from ..statistics.comparisons import ComparisonFinding, PairedComparison
+from ..statistics.comparisons import PairedComparison
 from .tables import tally
 
 MAX_SEEDS_IN_VIEW = 12  # longer tables of seeds are folded
 
-_FINDINGS: dict[ComparisonFinding, str] = {
-    "better": "better",
-    "worse": "worse",
+_FINDINGS = {
     "no_claim": "no difference shown",
     "too_few_seeds": "needs {seeds} seeds",
     "failed_seed": "none: a seed failed",
     "undefined": "none: metric undefined",
     "partial": "none: study unfinished",
+    "no_range": "none: no range",
+    "out_of_range": "none: a value is out of range",
 }
 
 
@@ -40,13 +40,19 @@ def comparison_tables(analysis: Analysis, task: str) -> list[Element]:
     comparisons = analysis.comparisons_of[task]
     if not comparisons:
         return []
-    planned = counted(comparisons[0].family_contrasts, "comparison")
+    design, metric = comparisons[0].design, analysis.tasks[task].metric
+    within = f", whose range is {ends(design.measure.range, 'g').text}" if design.width else ""
     return [
-        f"Paired differences in {analysis.tasks[task].metric.label}. With {planned} in the family, "
-        f"a claim takes at least {comparisons[0].seeds_needed} seeds.",
-        Table(f"comparisons-{task}", [_row(analysis, each) for each in comparisons]),
+        f"Paired differences in {metric.label}{within}. With "
+        f"{counted(design.family_contrasts, 'comparison')} in the family, a statement on wins "
+        f"takes {design.seeds_needed} seeds.",
+        Table(f"comparisons-{task}", comparison_rows(analysis, comparisons)),
         *_seed_differences(analysis, task, comparisons),
     ]
+
+
+def comparison_rows(analysis: Analysis, comparisons: Sequence[PairedComparison]) -> list[Row]:
+    return [_row(analysis, each) for each in comparisons]
 
 
 def _label(comparison: PairedComparison) -> Cell:
@@ -54,29 +60,62 @@ def _label(comparison: PairedComparison) -> Cell:
 
 
 def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
-    p_value = comparison.p_value
-    task = analysis.tasks[comparison.contrast.task]
+    task, design = comparison.task, comparison.design
     metric, signed = task.metric, f"+z{task.metric.digits}"
-    bounded = bool(p_value and not p_value.exact)
-    finding = _FINDINGS[comparison.finding].format(seeds=comparison.seeds_needed)
-    p_values = {"p": p_value.value if p_value else None, "Corrected p": comparison.adjusted_p}
+    sides = {"arm": comparison.arm, "against": comparison.against}
+    beside = [] if task.parts else analysis.beside(task.name)
+    bounded = comparison.p_value is not None and not comparison.p_value_exact
+    p_values = {"p": comparison.p_value, "Corrected p": comparison.adjusted_p}
+    worst = {key: number(comparison.worst(arm), f"z{metric.digits}") for key, arm in sides.items()}
+    counts = {key: whole(count) for key, count in comparison.wins._asdict().items()}
     row: Row = {
         "Comparison": _label(comparison),
+        **({"Tasks": whole(len(design.tasks))} if task.parts else {}),
         "Seeds": out_of(len(comparison.differences), len(comparison.contrast.seeds)),
-        f"Mean in {metric.label}" if analysis.beside(task.name) else "Mean": number(
-            comparison.mean, signed
-        ),
-        "t interval (description only)": ends(comparison.t_interval, signed),
-        **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
-        "Finding": flagged(finding, "exploratory", comparison.exploratory, "{} (exploratory)"),
+        f"Mean in {metric.label}" if beside else "Mean": number(comparison.mean, signed),
     }
-    for name in analysis.beside(task.name):
+    if design.width and not task.outliers:
+        row["Interval of the mean"] = ends(comparison.mean_interval, signed)
+    else:
+        row["t interval (description only)"] = ends(comparison.t_interval, signed)
+    row |= {
+        "Finding on the mean": _marked(_mean_finding(comparison), comparison.mean_exploratory),
+        "Wins: won, lost, tied": combined("{won}, {lost}, {tied}", **counts),
+        "Share of wins": ends(comparison.win_interval, ".2f"),
+        **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
+        "Finding": _marked(_wins_finding(comparison), comparison.exploratory),
+        "Worst seed": combined("{arm} against {against}", **worst),
+    }
+    for name in beside:
         other = task.metrics[name]
         row[f"Mean in {other.label}"] = number(comparison.mean_in(name), f"+z{other.digits}")
     if analysis.reporter.threshold_name:
-        sides = {"arm": tally(comparison.arm), "against": tally(comparison.against)}
-        row["Corrected verdicts"] = combined("{arm} against {against}", **sides)
+        verdicts = {
+            key: tally(*(t.arms[arm.id] for t in task.parts or [task]))
+            for key, arm in sides.items()
+        }
+        row["Corrected verdicts"] = combined("{arm} against {against}", **verdicts)
     return row
+
+
+def _marked(finding: str, exploratory: bool) -> Cell:
+    return flagged(finding, "exploratory", exploratory, "{} (exploratory)")
+
+
+def _wins_finding(comparison: PairedComparison) -> str:
+    if comparison.ranking:
+        verb = "wins" if comparison.finding == "better" else "loses"
+        return f"{verb} on most {'untied ' if comparison.wins.tied else ''}seeds"
+    return _FINDINGS[comparison.finding].format(seeds=comparison.design.seeds_needed)
+
+
+def _mean_finding(comparison: PairedComparison) -> str:
+    finding, design = comparison.mean_finding, comparison.design
+    if comparison.mean_ranking:
+        return "lower" if (finding == "better") == design.measure.lower_is_better else "higher"
+    if finding == "equivalent":
+        return f"the same within ±{design.margin:.3g}"
+    return _FINDINGS[obstacle] if (obstacle := comparison.mean_obstacle) else finding
 
 
 def _seed_differences(
@@ -86,7 +125,7 @@ def _seed_differences(
     by_seeds: dict[tuple[int, ...], list[PairedComparison]] = defaultdict(list)
     for comparison in comparisons:
         if comparison.differences:
-            by_seeds[comparison.contrast.seeds].append(comparison)
+            by_seeds[comparison.contrast.seeds[: comparison.settled_at]].append(comparison)
     metrics = analysis.shown_metrics(task)
 
     def named(metric: str) -> Row:
@@ -96,8 +135,10 @@ def _seed_differences(
             else {}
         )
 
+    differences = {(id(c), m): c.differences_in(m) for c in comparisons for m in metrics}
+
     def cell(comparison: PairedComparison, metric: str, seed: int) -> Cell:
-        difference = comparison.differences_in(metric).get(seed)
+        difference = differences[id(comparison), metric].get(seed)
         digits = analysis.tasks[task].metrics[metric].digits
         return number(None if difference is None else float(difference), f"+z{digits}")
 
@@ -144,8 +185,11 @@ def _draw(
         axes.set_xlabel(f"difference in {short(name)}")
         for row, comparison in enumerate(comparisons):
             values = [float(each) for each in comparison.differences_in(metric).values()]
-            ends = comparison.t_interval if metric == comparison.metric else None
-            handles |= draw_row(axes, row, values, ends, "corrected t interval (description only)")
+            ends, kind = comparison.mean_interval, "interval of the mean"
+            if comparison.mean_obstacle in ("no_range", "out_of_range"):
+                ends, kind = comparison.t_interval, "corrected t interval (description only)"
+            ends = ends if metric == comparison.metric else None
+            handles |= draw_row(axes, row, values, ends, kind)
     name_rows(panels[0], [f"{short(c.arm.label)} − {short(c.against.label)}" for c in comparisons])
     figure.suptitle(short(task))
     legend_below(figure, list(handles.items()))

@@ -11,6 +11,7 @@ from ..summary import log_name
 from .comparisons import comparison_tables, difference_plots
 from .conclusions import MAX_SENTENCES
 from .marks import marked, marked_sections
+from .suite import suite_elements
 
 MAX_PLOTTED_TASKS = 12
 
@@ -34,6 +35,7 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         *section("Amendments", bullets(amendments)),
         *section("Reproductions", bullets(each.sentence for each in reproductions)),
         *section("Failures and earlier attempts", table("attempts", _attempts(analysis))),
+        *section("Over tasks", suite_elements(analysis)),
         *section("Results", marked_sections(analysis, results)),
         *section("Verification", marked_sections(analysis, analysis.verification.elements)),
         *section(analysis.reporter.plots_title, _figures(analysis, plots)),
@@ -87,13 +89,25 @@ def _method(analysis: Analysis) -> Iterator[str]:
     yield from analysis.reporter.legend(families)
     if analysis.comparisons:
         yield (
-            "Arms are compared seed by seed. Only the exact sign-flip test, with "
-            f"{families.correction.capitalize()}'s correction, names a winner. The corrected t "
-            "interval is description only: it misleads when an arm sometimes collapses. No test "
-            "can rule out a collapse that is too rare for these seeds to show."
+            "Arms are compared seed by seed, and each of two statements has its own δ. That an arm "
+            "wins on most seeds rests on the exact sign test, with "
+            f"{families.correction.capitalize()}'s correction; its share of wins is among untied "
+            "seeds. It says nothing of the mean: an arm that sometimes collapses can win on most "
+            "seeds and have the lower mean."
         )
-    if any(c.p_value and not c.p_value.exact for c in analysis.comparisons):
-        yield "A p-value marked ≤ is a proven upper bound on the exact one, so it is conservative."
+        yield (
+            "That a mean is higher, lower or the same within a margin rests on a betting interval, "
+            "which needs the metric's range and allows for collapses that no seed showed. With no "
+            "range, a t interval stands in as description only. All these intervals are at δ over "
+            "the number of the family's comparisons."
+        )
+    if any(comparison.contrast.sequential for comparison in analysis.comparisons):
+        yield (
+            "A comparison that may stop early ends at the first seeds that settle it. A betting "
+            "interval on its wins takes the place of the sign test."
+        )
+    if any(c.p_value and not c.p_value_exact for c in analysis.comparisons):
+        yield "A p-value marked ≤ is an upper bound, so it is conservative."
     if any(comparison.exploratory for comparison in analysis.comparisons):
         yield (
             "An exploratory comparison was added or changed after results existed, or a result in "

@@ -110,6 +110,6 @@ def tally_of(verdicts: Sequence[str]) -> Cell:
     return Cell(", ".join(verdict_phrases(verdicts)) or MISSING, counts)
 
 
-def tally(arm: ArmResults) -> Cell:
-    """How many of the arm's seeds have each corrected verdict."""
-    return tally_of(list(arm.verdicts("corrected").elements()))
+def tally(*arms: ArmResults) -> Cell:
+    """How many of the arms' profiles have each corrected verdict."""
+    return tally_of([each for arm in arms for each in arm.verdicts("corrected").elements()])

@@ -1,86 +1,141 @@
-"""Paired comparisons between arms. The unit is the seed."""
+"""Paired comparisons between arms, each with a statement on wins and one on the mean.
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+The unit is the seed.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
-from ...spec.manifest import Families
-from ...spec.planning.bounds import Interval, seeds_for_claim
+from ...spec.planning.betting import (
+    Shown,
+    betting_interval,
+    betting_p_value,
+    settled_at,
+    shown_by_count,
+)
+from ...spec.planning.bounds import SMALLEST_P, Interval, clopper_pearson, sign_test
+from ...spec.planning.designs import Design, corrected_p_values
 from ...spec.study import Contrast
 from ..results import ArmResults, TaskResults
-from .estimates import adjust, mean_of_known, t_interval
-from .sign_flip import PValue, sign_flip_test
+from .estimates import mean_of_known, t_interval
 
-ComparisonFinding = Literal[
-    "better", "worse", "no_claim", "too_few_seeds", "failed_seed", "undefined", "partial"
-]
+Untested = Literal["failed_seed", "undefined", "partial"]
+ComparisonFinding = Literal["better", "worse", "no_claim", "too_few_seeds"] | Untested
+MeanFinding = Literal["better", "worse", "equivalent", "undecided"]
+
+
+class Wins(NamedTuple):
+    """The seeds on which an arm did better than the other, worse, and the same."""
+
+    won: int
+    lost: int
+    tied: int
 
 
 @dataclass(frozen=True)
 class PairedComparison:
-    """A planned contrast with its differences, its test and what that shows."""
+    """A planned contrast with its differences, its two tests and what they show."""
 
-    contrast: Contrast
-    arm: ArmResults
-    against: ArmResults
-    metric: str  # the declared one, which alone is tested
-    differences: dict[int, Fraction]  # arm minus against, on the seeds that both completed
+    design: Design
+    task: TaskResults
+    # Arm minus against, on the seeds that both completed. If the contrast is sequential, on the
+    # first seeds only: up to the one that settles it, or the first that is missing.
+    differences: dict[int, Fraction]
+    settled_at: int | None  # the number of seeds that settled a sequential contrast
+    wins: Wins
     t_interval: Interval | None  # description only
-    p_value: PValue | None  # only once every planned seed has a difference
-    family_contrasts: int
-    seeds_needed: int
-    exploratory: bool
+    exploratory: bool  # of the statement on wins
+    mean_exploratory: bool
+    finding: ComparisonFinding  # on wins
+    # The rest are known only once the contrast has all the differences that it needs.
+    p_value: float | None = None
     adjusted_p: float | None = None
-    finding: ComparisonFinding = "partial"
+    win_interval: Interval | None = None  # for the arm's share of the untied seeds
+    mean_interval: Interval | None = None  # needs a range that holds, too
+    mean_finding: MeanFinding = "undecided"
+
+    @property
+    def contrast(self) -> Contrast:
+        return self.design.contrast
+
+    @property
+    def arm(self) -> ArmResults:
+        return self.task.arms[self.contrast.arm]
+
+    @property
+    def against(self) -> ArmResults:
+        return self.task.arms[self.contrast.against]
+
+    @property
+    def metric(self) -> str:
+        """The declared one, which alone is tested."""
+        return self.task.compared
 
     @property
     def mean(self) -> float | None:
         return self.mean_in(self.metric)
 
+    @property
+    def p_value_exact(self) -> bool:
+        """False if the p-value is an upper bound."""
+        return not self.contrast.sequential and self.p_value != SMALLEST_P
+
+    @property
+    def mean_obstacle(self) -> str | None:
+        """Why the mean is not tested, if it is not."""
+        if self.design.width is None:
+            return "no_range"
+        if self.task.outliers:
+            return "out_of_range"
+        return self.finding if self.finding in ("failed_seed", "undefined", "partial") else None
+
+    @property
+    def ranking(self) -> tuple[ArmResults, ArmResults] | None:
+        """The arm that wins on most seeds and the other, if that is shown."""
+        return self._ranked(self.finding)
+
+    @property
+    def mean_ranking(self) -> tuple[ArmResults, ArmResults] | None:
+        """The arm with the better mean and the other, if that is shown."""
+        return self._ranked(self.mean_finding)
+
     def differences_in(self, metric: str) -> dict[int, Fraction]:
         if metric == self.metric:
             return self.differences
-        return _differences(self.arm, self.against, self.contrast.seeds, metric)
+        seeds = self.contrast.seeds[: self.settled_at]
+        return _differences(self.arm, self.against, seeds, metric)
 
     def mean_in(self, metric: str) -> float | None:
         return mean_of_known(map(float, self.differences_in(metric).values()))
 
-    @property
-    def ranking(self) -> tuple[ArmResults, ArmResults] | None:
-        """The winner and the loser, if one may be named."""
-        rankings = {"better": (self.arm, self.against), "worse": (self.against, self.arm)}
-        return rankings.get(self.finding)
+    def worst(self, side: ArmResults) -> float | None:
+        """An arm's worst value on the contrast's seeds, including any after it was settled."""
+        judged = filter(None, map(side.judgements.get, self.contrast.seeds))
+        values = [value for each in judged if (value := each.value(self.metric)) is not None]
+        return (max if self.design.measure.lower_is_better else min)(values, default=None)
+
+    def _ranked(self, finding: str) -> tuple[ArmResults, ArmResults] | None:
+        return {"better": (self.arm, self.against), "worse": (self.against, self.arm)}.get(finding)
 
 
 def compare(
-    contrasts: Sequence[Contrast],
-    tasks: Mapping[str, TaskResults],
-    families: Families,
+    planned: Sequence[tuple[Design, TaskResults]],
+    correction: str,
     *,
-    family_contrasts: Mapping[str, int],
-    is_exploratory: Callable[[Contrast], bool],
+    is_exploratory: Callable[[Design], bool],
     partial: bool,
 ) -> list[PairedComparison]:
-    """Test each contrast, and correct over all those planned in its family, tested or not."""
-    comparisons = [
-        _measure(c, tasks[c.task], families, family_contrasts[c.family], is_exploratory(c))
-        for c in contrasts
-    ]
-    tested: dict[str, dict[int, float]] = defaultdict(dict)
-    for index, comparison in enumerate(comparisons):
-        if comparison.p_value:
-            tested[comparison.contrast.family][index] = comparison.p_value.value
-    for family, p_values in tested.items():
-        adjusted = adjust(list(p_values.values()), family_contrasts[family], families.correction)
-        for index, p in zip(p_values, adjusted, strict=True):
-            comparisons[index] = replace(comparisons[index], adjusted_p=p)
-    signs = {name: -1 if task.measure.lower_is_better else 1 for name, task in tasks.items()}
-    return [
-        replace(c, finding=_finding(c, families.delta, partial, signs[c.contrast.task]))
-        for c in comparisons
-    ]
+    """Test each contrast, and correct over all those planned in its family, tested or not.
+
+    `partial` says that a profile is still due, and withholds every statement.
+    """
+    comparisons = [_measure(design, task, is_exploratory, partial) for design, task in planned]
+    p_values = [each.p_value or 1.0 for each in comparisons]
+    corrected = corrected_p_values([design for design, _ in planned], p_values, correction)
+    return [_with_wins(each, p) for each, p in zip(comparisons, corrected, strict=True)]
 
 
 def _differences(
@@ -99,36 +154,77 @@ def _differences(
 
 
 def _measure(
-    contrast: Contrast, task: TaskResults, families: Families, planned: int, exploratory: bool
+    design: Design, task: TaskResults, is_exploratory: Callable[[Design], bool], partial: bool
 ) -> PairedComparison:
-    arm, against = task.arms[contrast.arm], task.arms[contrast.against]
-    differences = _differences(arm, against, contrast.seeds, task.compared)
-    values = list(differences.values())
-    return PairedComparison(
-        contrast=contrast,
-        arm=arm,
-        against=against,
-        metric=task.compared,
-        differences=differences,
-        t_interval=t_interval([float(value) for value in values], families.delta / planned),
-        p_value=sign_flip_test(values) if len(values) == len(contrast.seeds) else None,
-        family_contrasts=planned,
-        seeds_needed=seeds_for_claim(planned, families.delta),
-        exploratory=exploratory,
+    contrast, level = design.contrast, design.level
+    sides = task.arms[contrast.arm], task.arms[contrast.against]
+    width = None if task.outliers else design.width
+    differences = _differences(*sides, contrast.seeds, task.compared)
+    missing, settled = [seed for seed in contrast.seeds if seed not in differences], None
+    if contrast.sequential:
+        seeds = list(takewhile(differences.__contains__, contrast.seeds))
+        settled = settled_at([float(differences[s]) for s in seeds], level, width, design.margin)
+        differences = {seed: differences[seed] for seed in seeds[:settled]}
+        missing = [] if settled else missing[:1]
+    values = [float(each) for each in differences.values()]
+    sign = -1 if design.measure.lower_is_better else 1
+    won, lost = (sum(side * value > 0 for value in values) for side in (sign, -sign))
+    gap = _gap(sides, missing, contrast.sequential and bool(values))
+    untested = gap if gap == "failed_seed" else "partial" if partial else gap
+    comparison = PairedComparison(
+        *(design, task, differences, settled, Wins(won, lost, len(values) - won - lost)),
+        t_interval=t_interval(values, level),
+        exploratory=is_exploratory(design),
+        # The betting interval is sequential in any design, so appended seeds do it no harm.
+        mean_exploratory=is_exploratory(
+            replace(design, contrast=replace(contrast, sequential=True))
+        ),
+        finding=untested or "no_claim",
+    )
+    if gap:
+        return comparison
+    if contrast.sequential:
+        p_value, share = (
+            betting_p_value(won, lost),
+            betting_interval([1] * won + [0] * lost, 0, 1, level),
+        )
+    else:
+        p_value, share = sign_test(won, lost), clopper_pearson(won, won + lost, level)
+    comparison = replace(comparison, p_value=p_value, win_interval=share)
+    if width is None:
+        return comparison
+    shown = Shown(shown_by_count([sign * v for v in values], level, width, design.margin)[-1])
+    return replace(
+        comparison,
+        mean_interval=betting_interval(values, -width, width, level),
+        mean_finding="undecided" if untested else _MEAN_FINDINGS[shown],
     )
 
 
-def _finding(
-    comparison: PairedComparison, delta: float, partial: bool, sign: int
-) -> ComparisonFinding:
-    seeds = comparison.contrast.seeds
-    sides = (comparison.arm, comparison.against)
-    if any(side.by_seed[seed].state.status == "failed" for side in sides for seed in seeds):
+_MEAN_FINDINGS: dict[Shown, MeanFinding] = {
+    Shown.NOTHING: "undecided",
+    Shown.HIGHER: "better",
+    Shown.LOWER: "worse",
+    Shown.EQUIVALENT: "equivalent",
+}
+
+
+def _gap(sides: Sequence[ArmResults], missing: Sequence[int], may_stop: bool) -> Untested | None:
+    """Why the seeds without a difference keep a contrast from being tested, if they do."""
+    statuses = {side.by_seed[seed].state.status for side in sides for seed in missing}
+    if "failed" in statuses:
         return "failed_seed"
-    if partial:
-        return "partial"
-    if comparison.adjusted_p is None:
-        return "undefined"
-    if comparison.adjusted_p <= delta:
-        return "better" if sign * sum(comparison.differences.values()) > 0 else "worse"
-    return "too_few_seeds" if len(seeds) < comparison.seeds_needed else "no_claim"
+    if statuses - {"completed"}:
+        return None if may_stop else "partial"
+    return "undefined" if missing else None
+
+
+def _with_wins(comparison: PairedComparison, adjusted_p: float) -> PairedComparison:
+    if comparison.p_value is None:
+        return comparison
+    finding, design, wins = comparison.finding, comparison.design, comparison.wins
+    if finding == "no_claim" and adjusted_p <= design.delta:
+        finding = "better" if wins.won > wins.lost else "worse"
+    elif finding == "no_claim" and not design.can_win:
+        finding = "too_few_seeds"
+    return replace(comparison, adjusted_p=adjusted_p, finding=finding)

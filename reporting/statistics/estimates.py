@@ -1,4 +1,4 @@
-"""Verdicts, margins, t intervals, the AUC, and corrections."""
+"""Verdicts, margins, t intervals, and the AUC."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -13,7 +13,7 @@ from ...spec.settings import Comparator
 Verdict = Literal["certified", "refuted", "inconclusive"]
 VERDICTS: tuple[Verdict, ...] = ("certified", "refuted", "inconclusive")
 LEVELS = ("nominal", "corrected")
-METRIC_DIGITS = 6
+METRIC_DIGITS = 6  # what a sum in single precision can be trusted to
 
 
 def verdict(claims: Iterable[tuple[Interval | None, Comparator, float]]) -> Verdict:
@@ -32,9 +32,9 @@ def margin(ends: Interval, comparator: Comparator, threshold: float) -> float:
     return ends[0] - threshold if comparator in (">=", ">") else threshold - ends[1]
 
 
-def as_metric(value: float | None) -> Fraction | None:
-    """A real number cut to a few significant digits, so that the sign-flip test can count sums."""
-    return None if value is None else Fraction(f"{value:.{METRIC_DIGITS}g}")
+def as_metric(value: float | None, digits: int = METRIC_DIGITS) -> Fraction | None:
+    """A real number cut to significant digits, so that rounding error breaks no tie."""
+    return None if value is None else Fraction(f"{value:.{digits}g}")
 
 
 def mean_of_known(values: Iterable[float | None]) -> float | None:
@@ -77,17 +77,3 @@ def paired_lower_bound(wins: int, losses: int, pairs: int, delta: float) -> floa
     It takes one tail, of `delta` / 2, from the exact interval of each.
     """
     return clopper_pearson(wins, pairs, delta)[0] - clopper_pearson(losses, pairs, delta)[1]
-
-
-def adjust(
-    p_values: Sequence[float], planned: int, correction: Literal["bonferroni", "holm"]
-) -> list[float]:
-    """Adjusted p-values in a family of `planned` tests. Those not given count as p = 1."""
-    if correction == "bonferroni":
-        return [min(1.0, planned * p) for p in p_values]
-    adjusted = [1.0] * len(p_values)
-    highest = 0.0
-    for rank, index in enumerate(np.argsort(p_values)):
-        highest = max(highest, (planned - rank) * p_values[index])
-        adjusted[index] = min(1.0, highest)
-    return adjusted

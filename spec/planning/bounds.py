@@ -3,7 +3,7 @@
 import math
 import operator
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -11,6 +11,9 @@ from ..settings import Comparator
 
 Bound = Literal["clopper_pearson", "hoeffding"]
 Interval = tuple[float, float]
+
+STAKES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 0.99)  # of the betting interval
+SMALLEST_P = 1e-300  # below this, floats underflow
 
 COMPARATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -93,11 +96,44 @@ def successes_to_certify(
 
 
 def seeds_for_claim(contrasts: int, delta: float) -> int:
-    """The fewest seeds at which a two-sided sign-flip test can pass a family's correction.
+    """The fewest seeds at which a two-sided sign test can pass a family's correction.
 
     The smallest p-value of n seeds is 2 / 2^n. Holm's first step equals Bonferroni's level.
     """
     return math.ceil(math.log2(2 * max(contrasts, 1) / delta))
+
+
+def seeds_for_bet(level: float) -> int:
+    """The fewest seeds at which a betting interval can exclude a difference of 0."""
+    return bisect_left(range(1000), True, key=lambda n: smallest_p_value(n, True) <= level)
+
+
+def smallest_p_value(seeds: int, sequential: bool) -> float:
+    """The p-value of an arm that wins on every seed: by betting, or else by the sign test."""
+    seeds = min(seeds, 900)  # far past any level, and short of overflow
+    wealth = sum((1 + s) ** seeds for s in STAKES) / len(STAKES) if sequential else 2.0**seeds
+    return min(1.0, 2 / wealth)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value for an even chance of a win, or SMALLEST_P if it is lower."""
+    untied, ways, total = wins + losses, 1, 0
+    for count in range(min(wins, losses) + 1):
+        total += ways
+        ways = ways * (untied - count) // (count + 1)
+    return max(SMALLEST_P, min(1.0, 2 * total / 2**untied))
+
+
+def adjust(p_values: Sequence[float], planned: int, correction: str) -> list[float]:
+    """Bonferroni's or Holm's p-values among `planned` tests. Those not given count as p = 1."""
+    if correction == "bonferroni":
+        return [min(1.0, planned * p) for p in p_values]
+    adjusted = [1.0] * len(p_values)
+    highest = 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, (planned - rank) * p_values[index])
+        adjusted[index] = min(1.0, highest)
+    return adjusted
 
 
 def _binomial_tail(count: int, trials: int, rate: float) -> float:

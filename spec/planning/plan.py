@@ -1,7 +1,7 @@
 """A study's plan, as a record and as text."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,11 +10,14 @@ from ..kinds import KINDS
 from ..kinds.kind import PlanTable
 from ..phrases import counted, listed, one_line
 from ..profile import Profile
-from ..study import FORMAT_VERSION, Study
+from ..study import FORMAT_VERSION, ArmId, Study
+from .designs import SUITE, Design, arm_labels, designs, pooling_sentences, suite_designs
 from .power import Requirement, claims, requirements
 
+MAX_COMPARISONS = 40  # rows in the text
 
-def plan_record(study: Study) -> dict[str, Any]:
+
+def plan_record(study: Study, power: dict[str, Any] | None = None) -> dict[str, Any]:
     def entries(profiles: Sequence[Profile]) -> list[dict[str, Any]]:
         keys = ("task", "learner", "variant", "seed", "block", "steps")
         return [{key: getattr(profile, key) for key in keys} for profile in profiles]
@@ -42,13 +45,15 @@ def plan_record(study: Study) -> dict[str, Any]:
             for need in requirements(study)
         ],
         **{table.key: table.rows for table in _own_tables(study)},
-        "claims": [family._asdict() for family in claims(study)],
+        "claims": [family._asdict() for family in claims(designs(study))],
+        "comparisons": [_comparison(design) for design in _all_designs(study)],
+        **({"power": power} if power else {}),
         "notes": notes(study),
         "warnings": list(study.warnings),
     }
 
 
-def plan_text(study: Study) -> str:
+def plan_text(study: Study, power: dict[str, Any] | None = None) -> str:
     steps = sum(profile.steps for profile in study.profiles)
     shared = f", {counted(len(study.shared), 'shared stage')}" if study.shared else ""
     sections = [
@@ -60,6 +65,7 @@ def plan_text(study: Study) -> str:
         _table(
             ("Family", "Profiles", "Contrasts", "Seeds", "Seeds for a claim"), _family_rows(study)
         ),
+        _power(study, power) if power else _comparisons(study),
         "\n".join(
             [f"Note: {note}" for note in notes(study)]
             + [f"Warning: {warning}" for warning in study.warnings]
@@ -69,20 +75,100 @@ def plan_text(study: Study) -> str:
 
 
 def notes(study: Study) -> list[str]:
-    """Advice on a design that is valid, but has too few seeds or would mostly wait for Slurm."""
-    return [note for note in (_seeds_note(study), _polling_note(study)) if note]
+    """Advice on a design that is valid, but has too few seeds, pools blocks or waits for Slurm."""
+    planned, labels = _all_designs(study), arm_labels(study)
+    pooling = pooling_sentences([(_name(d, labels), d) for d in planned if d.blocks])
+    return [note for note in (_seeds_note(study, planned), *pooling, _polling_note(study)) if note]
 
 
-def _seeds_note(study: Study) -> str | None:
-    short = [family for family in claims(study) if family.seeds < family.seeds_needed]
+def _seeds_note(study: Study, planned: Sequence[Design]) -> str | None:
+    short = [design for design in planned if not design.can_win]
     if not short:
         return None
+    labels = arm_labels(study)
+    which = listed(_name(design, labels) for design in short)
     return (
-        f"Too few seeds to call an arm better, whatever the results, in: "
-        f"{listed(family.family for family in short)}. Differences will be description only. "
-        f"With {max(family.seeds_needed for family in short)} seeds, an arm that wins on every "
-        "seed would pass."
+        "Too few seeds for any statement, whatever the results, in: "
+        f"{'every comparison' if len(short) == len(planned) > 1 else which}. "
+        f"Differences will be description only. With {max(d.seeds_needed for d in short)} seeds, "
+        "an arm that wins on every seed would pass."
     )
+
+
+def _all_designs(study: Study) -> list[Design]:
+    by_task = designs(study)
+    return [*by_task, *suite_designs(study, by_task)]
+
+
+def _name(design: Design, labels: Mapping[ArmId, str]) -> str:
+    contrast = design.contrast
+    place = SUITE if contrast.task == SUITE else f"on {contrast.task}"
+    return f"{labels[contrast.arm]} against {labels[contrast.against]} {place}"
+
+
+def _comparison(design: Design) -> dict[str, Any]:
+    contrast, for_mean = design.contrast, design.mean_seeds_needed
+    return {
+        "family": contrast.family,
+        "tasks": design.tasks,
+        "arm": contrast.arm._asdict(),
+        "against": contrast.against._asdict(),
+        "seeds": len(contrast.seeds),
+        "pooled_blocks": design.blocks,
+        "range": design.measure.range,
+        "seeds_needed": design.seeds_needed,
+        "mean_seeds_needed": for_mean,
+        "can_show_wins": design.can_win,
+        "can_show_mean": for_mean is not None and len(contrast.seeds) >= for_mean,
+    }
+
+
+def _comparisons(study: Study) -> str:
+    labels, planned = arm_labels(study), _all_designs(study)
+
+    def row(design: Design) -> Sequence[str]:
+        entry = _comparison(design)
+        mean = f"needs {design.mean_seeds_needed} seeds or more" if design.width else "no range"
+        return (
+            _name(design, labels),
+            f"{entry['seeds']:,}",
+            "possible" if design.can_win else f"needs {design.seeds_needed} seeds",
+            "possible" if entry["can_show_mean"] else mean,
+        )
+
+    if not planned:
+        return ""
+    header = ("Comparison", "Seeds", "Statement on wins", "Statement on the mean")
+    rest = len(planned) - MAX_COMPARISONS
+    return (
+        _table(header, map(row, planned[:MAX_COMPARISONS]))
+        + (f"\n--json lists {rest:,} more." if rest > 0 else "")
+        + "\nPossible is not likely: --effect D --sd S, or --like DIR, gives the chances."
+    )
+
+
+def _power(study: Study, power: dict[str, Any]) -> str:
+    labels, entries = arm_labels(study), power["comparisons"]
+    titles = {"wins": "Wins", "mean": "Mean differs", "equivalent": "Same mean"}
+    if study.manifest.families.margin is None:
+        del titles["equivalent"]
+
+    def cells(found: dict[str, Any] | None) -> Sequence[str]:
+        if found is None:
+            return "no range", "-"
+        chance, seeds = found["chance"], found["seeds_for_80"]
+        share = ">99%" if chance > 0.99 else "<1%" if 0 < chance < 0.01 else f"{chance:.0%}"
+        return share, f"{seeds:,}" if seeds else f"over {power['most_seeds']:,}"
+
+    def row(entry: dict[str, Any]) -> Sequence[str]:
+        arms = " against ".join(labels[ArmId(**entry[side])] for side in ("arm", "against"))
+        assumed = (f"{entry[key]:.3g}" for key in ("effect", "sd"))
+        chances = (cell for key in titles for cell in cells(entry[key]))
+        return f"{arms} on {entry['task']}", f"{entry['seeds']:,}", *assumed, *chances
+
+    columns = (name for title in titles.values() for name in (title, "Seeds for 80%"))
+    table = _table(("Comparison", "Seeds", "Effect", "SD", *columns), map(row, entries))
+    return "\n".join(["The chance of each statement:", table, *map(one_line, power["assumptions"])])
 
 
 def _polling_note(study: Study) -> str | None:
@@ -154,7 +240,7 @@ def _requirement_row(need: Requirement) -> Sequence[str]:
 
 
 def _family_rows(study: Study) -> Iterable[Sequence[str]]:
-    planned = {family: rest for family, *rest in claims(study)}
+    planned = {family: rest for family, *rest in claims(designs(study))}
     for family, size in study.families.items():
         yield family, f"{size:,}", *map(str, planned.get(family, (0, "-", "-")))
 

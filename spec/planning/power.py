@@ -1,13 +1,14 @@
 """What a design can show, known before anything runs."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..kinds import KINDS
 from ..kinds.kind import Threshold
 from ..study import Study
-from .bounds import error_rates, seeds_for_claim, successes_to_certify
+from .bounds import error_rates, successes_to_certify
+from .designs import Design
 
 
 class Requirement(NamedTuple):
@@ -21,7 +22,7 @@ class Requirement(NamedTuple):
 
 
 class Claims(NamedTuple):
-    """A family's contrasts, and the seeds that they have and need to call an arm better."""
+    """A family's contrasts, and the seeds that they have and need for a statement on wins."""
 
     family: str
     contrasts: int
@@ -46,14 +47,16 @@ def requirements(study: Study) -> Iterator[Requirement]:
             yield Requirement(task, each, corrected, *counts)
 
 
-def claims(study: Study) -> list[Claims]:
-    counts = Counter(contrast.family for contrast in study.contrasts)
-    fewest: dict[str, int] = {}
-    for contrast in study.contrasts:
-        seeds = len(contrast.seeds)
-        fewest[contrast.family] = min(seeds, fewest.get(contrast.family, seeds))
-    delta = study.manifest.families.delta
+def claims(designs: Sequence[Design]) -> list[Claims]:
+    by_family: dict[str, list[Design]] = defaultdict(list)
+    for design in designs:
+        by_family[design.contrast.family].append(design)
     return [
-        Claims(family, count, fewest[family], seeds_for_claim(count, delta))
-        for family, count in counts.items()
+        Claims(
+            family,
+            len(members),
+            min(len(each.contrast.seeds) for each in members),
+            max(each.seeds_needed for each in members),
+        )
+        for family, members in by_family.items()
     ]

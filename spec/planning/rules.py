@@ -11,6 +11,7 @@ from ..phrases import quoted
 from ..study import Study
 from .activity import written
 from .bounds import successes_to_certify
+from .designs import designs
 from .power import Requirement, requirements
 
 SAFE_NAME = re.compile(r"\w([\w.-]{0,62}[\w-])?", re.ASCII)
@@ -62,9 +63,23 @@ def check_statistics(study: Study, findings: Findings, *, complete: bool) -> Non
     manifest = study.manifest
     if not (study.contrasts or manifest.contrasts or (manifest.control and findings.errors)):
         for setting in written(manifest.families, ("families",)):
-            if setting.key in ("metric", "correction") and not setting.is_default:
+            if setting.key in ("metric", "correction", "margin") and not setting.is_default:
                 cause = "this setting acts only on comparisons, and the study plans none"
                 findings.error(setting.path, cause, "Remove it, or add an arm and a control.")
+    elif study.contrasts and not findings.doubts(["range", "metric", "metrics"]):
+        _check_margin(study, findings)
+
+
+def _check_margin(study: Study, findings: Findings) -> None:
+    if (margin := study.manifest.families.margin) is None:
+        return
+    path, widths = ("families", "margin"), [each.width for each in designs(study) if each.width]
+    if not widths:
+        cause = "this setting acts only on a metric with a range, and no compared task has one"
+        findings.error(path, cause, "Give a task one, as in `range: [0, 500]`, or remove it.")
+    elif margin >= max(widths):
+        cause = f"no two means can differ by more than {max(widths):g}, the width of the range"
+        findings.error(path, cause, "Give the largest difference that would not matter.")
 
 
 def _check_folder_names(names: Iterable[tuple[str, KeyPath]], findings: Findings) -> None:

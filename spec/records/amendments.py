@@ -16,13 +16,13 @@ from .migrations import first_release_values
 from .reproductions import Reproduction
 
 AmendmentKind = Literal[
-    "added", "removed", "settings", "families", "contrasts", "superseded", "rebuilt"
+    "added", "removed", "settings", "families", "measures", "contrasts", "superseded", "rebuilt"
 ]
 Change = tuple[AmendmentKind, str, Sequence[Profile]]  # with what was done, and to which profiles
 
 _IDENTITY = ("block", "task", "learner", "variant", "seed")
-_COMPARISON_RULES = ("by", "delta", "metric", "correction")
-_SETS = ("exploratory", "reruns", "doubted")
+_COMPARISON_RULES = ("by", "delta", "metric", "correction", "margin")
+_SETS = ("exploratory", "extended", "reruns", "doubted")
 _VERDICT_RULES = ("by", "delta", "bound")
 
 
@@ -50,6 +50,7 @@ class History:
     reruns: frozenset[str] = frozenset()  # the items that once had another outcome
     # The profiles of arms that `reproduce` could not repeat, with no change to account for it.
     doubted: frozenset[str] = frozenset()
+    extended: frozenset[str] = frozenset()  # the comparisons that got further seeds after results
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {name: sorted(getattr(self, name)) for name in _SETS}
@@ -104,7 +105,19 @@ class History:
         return dict(sizes)
 
     def is_exploratory(self, contrast: Contrast) -> bool:
-        return _name(contrast) in self.exploratory
+        """Whether it was amended after results. A sequential test allows for further seeds."""
+        name = _name(contrast)
+        return name in self.exploratory or (name in self.extended and not contrast.sequential)
+
+    @property
+    def narrowed_suite(self) -> bool:
+        """Whether results may have guided which tasks and arms are compared over tasks."""
+        return any(
+            each.kind == "measures"
+            or (each.kind == "contrasts" and each.sentence.startswith("Removed"))
+            for each in self.amendments
+            if each.after_results
+        )
 
     def superseding(
         self,
@@ -149,6 +162,7 @@ class History:
             self._adding(amendments, touched if after_results else set()),
             retired=tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone),
             declared=declared,
+            extended=self.extended | (_extended_contrasts(old, new) if after_results else set()),
         )
 
     def _adding(self, amendments: list[Amendment], exploratory: set[str]) -> "History":
@@ -186,12 +200,37 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
     if rules or moved:
         what = listed(f"families.{rule}" for rule in rules) or "the members of families"
         changes.append(("families", f"Changed {what}", moved))
+    remeasured = _changed_measures(old, new)
+    for task, phrases in remeasured.items():
+        changes.append(("measures", f"Changed {listed(phrases)} on {task}", ()))
     for action in _changed_contrasts(old, new):
         changes.append(("contrasts", action, ()))
+    if not changes and old.contrasts != new.contrasts and _redrawn_contrasts(old, new):
+        changes.append(("contrasts", "Changed the order of the seeds, or when they stop", ()))
 
     if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
         return changes, {_name(contrast) for contrast in new.contrasts}
-    return changes, _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+    touched = _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
+    return changes, touched | {_name(each) for each in new.contrasts if each.task in remeasured}
+
+
+def _changed_measures(old: Study, new: Study) -> dict[str, list[str]]:
+    """By task, a phrase for each change to the compared metric, its direction or its range."""
+
+    def rules(study: Study, task: str) -> dict[str, Any]:
+        kind, manifest = KINDS[study.kind], study.manifest
+        lower, ends = kind.measure(manifest, task)
+        return {
+            "the compared metric": kind.compared(manifest, task),
+            "the better direction": "lower" if lower else "higher",
+            **({"the range": [float(end) for end in ends]} if ends else {}),
+        }
+
+    if old.manifest.families.metric != new.manifest.families.metric:
+        return {}  # that is a change of the families' rules
+    kept = (task for task in new.manifest.tasks if task in old.manifest.tasks)
+    changes = {task: describe_changes(rules(old, task), rules(new, task)) for task in kept}
+    return {task: phrases for task, phrases in changes.items() if phrases}
 
 
 def _namesakes(old: Study, new: Study) -> dict[str, str]:
@@ -273,11 +312,28 @@ def _changed_contrasts(old: Study, new: Study) -> Iterator[str]:
 
 def _redrawn_contrasts(old: Study, new: Study) -> set[str]:
     """The comparisons that are new, have other seeds, or whose family has lost a member."""
-    seeds = {_name(contrast): set(contrast.seeds) for contrast in old.contrasts}
+    before = {_name(contrast): _sampling(contrast) for contrast in old.contrasts}
     remaining = {_name(contrast) for contrast in new.contrasts}
     thinned = {contrast.family for contrast in old.contrasts if _name(contrast) not in remaining}
+    resampled = {_name(c) for c in new.contrasts if before.get(_name(c)) != _sampling(c)}
+    eased = {_name(contrast) for contrast in new.contrasts if contrast.family in thinned}
+    return (resampled - _extended_contrasts(old, new)) | eased
+
+
+def _sampling(contrast: Contrast, count: int | None = None) -> Collection[int]:
+    """The contrast's first seeds, whose order matters only if it is sequential."""
+    return contrast.seeds[:count] if contrast.sequential else set(contrast.seeds[:count])
+
+
+def _extended_contrasts(old: Study, new: Study) -> set[str]:
+    """The comparisons that only gain seeds at their end, on which neither arm was planned."""
+    before = {_name(contrast): contrast for contrast in old.contrasts}
+    planned = {(p.task, (p.learner, p.variant), p.seed) for p in old.profiles}
     return {
-        _name(contrast)
-        for contrast in new.contrasts
-        if seeds.get(_name(contrast)) != set(contrast.seeds) or contrast.family in thinned
+        _name(now)
+        for now in new.contrasts
+        if (was := before.get(_name(now)))
+        and (added := now.seeds[len(was.seeds) :])
+        and _sampling(now, len(was.seeds)) == _sampling(was)
+        and planned.isdisjoint((now.task, arm, s) for arm in (now.arm, now.against) for s in added)
     }

@@ -18,7 +18,7 @@ METRICS = {
     "sum_satisfaction": Metric("summed satisfaction", digits=".3f"),
     "curve_area": Metric("area under the learning curve", digits=".3f"),
 }
-AREA_UNITS = 10_000  # the area is defined to four decimals, which keeps its test exact
+AREA_UNITS = 10_000  # the area is defined to four decimals, so that rounding error breaks no tie
 
 
 def judge(
