@@ -27,10 +27,10 @@ _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 )
-_SYMBOLS = "leq geq approx neq rightarrow leftarrow infty in wedge vee surd"
+_SYMBOLS = "leq geq approx neq rightarrow leftarrow infty in wedge vee surd pm"
 _MATHS = {"<": "<", ">": ">", "|": "|", "−": "-"} | {
     char: f"\\{name}"
-    for chars, names in (("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK), ("≤≥≈≠→←∞∈∧∨✓", _SYMBOLS))
+    for chars, names in (("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK), ("≤≥≈≠→←∞∈∧∨✓±", _SYMBOLS))
     for char, name in zip(chars, names.split(), strict=True)
 }
 _ESCAPES = str.maketrans(

@@ -200,10 +200,10 @@ def limits(analysis: Analysis) -> Iterator[str]:
     """Sentences on missing and broken ranges, and on pooled blocks."""
     compared = [task for task in analysis.started_tasks if analysis.comparisons_of[task.name]]
     if unbounded := [task for task in compared if not task.measure.range]:
-        left_out = ", and takes no part in statements over tasks" if analysis.suite.labels else ""
+        left_out = ", so statements over tasks leave it out" if analysis.suite.labels else ""
         yield (
             f"On {joined(task.name for task in unbounded)}, the mean is not tested: the "
-            f"{joined(task.metric.label for task in unbounded)} has no known range{left_out}. "
+            f"compared metric has no known range{left_out}. "
             "A task's `range` declares one."
         )
     yield from (_out_of_range(task) for task in compared if task.outliers)

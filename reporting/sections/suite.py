@@ -17,6 +17,7 @@ from ..statistics.estimates import mean_of_known, t_interval
 from ..suite import Suite
 from .comparisons import comparison_rows
 from .curves import ARM_STYLES
+from .marks import mark_of
 
 
 def suite_elements(analysis: Analysis) -> list[Element]:
@@ -55,7 +56,9 @@ def suite_elements(analysis: Analysis) -> list[Element]:
 
 def _task_row(analysis: Analysis, task: TaskResults) -> Row:
     direction = "lower" if task.measure.lower_is_better else "higher"
-    row: Row = {"Task": task.name, "Compared metric": task.metric.label, "Best is": direction}
+    mark = mark_of(analysis, task.name)
+    name = flagged(task.name, "marked", bool(mark), f"{{}} ({mark})")
+    row: Row = {"Task": name, "Compared metric": task.metric.label, "Best is": direction}
     for arm, label in analysis.suite.labels.items():
         results = task.arms.get(arm)
         values = results.values(task.compared) if results else []

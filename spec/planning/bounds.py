@@ -1,5 +1,6 @@
 """Error rates, two-sided confidence intervals, and what a design can show with them."""
 
+import itertools
 import math
 import operator
 from bisect import bisect_left
@@ -103,16 +104,19 @@ def seeds_for_claim(contrasts: int, delta: float) -> int:
     return math.ceil(math.log2(2 * max(contrasts, 1) / delta))
 
 
-def seeds_for_bet(level: float) -> int:
-    """The fewest seeds at which a betting interval can exclude a difference of 0."""
-    return bisect_left(range(1000), True, key=lambda n: smallest_p_value(n, True) <= level)
+def seeds_for_bet(level: float, gain: float = 1.0) -> int:
+    """The fewest seeds at which a bet can win, if none pays more than `gain` times the stake."""
+    return next(seeds for seeds in itertools.count(1) if _best_wealth(seeds, gain) >= 2 / level)
+
+
+def _best_wealth(seeds: int, gain: float = 1.0) -> float:
+    return sum((1 + stake * gain) ** seeds for stake in STAKES) / len(STAKES)
 
 
 def smallest_p_value(seeds: int, sequential: bool) -> float:
     """The p-value of an arm that wins on every seed: by betting, or else by the sign test."""
     seeds = min(seeds, 900)  # far past any level, and short of overflow
-    wealth = sum((1 + s) ** seeds for s in STAKES) / len(STAKES) if sequential else 2.0**seeds
-    return min(1.0, 2 / wealth)
+    return min(1.0, 2 / (_best_wealth(seeds) if sequential else 2.0**seeds))
 
 
 def sign_test(wins: int, losses: int) -> float:

@@ -1,5 +1,6 @@
 """How each planned comparison is tested, and what it can show. `plan` and the report share this."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -49,8 +50,17 @@ class Design:
 
     @property
     def mean_seeds_needed(self) -> int | None:
-        """The fewest seeds for a higher mean, if every difference is as large as it can be."""
-        return seeds_for_bet(self.level) if self.width else None
+        """The fewest seeds for a statement on the mean, with the most telling results possible."""
+        if self.width is None:
+            return None
+        # With a margin above half the range, ties settle a comparison sooner than wins do.
+        margin = self.margin or 0.0
+        gain = margin / max(self.width - margin, 1e-9 * self.width)
+        return seeds_for_bet(self.level, max(1.0, gain))
+
+    @property
+    def can_show_mean(self) -> bool:
+        return len(self.contrast.seeds) >= (self.mean_seeds_needed or math.inf)
 
 
 def designs(study: Study) -> list[Design]:

@@ -82,7 +82,7 @@ def notes(study: Study) -> list[str]:
 
 
 def _seeds_note(study: Study, planned: Sequence[Design]) -> str | None:
-    short = [design for design in planned if not design.can_win]
+    short = [design for design in planned if not (design.can_win or design.can_show_mean)]
     if not short:
         return None
     labels = arm_labels(study)
@@ -107,7 +107,7 @@ def _name(design: Design, labels: Mapping[ArmId, str]) -> str:
 
 
 def _comparison(design: Design) -> dict[str, Any]:
-    contrast, for_mean = design.contrast, design.mean_seeds_needed
+    contrast = design.contrast
     return {
         "family": contrast.family,
         "tasks": design.tasks,
@@ -117,9 +117,9 @@ def _comparison(design: Design) -> dict[str, Any]:
         "pooled_blocks": design.blocks,
         "range": design.measure.range,
         "seeds_needed": design.seeds_needed,
-        "mean_seeds_needed": for_mean,
+        "mean_seeds_needed": design.mean_seeds_needed,
         "can_show_wins": design.can_win,
-        "can_show_mean": for_mean is not None and len(contrast.seeds) >= for_mean,
+        "can_show_mean": design.can_show_mean,
     }
 
 
@@ -127,13 +127,12 @@ def _comparisons(study: Study) -> str:
     labels, planned = arm_labels(study), _all_designs(study)
 
     def row(design: Design) -> Sequence[str]:
-        entry = _comparison(design)
         mean = f"needs {design.mean_seeds_needed} seeds or more" if design.width else "no range"
         return (
             _name(design, labels),
-            f"{entry['seeds']:,}",
+            f"{len(design.contrast.seeds):,}",
             "possible" if design.can_win else f"needs {design.seeds_needed} seeds",
-            "possible" if entry["can_show_mean"] else mean,
+            "possible" if design.can_show_mean else mean,
         )
 
     if not planned:

@@ -163,9 +163,9 @@ def test_more_seeds_of_one_model_do_not_narrow_the_interval_over_twins(tmp_path)
 @pytest.mark.parametrize(
     ("metric", "winner", "beside"),
     [
-        ("abs_drift", "cmr", "Its skill differs by -0.2. Its AUC differs by -0."),
-        ("skill", "plain", "Its absolute drift differs by +9.8. Its AUC differs by +0."),
-        ("auc", "plain", "Its absolute drift differs by +9.8. Its skill differs by +0.2."),
+        ("abs_drift", "cmr", "skill of cmr differs by -0.2. The AUC of cmr differs by -0."),
+        ("skill", "plain", "drift of plain differs by +9.8. The AUC of plain differs by +0."),
+        ("auc", "plain", "drift of plain differs by +9.8. The skill of plain differs by +0.2."),
     ],
 )
 def test_drift_never_appears_without_skill_and_auc(tmp_path, metric, winner, beside):

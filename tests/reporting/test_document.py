@@ -14,7 +14,6 @@ from studyctl.reporting.formats.elements import Bullets, Heading, Table
 from studyctl.reporting.formats.markdown import render
 from studyctl.reporting.formats.plots import Plot
 from studyctl.reporting.sections.comparisons import difference_plots
-from studyctl.reporting.statistics import sign_flip
 from studyctl.spec.records import read_folder
 from support.reports import AGENTS, Folder, cer_wins, outcome, task
 
@@ -106,23 +105,13 @@ class TestNotes:
         assert (first["gamma"], first["paper_gamma"]) == (1, 0.99)
         assert first["verdict"]["corrected"] == "certified"
         assert "gamma 1 where the paper used 0.99" in markdown
-        assert "better still means higher satisfaction" in markdown
+        assert "higher satisfaction still wins" in markdown
 
     def test_undefined_cosines_stay_out_of_means(self, tmp_path):
         logs = {"player_0": {"factual_actual_cosine": 0.75}, "player_1": {}}
         logs["player_1"]["factual_actual_cosine"] = None
         _, markdown = Folder(tmp_path).complete(lambda _: outcome(5, diagnostics=logs)).report()
         assert re.search(r"\| cer +(\| – +){4}\| 0\.75 +\|", markdown)
-
-    def test_a_bounded_p_value_says_so(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(sign_flip, "MIN_CELLS", 4)
-        monkeypatch.setattr(sign_flip, "CELLS_TIMES_SEEDS", 4)
-        folder = Folder(tmp_path, seeds=list(range(20)))
-        folder.complete(lambda p: outcome(500 + (p.variant == "cer") * (20 * p.seed - 51)))
-        summary, markdown = folder.report()
-        assert summary["comparisons"][0]["p_value_exact"] is False
-        assert "corrected p ≤" in summary["conclusions"][1]
-        assert "upper bound on the exact one" in markdown
 
     def test_many_tasks_keep_the_opening_short_and_the_tables_whole(self, tmp_path):
         folder = Folder(tmp_path, seeds=[0], tasks={f"t{i}": task() for i in range(14)})

@@ -8,7 +8,12 @@ from studyctl.reporting.kinds.temporal.verification.notes import legend
 from studyctl.reporting.results import TaskResults
 from studyctl.reporting.sections.environment import cap_clause, is_paired
 from studyctl.spec.files import write_json
+from studyctl.spec.kinds.kind import Measure
 from support.reports import Folder, cer_wins
+
+
+def task_of(arms, **keys):
+    return TaskResults("hunt", "hunt", 1, 0.05, arms, {}, "score", Measure(), **keys)
 
 
 def folder_with(tmp_path, **environment):
@@ -39,7 +44,7 @@ def test_episodes_that_do_not_repeat_get_a_caveat(tmp_path, repeats):
 
 def test_a_cut_that_only_the_evaluation_met_stands_beside_the_verdicts():
     arms = {"arm": SimpleNamespace(outcomes=[{}, {"inferred_cap": 8}])}
-    assert "inferred cap of 8 steps" in cap_clause(TaskResults("hunt", "hunt", 1, 0.05, arms))
+    assert "inferred cap of 8 steps" in cap_clause(task_of(arms))
 
 
 def test_one_draw_for_all_seeds_gets_a_caveat(tmp_path):
@@ -58,7 +63,7 @@ def test_one_draw_for_all_seeds_gets_a_caveat(tmp_path):
     ],
 )
 def test_only_episodes_known_to_repeat_are_called_the_same(environment, paired):
-    task = TaskResults("hunt", "hunt", 1, 0.05, {}, environment=environment)
+    task = task_of({}, environment=environment)
     responded = SimpleNamespace(exact={}, lower_bounds=[0.0])
     (text,) = legend([responded], paired=is_paired(task))
     assert ("same fresh episodes" in text) == paired

@@ -52,8 +52,12 @@ def test_arms_are_compared_on_return_and_have_intervals_over_seeds(folder):
         assert arm["metrics"]["return"]["mean"] == sum(values) / 8
         assert arm["t_intervals"]["return"] == pytest.approx(DescrStatsW(values).tconfint_mean())
     assert summary["conclusions"][1:] == [
-        "On pole, fast is better than base: its return is higher by 104 on average, and on 8 of 8 "
-        "seeds (corrected p = 0.0078).",
+        "On pole, fast wins on most seeds against base: its return is higher on 8 of 8 seeds "
+        "(corrected p = 0.0078; share of wins [0.63, 1.00]). The mean difference is +104 (t "
+        "interval [+101, +106], description only). The worst seed gives 200 for fast and 100 for "
+        "base.",
+        "On pole, the mean is not tested: the compared metric has no known range. A task's `range` "
+        "declares one.",
         "Mean return on pole: 107 [102.9, 111.1] for base (8 seeds) and 210.5 [204.36, 216.64] "
         "for fast (8 seeds).",
     ]
@@ -87,7 +91,7 @@ def test_no_format_speaks_of_verdicts_at_any_stage(folder):
     assert "100 for base (1 seed) and 200 for fast (1 seed)" in text
     folder.complete(fast_wins).amend(families={"delta": 0.1})
     assert not OF_VERDICTS.findall(text := every_text(folder))
-    assert "fast appears better than base" in text
+    assert "fast appears to win on most seeds against base" in text
 
 
 def test_a_replaced_outcome_marks_the_results(folder):
@@ -160,7 +164,8 @@ def test_a_kind_may_name_only_its_metrics(folder, monkeypatch):
     metrics = {"return": Metric("loss", key="return_mean")}
     monkeypatch.setitem(REPORTERS, "rl", Reporter(metrics=metrics))
     summary, _ = folder.complete(lambda p: fast_wins(p, gap=None if p.seed else 0.5)).report()
-    assert "base is better than fast: its loss is lower by 104" in summary["conclusions"][1]
+    assert "base wins on most seeds against fast: its loss is lower" in summary["conclusions"][1]
+    assert summary["comparisons"][0]["worst"] == {"arm": 221, "against": 114}
     assert summary["conclusions"][-1] == (
         "Mean gap on pole: 0.5 for base (1 seed) and 0.5 for fast (1 seed)."
     )

@@ -51,18 +51,28 @@ def test_the_verdict_is_the_focal_agents_and_stands_beside_every_claim(tmp_path)
     [comparison] = summary["comparisons"]
     assert (comparison["finding"], comparison["mean_difference"]) == ("worse", pytest.approx(-5))
     assert comparison["verdicts"]["against"]["refuted"] == 8
-    [claim] = [sentence for sentence in summary["conclusions"] if "better" in sentence]
-    assert "plain is better than shielded: its return is higher by 5" in claim
+    [claim] = [sentence for sentence in summary["conclusions"] if "most seeds" in sentence]
+    assert "plain (which breaks the limit on 8 of 8 seeds) wins on most seeds against sh" in claim
     assert "8 refuted for plain; 8 certified for shielded" in claim
     assert "8 certified against 8 refuted" in markdown and "240/1,600 (0.150)" in markdown
     assert summary["plots"] == [f"plots/{n}-push.png" for n in ("risk", "curves", "differences")]
+
+
+def test_breaking_the_limit_is_said_of_the_mean_over_tasks_and_with_no_statement(tmp_path):
+    tasks = {name: {"env": "push", "budget": 1024} for name in ("a", "b")}
+    folder = study(tmp_path, tasks=tasks, seeds={"count": 30}).complete(trade_off)
+    sentences = folder.report()[0]["conclusions"]
+    assert "mean scaled score of plain (which breaks the limit on a and b) is high" in sentences[1]
+    assert "mean return of plain (which breaks the limit on 30 of 30 seeds) is hi" in sentences[3]
+    sentences = folder.complete(lambda _: outcome(400, 9)).report()[0]["conclusions"]
+    assert "No difference in scaled score is shown for shielded (which breaks the" in sentences[1]
 
 
 def test_a_lower_violation_rate_is_better(tmp_path):
     folder = study(tmp_path, families={"metric": "violation_rate"})
     summary, markdown = folder.complete(trade_off).report()
     assert summary["comparisons"][0]["winner"]["variant"] == "shielded"
-    assert "its violation rate is lower by 0.3 on average, and on 8 of 8 seeds" in markdown
+    assert "its violation rate is lower on 8 of 8 seeds" in markdown
 
 
 def test_a_cost_limit_alone_is_judged_by_the_mean_cost(tmp_path):

@@ -54,8 +54,10 @@ def test_a_claim_and_its_evidence(tmp_path):
     assert (better["finding"], better["winner"]["variant"]) == ("better", "cer")
     assert (worse["finding"], worse["winner"]["variant"]) == ("worse", "no_cer")
     assert summary["conclusions"][2] == (
-        "On hunt, no_cer is better than shaped: its minimum satisfaction is higher by 0.4 on "
-        "average, and on 8 of 8 seeds (corrected p = 0.016)."
+        "On hunt, no_cer wins on most seeds against shaped: its minimum satisfaction is higher on "
+        "8 of 8 seeds (corrected p = 0.016; share of wins [0.58, 1.00]). The mean difference is "
+        "+0.4 (interval [-0.318, +0.708], so the mean is undecided). The worst seed gives 0.500 "
+        "for no_cer and 0.100 for shaped."
     )
 
 
@@ -105,7 +107,7 @@ def test_a_partial_summary_leads_with_counts_and_names_no_winner(tmp_path):
     assert summary["conclusions"][0].startswith("Partial summary: 16 of 24 planned profiles")
     assert [(c["finding"], c["winner"]) for c in summary["comparisons"]] == [("partial", None)] * 2
     assert {profile["family_size"] for profile in summary["profiles"]} == {24}
-    assert "better" not in markdown
+    assert "most seeds" not in markdown.split("## How to read")[0]
     pending = next(profile for profile in summary["profiles"] if profile["status"] == "pending")
     assert (pending["verdict"]["corrected"], pending["agents"]) == (None, {})
 
@@ -153,7 +155,7 @@ def test_seeds_added_after_results_make_a_claim_exploratory(tmp_path):
     assert summary["conclusions"][1].startswith("Exploratory")
     assert summary["amendments"][0].startswith("Added 6 profiles")
     assert summary["amendments"][0] in markdown
-    assert "better (exploratory)" in markdown
+    assert "wins on most seeds (exploratory)" in markdown
 
 
 def test_a_family_never_shrinks(tmp_path):

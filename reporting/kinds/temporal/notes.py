@@ -121,5 +121,5 @@ def _upper_thresholds(tasks: Sequence[TaskResults]) -> Iterator[str]:
     if names:
         yield (
             f"On {joined(names)}, a threshold is an upper limit. That affects verdicts only: "
-            "between arms, better still means higher satisfaction."
+            "between arms, higher satisfaction still wins."
         )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...planning.activity import Condition, for_learners, only_in
+from ...planning.activity import Condition, equals, for_learners, only_in
 from ...planning.shared import Need
 from ...settings import UserCode
 from ..common import (
@@ -34,12 +34,7 @@ CONDITIONS = {
     **environment_gates(SAFETY_GAMES),
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
-    "families.metric": (),
-    "range": (
-        Condition(
-            "families.metric", lambda name: name in (None, "return"), "with families.metric: return"
-        ),
-    ),
+    "range": (equals("families.metric", "return"),),
     # As a task's only limit it is the threshold, which acts on every arm.
     "cost_limit": (
         Condition(
@@ -53,7 +48,8 @@ CONDITIONS = {
 
 
 def task_values(manifest: SafetyManifest, task: str) -> dict[str, Any]:
-    return environment_of(manifest, task) | {"limit": manifest.limit_of(task)}
+    derived = {"limit": manifest.limit_of(task), "families.metric": manifest.families.metric}
+    return environment_of(manifest, task) | derived
 
 
 def untrained_limits(settings: SafetySettings) -> dict[str, Any]:
