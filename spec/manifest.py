@@ -19,7 +19,12 @@ Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 Names = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
+_PAIR: dict[str, Any] = {"minItems": 2, "maxItems": 2}
+
+
 def _ordered(ends: tuple[float, ...]) -> tuple[float, ...]:
+    if len(ends) != 2:
+        raise ValueError("a range has 2 numbers; give the lowest and the highest, as in `[0, 500]`")
     low, high = ends
     if low >= high:
         raise ValueError(f"{low:g} is not below {high:g}; write a range as in `[0, 500]`")
@@ -29,7 +34,7 @@ def _ordered(ends: tuple[float, ...]) -> tuple[float, ...]:
 
 
 # The lowest and the highest value that a metric could have on any seed.
-Range = Annotated[tuple[float, ...], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+Range = Annotated[tuple[float, ...], AfterValidator(_ordered), Field(json_schema_extra=_PAIR)]
 
 
 class SeedRange(Model):
