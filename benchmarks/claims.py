@@ -51,7 +51,7 @@ def ahead(by: float, sd: float, target: str) -> Case:
     arms = normal(0.5 + by / 2, sd), normal(0.5 - by / 2, sd)
     # Clipping at 0 and 1 takes the same from each arm's distance to 0.5.
     z = (0.5 - by / 2) / sd
-    advantage = by - 2 * sd * (norm.pdf(z) - z * norm.sf(z))
+    advantage = by - 2 * sd * float(norm.pdf(z) - z * norm.sf(z))
     return Case(f"+{by:g}, each arm's sd {sd:g}", *arms, advantage, Shown.HIGHER, target)
 
 

@@ -66,11 +66,9 @@ def over_tasks(
     pairs = pairs_over_tasks(by_task)
 
     def is_exploratory(design: Design) -> bool:
-        pair, sequential = (
-            (design.contrast.arm, design.contrast.against),
-            design.contrast.sequential,
-        )
-        members = (each.contrast for each in pairs.get(pair) or pairs[pair[::-1]])
+        arm, against = design.contrast.arm, design.contrast.against
+        members = (each.contrast for each in pairs.get((arm, against)) or pairs[against, arm])
+        sequential = design.contrast.sequential
         return folder.history.narrowed_suite or any(
             folder.is_exploratory(replace(each, sequential=sequential)) for each in members
         )

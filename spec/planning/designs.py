@@ -101,8 +101,9 @@ def pairs_over_tasks(by_task: Sequence[Design]) -> dict[tuple[ArmId, ArmId], lis
     """The pairs of arms that are compared on several tasks, in either order, with those designs."""
     pairs: dict[tuple[ArmId, ArmId], list[Design]] = {}
     for design in by_task:
-        pair = design.contrast.arm, design.contrast.against
-        pairs.setdefault(pair[::-1] if pair[::-1] in pairs else pair, []).append(design)
+        arm, against = design.contrast.arm, design.contrast.against
+        pair = (against, arm) if (against, arm) in pairs else (arm, against)
+        pairs.setdefault(pair, []).append(design)
     return {pair: members for pair, members in pairs.items() if len(members) > 1}
 
 
