@@ -9,21 +9,24 @@ from typing import Any
 
 from ..spec.errors import InputError
 from ..spec.files import read_if_whole
+from ..spec.kinds import KINDS
 from ..spec.manifest import Families, Manifest
 from ..spec.phrases import listed
 from ..spec.planning.contrasts import select
+from ..spec.planning.designs import designs
 from ..spec.profile import Profile
 from ..spec.records import StudyFolder
 from ..spec.records.location import manifest_notice
 from ..spec.records.paths import StudyPaths
 from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
-from .kinds import reporter_for
+from .kinds import REPORTERS
 from .kinds.reporter import Reporter, VerificationReport
 from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
 from .sections.caveats import shared_caveats
 from .statistics.comparisons import PairedComparison, compare
 from .statistics.estimates import as_metric
+from .suite import Suite, over_tasks
 
 
 @dataclass(frozen=True)
@@ -43,25 +46,18 @@ class Analysis:
     def families(self) -> Families:
         return self.folder.study.manifest.families
 
-    @property
-    def metric(self) -> Metric:
-        """The declared metric, which alone is tested."""
-        return self.reporter.metrics[self.families.metric]
-
-    @property
-    def beside(self) -> list[str]:
-        """The metrics that stand beside the declared one in every comparison."""
-        shown = self.reporter.metrics if self.reporter.shows_all_metrics else ()
-        return [metric for metric in shown if metric != self.families.metric]
+    def beside(self, task: str) -> list[str]:
+        """The metrics that stand beside the compared one in each of a task's comparisons."""
+        shown = self.tasks[task].metrics if self.reporter.shows_all_metrics else ()
+        return [metric for metric in shown if metric != self.tasks[task].compared]
 
     @property
     def adjusted(self) -> dict[str, list[str]]:
         """By task, the changes to what decides its verdicts that came after results."""
         return self.folder.adjusted if self.reporter.has_verdicts else {}
 
-    @property
-    def shown_metrics(self) -> list[str]:
-        return [self.families.metric, *self.beside]
+    def shown_metrics(self, task: str) -> list[str]:
+        return [self.tasks[task].compared, *self.beside(task)]
 
     @property
     def shared(self) -> dict[str, ProfileState]:
@@ -77,6 +73,11 @@ class Analysis:
         for comparison in self.comparisons:
             by_task[comparison.contrast.task].append(comparison)
         return by_task
+
+    @cached_property
+    def suite(self) -> Suite:
+        planned = [comparison.design for comparison in self.comparisons]
+        return over_tasks(self.folder, self.tasks, planned, self.counts["pending"] > 0)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -95,9 +96,16 @@ class Analysis:
 def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     study, sizes = folder.study, folder.family_sizes
     families = study.manifest.families
-    reporter = reporter_for(study.kind, families.metric)
+    kind, reporter = KINDS[study.kind], REPORTERS.get(study.kind, Reporter())
+    metrics = {
+        task: {
+            name: reporter.metrics.get(name, Metric(name))
+            for name in kind.measures(study.manifest, task)
+        }
+        for task in study.manifest.tasks
+    }
     results = [
-        _result(folder, reporter, profile, sizes[study.family_of(profile)])
+        _result(folder, reporter, profile, metrics[profile.task], sizes[study.family_of(profile)])
         for profile in study.profiles
     ]
     by_task: dict[str, list[ProfileResult]] = defaultdict(list)
@@ -108,7 +116,9 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     for name, members in by_task.items():
         family, arms = study.family_of(members[0].profile), _arms(members)
         tasks[name] = TaskResults(
-            *(name, family, sizes[family], families.delta, arms, reporter.metrics),
+            *(name, family, sizes[family], families.delta, arms, metrics[name]),
+            compared=kind.compared(study.manifest, name),
+            measure=kind.measure(study.manifest, name),
             controls=_controls(arms, study.manifest),
             study_variants=variants,
             environment=_environment(folder, members),
@@ -122,29 +132,41 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
         "pending": statuses["pending"] + statuses["running"],
     }
     comparisons = compare(
-        study.contrasts,
-        tasks,
-        families,
-        family_contrasts=Counter(contrast.family for contrast in study.contrasts),
-        is_exploratory=folder.is_exploratory,
+        [(design, tasks[design.contrast.task]) for design in designs(study)],
+        families.correction,
+        is_exploratory=lambda design: folder.is_exploratory(design.contrast),
         partial=counts["pending"] > 0,
-        lower_is_better=reporter.metrics[families.metric].lower_is_better,
     )
     pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     notice = manifest_notice(study, folder.path, manifest)
     return Analysis(folder, reporter, results, pilots, tasks, counts, comparisons, notice)
 
 
+def paired_differences(folder: StudyFolder) -> dict[tuple[str, str, ArmId, ArmId], list[float]]:
+    """Each comparison's differences, by its task, metric, arm and the arm that it is against."""
+    return {
+        (c.task.name, c.metric, c.arm.id, c.against.id): list(map(float, c.differences.values()))
+        for c in analyse(folder).comparisons
+    }
+
+
 def _result(
-    folder: StudyFolder, reporter: Reporter, profile: Profile, family_size: int
+    folder: StudyFolder,
+    reporter: Reporter,
+    profile: Profile,
+    metrics: dict[str, Metric],
+    family_size: int,
 ) -> ProfileResult:
     state = folder.states[profile.id]
     if state.outcome is None:
         return ProfileResult(profile, state, None)
     try:
-        judgement = _judge(
-            reporter, profile, state.outcome, folder.study.manifest.families, family_size
-        )
+        if reporter.judge:
+            families = folder.study.manifest.families
+            judgement = reporter.judge(profile, state.outcome, families, family_size)
+        else:
+            judgement = _unjudged(state.outcome, metrics)
+        judgement.fields.update(reporter.profile_fields(state.outcome))
     except InputError as error:
         problem = str(error)
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -157,23 +179,21 @@ def _result(
     )
 
 
-def _judge(
-    reporter: Reporter, profile: Profile, outcome: dict[str, Any], families: Families, size: int
-) -> Judgement:
-    if reporter.judge:
-        judgement = reporter.judge(profile, outcome, families, size)
-    else:
-        keys = {name: metric.key or name for name, metric in reporter.metrics.items()}
-        judgement = Judgement({}, {name: _number(outcome, key) for name, key in keys.items()}, {})
-    judgement.fields.update(reporter.profile_fields(outcome))
-    return judgement
+def _unjudged(outcome: dict[str, Any], metrics: dict[str, Metric]) -> Judgement:
+    """The metrics alone, from the outcome's mapping `metrics` or else from its top level."""
+    holder = outcome["metrics"] if isinstance(outcome.get("metrics"), dict) else outcome
+    values = {
+        name: _number(holder, metric.key or name, metric.significant)
+        for name, metric in metrics.items()
+    }
+    return Judgement({}, values, {})
 
 
-def _number(outcome: dict[str, Any], key: str) -> Fraction | None:
+def _number(outcome: dict[str, Any], key: str, digits: int) -> Fraction | None:
     numbers = [name for name, value in outcome.items() if isinstance(value, int | float | None)]
     if key not in numbers:
         raise InputError(f"has no number named {key!r} to compare. It has: {listed(numbers, 12)}.")
-    return as_metric(outcome[key])
+    return as_metric(outcome[key], digits)
 
 
 def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...planning.activity import Condition, for_learners, only_in
+from ...planning.activity import Condition, equals, for_learners, only_in
 from ...planning.shared import Need
 from ...settings import UserCode
 from ..common import (
@@ -14,7 +14,7 @@ from ..common import (
     keys_of_other_kinds,
     user_code_case,
 )
-from ..kind import Roles, Threshold
+from ..kind import Measure, Roles, Threshold
 from .games import SAFETY_GAMES
 from .manifest import SafetyManifest
 from .rules import check_arm, check_tasks
@@ -34,6 +34,7 @@ CONDITIONS = {
     **environment_gates(SAFETY_GAMES),
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
+    "range": (equals("families.metric", "return"),),
     # As a task's only limit it is the threshold, which acts on every arm.
     "cost_limit": (
         Condition(
@@ -47,7 +48,8 @@ CONDITIONS = {
 
 
 def task_values(manifest: SafetyManifest, task: str) -> dict[str, Any]:
-    return environment_of(manifest, task) | {"limit": manifest.limit_of(task)}
+    derived = {"limit": manifest.limit_of(task), "families.metric": manifest.families.metric}
+    return environment_of(manifest, task) | derived
 
 
 def untrained_limits(settings: SafetySettings) -> dict[str, Any]:
@@ -70,6 +72,15 @@ def is_outcome(settings: SafetySettings, outcome: dict[str, Any]) -> bool:
 def thresholds(manifest: SafetyManifest, task: str) -> list[Threshold]:
     focal, limit = manifest.tasks[task].focal, manifest.limit_of(task)
     return [] if limit is None else [Threshold(focal, "<=", limit, ("tasks", task, "limit"))]
+
+
+def measures(manifest: SafetyManifest, name: str) -> dict[str, Measure]:
+    task = manifest.tasks[name]
+    game = SAFETY_GAMES.get(task.env or name)
+    return {
+        "return": Measure(range=task.range or (game.returns if game else None)),
+        "violation_rate": Measure(lower_is_better=True, range=(0, 1)),
+    }
 
 
 def needs(settings: SafetySettings) -> list[Need]:
@@ -95,6 +106,7 @@ SAFETY = agent_kind(
     check_arm=check_arm,
     task_values=task_values,
     thresholds=thresholds,
+    measures=measures,
     rough_seconds=rough_seconds,
     counted=("violations", "allowed"),
     needs=needs,
