@@ -10,7 +10,7 @@ import typer
 from ..spec import InputError
 from ..spec.kinds import DEFAULT_KIND, KINDS
 
-_DATA_SUFFIXES = (".jsonl", ".jinja")
+_DATA_SUFFIXES = (".jsonl", ".jinja", ".py")
 _HINT = "# yaml-language-server: $schema="
 
 

@@ -97,7 +97,11 @@ def _in_flight(folder: "StudyFolder", item: str) -> str:
     state = folder.states[item]
     if state.status != "running":
         return f"Submitted: {item} (job {state.job})"
-    line = f"Running: {item} (job {state.job}), {state.steps:,} of {folder.steps[item]:,} steps"
+    line = f"Running: {item} (job {state.job})"
+    if budget := folder.steps[item]:
+        line += f", {state.steps:,} of {budget:,} steps"
+    elif state.steps:
+        line += f", at step {state.steps:,}"
     if state.idle_seconds is None:
         return line
     return f"{line}, last moved {timedelta(seconds=round(state.idle_seconds))} ago"

@@ -1,9 +1,12 @@
-"""Python's and NumPy's global generators, from which users' code often draws."""
+"""Python's, NumPy's and torch's global generators, from which users' code often draws."""
 
 import pickle
 import random
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +32,38 @@ def seeded_globals(seed: int = 0) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+class _SeedingFinder:
+    """An import finder that seeds torch as soon as it has been imported."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def find_spec(self, fullname: str, path: Any, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(fullname) if fullname == "torch" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_seed(module: Any) -> None:
+                execute(module)
+                module.manual_seed(self._seed)
+
+            spec.loader.exec_module = execute_and_seed
+        return spec
+
+
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """Seed torch's generators, now or else when the block imports it. This never imports it."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed ^ _APART)
+    sys.meta_path.insert(0, finder := _SeedingFinder(seed ^ _APART))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            sys.meta_path.remove(finder)
 
 
 class Constructors:

@@ -162,3 +162,8 @@ class Execution(Model):
         "cache/*. A change to them stops no run.",
     )
     slurm: Slurm | None = Field(default=None, description="Settings of the Slurm executor.")
+
+    @property
+    def stall_seconds(self) -> float | None:
+        """None if work may take any time without a sign of progress."""
+        return seconds(self.stall_timeout) if self.stall_timeout else None

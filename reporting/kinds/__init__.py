@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..results import Metric
-from . import cmr, rl, safety, temporal
+from . import cmr, custom, rl, safety, temporal
 from .reporter import Reporter
 
 REPORTERS: dict[str, Reporter] = {
@@ -11,6 +11,7 @@ REPORTERS: dict[str, Reporter] = {
     "safety": safety.REPORTER,
     "rl": rl.REPORTER,
     "cmr": cmr.REPORTER,
+    "custom": custom.REPORTER,
 }
 
 

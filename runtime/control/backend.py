@@ -62,7 +62,7 @@ class Backend:
         """What the jobs of one command share: a JobSpec without a token or items."""
         blank = JobSpec(
             *(str(self._paths.root), "", {}, seconds(self._execution.checkpoint_every)),
-            stall_seconds=seconds(self._execution.stall_timeout),
+            stall_seconds=self._execution.stall_seconds,
             memory_mib=local_memory_mib,
         )
         if self.template is None:

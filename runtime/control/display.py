@@ -35,6 +35,7 @@ class Display:
         self._overall = self._bars.add_task("", left="")
         self._running: dict[str, TaskID] = {}
         self._steps: dict[str, int] = {}
+        self._has_budgets = True  # without them, each item counts as one step
         self._finished = self._steps_to_do = self._steps_done = 0
         self._began = self._refreshed = time.monotonic()
 
@@ -42,10 +43,11 @@ class Display:
         self._console.print(printable(text))
 
     def begin(self, items: Sequence[WorkItem], completed: set[str], failed: set[str]) -> None:
-        self._steps = {item.id: item.steps for item in items}
+        self._steps = {item.id: item.steps or 1 for item in items}
+        self._has_budgets = all(item.steps for item in items)
         finished = completed | failed
         self._finished = len(finished)
-        self._steps_to_do = sum(item.steps for item in items if item.id not in finished)
+        self._steps_to_do = sum(self._steps[item] for item in self._steps.keys() - finished)
         self._began = time.monotonic()
         if finished:
             left = len(items) - len(finished)
@@ -75,10 +77,14 @@ class Display:
         steps = self._steps_done
         for item in shown:
             if item not in self._running:
-                self._running[item] = self._bars.add_task(item, total=self._steps[item], left="")
+                total = self._steps[item] if self._has_budgets else None
+                self._running[item] = self._bars.add_task(item, total=total, left="")
             reached = steps_reached(self._paths.item(item))
-            self._bars.update(self._running[item], completed=reached)
-            steps += reached
+            if self._has_budgets:
+                self._bars.update(self._running[item], completed=reached)
+                steps += reached
+            elif reached:
+                self._bars.update(self._running[item], left=f"step {reached:,}")
         self._bars.update(
             self._overall,
             description=f"{self._finished} of {len(self._steps)} finished",

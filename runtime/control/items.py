@@ -21,7 +21,7 @@ class WorkItem:
     stage: str
     block: str  # the blocks of a stage start in order
     group: str  # items of a group share compiled programs, so they keep to one worker
-    steps: int
+    steps: int  # 0 in a kind that has no budgets
     fingerprint: Fingerprint
     prerequisites: frozenset[str] = frozenset()
 

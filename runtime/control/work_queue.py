@@ -65,7 +65,7 @@ class WorkQueue:
                         return item
                     shared.append(item)
             if shared:
-                return max(shared, key=lambda item: item.steps * len(groups[item.group]))
+                return max(shared, key=lambda item: (item.steps or 1) * len(groups[item.group]))
         return None
 
     def _ready(self, queue: deque[WorkItem]) -> WorkItem | None:

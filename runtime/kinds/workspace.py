@@ -1,10 +1,13 @@
 """What a kind of study may ask of the worker that runs it."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+
+from ...spec.records.paths import AttemptPaths
 
 
 class Workspace(Protocol):
@@ -18,6 +21,25 @@ class Workspace(Protocol):
     @property
     def folder(self) -> Path:
         """Its own, for reading back what `write_folder` stored."""
+        ...
+
+    @property
+    def attempt(self) -> AttemptPaths:
+        """The files of this attempt alone, such as the log that takes all output."""
+        ...
+
+    def launching(
+        self, program: str | None, arguments: Sequence[str]
+    ) -> AbstractContextManager[None]:
+        """Start a program in this block. It and the files that its arguments name are inputs."""
+        ...
+
+    def overhear(self, event: str, path: str) -> None:
+        """Add to the provenance what a program did: `read`, `write`, `import` or `temporary`."""
+        ...
+
+    def set_aside(self, *names: str) -> None:
+        """Move what earlier attempts left under these names into this attempt's folder."""
         ...
 
     def describe(self, facts: dict[str, Any]) -> None:
@@ -38,7 +60,7 @@ class Workspace(Protocol):
         """An empty folder to fill, which then takes this name and replaces an older one."""
         ...
 
-    def progress(self, steps: int, facts: dict[str, Any]) -> None:
+    def progress(self, steps: float, facts: dict[str, Any]) -> None:
         """Append a line to progress.jsonl."""
         ...
 

@@ -4,6 +4,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import InputError
 from .cmr.kind import CMR
+from .custom.kind import CUSTOM
 from .kind import Kind
 from .rl.kind import RL
 from .safety.kind import SAFETY
@@ -35,7 +36,7 @@ def _installed() -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group="studyctl.kinds")}
 
 
-KINDS: dict[str, Kind] = _Kinds(temporal=TEMPORAL, safety=SAFETY, rl=RL, cmr=CMR)
+KINDS: dict[str, Kind] = _Kinds(temporal=TEMPORAL, safety=SAFETY, rl=RL, cmr=CMR, custom=CUSTOM)
 
 
 def kind_names() -> list[str]:

@@ -21,7 +21,7 @@ from .variables import VariableError, expand, is_evident_path, is_variable
 M = TypeVar("M", bound=BaseModel)
 
 NULLS = ("", "~", "null", "Null", "NULL")
-ARGUMENTS = {"env_args", "settings"}  # the keys whose values go to a user's code
+ARGUMENTS = {"env_args", "settings", "params"}  # the keys whose values go to a user's code
 BOOLEANS = {"true": True, "false": False}
 # Other readers take these for the value beside them. As text, they would all be true.
 AMBIGUOUS = {"yes": "true", "on": "true", "no": "false", "off": "false", "None": "null"}

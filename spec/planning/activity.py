@@ -13,7 +13,8 @@ from ..parsing.findings import Findings, KeyPath
 Values = Mapping[str, Any]  # an arm's written settings by dotted key, and its "learner"
 M = TypeVar("M", bound=BaseModel)
 
-USER_SETTINGS = "learner.settings"  # the one mapping whose keys are each a setting
+USER_SETTINGS = "learner.settings"
+OPEN_KEYS = (USER_SETTINGS, "params")  # the mappings whose keys are each a setting
 
 
 class Setting(NamedTuple):
@@ -63,7 +64,7 @@ def for_learners(*names: str, users: bool = False) -> Condition:
 
 def declared_key(key: str) -> str:
     """The key as the models know it: `learner.settings.beta` is `learner.settings`."""
-    return USER_SETTINGS if key.startswith(f"{USER_SETTINGS}.") else key
+    return next((group for group in OPEN_KEYS if key.startswith(f"{group}.")), key)
 
 
 def written(model: BaseModel, path: KeyPath, prefix: str = "") -> Iterator[Setting]:
@@ -73,9 +74,9 @@ def written(model: BaseModel, path: KeyPath, prefix: str = "") -> Iterator[Setti
             value = getattr(model, name)
             if isinstance(value, BaseModel) and field.annotation is type(value):  # not in a union
                 yield from written(value, (*path, name), f"{prefix}{name}.")
-            elif prefix + name == USER_SETTINGS:
+            elif prefix + name in OPEN_KEYS:
                 for key, each in value.items():  # pyright: ignore[reportAttributeAccessIssue]
-                    yield Setting(f"{USER_SETTINGS}.{key}", each, (*path, name, key), False)
+                    yield Setting(f"{prefix}{name}.{key}", each, (*path, name, key), False)
             else:
                 yield Setting(prefix + name, value, (*path, name), value == field.default)
 
@@ -85,7 +86,7 @@ def overlaid(model: M, values: Values, prefix: str = "") -> M:
     changes = {}
     for name, value in vars(model).items():
         key = prefix + name
-        if key == USER_SETTINGS:
+        if key in OPEN_KEYS:
             own = (each for each in values if declared_key(each) == key)
             changes[name] = value | {each.removeprefix(f"{key}."): values[each] for each in own}
         elif key in values:

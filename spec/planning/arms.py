@@ -10,7 +10,8 @@ from ..manifest import BasePilot, Manifest
 from ..parsing.findings import Findings
 from ..phrases import quoted
 from ..profile import Arm
-from .activity import USER_SETTINGS, Activity, Setting, Values, declared_key, overlaid, written
+from ..settings import Model
+from .activity import OPEN_KEYS, Activity, Setting, Values, declared_key, overlaid, written
 from .blocks import Combination, is_known
 
 
@@ -37,13 +38,18 @@ def resolve_arms(
         changed += _changed(base, changes[variant], kind)
         settings = kind.build_settings(manifest, task, values)
         kind.check_arm(settings, {s.key: s.path for s in (*base, *changes[variant])}, findings)
-        steps = kind.round_budget(settings, manifest.tasks[task].budget)
+        steps = _steps(kind, settings, manifest.tasks[task])
         arms.append(Arm("full", block, task, learner, variant, seeds, steps, settings))
     activity.report(all_arms_seen=complete)
     _check_varies(manifest, kind, changed, findings, complete=complete)
     if complete:
         _check_unused(manifest, cells, changes, findings)
     return [*_pilots(manifest, kind, arms, findings), *arms]
+
+
+def _steps(kind: Kind, settings: Model, owner: Model) -> int:
+    """The rounded budget of a task or pilot, or 0 in a kind that has no budgets."""
+    return kind.round_budget(settings, vars(owner).get("budget", 0))
 
 
 def _changed(base: Sequence[Setting], changes: Sequence[Setting], kind: Kind) -> list[Setting]:
@@ -68,13 +74,15 @@ def _check_varies(
     short = {key.partition(".")[2]: key for key in kind.matched_keys if "." in key}
     full_key = short | {key: key for key in (*kind.matched_keys, *changed_keys)}
     full_key |= {name: name for name in manifest.varies if declared_key(name) != name}
+    for key in changed_keys:  # `lr` is short for `params.lr`
+        full_key.setdefault(key.removeprefix("params."), key)
     allowed = {full_key.get(name) for name in manifest.varies}
     for index, name in enumerate(manifest.varies):
         if name not in full_key:
             cause = f"{quoted(name)} is not a training or learner key"
             findings.error(("varies", index), cause, suggest(name, full_key))
-        elif full_key[name] == USER_SETTINGS:
-            cause, fix = "this names no one setting", f"List each, as in `{USER_SETTINGS}.beta`."
+        elif full_key[name] in OPEN_KEYS:
+            cause, fix = "this names no one setting", f"List each, as in `{full_key[name]}.beta`."
             findings.error(("varies", index), cause, fix)
         elif complete and full_key[name] not in changed_keys:
             cause, premises = f"no variant changes {name}", name.split(".")
@@ -128,18 +136,29 @@ def _pilots(manifest: Manifest, kind: Kind, arms: Sequence[Arm], findings: Findi
     if any(pilot.seed in arm.seeds for arm in arms):
         cause = f"the pilots' seed, {pilot.seed}, is also a seed of the study"
         findings.error(("pilot", "seed"), cause, "Set pilot.seed to another number.")
-    # What a kind's pilot adds, such as `episodes`, replaces the setting of that name.
-    shortened = {key: value for key, value in pilot if key not in BasePilot.model_fields}
     return [
         replace(
             arm,
             stage="pilot",
             seeds=(pilot.seed,),
-            steps=kind.round_budget(arm.settings, pilot.budget),
-            settings=overlaid(arm.settings, shortened),
+            steps=_steps(kind, arm.settings, pilot),
+            settings=_shortened(arm.settings, pilot),
         )
         for arm in _piloted(block, kind, arms)
     ]
+
+
+def _shortened(settings: Model, pilot: Model) -> Model:
+    """What a kind's pilot adds, such as `episodes`, replaces the setting of that name, if any."""
+    values = {}
+    for key, value in pilot:
+        if key in OPEN_KEYS:
+            values |= {
+                f"{key}.{name}": value[name] for name in vars(settings)[key] if name in value
+            }
+        elif key not in BasePilot.model_fields:
+            values[key] = value
+    return overlaid(settings, values)
 
 
 def _piloted(block: str, kind: Kind, arms: Sequence[Arm]) -> list[Arm]:

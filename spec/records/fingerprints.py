@@ -147,7 +147,11 @@ def user_code(profile: Profile) -> tuple[str, ...]:
     return (*(text for text in texts if text and ":" in text), *(c.reference for c in classes))
 
 
+def runs_user_code(profile: Profile) -> bool:
+    return bool(user_code(profile) or getattr(profile.settings, "command", None))
+
+
 def isolation_key(profile: Profile) -> tuple[str, ...]:
     """What profiles must agree in to share a process, since users' code has side effects."""
     references = user_code(profile)
-    return (profile.task, *references) if references else ()
+    return (profile.task, *references) if runs_user_code(profile) else ()

@@ -6,8 +6,9 @@ from ..digests import digest, flatten
 from ..kinds import KINDS
 from ..profile import Profile
 
-# These follow from the machine, or from settings that only judge or describe a result.
-_INCIDENTAL = ("diagnostics", "device", "exact.limit", "exact.optimum", "exact.reason")
+# These follow from the machine, or from settings that only judge or describe a result. A
+# custom profile's curves may hold anything, such as its speed.
+_INCIDENTAL = ("diagnostics", "curves.", "device", "exact.limit", "exact.optimum", "exact.reason")
 
 
 def is_outcome_of(profile: Profile, outcome: dict[str, Any]) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from functools import cache
 from importlib.metadata import Distribution, distributions
+from pathlib import Path
 
 _EXTRA = re.compile(r"extra\s*==\s*['\"]([^'\"]+)")
 _OWN_EXTRAS = ("cpo", "cmr")
@@ -45,6 +46,24 @@ def build_of(name: str) -> str | None:
 def packages_with(module: str) -> set[str]:
     """The names of the packages that installed this top-level module."""
     return _holders().get(module, set())
+
+
+@cache
+def records_of(entry: Path) -> list[Path]:
+    """The metadata files of the packages that installed this entry of any site-packages."""
+    return _records_in(entry.parent).get(entry.name, [])
+
+
+@cache
+def _records_in(folder: Path) -> dict[str, list[Path]]:
+    holders = defaultdict(list)
+    for record in (*folder.glob("*.dist-info/METADATA"), *folder.glob("*.egg-info/PKG-INFO")):
+        package = Distribution.at(record.parent)
+        declared = (package.read_text("top_level.txt") or "").split()
+        for start in {*declared, *(re.split("[/,]", row)[0] for row in _rows(package))}:
+            if _top_level(start) and start != "__pycache__":
+                holders[start].append(record)
+    return holders
 
 
 @cache

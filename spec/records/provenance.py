@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -24,7 +25,7 @@ _MOST_LEVELS_UP = 3  # from the manifest's folder, for a file that is taken to m
 
 
 class Used(NamedTuple):
-    """One module, package, file or listing that a worker used."""
+    """One module, package, program, file or listing that a worker used."""
 
     value: str  # a digest of its contents, or a version
     # Where to look, in order, from the manifest's folder. A module is also looked for on the path.
@@ -124,6 +125,9 @@ def value_today(key: str, used: Used, base: Path) -> str:
         build = build_of(name) or MISSING
         is_same = f"{FIRST_RELEASE}{build.partition(',')[0]}" == used.value
         return used.value if is_same else build
+    if sort == "program":
+        found = shutil.which(base / name if os.sep in name else name)
+        return contents_of(Path(found)) if found else MISSING
     path = locate(key, used, base)
     if sort == "listing":
         return listing_digest(path, name.rpartition("*")[2])

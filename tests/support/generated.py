@@ -18,6 +18,7 @@ PAGES = {
     "safety": "safety-manifest.md",
     "rl": "rl-manifest.md",
     "cmr": "cmr-manifest.md",
+    "custom": "custom.md",
 }
 WORDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 SIGNS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}

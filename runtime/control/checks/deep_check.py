@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 from ....spec.digests import digest, flatten
 from ....spec.errors import InputError
-from ....spec.execution import seconds
 from ....spec.kinds import KINDS
 from ....spec.phrases import listed
 from ....spec.records.states import describe_stall
@@ -115,7 +114,7 @@ def main() -> None:
     study = Study.from_record(json.load(sys.stdin))
     with os.fdopen(os.dup(1), "w") as findings:
         os.dup2(2, 1)  # away from whatever libraries and the user's code print
-        with watched(seconds(study.manifest.execution.stall_timeout), sys.stderr):
+        with watched(study.manifest.execution.stall_seconds, sys.stderr):
             json.dump(deep_check(study), findings)
     end_children()
     os._exit(0)  # without waiting for an environment's threads

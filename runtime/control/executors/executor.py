@@ -43,7 +43,7 @@ class JobSpec:
     items: dict[str, dict[str, str]]  # the digests that each item must have
     checkpoint_seconds: float
     commit: str | None = None
-    stall_seconds: float = 1800
+    stall_seconds: float | None = 1800
     memory_mib: float | None = None  # a worker that holds more is replaced before its next item
     work: Literal["train", "verify"] = "train"
 

@@ -111,6 +111,7 @@ class LocalExecutor:
         variables = local_variables(self._slots.threads)
         if self._slots.gpus:
             variables["CUDA_VISIBLE_DEVICES"] = self._slots.gpus[slot]
+            variables["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "")
         ours, theirs = socket.socketpair()
         with theirs, log.open("ab") as errors:
             process = subprocess.Popen(

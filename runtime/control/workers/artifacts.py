@@ -5,8 +5,8 @@ import os
 import pickle
 import platform
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -87,7 +87,7 @@ class Artifacts:
         self._paths, self._fingerprint = results.paths, fingerprint
         self._files = self._paths.item(work.id)
         self.folder = self._files.root
-        self._attempt = self._files.attempt(spec.token)
+        self.attempt = self._files.attempt(spec.token)
         self._profile = work if isinstance(work, Profile) else work.profile
         self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
@@ -160,10 +160,23 @@ class Artifacts:
             yield folder
             self._update_metadata(storing=True)
 
+    def launching(
+        self, program: str | None, arguments: Sequence[str]
+    ) -> AbstractContextManager[None]:
+        return self._guard.recorder.launching(program, arguments)
+
+    def overhear(self, event: str, path: str) -> None:
+        self._guard.recorder.overhear(event, path)
+
+    def set_aside(self, *names: str) -> None:
+        for path in filter(os.path.lexists, (self.folder / name for name in names)):
+            path.rename(self.attempt.root / f"earlier-{path.name}")
+            print(f"The earlier {path.name} was moved to attempts/{self._spec.token}/.", flush=True)
+
     def revision_of(self, model: str) -> str | None:
         return commit_of(self._profile, model)
 
-    def progress(self, steps: int, facts: dict[str, Any]) -> None:
+    def progress(self, steps: float, facts: dict[str, Any]) -> None:
         self._require_claim()
         seconds = round(time.monotonic() - self._began, 3)
         line = {"attempt": self._spec.token, "seconds": seconds, "steps": steps, **facts}
@@ -250,7 +263,7 @@ class Artifacts:
             self._notes.append(f"{final} was kept for a retry; delete it to train again.")
         elif self._resumed_from:  # or every retry would start from it, and fail the same way
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
-        write_failure(self._attempt, self._id, error, self._notes)
+        write_failure(self.attempt, self._id, error, self._notes)
 
     def _still_holds(self, used: provenance.Provenance) -> bool:
         """Whether this is the code and input of the run or, where it has pinned none, of today."""
@@ -261,10 +274,10 @@ class Artifacts:
     def _require_claim(self) -> None:
         """Count as progress, and raise if the folder was deleted: a new one may have its name."""
         beat()
-        if not self._attempt.claim.exists():
+        if not self.attempt.claim.exists():
             raise WrongCode(f"{self._files.root} was deleted or moved while it ran.")
 
     def _set_aside(self, checkpoint: Path, why: str) -> None:
-        checkpoint.replace(self._attempt.root / f"rejected-{checkpoint.name}")
+        checkpoint.replace(self.attempt.root / f"rejected-{checkpoint.name}")
         self._notes.append(f"{why} It was moved to attempts/{self._spec.token}/.")
         print(self._notes[-1], flush=True)

@@ -63,15 +63,26 @@ class FileWatch:
             "glob.glob": lambda pattern, _: self._on_pattern(absolute(pattern)),
             "pathlib.Path.glob": lambda top, pattern: self._on_pattern(absolute(top / pattern)),
             _LINK_READ: self._on_link,
-            "os.rename": lambda old, new, *_: self._written.update(map(absolute, (old, new))),
+            "os.rename": self._on_rename,
             "tempfile.mkdtemp": self._on_temporary_folder,
             "sqlite3.connect": lambda name: self._note(self._handed, [name]),
             "subprocess.Popen": lambda _, words, *rest: self._note(self._handed, words),
         }
 
-    def start(self, named: Iterable[str]) -> None:
-        """Listen for as long as the process lasts. Some of the `named` texts may be paths."""
-        self._note(self._named, named)
+    def name(self, texts: Iterable[str]) -> None:
+        """Note texts from the settings, some of which may be paths."""
+        with self.unheard():
+            self._note(self._named, filter(os.path.isfile, texts))
+
+    def overhear(self, event: str, name: str) -> None:
+        """Take another process's `read`, `write` or `temporary` folder for this one's."""
+        if event == "temporary":
+            self._hear("tempfile.mkdtemp", (name,))
+        else:
+            self._hear("open", (name, None, os.O_WRONLY if event == "write" else os.O_RDONLY))
+
+    def start(self) -> None:
+        """Listen for as long as the process lasts."""
         sys.addaudithook(self._hear)
         for owner, name in _EXISTENCE_TESTS:
             setattr(owner, name, self._overheard(getattr(owner, name)))
@@ -174,10 +185,16 @@ class FileWatch:
 
     def _on_open(self, name: Any, mode: object, flags: int) -> None:
         path = absolute(name)
+        if path.startswith(self._ignored):
+            return
         if flags & _WRITING:
             self._written.add(path)
         elif path not in self._written and self.may_be_input(path):
             self._on_read(path)
+
+    def _on_rename(self, old: Any, new: Any, *_: object) -> None:
+        for name in (old, new):
+            self._on_open(name, None, os.O_WRONLY)
 
     def _on_read(self, path: str) -> None:
         file = Path(path)

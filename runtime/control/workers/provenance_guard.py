@@ -40,7 +40,7 @@ class ProvenanceGuard:
     """Compares one attempt's provenance with pinned.json, and pins what is new."""
 
     def __init__(self, paths: StudyPaths, recorder: Recorder, profile: Profile) -> None:
-        self._paths, self._recorder, self._profile = paths, recorder, profile
+        self._paths, self.recorder, self._profile = paths, recorder, profile
         self._inherited: Provenance = {}
         self._is_settled = False
 
@@ -55,7 +55,7 @@ class ProvenanceGuard:
         still pools no results that differ.
         """
         self._is_settled |= storing
-        recorder, pinned = self._recorder, read_pinned(self._paths)
+        recorder, pinned = self.recorder, read_pinned(self._paths)
         used = {**self._inherited, **recorder.provenance(self._profile, settled=self._is_settled)}
         # As when it has rebuilt a cache that earlier results read.
         seen = recorder.overwritten(key for key in pinned if pinned[key] != MISSING) | used

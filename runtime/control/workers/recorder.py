@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
@@ -13,8 +14,8 @@ from ....spec.catalog import GAMES
 from ....spec.kinds import KINDS
 from ....spec.kinds.safety.games import SAFETY_GAMES
 from ....spec.profile import Profile
-from ....spec.records.fingerprints import user_code
-from ....spec.records.packages import packages_with
+from ....spec.records.fingerprints import runs_user_code, user_code
+from ....spec.records.packages import packages_with, records_of
 from ....spec.records.paths import StudyPaths
 from ....spec.records.provenance import (
     MISSING,
@@ -64,9 +65,41 @@ class Recorder:
             *(paths.study, paths.ledger, paths.pinned),
         }
         self._files = FileWatch(study.base, ignored, self._named)
-        if self._named:  # without the user's code, nothing else is read
-            self._files.start(_strings(getattr(profile.settings, "env_args", {})))
+        if runs_user_code(profile):  # without that, nothing else is read
+            self._files.start()
             sys.meta_path.append(self)
+
+    def begin(self, profile: Profile) -> None:
+        """Note the files that a profile's settings name, which native code may open unheard."""
+        for key in ("env_args", "params"):
+            self._files.name(_strings(getattr(profile.settings, key, {})))
+
+    @contextmanager
+    def launching(self, program: str | None, arguments: Sequence[str]) -> Iterator[None]:
+        """Record the program that the block starts, and each file in a `PATH` or `KEY=PATH`."""
+        for name in (part for word in arguments for part in (word, word.partition("=")[2])):
+            if os.path.isfile(self._base / name):  # noqa: PTH113 (this never raises)
+                self._files.overhear("read", str(self._base / name))
+        with self._files.unheard():
+            if program is not None:
+                self._used[f"program {program}"] = self._installed(f"program {program}")
+            yield
+
+    def overhear(self, event: str, path: str) -> None:
+        """Record what another process did. It `import`s an entry of some site-packages."""
+        if event != "import":
+            self._files.overhear(event, path)
+            return
+        with self._files.unheard():
+            entry = Path(path)
+            if str(entry.parent) in self._search:
+                self._note_packages(entry.name.partition(".")[0])
+                return
+            # Another interpreter's package is known by its metadata, which an upgrade replaces.
+            for record in records_of(entry):
+                is_within = record.is_relative_to(self._base)
+                place = str(record.relative_to(self._base) if is_within else record)
+                self._used[f"file {place}"] = Used(contents_of(record), (place,))
 
     def find_spec(self, fullname: str, path: Sequence[str] | None, target: object = None) -> None:
         """Record a module that the user's code failed to import. This is the last import finder."""
@@ -105,6 +138,10 @@ class Recorder:
     def _installed(self, key: str) -> Used:
         return Used(value_today(key, Used(""), self._base))
 
+    def _note_packages(self, top_module: str) -> None:
+        for package in packages_with(top_module):
+            self._used[f"package {package}"] = self._installed(f"package {package}")
+
     def _note_module(self, name: str) -> None:
         self._modules.add(name)
         self._used.pop(f"module {name}", None)  # it was missing at first, or has another finder
@@ -118,8 +155,8 @@ class Recorder:
                 self._used[f"module {name}"] = Used(contents_of(path))
             return
         is_installed = not _INSTALLED.isdisjoint(path.parts)
-        for package in packages_with(top) if is_installed else ():
-            self._used[f"package {package}"] = self._installed(f"package {package}")
+        if is_installed:
+            self._note_packages(top)
         # An environment's own package may be edited in place, and keep its version.
         is_environment = top in self._named or _STOCK_ENVIRONMENT.match(name)
         is_library = is_installed or path.is_relative_to(STANDARD_LIBRARY)

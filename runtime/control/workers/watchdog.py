@@ -4,6 +4,7 @@ import faulthandler
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,22 +14,24 @@ _LOOK_SECONDS = 2.0
 
 
 @contextmanager
-def watched(seconds: float, stack: IO[Any], pulse: Path | None = None) -> Iterator[None]:
+def watched(seconds: float | None, stack: IO[Any], pulse: Path | None = None) -> Iterator[None]:
     """Exit if the block goes this long without a heartbeat. `pulse` is touched while it beats.
 
-    faulthandler's timer needs no interpreter, so it also ends a hang in native code.
+    faulthandler's timer needs no interpreter, so it also ends a hang in native code. With no
+    `seconds`, the block may take any time.
     """
     finished = threading.Event()
 
     def wind() -> None:
-        faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
+        if seconds:
+            faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
         if pulse:
             with suppress(OSError):
                 pulse.touch()
 
     def watch() -> None:
         seen = heartbeat.beats
-        while not finished.wait(min(_LOOK_SECONDS, seconds / 4)):
+        while not finished.wait(min(_LOOK_SECONDS, (seconds or inf) / 4)):
             if seen != (seen := heartbeat.beats):
                 wind()
 

@@ -107,6 +107,7 @@ class TrainingWork:
     def prepare(self, item: str) -> None:
         profile = self._profile(item)
         self._recorder = self._recorder or Recorder(self._study, self._paths, profile)
+        self._recorder.begin(profile)
         if changed := changed_input(profile, self._study.base, self._history.same_inputs):
             raise WrongCode(f"the input {one_line(changed)} changed after submission.")
 
