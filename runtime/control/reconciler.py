@@ -7,6 +7,7 @@ to tell when it has ended, and why it left an item unfinished.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ...spec.errors import InputError
 from ...spec.files import read_lines
@@ -64,9 +65,11 @@ class Reconciler:
                 self._ledger.record("submitted", token=batch.token, job=job.id)
             if job and job.fatal:
                 self.fatal = job.fatal
-            recorded = [self._recorded(batch, item) for item in batch.items]
-            if all(recorded):
-                settled += self._close(batch, [entry for entry in recorded if entry])
+            # From the last item, so that a batch which is under way costs one look.
+            ends = (self._recorded(batch, item) for item in reversed(batch.items))
+            recorded = [entry for entry in takewhile(bool, ends) if entry]
+            if len(recorded) == len(batch.items):
+                settled += self._close(batch, recorded[::-1])
             elif job and self._is_over(batch, job):
                 settled += self.give_up(batch, job)
         return settled

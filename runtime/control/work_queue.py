@@ -13,7 +13,7 @@ class Slot:
     """An executor's room for one more batch, of at most `size` items."""
 
     size: int = 1
-    group: str | None = None  # what its worker ran last
+    group: str | None = None  # what its worker ran last; `size` then holds for that group alone
     taken: frozenset[str | None] = frozenset()  # what the other workers ran last
 
 
@@ -47,6 +47,8 @@ class WorkQueue:
     def take(self, slot: Slot) -> list[WorkItem]:
         batch = []
         while len(batch) < slot.size and (item := self._next(slot)):
+            if batch and slot.group and not item.group == batch[0].group == slot.group:
+                break
             groups = self._blocks[item.stage, item.block]
             groups[item.group].remove(item)
             if not groups[item.group]:
@@ -69,5 +71,7 @@ class WorkQueue:
         return None
 
     def _ready(self, queue: deque[WorkItem]) -> WorkItem | None:
+        if self.held and queue[0].stage != "shared" and arm_of(queue[0].id) in self.held:
+            return None  # the group is that one arm, and may have thousands of seeds
         ready = (item for item in queue if item.prerequisites <= self._completed)
         return next((item for item in ready if arm_of(item.id) not in self.held), None)

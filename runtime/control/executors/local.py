@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ from ..workers.claims import revoke
 from .executor import WORKER_ARGUMENTS, JobSpec, JobState, local_variables, stopped_job
 from .machine import WorkerSlots
 
+# Each batch costs three synchronous writes to the ledger, which would dominate very short items.
+_BATCH_SECONDS = 0.5
+_MAX_BATCH = 64
+_ITEMS_SEEN_PER_ITEM = 8  # a batch is at most this small a share of what its worker has timed
+
 
 @dataclass
 class _WorkerProcess:
@@ -27,10 +33,19 @@ class _WorkerProcess:
     log: Path
     token: str | None = None
     group: str | None = None
+    items: int = 0  # of that group that it has been given in a row
+    since: float = 0.0  # when it was given the first of them
+
+    @property
+    def batch_size(self) -> int:
+        """One item, unless many of its group have proved very short."""
+        pace = self.items / max(time.monotonic() - self.since, 1e-9)
+        fitting = int(pace * _BATCH_SECONDS)
+        return max(1, min(fitting, self.items // _ITEMS_SEEN_PER_ITEM, _MAX_BATCH))
 
 
 class LocalExecutor:
-    """Gives each worker one item at a time, and waits for an earlier controller's workers."""
+    """Gives each worker one batch at a time, and waits for an earlier controller's workers."""
 
     name = "local"
     poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
@@ -61,7 +76,8 @@ class LocalExecutor:
         if slot is None:
             return None
         groups = {number: worker.group for number, worker in self._workers.items()}
-        return Slot(group=groups.pop(slot, None), taken=frozenset(groups.values()))
+        size = self._workers[slot].batch_size if slot in self._workers else 1
+        return Slot(size, groups.pop(slot, None), frozenset(groups.values()))
 
     def submit(self, spec: JobSpec, group: str) -> str:
         slot = self._free_number()
@@ -69,7 +85,10 @@ class LocalExecutor:
         if slot not in self._workers:
             self._workers[slot] = self._spawn(slot, self._paths.job(spec.token).log)
         worker = self._workers[slot]
+        if worker.group != group:
+            worker.items, worker.since = 0, time.monotonic()
         worker.token, worker.group = spec.token, group
+        worker.items += len(spec.items)
         with suppress(ConnectionError):  # it has just died, as the next poll will find
             worker.channel.sendall(spec.to_line().encode())
         return str(worker.process.pid)
@@ -92,7 +111,7 @@ class LocalExecutor:
 
     def close(self) -> None:
         for worker in self._workers.values():
-            worker.channel.close()  # a busy worker finishes its item, then exits
+            worker.channel.close()  # a busy worker finishes its batch, then exits
             if worker.token is None:
                 worker.process.kill()
                 worker.process.wait()

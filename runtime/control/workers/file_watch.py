@@ -139,6 +139,8 @@ class FileWatch:
 
     def overwritten(self, keys: Iterable[str]) -> dict[str, Used]:
         """What these entries of a provenance hold now, if this process has written to them."""
+        if not self._written:
+            return {}
         files = {key: key.removeprefix("file ") for key in keys if key.startswith("file ")}
         paths = {key: absolute(self._base / name) for key, name in files.items()}
         return {

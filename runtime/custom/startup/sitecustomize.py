@@ -4,7 +4,8 @@ The worker puts this folder first on PYTHONPATH, so any Python from 3.8 on runs 
 Each line that it appends to the file STUDYCTL_TRACE is `[EVENT, PATH]`.
 """
 
-# ruff: noqa: PTH (pathlib would slow every start)
+# Importing pathlib would slow every start.
+# ruff: noqa: PTH100, PTH113, PTH120
 
 import os
 import sys
