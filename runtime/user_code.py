@@ -12,6 +12,7 @@ from traceback import extract_tb
 from typing import Any
 
 from ..spec.errors import InputError
+from ..spec.records.states import is_disk_full
 from .seeding import seeded_globals
 
 # Where the files of libraries and of studyctl's own workings lie.
@@ -30,6 +31,8 @@ def blame(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
+        if is_disk_full(error):  # which stops the run, and fails no profile
+            raise
         frames = extract_tb(error.__traceback__)
         frame = next(
             (f for f in reversed(frames) if not f.filename.startswith(_OTHERS)), frames[-1]

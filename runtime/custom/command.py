@@ -47,7 +47,6 @@ def run_command(settings: CustomSettings, seed: int, run: Run, workspace: Worksp
     with workspace.launching(None if name in _OWN_PYTHON else name, arguments):
         process = _start([program, *arguments], base, trace)
     try:
-        run.record_provenance(has_grown=True)
         _wait_for_command(process, run, workspace, _Journal(log), _Journal(trace))
     finally:
         _kill(process)
@@ -119,8 +118,11 @@ class _Journal:
 def _wait_for_command(
     process: subprocess.Popen[bytes], run: Run, workspace: Workspace, log: _Journal, trace: _Journal
 ) -> None:
-    printed, has_ended = 0, False
+    printed, has_ended, has_grown = 0, False, True
     while not has_ended:
+        if has_grown:
+            workspace.describe({})  # which stops at once a command whose files are not the run's
+            run.record_provenance(has_grown=True)
         with suppress(subprocess.TimeoutExpired):
             process.wait(_LOOK_SECONDS)
         has_ended, has_grown = process.returncode is not None, False
@@ -131,8 +133,6 @@ def _wait_for_command(
         # A command that was killed may have left half a line.
         for line in log.new_lines(is_complete=process.returncode == 0):
             run.log(**_logged(line))
-        if has_grown and not has_ended:
-            run.record_provenance(has_grown=True)
         if printed != (printed := workspace.attempt.log.stat().st_size):
             beat()
 

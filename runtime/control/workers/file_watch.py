@@ -72,7 +72,7 @@ class FileWatch:
     def name(self, texts: Iterable[str]) -> None:
         """Note texts from the settings, some of which may be paths."""
         with self.unheard():
-            self._note(self._named, filter(os.path.isfile, texts))
+            self._note(self._named, texts)
 
     def overhear(self, event: str, name: str) -> None:
         """Take another process's `read`, `write` or `temporary` folder for this one's."""
