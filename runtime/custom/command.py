@@ -42,10 +42,10 @@ def run_command(settings: CustomSettings, seed: int, run: Run, workspace: Worksp
     if not {"folder", "checkpoint"}.isdisjoint(mentioned(command)):
         own |= {"folder": str(run.folder), "checkpoint": str(run.checkpoint)}
     name, *arguments = filled(command, settings.params | own)
-    program, printed = _program(name, base), attempt.log.stat().st_size
+    printed = attempt.log.stat().st_size
     # The worker's own interpreter is in every provenance already.
     with workspace.launching(None if name in _OWN_PYTHON else name, arguments):
-        process = _start([program, *arguments], base, trace)
+        process = _start([_program(name, base), *arguments], base, trace)
     try:
         _wait_for_command(process, run, workspace, _Journal(log), _Journal(trace))
     finally:

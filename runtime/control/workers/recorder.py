@@ -77,9 +77,11 @@ class Recorder:
     @contextmanager
     def launching(self, program: str | None, arguments: Sequence[str]) -> Iterator[None]:
         """Record the program that the block starts, and each file in a `PATH` or `KEY=PATH`."""
-        for name in (part for word in arguments for part in (word, word.partition("=")[2])):
-            if os.path.isfile(self._base / name):  # noqa: PTH113 (this never raises)
-                self._files.overhear("read", str(self._base / name))
+        names = (part for word in arguments for part in (word, word.partition("=")[2]))
+        with self._files.unheard():
+            files = list(filter(os.path.isfile, (str(self._base / name) for name in names)))
+        for file in files:
+            self._files.overhear("read", file)
         with self._files.unheard():
             if program is not None:
                 self._used[f"program {program}"] = self._installed(f"program {program}")
