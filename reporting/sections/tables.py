@@ -28,11 +28,12 @@ def arm_table(
 
 def profile_table(task: TaskResults, columns: Callable[[Judgement], Row]) -> list[Element]:
     """A row for each completed profile."""
+    cap = cap_column(task)  # once, since it looks at every profile
     rows = (
         profile_columns(arm, seed)
         | columns(judgement)
         | seconds_column([arm.outcome_of(seed)])
-        | cap_column(task)
+        | cap
         for arm, seed, judgement in task.completed()
     )
     return table(f"profiles-{task.name}", rows)

@@ -47,7 +47,9 @@ def test_a_resumed_run_has_the_learners_and_the_wrappers_state():
     settings, workspace = arm("Cue", *parts), MemoryWorkspace(stop_after_checkpoints=1)
     with pytest.raises(Interrupted):
         run(settings, 17_024, workspace)
-    ends = [run(settings, 17_024, each)[1].load_checkpoint(final=True) for each in (workspace, None)]
+    ends = [
+        run(settings, 17_024, each)[1].load_checkpoint(final=True) for each in (workspace, None)
+    ]
     assert [line["steps"] for line in workspace.lines] == [16_384, 17_024]
     assert ends[0]["train_states"] == ends[1]["train_states"]
 
