@@ -56,10 +56,12 @@ def plan_record(study: Study, power: dict[str, Any] | None = None) -> dict[str, 
 def plan_text(study: Study, power: dict[str, Any] | None = None) -> str:
     steps = sum(profile.steps for profile in study.profiles)
     shared = f", {counted(len(study.shared), 'shared stage')}" if study.shared else ""
+    training = f"{steps:,} training steps, " if steps else ""  # a custom study has no budgets
+    columns = ("Block", "Task", "Learner", "Variants", "Seeds", *["Steps each"] * bool(steps))
     sections = [
-        f"{study.name}: {counted(len(study.profiles), 'profile')}, {steps:,} training steps, "
+        f"{study.name}: {counted(len(study.profiles), 'profile')}, {training}"
         f"{counted(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
-        _table(("Block", "Task", "Learner", "Variants", "Seeds", "Steps each"), _arm_rows(study)),
+        _table(columns, (row[: len(columns)] for row in _arm_rows(study))),
         _thresholds(study),
         *map(_own_table, _own_tables(study)),
         _table(
