@@ -39,6 +39,8 @@ from .provenance_guard import ProvenanceGuard, read_pinned
 if TYPE_CHECKING:
     import numpy as np
 
+_MAX_INDENTED = 1000  # work items; Python indents JSON several times more slowly than it writes it
+
 
 class _BuiltinsPickler(pickle.Pickler):
     def reducer_override(self, value: object) -> NoReturn:  # not called for builtin types
@@ -134,7 +136,8 @@ class Artifacts:
             "values": self._fingerprint.values | {"source": provenance.to_record(used)},
         }
         if self._metadata != self._written:
-            write_json(self._files.metadata, self._metadata)
+            indent = 2 if len(self._results.planned) <= _MAX_INDENTED else None
+            write_json(self._files.metadata, self._metadata, indent=indent)
             self._written = dict(self._metadata)
 
     def write_json(self, name: str, record: dict[str, Any]) -> None:
