@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..results import Metric
-from . import cmr, rl, safety, temporal
+from . import cmr, custom, rl, safety, temporal
 from .reporter import Reporter
 
 REPORTERS: dict[str, Reporter] = {
@@ -11,12 +11,5 @@ REPORTERS: dict[str, Reporter] = {
     "safety": safety.REPORTER,
     "rl": rl.REPORTER,
     "cmr": cmr.REPORTER,
+    "custom": custom.REPORTER,
 }
-
-
-def reporter_for(kind: str, metric: str) -> Reporter:
-    """The kind's reporter. If it does not know the study's `metric`, that is an outcome's key."""
-    reporter = REPORTERS.get(kind, Reporter())
-    if metric in reporter.metrics:
-        return reporter
-    return replace(reporter, metrics={metric: Metric(metric), **reporter.metrics})
