@@ -67,6 +67,8 @@ def calling(instance: object, method: str) -> AbstractContextManager[None]:
 
 def noting_reads(settings: Settings, unread: set[str]) -> Settings:
     """A copy of these settings. `unread` is given their keys, and loses each as it is read."""
+    if settings.__pydantic_post_init__ or settings.__pydantic_decorators__.model_validators:
+        return settings  # which may have read any of them already
 
     class Noting(type(settings)):
         def __getattribute__(self, name: str) -> Any:

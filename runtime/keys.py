@@ -18,7 +18,9 @@ class Purpose(IntEnum):
     EVALUATION_ENV = 5
     EVALUATION_ACTIONS = 6
     VERIFICATION = 7
-    WRAPPERS = 8
+    WRAPPER_STATES = 8
+    WRAPPER_STEPS = 9
+    WRAPPER_REWRITES = 10
 
 
 def root_key(seed: int) -> np.ndarray:

@@ -90,7 +90,7 @@ class Trajectory(NamedTuple):
     reward: jax.Array
     terminated: jax.Array  # the episode is over, and nothing more can be earned
     truncated: jax.Array  # it was cut short, so the value of `next_inputs` still counts
-    next_inputs: AgentInput  # what the step led to, before any reset; where done, nothing is masked
+    next_inputs: AgentInput  # what the step led to, before any reset; unmasked where terminated
     last_inputs: AgentInput  # [environment]: where the next rollout starts
     length: jax.Array  # of the episode so far, this step included
     letter: jax.Array  # the step's labels, as the agent's monitor reads them
@@ -147,6 +147,10 @@ class Learner(ABC):
     def policy(self, state: Any) -> Any:
         """The part of the state that `act` needs."""
         return state
+
+    def evaluation_policy(self, state: Any) -> Any:
+        """What `act` is given once training is over, such as the policy with no exploration."""
+        return self.policy(state)
 
     def initial_memory(self) -> Any:
         """What a recurrent policy remembers as an episode begins."""

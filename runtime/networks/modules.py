@@ -99,6 +99,7 @@ def _check_shapes(network: nn.Module, reference: str, inputs: int, outputs: int)
             f"{reference} keeps variables in {', '.join(sorted(others))}, but a network may have "
             "only params. Use LayerNorm in place of BatchNorm."
         )
+    jax.eval_shape(network.apply, variables, batch)  # with no random keys, as dropout would want
     if getattr(result, "shape", None) != (3, outputs):
         found = list(result.shape) if hasattr(result, "shape") else f"a {type(result).__name__}"
         raise InputError(

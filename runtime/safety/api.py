@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, TypeVar, Unpack
 
+import jax
 import numpy as np
 from pettingzoo import ParallelEnv
 from pydantic import ValidationError
@@ -178,7 +179,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         trained = trainer.train(state, None, seed=seed, steps=options["steps"])
     states, acting = (
         team.export(trained.state.learners, seed),
-        trainer.policies(trained.state.learners),
+        jax.device_put(trainer.team.policies(trained.state.learners)),
     )
     require_finite(states, "the parameters")
     if task.traits.cap_untested:

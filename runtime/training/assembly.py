@@ -37,20 +37,27 @@ def assemble(settings: Any, spaces: Spaces, base: Path, layout: Layout | None = 
     training, code = settings.training, settings.learner
     if isinstance(code, UserCode):
         learner = load_class(code.reference, base, Learner, "studyctl.runtime.learners.Learner")
-        unread |= {"training": set(), "learner": {"settings": set()}}
-        training = noting_reads(training, unread["training"])
-        unread["training"] -= _ALWAYS_ACT
-        own = noting_reads(checked_settings(learner.Settings, code), unread["learner"]["settings"])
+        own = checked_settings(learner.Settings, code)
+        if learner.compiled:  # tracing takes every branch, whereas Python may read a setting late
+            unread |= {"training": set(), "learner": {"settings": set()}}
+            training = noting_reads(training, unread["training"])
+            unread["training"] -= _ALWAYS_ACT
+            own = noting_reads(own, unread["learner"]["settings"])
     else:
         learner, own = resolve_name(LEARNERS[type(code).__name__]), code
+        if isinstance(training.network, UserCode):
+            training = noting_reads(training, unread.setdefault("training", set()))
+            unread["training"] &= {"hidden"}
 
     wrappers = []
     for number, code in enumerate(settings.wrappers):
         found = load_class(code.reference, base, Wrapper, "studyctl.runtime.envs.wrappers.Wrapper")
+        if not any(map(found.overrides, ("observe", "action", "rewrite"))):
+            raise InputError(f"{code.reference} does nothing: define observe, action or rewrite.")
         keys = unread.setdefault("wrappers", {}).setdefault(number, {"settings": set()})["settings"]
         wrappers.append((found, noting_reads(checked_settings(found.Settings, code), keys)))
 
-    changes_observations = any(found.observe is not Wrapper.observe for found, _ in wrappers)
+    changes_observations = any(found.overrides("observe") for found, _ in wrappers)
     is_folded = learner.takes_features and settings.training.network == "mlp"
     shared = {"training": training, "base": base}
     if is_folded and not changes_observations:

@@ -18,7 +18,7 @@ class Rollout(NamedTuple):
 
     seen: TeamInput
     decisions: Decision
-    steps: TimeStep  # with neither masks nor labels
+    steps: TimeStep  # without the labels
     letters: Any  # [step, environment, agent]: the labels as each monitor read them
     totals: dict[str, Any]  # of the episode so far, this step included
     last: TeamInput  # [environment]: where the next rollout starts
@@ -62,7 +62,7 @@ class Collector(ABC):
     def collect(
         self, behaviour: Behaviour, envs: Any, memory: Any, root: Any, update: Any
     ) -> tuple[Any, Any, Rollout]:
-        """One rollout, after the environments' next state and the learners' next memory."""
+        """Play one rollout. Returns the environments' state, the learners' memory, and it."""
 
     @abstractmethod
     def play(
@@ -98,10 +98,5 @@ def training_draws(team: Team, root: Any, update: Any) -> Draws:
     draws = team.draw(derive(root, Purpose.TRAINING_ACTIONS, update), shape)
     if not team.wraps_acting:
         return draws
-    return draws._replace(wrappers=jax.random.split(derive(root, Purpose.WRAPPERS, update), shape))
-
-
-def without_masks(step: TimeStep) -> TimeStep:
-    """A step as a Rollout keeps it."""
-    seen = tuple(each._replace(mask=None) for each in step.observations)
-    return step._replace(observations=seen, labels={})
+    key = derive(root, Purpose.WRAPPER_STEPS, update)
+    return draws._replace(wrappers=jax.random.split(key, shape))

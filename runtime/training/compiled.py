@@ -12,7 +12,7 @@ from ..envs.protocol import TimeStep
 from ..envs.wrappers.monitored import EnvState, MonitoredEnv
 from ..keys import Purpose, derive, root_key
 from ..trees import choose
-from .collector import Collector, Episodes, Frame, Rollout, training_draws, without_masks
+from .collector import Collector, Episodes, Frame, Rollout, training_draws
 from .program import Program
 from .team import Behaviour, Decision, Draws, Team
 
@@ -54,7 +54,7 @@ class CompiledCollector(Collector):
             def restart() -> EnvState:
                 return jax.vmap(choose)(done, jax.vmap(self.env.reset)(reset_keys), envs)
 
-            record = seen, decision, without_masks(step), letters, envs.totals
+            record = seen, decision, step._replace(labels={}), letters, envs.totals
             return (jax.lax.cond(done.any(), restart, lambda: envs), memory), record
 
         randomness = training_draws(self.team, root, update), chance, keys[1]

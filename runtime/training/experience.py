@@ -1,7 +1,6 @@
 """From the team's rollout to the trajectory that each learner is given."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,7 +21,7 @@ def trajectories(
 
     `when` holds the trajectory's scalars, `progress` and `probe_due`.
     """
-    next_key, last_key, key = jax.random.split(derive(root, Purpose.WRAPPERS, update, 0), 3)
+    next_key, last_key, key = jax.random.split(derive(root, Purpose.WRAPPER_REWRITES, update), 3)
     steps, seen = rollout.steps, rollout.seen
     done = steps.terminated | steps.truncated
 
@@ -34,27 +33,28 @@ def trajectories(
             show = jax.vmap(show)
         return show(seen, keys)
 
-    monitors = next_monitor_states(team, rollout)
-    after = TeamInput(steps.observations, monitors, seen.length + 1)
+    terminated = done if team[0].finite_horizon else steps.terminated
+
+    def opened(mask: Any) -> Any:
+        """Once an episode is over its mask may be anything, and must not be empty."""
+        return None if mask is None else mask | (terminated | ~mask.any(-1))[..., None]
+
+    following = [each._replace(mask=opened(each.mask)) for each in steps.observations]
+    after = TeamInput(following, next_monitor_states(team, rollout), seen.length + 1)
     inputs = shown(seen, training_draws(team, root, update).wrappers)
     next_inputs = shown(after, jax.random.split(next_key, done.shape))
     last_inputs = shown(rollout.last, jax.random.split(last_key, done.shape[1:]))
 
     def own(agent: Agent) -> Trajectory:
-        i, mask = agent.index, None
-        if inputs[i].mask is not None:
-            mask = (
-                jnp.concatenate([inputs[i].mask[1:], last_inputs[i].mask[None]]) | done[..., None]
-            )
-        cost = steps.extras.get("cost")
+        i, cost = agent.index, steps.extras.get("cost")
         return Trajectory(
             inputs=inputs[i],
             action=rollout.decisions.actions[i],
             extras=rollout.decisions.extras[i],
             reward=jnp.zeros(done.shape) if steps.reward is None else steps.reward[..., i],
-            terminated=done if agent.finite_horizon else steps.terminated,
-            truncated=jnp.zeros_like(done) if agent.finite_horizon else steps.truncated,
-            next_inputs=replace(next_inputs[i], mask=mask),
+            terminated=terminated,
+            truncated=done & ~terminated,
+            next_inputs=next_inputs[i],
             last_inputs=last_inputs[i],
             length=after.length,
             letter=rollout.letters[..., i],

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..learners.ops.diagnostics import PROBES
+from .protocol_checks import OWN_ARRAYS
 from .team import Team
 
 _CURVE_BINS = 50
@@ -18,6 +20,21 @@ class UpdateLog(NamedTuple):
     outcomes: dict[str, Any]  # [step, environment, ...], read where an episode ended
     letters: Any  # [agent]: the union of all that its monitor read
     faults: tuple[Any, ...]  # by agent, as in a Decision
+
+
+def stack_logs(logs: Sequence[UpdateLog]) -> UpdateLog:
+    """One log with a first axis of updates. A metric is masked at updates that left it out."""
+
+    def column(updates: Sequence[dict[str, Any]], name: str) -> np.ndarray:
+        values = [each.get(name, np.nan) for each in updates]
+        return np.ma.masked_array(np.stack(values), [name not in each for each in updates])
+
+    metrics = tuple(
+        {name: column(own, name) for name in dict.fromkeys(name for each in own for name in each)}
+        for own in zip(*(log.metrics for log in logs), strict=True)
+    )
+    rest = jax.tree.map(lambda *x: np.stack(x), *(log._replace(metrics=()) for log in logs))
+    return rest._replace(metrics=metrics)
 
 
 class TrainingHistory:
@@ -41,11 +58,17 @@ class TrainingHistory:
         update, step, _ = ended = np.nonzero(logs.length)
         metrics = [logs.metrics[agent.index] for agent in self.learners]
         missing = np.full(len(logs.length), np.nan, np.float32)
-        names = dict.fromkeys(name for each in metrics for name in each)
-        chunk = {name: np.stack([each.get(name, missing) for each in metrics], 1) for name in names}
+        names = dict.fromkeys(name for each in (self.parts, *metrics) for name in each)
+        chunk = {
+            name: np.stack([np.asarray(each.get(name, missing)) for each in metrics], 1)
+            for name in names
+            if not name.startswith(OWN_ARRAYS)
+        }
+        for name in chunk.keys() - self.parts.keys() if first_update else ():
+            self.parts[name].append(np.full((first_update, len(metrics)), np.nan, np.float32))
         for agent, own in zip(self.learners, metrics, strict=True):
             for name in (name for name in own if name.endswith("_loss")):
-                if len(broken := np.flatnonzero(~np.isfinite(own[name]))):
+                if len(broken := np.flatnonzero(np.ma.filled(~np.isfinite(own[name]), False))):
                     when = first_update + broken[0]
                     raise FloatingPointError(
                         f"{agent.name}'s {name} is not finite at update {when}"
@@ -56,7 +79,7 @@ class TrainingHistory:
         chunk["episode_length"] = logs.length[ended]
         chunk["letters_seen"] = logs.letters
         # A run that an earlier release began may lack an array, which then could not be whole.
-        for name in chunk.keys() & self.parts.keys() if self.parts else chunk:
+        for name in [name for name in chunk if name in self.parts or not first_update]:
             self.parts[name].append(chunk[name])
         totals = {k: x.sum(0).tolist() for k, x in outcomes.items() if np.isfinite(x).all()}
         return {"episodes": len(update), "totals": totals, "metrics": self.means(chunk)}
@@ -73,7 +96,7 @@ class TrainingHistory:
         means: dict[str, dict[str, float | None]] = {agent.name: {} for agent in self.learners}
         for name, values in arrays.items():
             unprobed = name in flags and not arrays["probed"].any()
-            if values.dtype.kind == "b" or name.startswith(("episode_", "letters_")) or unprobed:
+            if values.dtype.kind == "b" or name.startswith(OWN_ARRAYS) or unprobed:
                 continue
             for column, agent in enumerate(self.learners):
                 defined = arrays[flags[name]] if name in flags else np.isfinite(values)

@@ -14,7 +14,7 @@ from ..learners import Trajectory
 from .checkpoint import TrainState, pack, pack_progress, unpack, unpack_progress
 from .collector import Collector, Rollout
 from .experience import next_monitor_states, trajectories, with_others
-from .history import TrainingHistory, UpdateLog
+from .history import TrainingHistory, UpdateLog, stack_logs
 from .program import Program, working_clock
 from .protocol_checks import call, checked_metrics, initial_state, require_like, results
 from .team import Behaviour, wrapper_key
@@ -50,14 +50,16 @@ class Trainer:
         self._whole = None
         if collector.compiled and self._learners_compile:
             self._whole = Program(self._compiled_updates, donate=True)
-        self._policies = self._program(self.team.policies, self._learners_compile)
+        learning = [agent.index for agent in self.team if agent.index not in frozen]
+        policies = partial(self.team.policies, learning=learning)
+        self._policies = self._program(policies, self._learners_compile)
         self._collect = self._program(collector.collect, collector.compiled)
         self._experience = self._program(self._wrap_and_log, not self._learners_compile)
         self._learn = self._program(self._update_learners, self._learners_compile, donate=True)
 
     def initial_state(self, seed: int, learners: Sequence[Any] = ()) -> TrainState:
         """A run's first state, with fresh learners unless their states are given."""
-        team, key = self.team, derive(root_key(seed), Purpose.WRAPPERS)
+        team, key = self.team, derive(root_key(seed), Purpose.WRAPPER_STATES)
         learners = tuple(learners) or tuple(
             initial_state(learner, initial_key(seed, learner.agent.index))
             for learner in team.learners
@@ -112,7 +114,7 @@ class Trainer:
                 state, log = self.iterate(state, schedule)
                 self.collector.after_update(partial(self.policies, state.learners), state.update)
                 each.append(log)
-            logs = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+            logs = stack_logs(each)
         self.team.refuse_faults(logs.faults)
         return state, logs
 
@@ -129,14 +131,14 @@ class Trainer:
         return state._replace(envs=envs, memory=memory), rollout
 
     def policies(self, learners: Sequence[Any]) -> list[Any]:
-        """What the agents act on, from their learners' states, on the device."""
+        """What the agents act on in training, from their learners' states, on the device."""
         policies = self._policies(learners)
         return policies if self._learners_compile else jax.device_put(policies)
 
     def rehearse(self, probe_interval: int | None) -> None:
         """Go through one update and a checkpoint, tracing where that is enough to find a fault."""
         state, schedule = self.initial_state(0), Schedule(root_key(0), 1, probe_interval)
-        self.team.restore(unpack(pack(self.team.export(state.learners, 0))), 0)
+        self.team.policies(self.team.restore(unpack(pack(self.team.export(state.learners, 0))), 0))
         if self._whole:
             jax.eval_shape(self.iterate, state, schedule)
         elif self._learners_compile:
@@ -198,7 +200,7 @@ class Trainer:
     def _compiled_updates(
         self, state: TrainState, schedule: Schedule, count: jax.Array
     ) -> tuple[TrainState, UpdateLog]:
-        """The count is data, so pilots and runs of every budget share this program."""
+        """`count` updates in one loop. It is data, so runs of every budget share this program."""
         iterate = jax.jit(self.iterate)  # so that finding the log's shape and the loop trace once
 
         def body(index: jax.Array, carry: Any) -> Any:

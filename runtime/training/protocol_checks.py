@@ -14,7 +14,7 @@ from ..extensions import calling, name_of
 from ..trees import first_difference, from_arrays, to_arrays
 
 _NUMERIC = jax.Array | np.ndarray | np.generic | int | float
-_RESERVED = ("episode_", "letters_")  # begin the names of the history's own arrays
+OWN_ARRAYS = ("episode_", "letters_")  # begin the names of the history's own arrays
 
 
 def call(instance: Any, method: str, *arguments: Any) -> Any:
@@ -75,8 +75,8 @@ def checked_metrics(learner: Any, metrics: Any) -> dict[str, Any]:
         cause = f"must return its metrics as a dict, not as {type(metrics).__name__}"
         raise _broken(learner, "update", cause)
     for name, value in metrics.items():
-        if not isinstance(name, str) or name.startswith(_RESERVED):
-            cause = f"logs {name!r}, but a name must be text that does not start with {_RESERVED}"
+        if not isinstance(name, str) or name.startswith(OWN_ARRAYS):
+            cause = f"logs {name!r}, but a name must be text that does not start with {OWN_ARRAYS}"
             raise _broken(learner, "update", cause)
         if not isinstance(value, _NUMERIC) or np.ndim(value):
             found = list(np.shape(value)) if isinstance(value, _NUMERIC) else type(value).__name__

@@ -19,7 +19,7 @@ from ..keys import Purpose, derive, host_generator, root_key
 from .collector import Collector, Episodes, Frame, Rollout, training_draws
 from .program import Program
 from .team import Behaviour, Draws, Team
-from .transfer import Actor
+from .transfer import PackedTeam
 
 _DRAW_BLOCK = 64  # evaluation steps whose randomness is drawn at once
 
@@ -38,7 +38,7 @@ class PythonCollector(Collector):
         self._monitors = [agent.monitor for agent in team]
         self._envs: list[PythonEnv] = []
         self._states: list[EnvState] = []
-        self._actor, self._lone_actor = Actor(team), Actor(team)
+        self._packed, self._lone_packed = PackedTeam(team), PackedTeam(team)
         self._draws = Program(partial(training_draws, team))
         self._block_draws = Program(self._evaluation_draws)
 
@@ -65,8 +65,8 @@ class PythonCollector(Collector):
         monitored, draws = list(map(self._monitored, self._envs)), self._draws(root, update)
         seen, decided, records = [], [], []
         for t in range(shape[0]):
-            seen.append(self._actor.pack(states, t))
-            actions, memory, decision = self._actor(behaviour, memory, seen[-1], draws)
+            seen.append(self._packed.pack(states, t))
+            actions, memory, decision = self._packed(behaviour, memory, seen[-1], draws)
             decided.append(decision)
             for number, env in enumerate(monitored):
                 state, step, letters = env.step(states[number], actions[number])
@@ -82,20 +82,19 @@ class PythonCollector(Collector):
 
         steps, letters, totals = zip(*records, strict=True)
         observations, reward, terminated, truncated, _, extras = zip(*steps, strict=True)
-        vectors = (
-            stacked([each.vector for each in own]) for own in zip(*observations, strict=True)
+        by_agent = (zip(*own, strict=True) for own in zip(*observations, strict=True))
+        after = tuple(
+            Observation(stacked(vectors), None if masks[0] is None else stacked(masks, bool))
+            for vectors, masks in by_agent
         )
         ends = stacked(terminated, bool), stacked(truncated, bool)
         rollout = Rollout(
-            seen=self._actor.unpack(np.array(seen)),
-            decisions=self._actor.decisions(np.array(decided)),
-            steps=TimeStep(
-                tuple(Observation(vector, None) for vector in vectors),
-                *(stacked(reward), *ends, {}, by_name(extras)),
-            ),
+            seen=self._packed.unpack(np.array(seen)),
+            decisions=self._packed.decisions(np.array(decided)),
+            steps=TimeStep(after, stacked(reward), *ends, {}, by_name(extras)),
             letters=stacked(letters, np.int32),
             totals=by_name(totals),
-            last=self._actor.unpack(self._actor.pack(states)),
+            last=self._packed.unpack(self._packed.pack(states)),
         )
         return None, memory, rollout
 
@@ -170,14 +169,14 @@ class PythonCollector(Collector):
         self, env: PythonEnv, policies: Sequence[Any], seed: int, number: int
     ) -> Iterator[tuple[EnvState, TimeStep | None, Sequence[int]]]:
         """An evaluation episode's states, each with the step and the letters that led to it."""
-        monitored, behaviour, actor = self._monitored(env), Behaviour(policies), self._lone_actor
+        monitored, behaviour, packed = self._monitored(env), Behaviour(policies), self._lone_packed
         state = _reset(monitored, host_generator(seed, Purpose.EVALUATION_ENV, number))
         memory = self.team.initial_memories(1)
         yield state, None, [0] * len(self.team)
         for block in count():
             draws = self._block_draws(root_key(seed), number, block)
             for t in range(_DRAW_BLOCK):
-                actions, memory, _ = actor(behaviour, memory, actor.pack([state], t), draws)
+                actions, memory, _ = packed(behaviour, memory, packed.pack([state], t), draws)
                 state, step, letters = monitored.step(state, actions[0])
                 yield state, step, letters
                 if step.terminated or step.truncated:

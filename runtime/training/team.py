@@ -1,6 +1,6 @@
 """All learning agents of a profile: how they act together, and how each is held to its protocol."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,8 +67,12 @@ class Team:
         wrappers = (wrapper for own in self.wrappers for wrapper in own)
         return any(each.overrides("observe") or each.overrides("action") for each in wrappers)
 
-    def policies(self, states: Sequence[Any]) -> list[Any]:
-        return [call(each, "policy", states[each.agent.index]) for each in self.learners]
+    def policies(self, states: Sequence[Any], learning: Collection[int] = ()) -> list[Any]:
+        """What each agent acts on: its evaluation policy, unless it is among those `learning`."""
+        return [
+            call(learner, "policy" if index in learning else "evaluation_policy", states[index])
+            for index, learner in enumerate(self.learners)
+        ]
 
     def export(self, states: Sequence[Any], seed: int) -> dict[str, Any]:
         """Each agent's final state, by name, as a checkpoint holds it."""
@@ -87,7 +91,7 @@ class Team:
         return tuple(call(learner, "initial_memory") for learner in self.learners)
 
     def initial_memories(self, envs: int) -> tuple[Any, ...]:
-        """The same for so many environments, in host memory."""
+        """The first memory of so many environments, [environment, ...], in host memory."""
         return jax.tree.map(
             lambda leaf: np.stack([jnp.asarray(leaf)] * envs), self.initial_memory()
         )

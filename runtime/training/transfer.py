@@ -16,7 +16,7 @@ from .program import Program
 from .team import Behaviour, Decision, Draws, Team
 
 
-class Actor:
+class PackedTeam:
     def __init__(self, team: Team) -> None:
         self.team, self._program = team, Program(self._act)
         self._choices = sum(agent.actions.length for agent in team)

@@ -73,7 +73,7 @@ class Verify:
         if not self._kind.verifiable:
             able = listed(name for name, kind in KINDS.items() if kind.verifiable)
             raise InputError(
-                f"This is a {self._study.kind} study, which has no equilibrium to verify. "
+                f"A study of kind {self._study.kind} has no equilibrium to verify. "
                 f"`verify` takes {able} studies; `studyctl report` judges this one."
             )
         if options.reason is not None and not options.thresholds:

@@ -5,6 +5,8 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
+import jax
+
 from ...spec.catalog import GAMES
 from ...spec.settings import Cer, Shaping, TemporalSettings
 from ..keys import Purpose, host_generator, initial_key
@@ -57,7 +59,7 @@ def respond(
         start = trainer.initial_state(seed, states)
         learners = trainer.train(start, None, seed=seed, steps=steps).state.learners
     require_finite(learners[responder], "the response's parameters")
-    return trainer.policies(learners)
+    return jax.device_put(collector.team.policies(learners))
 
 
 @lru_cache(maxsize=16)

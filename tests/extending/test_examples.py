@@ -43,7 +43,7 @@ def test_a_users_learner_is_compared_loaded_and_fingerprinted(tmp_path):
     manifest, output = folder / "study.yaml", folder / "exports/own-code"
     for old, new in [("count: 10", "count: 2"), ("30000", "256"), ("episodes: 50", "episodes: 3")]:
         edit(manifest, old, new)
-    assert "valid, 8 profiles" in studyctl(folder, "validate")
+    assert "valid, 8 profiles" in studyctl(folder, "validate", "--deep")
     edit(manifest, "[plain, normed, bonus]}", "[plain]}")
     manifest.write_text(re.sub(r"(?m)^(  normed|  bonus|varies):.*\n", "", manifest.read_text()))
     studyctl(folder, "run", "--only", "learner=ippo")
@@ -101,3 +101,15 @@ def test_a_jax_librarys_environment_trains_compiled(env, name, length):
     outcome, workspace = run_profile(settings, 512, kind="rl")
     assert workspace.facts["environment"]["collector"] == "compiled"
     assert outcome["mean_length"] == length
+
+
+def test_the_documented_subclass_of_ppo_holds_the_policy_back(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "anchored.py").write_text(blocks("architecture.md")[-1])
+
+    def divergence(weight):
+        learner = {"class": "anchored:Anchored", "settings": {"weight": weight}}
+        settings = RlSettings(env="support.own_code:Cue", learner=learner, episodes=1)
+        return run_profile(settings, 1024, kind="rl")[0]["diagnostics"]["a"]["kl"]
+
+    assert 0 < divergence(100) < 0.2 * divergence(0)

@@ -98,6 +98,8 @@ def test_a_temporal_arm_may_train_on_the_environments_reward_and_is_judged_on_it
         ({"learner": code("my_learners:A2C", betta=1)}, "no setting 'betta'. Did you mean 'beta'"),
         ({"learner": code("my_learners:A2C", beta=-1)}, "settings.beta: .* equal to 0, not -1"),
         ({"wrappers": ["Widens"]}, r"Widens.observe must keep .* float32\[4\], not float32\[2\]"),
+        ({"wrappers": ["Misspelt"]}, "does nothing: define observe, action or rewrite"),
+        ({"network": code("Drops")}, "Drops failed: InvalidRngError"),
         ({"network": code("OneOutput")}, r"must map \[batch, 2\] to \[batch, outputs\]"),
         ({"network": code("my_networks:Normed", width="wide")}, "settings.width: .* integer"),
     ],
@@ -105,6 +107,29 @@ def test_a_temporal_arm_may_train_on_the_environments_reward_and_is_judged_on_it
 def test_a_broken_protocol_is_explained_before_training(env, parts, words):
     with pytest.raises(InputError, match=words):
         load_kind("rl").rehearse(arm(env, **parts), ROOT)
+
+
+@BOTH
+def test_evaluation_has_a_policy_of_its_own_and_a_truncation_keeps_its_mask(env):
+    outcome, _ = run(arm(env, "Explores"), 64)
+    assert (outcome["curve"]["returns"], outcome["return_mean"]) == ([0], 2)
+    assert outcome["diagnostics"]["a"] == {"allowed": 2}
+
+
+def test_a_metric_may_be_logged_at_only_some_updates():
+    outcome, workspace = run(arm("python_cue", "WarmsUp"), 66 * 64)  # in two chunks
+    assert outcome["diagnostics"]["a"] == {"early_loss": 1, "late_loss": 2}
+    assert workspace.files["history.npz"]["late_loss"].shape == (66, 1)
+    assert workspace.files["history.npz"]["early_loss"].shape == (66, 1)
+
+
+def test_only_a_setting_that_cannot_have_been_read_counts_as_unread():
+    def unread(**parts):
+        return load_kind("rl").rehearse(arm(**parts), ROOT)
+
+    assert unread(network=code("my_networks:Normed")) == {"training": {"hidden"}}
+    assert {"lr", "hidden"} <= unread(learner="Alternating")["training"]
+    assert unread(learner="WarmsUp") == {}
 
 
 @BOTH

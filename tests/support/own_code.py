@@ -62,6 +62,45 @@ class InNumpy(Alternating):
         return super().update(state, trajectory, key)
 
 
+class WarmsUp(Alternating):
+    """It logs nothing at first, and then one loss after another."""
+
+    compiled = False
+
+    def update(self, state, trajectory, key):
+        metrics = {2: {"early_loss": 1.0}, 65: {"late_loss": 2.0}}.get(int(state["steps"]), {})
+        return {"steps": state["steps"] + 1}, metrics
+
+
+class Explores(Alternating):
+    """It errs on purpose in training, and logs what the next step allows where episodes end."""
+
+    def policy(self, state):
+        return 1
+
+    def evaluation_policy(self, state):
+        return 0
+
+    def act(self, policy, memory, inputs, key):
+        return (inputs.vector.argmax() + policy) % 2, memory, {}
+
+    def update(self, state, trajectory, key):
+        return state, {"allowed": trajectory.next_inputs.allowed[1::2].sum(-1).mean()}
+
+
+class Misspelt(Wrapper):
+    def reward(self, reward):
+        return reward + 1
+
+
+class Drops(nn.Module):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.outputs)(nn.Dropout(0.5, deterministic=False)(x))
+
+
 class Tip(Wrapper):
     def rewrite(self, state, trajectory, key):
         return state, trajectory._replace(reward=trajectory.reward + 10)
@@ -69,7 +108,7 @@ class Tip(Wrapper):
 
 class Mirror(Wrapper):
     def observe(self, state, observation, mask, key):
-        return observation[::-1], mask
+        return observation[::-1], mask & True
 
 
 class Swap(Wrapper):

@@ -133,6 +133,8 @@ class PythonEnv:
         labels = dict.fromkeys(self.labels(transition), True)
         reward, extras = self.rewards(transition), self.extras(transition)
         seen = self._see(observations, infos, final=done)
+        if done and any(self.masked):
+            seen = [self._with_last_mask(i, observations, infos) for i in range(len(seen))]
         return TimeStep(seen, reward, terminated, done and not terminated, labels, extras)
 
     @property
@@ -191,6 +193,12 @@ class PythonEnv:
 
     def close(self) -> None:
         self.env.close()
+
+    def _with_last_mask(self, index: int, observations: Any, infos: Any) -> Observation:
+        """A truncated episode's mask still counts, but an environment need not give one."""
+        agent, seen = self.ids[index], self.observations[index]
+        mask = self.spaces[index].last_mask(observations.get(agent), infos.get(agent, {}))
+        return seen._replace(mask=mask) if self.masked[index] else seen
 
     def _see(self, observations: Any, infos: Any, *, final: bool) -> list[Observation]:
         flat, self.shown = [], (observations, infos)

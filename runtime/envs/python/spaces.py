@@ -75,6 +75,12 @@ class AgentSpaces:
             return self._flat_mask(observation[MASK_KEY], may_be_empty=not first)
         return None if mask is None else self._flat_mask(mask)
 
+    def last_mask(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray:
+        """The mask after an episode's last step. Without a usable one, all actions are allowed."""
+        mask = observation[MASK_KEY] if _has(observation, MASK_KEY) else info.get(MASK_KEY)
+        fits = mask is not None and (mask := _ravel(mask) != 0).size == self.width
+        return np.asarray(mask) if fits else np.ones(self.width, bool)
+
     def env_action(self, choices: np.ndarray) -> Any:
         """Indices from 0, then any Gaussians, as a member of the action space."""
         if self.gaussians:

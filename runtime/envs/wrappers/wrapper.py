@@ -41,5 +41,6 @@ class Wrapper:
         """After each rollout: the next state, and the trajectory that the learner learns from."""
         return state, trajectory
 
-    def overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Wrapper, method)
+    @classmethod
+    def overrides(cls, method: str) -> bool:
+        return getattr(cls, method) is not getattr(Wrapper, method)
