@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,9 @@ from ..spec.loading import output_of
 from ..spec.parsing.document import MAX_BYTES
 from ..spec.phrases import one_line
 from ..spec.records.paths import STUDY_FILE, StudyPaths
+
+if TYPE_CHECKING:
+    from ..spec.records import StudyFolder
 
 Folder = Annotated[
     Path | None, typer.Argument(metavar="[DIR]", help="A study's folder, or its manifest.")
@@ -44,6 +47,18 @@ def find_folder(argument: Path | None) -> Path:
         return here
     records = (*here.glob(f"*/{STUDY_FILE}"), *here.glob(f"exports/*/{STUDY_FILE}"))
     return _only(sorted(record.parent for record in records), here)
+
+
+def read_reviewed(root: Path) -> "StudyFolder":
+    """A study's folder, with the states that follow from early stopping and tuning."""
+    from ..spec.records import read_folder
+
+    folder = read_folder(root)
+    if not folder.study.is_adaptive:  # which spares loading the report's libraries
+        return folder
+    from ..reporting.review import reviewed
+
+    return reviewed(folder)
 
 
 def named_manifest(argument: Path | None) -> Path | None:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..spec.phrases import printable
-from .common import find_manifest
+from .common import find_manifest, read_reviewed
 from .report import report
 from .status import failures, overview
 
@@ -29,6 +29,7 @@ Jobs = Annotated[
 Once = Annotated[bool, typer.Option("--once", help="Make one pass and exit.")]
 
 ONE_PASS = "That was one pass. Its jobs go on; run again to collect them and start more."
+IN_STEP = "With `until: decided`, an arm runs only a few seeds ahead of those it is compared with."
 JOBS_GO_ON = "Jobs already submitted go on, unless `studyctl cancel` stops them."
 
 
@@ -70,17 +71,21 @@ def run(
         bool, typer.Option("--dry-run", help="Print what would be submitted, and write nothing.")
     ] = False,
 ) -> None:
-    """Run a study's pilots and profiles, then write its summary. Run it again to resume."""
+    """Run a study's pilots, tuning and profiles, then write its summary. Run it again to resume."""
     from ..runtime.control.commands import Run, RunOptions
     from ..spec import load_study
-    from ..spec.records import read_folder
 
     study = load_study(find_manifest(manifest))
     for warning in study.warnings:
         print(printable(warning), file=sys.stderr)
     choice = executor.value if executor else None
     options = RunOptions(output, choice, jobs, only or (), once, retry_failed, supersede)
-    prepared = Run(study, options)
+    if study.is_adaptive:
+        from ..reporting.judging import Judge
+
+        prepared = Run(study, options, Judge(study).score)
+    else:
+        prepared = Run(study, options)
     if dry_run:
         print("\n".join(prepared.preview()) or "Nothing is waiting to run.")
         return
@@ -92,7 +97,7 @@ def run(
         finally:
             if prepared.admitted and not undisturbed:
                 _report_quietly(prepared.paths.root)
-        folder = read_folder(prepared.paths.root)
+        folder = read_reviewed(prepared.paths.root)
         print(printable("\n".join((*overview(folder), *failures(folder)))), flush=True)
         if undisturbed:
             print()
@@ -102,8 +107,10 @@ def run(
         if any(state.job for state in folder.states.values()):
             print(JOBS_GO_ON)
         raise typer.Exit(EXIT_INTERRUPTED)
-    if once and any(state.status in ("pending", "running") for state in folder.states.values()):
+    if once and any(s.status in ("pending", "running") or s.job for s in folder.states.values()):
         print(ONE_PASS)
+    elif only and study.stops_early and any(s.status == "pending" for s in folder.states.values()):
+        print(IN_STEP)
     if folder.set_apart:
         raise typer.Exit(2)
     if any(state.status == "failed" for state in folder.states.values()):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..spec.phrases import listed
-from .common import Folder, find_folder, named_manifest
+from .common import Folder, find_folder, named_manifest, read_reviewed
 
 if TYPE_CHECKING:
     from ..spec.profile import Profile
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _STATUSES = ("completed", "failed", "running", "pending")
 _STATE_KEYS = ("status", "reason", "log", "job", "steps", "idle_seconds")
+_STAGES = {"pilot": "pilots", "tuning": "tuning"}
 _MOST_LISTED = 20
 
 
@@ -27,10 +28,9 @@ def status(
 ) -> None:
     """Show a study's progress, and why any profile failed."""
     from ..spec.phrases import printable
-    from ..spec.records import read_folder
     from ..spec.records.location import manifest_notice
 
-    stored = read_folder(find_folder(folder))
+    stored = read_reviewed(find_folder(folder))
     notice = manifest_notice(stored.study, stored.path, named_manifest(folder))
     if as_json:
         print(json.dumps(_record(stored) | {"manifest_changed": notice}, default=str))
@@ -43,32 +43,37 @@ def overview(folder: "StudyFolder") -> Iterator[str]:
     study = folder.study
     yield f"{study.name}: {_progress(folder, (p.id for p in study.profiles))}"
     blocks = defaultdict(list, {"shared stages": list(study.shared)} if study.shared else {})
-    for profile in (*study.pilots, *study.profiles):
-        blocks["pilots" if profile.stage == "pilot" else f"block {profile.block}"].append(
-            profile.id
-        )
+    for profile in study.runs:
+        blocks[_STAGES.get(profile.stage) or f"block {profile.block}"].append(profile.id)
     if len(blocks) > 1:
         for name, items in blocks.items():
             yield f"  {name}: {_progress(folder, items)}"
 
 
 def failures(folder: "StudyFolder") -> Iterator[str]:
-    from ..spec.records.states import held_arms
+    from ..spec.planning.adaptive.choice import point_text
+    from ..spec.records.states import arm_of, held_arms
 
+    tuning = (arm for arm in folder.study.arms if arm.point)
+    points = {arm_of(arm.id_of(0)): f" ({point_text(arm.point or {})})" for arm in tuning}
     failed = [(item, state) for item, state in folder.states.items() if state.status == "failed"]
     for item, state in failed[:_MOST_LISTED]:
-        yield f"Failed: {item}"
+        yield f"Failed: {item}{points.get(arm_of(item), '')}"
         yield f"  why: {state.reason}"
         yield f"  log: {state.log or 'none was written'}"
     if len(failed) > _MOST_LISTED:
         yield f"{len(failed) - _MOST_LISTED} more failed; `studyctl status --json` lists them all."
     if any(folder.states[pilot.id].status == "failed" for pilot in folder.study.pilots):
         yield "No profile starts until every pilot has passed."
+    if any(item.startswith("tuning/") for item, _ in failed):
+        yield "No profile starts until every tuning run has passed, or its value has left the grid."
     if any(item in folder.study.shared for item, _ in failed):
         yield "The profiles that need a failed shared stage wait for it."
     read = {other.id for profile in folder.study.profiles for other in profile.waits_for.values()}
     if any(item in read for item, _ in failed):
         yield "The profiles that learn from a failed profile wait for it."
+    if folder.study.stops_early and any(item.startswith("full/") for item, _ in failed):
+        yield "A comparison goes no further than its first failed seed."
     if held := held_arms(folder.states):
         yield (
             f"The other seeds of {listed(held)} are held back, since the first ones all failed "
@@ -109,12 +114,14 @@ def _in_flight(folder: "StudyFolder", item: str) -> str:
 
 def _counts(folder: "StudyFolder", items: Iterable[str]) -> dict[str, int]:
     found = Counter(folder.states[item].status for item in items)
-    return {"planned": found.total(), **{name: found[name] for name in _STATUSES}}
+    names = (*_STATUSES, *["not_needed"] * folder.study.stops_early)
+    return {"planned": found.total(), **{name: found[name] for name in names}}
 
 
 def _progress(folder: "StudyFolder", items: Iterable[str]) -> str:
     counts = _counts(folder, items)
-    others = "".join(f", {counts[name]} {name}" for name in _STATUSES[1:] if counts[name])
+    rest = list(counts.items())[2:]
+    others = "".join(f", {count} {name.replace('_', ' ')}" for name, count in rest if count)
     return f"{counts['completed']} of {counts['planned']} completed{others}"
 
 
@@ -137,7 +144,7 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "name": study.name,
-        "complete": counts["completed"] == counts["planned"],
+        "complete": counts["completed"] + counts.get("not_needed", 0) == counts["planned"],
         "counts": counts,
         "controller": folder.controller,
         "amendments": [amendment.sentence for amendment in folder.amendments],
@@ -145,5 +152,6 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
         "reruns": folder.reruns,
         "shared": [{"id": item, **progress(item)} for item in study.shared],
         "pilots": [entry(pilot) for pilot in study.pilots],
+        **({"tuning": list(map(entry, study.tuning_runs))} if study.tuning_runs else {}),
         "profiles": [entry(profile) for profile in study.profiles],
     }

@@ -42,7 +42,10 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
         typer.echo(f"{file}: {error}", err=True)
     if not errors:
         count = sum(study.families.values())
-        typer.echo(f"{file}: valid, {counted(count, 'profile')}")
+        runs = sum(len(arm.seeds) for arm in study.arms if arm.stage == "tuning")
+        tuning = f" and {counted(runs, 'tuning run')}" if runs else ""
+        most = "at most " if study.stops_early else ""
+        typer.echo(f"{file}: valid, {most}{counted(count, 'profile')}{tuning}")
     return not errors
 
 

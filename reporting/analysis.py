@@ -1,31 +1,28 @@
 """Everything that the report says, worked out once from a study's folder."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..spec.errors import InputError
 from ..spec.files import read_if_whole
 from ..spec.kinds import KINDS
 from ..spec.manifest import Families, Manifest
-from ..spec.phrases import listed
+from ..spec.planning.adaptive.choice import Search
 from ..spec.planning.contrasts import select
 from ..spec.planning.designs import designs
-from ..spec.profile import Profile
 from ..spec.records import StudyFolder
 from ..spec.records.location import manifest_notice
 from ..spec.records.paths import StudyPaths
 from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
-from .kinds import REPORTERS
+from .judging import Judge
 from .kinds.reporter import Reporter, VerificationReport
-from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
+from .results import ArmResults, ProfileResult, TaskResults
+from .review import reviewed, tuning_of
 from .sections.caveats import shared_caveats
 from .statistics.comparisons import PairedComparison, compare
-from .statistics.estimates import as_metric
 from .suite import Suite, over_tasks
 
 
@@ -35,7 +32,7 @@ class Analysis:
 
     folder: StudyFolder
     reporter: Reporter
-    results: list[ProfileResult]  # in the plan's order
+    results: list[ProfileResult]  # in the plan's order, without those that are not needed
     pilots: list[ProfileResult]
     tasks: dict[str, TaskResults]
     counts: dict[str, int]
@@ -61,7 +58,18 @@ class Analysis:
 
     @property
     def shared(self) -> dict[str, ProfileState]:
-        return {item: self.folder.states[item] for item in self.folder.study.shared}
+        states = ((item, self.folder.states[item]) for item in self.folder.study.shared)
+        return {item: state for item, state in states if state.status != "not_needed"}
+
+    @cached_property
+    def tuning(self) -> dict[str, Search]:
+        """The search of each tuned arm, by the arm's name."""
+        return tuning_of(self.folder)
+
+    @property
+    def tuning_runs(self) -> list[ProfileResult]:
+        runs = self.folder.study.tuning_runs
+        return [ProfileResult(run, self.folder.states[run.id], None) for run in runs]
 
     @cached_property
     def started_tasks(self) -> list[TaskResults]:
@@ -94,19 +102,15 @@ class Analysis:
 
 
 def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
+    folder = reviewed(folder)
     study, sizes = folder.study, folder.family_sizes
     families = study.manifest.families
-    kind, reporter = KINDS[study.kind], REPORTERS.get(study.kind, Reporter())
-    metrics = {
-        task: {
-            name: reporter.metrics.get(name, Metric(name))
-            for name in kind.measures(study.manifest, task)
-        }
-        for task in study.manifest.tasks
-    }
+    kind, judge = KINDS[study.kind], Judge(study)
+    reporter, metrics = judge.reporter, judge.metrics
     results = [
-        _result(folder, reporter, profile, metrics[profile.task], sizes[study.family_of(profile)])
+        judge.result(profile, state, sizes[study.family_of(profile)], folder.path)
         for profile in study.profiles
+        if (state := folder.states[profile.id]).status != "not_needed"
     ]
     by_task: dict[str, list[ProfileResult]] = defaultdict(list)
     for result in results:
@@ -126,10 +130,11 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
 
     statuses = Counter(result.state.status for result in results)
     counts = {
-        "planned": len(results),
+        "planned": len(study.profiles),
         "completed": statuses["completed"],
         "failed": statuses["failed"],
         "pending": statuses["pending"] + statuses["running"],
+        **({"not_needed": len(study.profiles) - len(results)} if study.stops_early else {}),
     }
     comparisons = compare(
         [(design, tasks[design.contrast.task]) for design in designs(study)],
@@ -148,52 +153,6 @@ def paired_differences(folder: StudyFolder) -> dict[tuple[str, str, ArmId, ArmId
         (c.task.name, c.metric, c.arm.id, c.against.id): list(map(float, c.differences.values()))
         for c in analyse(folder).comparisons
     }
-
-
-def _result(
-    folder: StudyFolder,
-    reporter: Reporter,
-    profile: Profile,
-    metrics: dict[str, Metric],
-    family_size: int,
-) -> ProfileResult:
-    state = folder.states[profile.id]
-    if state.outcome is None:
-        return ProfileResult(profile, state, None)
-    try:
-        if reporter.judge:
-            families = folder.study.manifest.families
-            judgement = reporter.judge(profile, state.outcome, families, family_size)
-        else:
-            judgement = _unjudged(state.outcome, metrics)
-        judgement.fields.update(reporter.profile_fields(state.outcome))
-    except InputError as error:
-        problem = str(error)
-    except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
-        problem = f"does not hold this profile's outcome ({error!r}). Delete it, then run."
-    else:
-        return ProfileResult(profile, state, judgement)
-    reason = f"{StudyPaths(folder.path).item(profile.id).result} {problem}"
-    return ProfileResult(
-        profile, replace(state, status="failed", outcome=None, reason=reason), None
-    )
-
-
-def _unjudged(outcome: dict[str, Any], metrics: dict[str, Metric]) -> Judgement:
-    """The metrics alone, from the outcome's mapping `metrics` or else from its top level."""
-    holder = outcome["metrics"] if isinstance(outcome.get("metrics"), dict) else outcome
-    values = {
-        name: _number(holder, metric.key or name, metric.significant)
-        for name, metric in metrics.items()
-    }
-    return Judgement({}, values, {})
-
-
-def _number(outcome: dict[str, Any], key: str, digits: int) -> Fraction | None:
-    numbers = [name for name, value in outcome.items() if isinstance(value, int | float | None)]
-    if key not in numbers:
-        raise InputError(f"has no number named {key!r} to compare. It has: {listed(numbers, 12)}.")
-    return as_metric(outcome[key], digits)
 
 
 def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str, Any]:

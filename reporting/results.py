@@ -58,7 +58,7 @@ class ProfileResult:
     @property
     def name(self) -> str:
         profile = self.profile
-        return f"{profile.task}/{profile.learner}/{profile.variant} seed {profile.seed}"
+        return f"{profile.arm_name}{profile.point and f'@{profile.point}'} seed {profile.seed}"
 
 
 @dataclass(frozen=True)

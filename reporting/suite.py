@@ -74,7 +74,8 @@ def over_tasks(
         )
 
     planned = [(each, _averaged(each, tasks, labels)) for each in suite_designs(study, by_task)]
-    bootstrap = Bootstrap(families.delta, int(np.clip(DRAWS // len(study.profiles), *RESAMPLES)))
+    profiles = sum(len(arm.by_seed) for task in tasks.values() for arm in task.arms.values())
+    bootstrap = Bootstrap(families.delta, int(np.clip(DRAWS // profiles, *RESAMPLES)))
     aggregates = {arm: _aggregate(arm, scaled, bootstrap) for arm in labels if len(scaled) > 1}
     improvements = (
         _improvement(*pair, [tasks[each.contrast.task] for each in members], bootstrap)
@@ -113,7 +114,9 @@ def _averaged(
     def averaged(arm: ArmId) -> ArmResults:
         scores, by_seed = [_scores(task, arm) for task in members], {}
         for seed in contrast.seeds:
-            results = [task.arms[arm].by_seed[seed] for task in members]
+            results = [found for task in members if (found := task.arms[arm].by_seed.get(seed))]
+            if len(results) < len(members):  # a task has stopped early, and so does the average
+                break
             by_seed[seed] = _mean_result(results, [each.get(seed) for each in scores])
         return ArmResults(arm, labels[arm], by_seed)
 

@@ -8,6 +8,7 @@ from .analysis import Analysis
 from .formats.cells import spread
 from .results import ArmResults, ProfileResult, TaskResults
 from .sections.environment import cap_fields
+from .sections.tuning import tuning_record
 from .statistics.aggregates import THRESHOLDS
 from .statistics.comparisons import PairedComparison
 from .statistics.estimates import LEVELS, VERDICTS
@@ -19,7 +20,7 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
     return {
         "name": folder.study.name,
         "kind": folder.study.kind,
-        "complete": analysis.counts["completed"] == analysis.counts["planned"],
+        "complete": analysis.counts["completed"] == len(analysis.results),
         "counts": analysis.counts,
         "conclusions": conclusions,
         "warnings": analysis.warnings,
@@ -43,11 +44,29 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
         ],
         "comparisons": [_comparison(analysis, c) for c in analysis.comparisons],
         "suite": _suite(analysis) if analysis.suite.labels else None,
-        "profiles": [_profile(analysis, result) for result in analysis.results],
+        "profiles": [_profile(analysis, result) for result in _listed(analysis)],
         "pilots": [_progress(pilot, folder.path) for pilot in analysis.pilots],
+        **_tuning(analysis),
         "shared": [{"id": item, **_state(s, folder.path)} for item, s in analysis.shared.items()],
         "verification": analysis.verification.record or None,
     }
+
+
+def _listed(analysis: Analysis) -> list[ProfileResult]:
+    """The profiles, but in a study that stops early only those that have been started."""
+    if not analysis.folder.study.stops_early:
+        return analysis.results
+    return [each for each in analysis.results if each.state != ProfileState("pending")]
+
+
+def _tuning(analysis: Analysis) -> dict[str, Any]:
+    if (record := tuning_record(analysis)) is None:
+        return {}
+    runs = [
+        {"point": run.profile.point} | _progress(run, analysis.folder.path)
+        for run in analysis.tuning_runs
+    ]
+    return {"tuning": record | {"runs": runs}}
 
 
 def log_name(log: Path | None, folder: Path) -> str | None:
@@ -129,7 +148,8 @@ def _comparison(analysis: Analysis, comparison: PairedComparison) -> dict[str, A
         "metric": comparison.metric,
         "range": design.measure.range,
         "margin": design.margin,
-        "seeds": contrast.seeds,
+        "seeds": list(comparison.differences) if contrast.sequential else contrast.seeds,
+        **({"most_seeds": len(contrast.seeds)} if contrast.sequential else {}),
         "pooled_blocks": design.blocks,
         "sequential": contrast.sequential,
         "settled_at": comparison.settled_at,

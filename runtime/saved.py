@@ -172,6 +172,6 @@ def _is_environments(key: str) -> bool:
 
 def _split(folder: Path) -> tuple[Path | None, str]:
     """The study's folder and the item's id, if this is where a profile lies in one."""
-    if len(folder.parts) <= _DEPTH or folder.parts[-_DEPTH] not in ("full", "pilot"):
+    if len(folder.parts) <= _DEPTH or folder.parts[-_DEPTH] not in ("full", "pilot", "tuning"):
         return None, ""
     return folder.parents[_DEPTH - 1], "/".join(folder.parts[-_DEPTH:])

@@ -126,10 +126,14 @@ class Slurm(Model):
         default="uv", description="Start workers through `uv run`, or with the interpreter itself."
     )
 
+    @property
+    def capacity(self) -> int:
+        """The most profiles that are submitted at any time."""
+        return self.profiles_per_job * min(self.max_active, self.max_user_jobs)
+
     def polling_seconds(self, pilots: int, profiles: int) -> float:
         """The least time that a study takes, however fast its profiles are."""
-        per_pass = self.profiles_per_job * min(self.max_active, self.max_user_jobs)
-        passes = math.ceil(pilots / per_pass) + math.ceil(profiles / per_pass)
+        passes = math.ceil(pilots / self.capacity) + math.ceil(profiles / self.capacity)
         return passes * seconds(self.poll)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, JsonValue, Tag
 
 from .execution import Execution
 from .parsing.variables import PathText
@@ -42,6 +42,10 @@ class SeedRange(Model):
 
     start: int = Field(default=0, ge=0, le=2_000_000_000, description="The first seed.")
     count: int = Field(ge=1, le=100_000_000, description="How many seeds.", examples=[10])
+    until: Literal["decided"] | None = Field(
+        default=None,
+        description="Stop each arm once its comparisons are settled. `count` is then the most.",
+    )
 
 
 Seeds = Annotated[
@@ -113,6 +117,21 @@ class Pilot(BasePilot):
     """A short run of each arm of a block. All must run through before any full profile starts."""
 
     episodes: Episodes = Field(default=16, description="Evaluation episodes.")
+
+
+class Tuning(Model):
+    """A grid from which each arm's settings are chosen, before it runs on the study's seeds."""
+
+    seeds: Seeds = Field(
+        description="On which every point runs. None may be the study's or the pilots'.",
+        examples=[{"start": 1000, "count": 5}],
+    )
+    grid: dict[str, Annotated[tuple[JsonValue, ...], Field(min_length=2)]] = Field(
+        min_length=1,
+        description="The values to try, by a dotted key that a variant could set. All "
+        "combinations run.",
+        examples=[{"training.lr": [1e-4, 3e-4, 1e-3]}],
+    )
 
 
 class Evaluation(Model):
@@ -189,6 +208,7 @@ class Manifest(Model):
         description="What to run, in order. By default tasks × learners × variants.",
     )
     pilot: Pilot | None = Field(default=None, description="By default there is none.")
+    tuning: Tuning | None = Field(default=None, description="By default there is none.")
     evaluation: Evaluation = Field(default_factory=Evaluation.model_construct)
     families: Families = Field(default_factory=Families.model_construct)
     execution: Execution = Field(default_factory=Execution.model_construct)
@@ -197,6 +217,15 @@ class Manifest(Model):
     def all_learners(self) -> dict[str, Model]:
         """The settings of every learner that a block may name: the built-in ones, then users'."""
         return vars(self.learners) | (self.learners.model_extra or {})
+
+    @property
+    def stopping_blocks(self) -> dict[str, tuple[str | int, ...]]:
+        """The blocks whose seeds run `until: decided`, each with the place that says so."""
+        return {
+            block.name: (*(("blocks", index) if block.seeds else ()), "seeds", "until")
+            for index, block in enumerate(self.blocks)
+            if isinstance(seeds := block.seeds or self.seeds, SeedRange) and seeds.until
+        }
 
     @property
     def listed_learners(self) -> list[str]:

@@ -1,16 +1,16 @@
 """A validated study: its plan, and the record that stands for it in the output folder."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from .digests import digest
 from .kinds import KINDS
 from .manifest import Manifest
 from .planning.shared import SharedStage
-from .profile import Arm, Profile
+from .profile import Arm, Profile, Stage, point_name
 
 FORMAT_VERSION = 1
 
@@ -43,13 +43,14 @@ class Study:
     output: Path  # as written, so relative to the working directory
     base: Path  # the manifest's folder
     manifest: Manifest
-    arms: tuple[Arm, ...]  # the pilots', then the blocks' in order
+    arms: tuple[Arm, ...]  # as declared: the pilots', tuning's, then the blocks' in order
     contrasts: tuple[Contrast, ...]
     warnings: tuple[str, ...] = ()
     # The manifest's name within `base`, and a digest of its bytes. Release 0.1.0 stored neither.
     file_name: str | None = None
     file_digest: str | None = field(default=None, compare=False)
     folder: Path | None = None  # where it last ran, once it has
+    choices: dict[str, str] = field(default_factory=dict)  # the point of each tuned arm, by names
 
     @cached_property
     def profiles(self) -> tuple[Profile, ...]:
@@ -58,6 +59,50 @@ class Study:
     @cached_property
     def pilots(self) -> tuple[Profile, ...]:
         return self._profiles("pilot")
+
+    @cached_property
+    def tuning_runs(self) -> tuple[Profile, ...]:
+        return self._profiles("tuning")
+
+    @property
+    def runs(self) -> tuple[Profile, ...]:
+        """The profiles of every stage, in the order in which the stages run."""
+        return (*self.pilots, *self.tuning_runs, *self.profiles)
+
+    @cached_property
+    def tuned_arms(self) -> tuple[Arm, ...]:
+        """`arms`, with the settings that tuning has chosen in place of the declared ones."""
+        chosen = {
+            arm.name: arm
+            for arm in self.arms
+            if arm.stage == "tuning" and self.choices.get(arm.name) == point_name(arm.point)
+        }
+        return tuple(
+            replace(arm, steps=chosen[arm.name].steps, settings=chosen[arm.name].settings)
+            if arm.stage == "full" and arm.name in chosen
+            else arm
+            for arm in self.arms
+        )
+
+    @property
+    def as_declared(self) -> "Study":
+        """The study before tuning has chosen anything."""
+        return replace(self, choices={}) if self.choices else self
+
+    @property
+    def stopping_arms(self) -> list[Arm]:
+        """The arms whose seeds run `until: decided`."""
+        blocks = self.manifest.stopping_blocks
+        return [arm for arm in self.arms if arm.stage == "full" and arm.block in blocks]
+
+    @property
+    def stops_early(self) -> bool:
+        return any(contrast.sequential for contrast in self.contrasts)
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether what it runs depends on its results."""
+        return self.stops_early or bool(self.tuning_runs)
 
     @cached_property
     def families(self) -> dict[str, int]:
@@ -72,7 +117,7 @@ class Study:
     def shared(self) -> dict[str, SharedStage]:
         """The shared stages by id, those of the pilots first."""
         stages: dict[str, SharedStage] = {}
-        for profile in (*self.pilots, *self.profiles):
+        for profile in self.runs:
             for stage in self.stages_for(profile):
                 stages.setdefault(stage.id, stage)
         return stages
@@ -113,6 +158,7 @@ class Study:
             ],
             "contrasts": [_fields(contrast) for contrast in self.contrasts],
             "warnings": list(self.warnings),
+            "choices": self.choices,
         }
 
     @classmethod
@@ -139,20 +185,26 @@ class Study:
             file_name=record.get("file_name"),
             file_digest=record.get("file_digest"),
             folder=Path(record["folder"]) if record.get("folder") else None,
+            choices=record.get("choices", {}),
         )
 
-    def _profiles(self, stage: Literal["pilot", "full"]) -> tuple[Profile, ...]:
+    def _profiles(self, stage: Stage) -> tuple[Profile, ...]:
         planned: dict[tuple[str, str, str, int], Profile] = {}
-        for arm in (arm for arm in self.arms if arm.stage == stage):
+        profiles = []
+        for arm in (arm for arm in self.tuned_arms if arm.stage == stage):
             earlier = KINDS[self.kind].earlier_arms(arm.settings).items()
-            names = (arm.task, arm.learner, arm.variant)
+            names, point = (arm.task, arm.learner, arm.variant), point_name(arm.point)
             for seed in arm.seeds:
                 waits_for = {name: planned[arm.task, *other, seed] for name, other in earlier}
-                planned[*names, seed] = Profile(
+                profile = Profile(
                     *(self.kind, stage, arm.block, *names, seed),
-                    *(arm.steps, arm.settings, arm.pins, waits_for),
+                    *(arm.steps, arm.settings, arm.pins, waits_for, point),
                 )
-        return tuple(planned.values())
+                profiles.append(profile)
+                # A tuning run learns from its teacher's chosen point, once there is one.
+                if (*names, seed) not in planned or self.choices.get(arm.name) == point:
+                    planned[*names, seed] = profile
+        return tuple(profiles)
 
 
 def _fields(item: Arm | Contrast) -> dict[str, Any]:

@@ -163,7 +163,9 @@ def _measure(
     missing, settled = [seed for seed in contrast.seeds if seed not in differences], None
     if contrast.sequential:
         seeds = list(takewhile(differences.__contains__, contrast.seeds))
-        settled = settled_at([float(differences[s]) for s in seeds], level, width, design.margin)
+        # By the declared range even if it does not hold, as that is where the run stopped.
+        in_order = [float(differences[seed]) for seed in seeds]
+        settled = settled_at(in_order, level, design.width, design.margin)
         differences = {seed: differences[seed] for seed in seeds[:settled]}
         missing = [] if settled else missing[:1]
     values = [float(each) for each in differences.values()]
@@ -211,7 +213,8 @@ _MEAN_FINDINGS: dict[Shown, MeanFinding] = {
 
 def _gap(sides: Sequence[ArmResults], missing: Sequence[int], may_stop: bool) -> Untested | None:
     """Why the seeds without a difference keep a contrast from being tested, if they do."""
-    statuses = {side.by_seed[seed].state.status for side in sides for seed in missing}
+    found = (side.by_seed.get(seed) for side in sides for seed in missing)
+    statuses = {each.state.status if each else "not_needed" for each in found}
     if "failed" in statuses:
         return "failed_seed"
     if statuses - {"completed"}:

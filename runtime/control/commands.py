@@ -1,13 +1,14 @@
 """One `run`: checking a study against its folder, then handing its work items to a controller."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...spec.errors import InputError
 from ...spec.kinds import KINDS
+from ...spec.planning.adaptive.choice import point_text
 from ...spec.profile import Profile
 from ...spec.records import Stored, read_ledger
 from ...spec.records.amendments import History
@@ -18,6 +19,7 @@ from ...spec.records.paths import StudyPaths
 from ...spec.records.results import Results
 from ...spec.records.states import held_arms, read_state
 from ...spec.study import Study
+from .adapting import Pacing, Score, Tuned, tune
 from .backend import Backend, Say, catch_up, choose_executor
 from .checks.admission import Admission, admit, assess, with_ledger_facts
 from .checks.inputs import pin_inputs
@@ -27,7 +29,7 @@ from .checks.staleness import Survey, survey
 from .controller import Controller, job_for
 from .display import Display
 from .executors.executor import Executor, JobSpec
-from .executors.machine import WorkerSlots
+from .executors.machine import WorkerSlots, allowed_cores
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
 from .lock import controller_lock, stop_requests
@@ -49,26 +51,28 @@ class RunOptions:
 
 
 class Run:
-    """A study and the options of one `run`, checked before anything is written."""
+    """A study and the options of one `run`, checked before anything is written.
 
-    def __init__(self, study: Study, options: RunOptions) -> None:
-        self._options, self._execution = options, study.manifest.execution
+    A study with tuning or `until: decided` needs `score`.
+    """
+
+    def __init__(self, study: Study, options: RunOptions, score: Score = lambda *_: None) -> None:
+        self._options, self._execution, self._score = options, study.manifest.execution, score
         if options.output is None and study.file_name:
             study = replace(study, output=folder_of(study.base / study.file_name, study.output))
         self.paths = StudyPaths((options.output or study.output).resolve())
         self.executor = choose_executor(self._execution, options.executor, options.jobs)
         self._stored = open_folder(self.paths, study)
         old, self._history = self._stored or (None, History())
-        self.study = study = pin_inputs(study, old, self._history.same_inputs)
-        self._all_items = work_items(study)
-        self.items = select(study, self._all_items, options.only)
-        self._retry = {item.id for item in self.items} if options.retry_failed else set()
+        study = pin_inputs(study, old, self._history.same_inputs)
+        study = replace(study, choices=old.choices) if old and old.choices else study
+        self._offered: set[str] = set()  # the items that have had their chance of a retry
+        self._adopt(tune(study, self.paths, self._history, score))
         self.admitted = False  # whether `start` got as far as storing the study
         self._backend = Backend(
             self.executor, self._execution, self.paths, study.base, self.paths.root
         )
         self._template = self._backend.template
-        self._surveyed: tuple[object, Survey] | None = None
 
     def start(self) -> bool:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
@@ -82,20 +86,91 @@ class Run:
             if stored:
                 read = Results(paths, *stored).read
                 list(catch_up(ledger, read, self._execution, self.executor, display.say))
-            admission = self._assess(ledger.state, stored)
-            (study, history), added = admit(paths, ledger, stored, self.study, admission)
-            for amendment in added:
-                display.say(f"Amendment: {amendment.sentence}")
-            self.admitted, results = True, Results(paths, self.study, history)
-            controller = Controller(ledger, results.read, executor, display, self.items, blank)
+                self._retune()
+            stored = self._admit(ledger, stored, display.say)
             with stop_requests(paths) as should_stop:
-                controller.run(once=self._options.once, should_stop=should_stop)
-                if (remembered := with_ledger_facts(paths, ledger, history)) != history:
-                    ledger.store(study, remembered)
-                return not should_stop()
+                while True:  # again whenever tuning has made a choice, with the same workers
+                    self._work(ledger, executor, display, blank, should_stop)
+                    if (
+                        history := with_ledger_facts(paths, ledger, self._history)
+                    ) != self._history:
+                        stored = Stored(stored.study, history)
+                        ledger.store(*stored)
+                    if should_stop() or not self._retune():
+                        return not should_stop()
+                    stored = self._admit(ledger, stored, display.say)
+
+    def _adopt(self, tuned: Tuned) -> None:
+        """Plan the work for the choices that tuning has made so far."""
+        self._tuned, self.study, only = tuned, tuned.study, self._options.only
+        items, unsettled = work_items(self.study), tuned.unsettled
+        self._all_items = [item for item in items if item.id not in unsettled]
+        self.items = select(self.study, items, only)
+        waiting = tuned.waiting
+        self._startable = select(self.study, items, only, waiting) if waiting else self.items
+        self._surveyed: tuple[object, Survey] | None = None
+
+    def _retune(self) -> bool:
+        """Take in the tuning results that are there now, and say whether that changes the plan."""
+        was, now = self._tuned, tune(self.study, self.paths, self._history, self._score)
+        if changed := (now.study.choices, now.unfinished) != (was.study.choices, was.unfinished):
+            self._adopt(now)
+        return changed
+
+    @property
+    def _retry(self) -> set[str]:
+        return {item.id for item in self.items if self._options.retry_failed} - self._offered
+
+    def _admit(self, ledger: Ledger, stored: Stored | None, say: Say) -> Stored:
+        """Fit the plan to the folder, and store it."""
+        recorded = stored.study.choices if stored else {}
+        for name, search in self._tuned.searches.items():
+            if search.best and search.best.values and search.best.name != recorded.get(name):
+                say(f"Tuning chose {point_text(search.best.values)} for {name}.")
+        admission = self._assess(ledger.state, stored)
+        stored, added = admit(self.paths, ledger, stored, self.study, admission)
+        for amendment in added:
+            say(f"Amendment: {amendment.sentence}")
+        self.admitted, self._history = True, stored.history
+        self._offered.update(item.id for item in self._all_items)
+        if admission.superseded:
+            self._retune()
+        return stored
+
+    def _work(
+        self,
+        ledger: Ledger,
+        executor: Executor,
+        display: Display,
+        blank: JobSpec,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        results = Results(self.paths, self.study, self._history)
+        pacing = self._pacing(results, ledger.state, self._startable)
+        items = pacing.items if pacing else self._startable
+        controller = Controller(
+            ledger, results.read, executor, display, items, blank, pacing=pacing
+        )
+        controller.run(once=self._options.once, should_stop=should_stop)
+
+    def _pacing(
+        self,
+        results: Results,
+        ledger: LedgerState,
+        items: Sequence[WorkItem],
+        reopened: Collection[str] = (),
+    ) -> Pacing | None:
+        """None unless seeds run in waves. Those that --only names start regardless."""
+        names_seeds = any(each.startswith("seed=") for each in self._options.only)
+        if names_seeds or not self.study.stops_early or all(item.stage != "full" for item in items):
+            return None
+        return Pacing(self.study, results, ledger, items, self._score, reopened)
 
     def preview(self) -> Iterator[str]:
-        """The items or job scripts that `start` would submit if all succeeded. Writes nothing."""
+        """The items or job scripts that `start` would submit if all succeeded. Writes nothing.
+
+        It ends with a comment at the point where the rest depends on results.
+        """
         paths, ledger = self.paths, read_ledger(self.paths)
         admission = self._assess(ledger, self._stored)
         results = Results(paths, self.study, self._history)
@@ -103,8 +178,17 @@ class Run:
         waiting = {item for item, s in states.items() if s.status == "pending" and not s.job}
         waiting |= {*admission.superseded, *admission.retried}
         completed = {item for item, s in states.items() if s.status != "failed"} - waiting
-        queue = WorkQueue(self.items, waiting, completed)
-        queue.held = set(held_arms({i: s for i, s in states.items() if i not in self._retry}))
+        items, retry = self._startable, self._retry
+        if any(item.startswith("tuning/") for item in admission.superseded):
+            items = [item for item in items if item.stage != "full"]
+        pacing = self._pacing(results, ledger, items, {*admission.superseded, *admission.retried})
+        queue = WorkQueue(items, waiting, completed, pacing.optional if pacing else ())
+        queue.held = set(held_arms({i: s for i, s in states.items() if i not in retry}))
+        if pacing:
+            workers = self._options.jobs or self._execution.jobs or len(allowed_cores())
+            queue.keep_to(
+                pacing.due(self._template.settings.capacity if self._template else workers)
+            )
         slot = Slot(self._template.settings.profiles_per_job if self._template else 1)
         number = ledger.batches
         while wave := list(iter(lambda: queue.take(slot), [])):
@@ -112,6 +196,11 @@ class Run:
                 yield self._show(batch, new_token(number := number + 1))
                 for item in batch:
                     queue.complete(item)
+                    waiting.discard(item.id)
+        if len(items) < len(self.items):
+            yield "# What runs after the tuning depends on its results."
+        elif pacing and any(item.id in waiting for item in pacing.items):
+            yield "# Further seeds run only while a comparison is not settled."
 
     def _assess(self, ledger: LedgerState, stored: Stored | None) -> Admission:
         if stored is None:
@@ -161,9 +250,13 @@ class Run:
         is_local = self._template is None
         keys = {k for k in map(isolation_key, study.profiles) if always or (is_local and k)}
         if not keys:  # which spares a look at every result
-            return study.profiles, keys
+            return (*study.tuning_runs, *study.profiles), keys
         results, stale = Results(self.paths, study, self._history), {}
         if options.supersede:
             stale = self._survey(read_ledger(self.paths), self._history).stale
-        left, proven = left_to_run(results, self.items, stale, retry=options.retry_failed)
+        items = self.items
+        if study.stops_early and self._stored and not (stale or options.retry_failed):
+            pacing = self._pacing(results, read_ledger(self.paths), items)
+            items = pacing.items if pacing and not self._tuned.unfinished else items
+        left, proven = left_to_run(results, items, stale, retry=options.retry_failed)
         return left, keys if always else keys - proven

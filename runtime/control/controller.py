@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...spec.records.states import all_failed_alike, arm_of, read_state
+from .adapting import Pacing
 from .display import Display
 from .executors.executor import Executor, JobSpec, JobState, RejectedError
 from .items import WorkItem
@@ -34,9 +35,10 @@ class Controller:
         items: Sequence[WorkItem],
         blank: JobSpec,
         on_settled: Callable[[Settled], None] = lambda entry: None,
+        pacing: Pacing | None = None,
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
-        self._blank, self._on_settled = blank, on_settled
+        self._blank, self._on_settled, self._pacing = blank, on_settled, pacing
         self._items = {item.id: item for item in items}
         self._reconciler = Reconciler(ledger, read, executor)
         states = {i: read_state(ledger.paths, ledger.state, i, read(i)) for i in self._items}
@@ -46,11 +48,11 @@ class Controller:
             {item for item in status if status[item] == wanted}
             for wanted in ("pending", "completed", "failed")
         )
-        self._queue = WorkQueue(items, waiting, completed)
+        self._queue = WorkQueue(items, waiting, completed, pacing.optional if pacing else ())
         self._failures: dict[str, list[str | None]] = defaultdict(list)
         for item in completed | failed:
             self._note_end(item, states[item].reason)
-        display.begin(items, completed, failed)
+        display.begin(items, completed, failed, may_stop=pacing is not None)
 
     def run(self, *, once: bool, should_stop: Callable[[], bool]) -> None:
         """Make one pass if `once`, or else passes until nothing is left that can run."""
@@ -70,6 +72,8 @@ class Controller:
         self._take_in(self._reconciler.settle())
         if self._reconciler.fatal:
             raise self._reconciler.fatal
+        if self._pacing:
+            self._queue.keep_to(self._pacing.due(self._executor.capacity))
         while self._queue.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:
@@ -103,15 +107,18 @@ class Controller:
         """Update the queue and the display with attempts that have ended."""
         for entry in settled:
             self._on_settled(entry)
+            reopened = entry.status == "failed" and self._ledger.state.current(entry.item) is None
+            has_ended = entry.status in ("completed", "failed") and not reopened
+            if has_ended and self._pacing:
+                self._pacing.note_end(entry.item)
             item = self._items.get(entry.item)
             if item is None:  # started by an earlier run, with another --only
                 continue
-            reopened = entry.status == "failed" and self._ledger.state.current(item.id) is None
             if entry.status == "completed":
                 self._queue.complete(item)
             elif entry.status != "failed" or reopened:
                 self._queue.put_back(item)
-            if entry.status in ("completed", "failed") and not reopened:
+            if has_ended:
                 self._note_end(item.id, entry.reason)
             self._display.settled(replace(entry, status="interrupted") if reopened else entry)
 

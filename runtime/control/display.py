@@ -35,6 +35,7 @@ class Display:
         self._overall = self._bars.add_task("", left="")
         self._running: dict[str, TaskID] = {}
         self._steps: dict[str, int] = {}
+        self._most = ""
         self._has_budgets = True  # without them, each item counts as one step
         self._finished = self._steps_to_do = self._steps_done = 0
         self._began = self._refreshed = time.monotonic()
@@ -42,15 +43,21 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(printable(text))
 
-    def begin(self, items: Sequence[WorkItem], completed: set[str], failed: set[str]) -> None:
+    def begin(
+        self, items: Sequence[WorkItem], completed: set[str], failed: set[str], *, may_stop: bool
+    ) -> None:
+        """Start counting these items. `may_stop` says that not all may turn out to be needed."""
+        is_first, self._steps_done = not self._steps, 0
+        self._most = "at most " if may_stop else ""
         self._steps = {item.id: item.steps or 1 for item in items}
         self._has_budgets = all(item.steps for item in items)
         finished = completed | failed
         self._finished = len(finished)
         self._steps_to_do = sum(self._steps[item] for item in self._steps.keys() - finished)
         self._began = time.monotonic()
-        if finished:
+        if finished and is_first:
             left = len(items) - len(finished)
+            left = f"{self._most}{left}" if left else left
             self.say(f"Resuming: {len(completed)} completed, {len(failed)} failed, {left} to run.")
         self._bars.start()
 
@@ -60,7 +67,7 @@ class Display:
         if entry.status != "interrupted":
             self._finished += 1
             self._steps_done += self._steps[entry.item]
-        line = f"[{self._finished}/{len(self._steps)}] {entry}"
+        line = f"[{self._finished}/{self._most}{len(self._steps)}] {entry}"
         if entry.reason or entry.notes:
             self.say(line)
         elif self._bars.disable:
@@ -87,7 +94,7 @@ class Display:
                 self._bars.update(self._running[item], left=f"step {reached:,}")
         self._bars.update(
             self._overall,
-            description=f"{self._finished} of {len(self._steps)} finished",
+            description=f"{self._finished} of {self._most}{len(self._steps)} finished",
             completed=steps,
             total=self._steps_to_do,
             left=self._time_left(steps),
@@ -103,4 +110,4 @@ class Display:
         if not 0 < steps < self._steps_to_do:
             return ""
         left = (time.monotonic() - self._began) * (self._steps_to_do - steps) / steps
-        return f"about {timedelta(seconds=round(left))} left"
+        return f"{self._most or 'about '}{timedelta(seconds=round(left))} left"

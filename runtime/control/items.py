@@ -1,7 +1,7 @@
 """Work items: all that the controller and the executors know of a study."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ...spec.errors import InputError
@@ -17,7 +17,7 @@ FILTER_KEYS = ("stage", "block", "task", "learner", "variant", "seed")
 class WorkItem:
     """One unit of scheduling: training a pilot, a profile or a shared stage, or verifying one."""
 
-    id: str  # also its folder: under pilot/, full/ or, for a stage that arms share, shared/
+    id: str  # also its folder: under pilot/, tuning/, full/ or, for what arms share, shared/
     stage: str
     block: str  # the blocks of a stage start in order
     group: str  # items of a group share compiled programs, so they keep to one worker
@@ -31,8 +31,8 @@ def work_items(study: Study) -> list[WorkItem]:
     fingerprint = Fingerprinter()
     gate = frozenset(pilot.id for pilot in study.pilots)
     items: dict[str, WorkItem] = {}
-    for profile in (*study.pilots, *study.profiles):
-        pilots = gate if profile.stage == "full" else frozenset[str]()
+    for profile in study.runs:
+        pilots = gate if profile.stage != "pilot" else frozenset[str]()
         stages = {stage.id: stage for stage in study.stages_for(profile)}
         for stage in (stage for stage in stages.values() if stage.id not in items):
             items[stage.id] = WorkItem(
@@ -49,7 +49,7 @@ def work_items(study: Study) -> list[WorkItem]:
             id=profile.id,
             stage=profile.stage,
             block=profile.block,
-            group=f"{profile.task}/{profile.learner}/{profile.variant}",
+            group=profile.arm_name + (profile.point and f"@{profile.point}"),
             steps=profile.steps,
             fingerprint=fingerprint(profile),
             prerequisites=pilots.union(read) if read else pilots,
@@ -57,9 +57,14 @@ def work_items(study: Study) -> list[WorkItem]:
     return list(items.values())
 
 
-def select(study: Study, items: list[WorkItem], only: Sequence[str]) -> list[WorkItem]:
-    """The items that match the --only conditions, with their prerequisites."""
-    chosen = matching((*study.pilots, *study.profiles), only)
+def select(
+    study: Study, items: list[WorkItem], only: Sequence[str], without: Collection[str] = ()
+) -> list[WorkItem]:
+    """The items that match the --only conditions, with their prerequisites and all the tuning."""
+    chosen = matching(study.runs, only)
+    if study.tuning_runs and any(item.startswith("full/") for item in chosen):
+        chosen.update(run.id for run in study.tuning_runs)
+    chosen.difference_update(without)
     for item in reversed(items):  # prerequisites come before what needs them
         if item.id in chosen:
             chosen |= item.prerequisites

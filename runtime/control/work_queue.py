@@ -1,7 +1,7 @@
 """The order in which waiting items start."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from ...spec.records.states import arm_of
@@ -21,17 +21,41 @@ class WorkQueue:
     """The waiting items, handed out block by block once their prerequisites have completed.
 
     Within a block a worker keeps to its group, which saves compiling. It joins another worker's
-    group only when no other has work left.
+    group only when no other has work left. An `optional` item is handed out only while it is due.
     """
 
-    def __init__(self, items: Iterable[WorkItem], waiting: set[str], completed: set[str]) -> None:
+    def __init__(
+        self,
+        items: Iterable[WorkItem],
+        waiting: set[str],
+        completed: set[str],
+        optional: Collection[str] = (),
+    ) -> None:
+        self._optional = optional
+        self._reserve: dict[str, WorkItem] = {}  # the optional items that wait, and are not due
+        self._due: dict[str, WorkItem] = {}  # and those that wait, and are
         self._completed = set(completed)
         self.held: set[str] = set()  # arms of which no further seed starts
         self._blocks: dict[tuple[str, str], OrderedDict[str, deque[WorkItem]]] = {}
         for item in items:
             groups = self._blocks.setdefault((item.stage, item.block), OrderedDict())
-            if item.id in waiting:
+            if item.id in waiting and item.id in optional:
+                self._reserve[item.id] = item
+            elif item.id in waiting:
                 groups.setdefault(item.group, deque()).append(item)
+
+    def keep_to(self, due: Sequence[str]) -> None:
+        """Let these optional items start, and no others."""
+        for item in [self._due[each] for each in self._due.keys() - set(due)]:
+            self._remove(item)
+            self._reserve[item.id] = item
+        arrivals = [self._reserve.pop(each) for each in due if each in self._reserve]
+        for item in arrivals:
+            self._due[item.id] = item
+            self._blocks[item.stage, item.block].setdefault(item.group, deque()).append(item)
+        # A comparison that is under way goes first, so that its workers need not change tasks.
+        for item in reversed(arrivals):
+            self._blocks[item.stage, item.block].move_to_end(item.group, last=False)
 
     def complete(self, item: WorkItem) -> None:
         self._completed.add(item.id)
@@ -40,6 +64,8 @@ class WorkQueue:
         groups = self._blocks[item.stage, item.block]
         groups.setdefault(item.group, deque()).appendleft(item)
         groups.move_to_end(item.group, last=False)
+        if item.id in self._optional:
+            self._due[item.id] = item
 
     def has_ready(self) -> bool:
         return self._next(Slot()) is not None
@@ -49,12 +75,16 @@ class WorkQueue:
         while len(batch) < slot.size and (item := self._next(slot)):
             if batch and slot.group and not item.group == batch[0].group == slot.group:
                 break
-            groups = self._blocks[item.stage, item.block]
-            groups[item.group].remove(item)
-            if not groups[item.group]:
-                del groups[item.group]
+            self._remove(item)
             batch.append(item)
         return batch
+
+    def _remove(self, item: WorkItem) -> None:
+        groups = self._blocks[item.stage, item.block]
+        groups[item.group].remove(item)
+        if not groups[item.group]:
+            del groups[item.group]
+        self._due.pop(item.id, None)
 
     def _next(self, slot: Slot) -> WorkItem | None:
         for groups in self._blocks.values():

@@ -6,7 +6,7 @@ nothing that happens to it shows in the state of a profile.
 
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,6 +61,7 @@ class VerifyOptions:
     jobs: int | None = None
     once: bool = False
     base: Path | None = None
+    not_needed: Collection[str] = ()  # profiles beyond the seeds at which their arms stopped
 
 
 class Verify:
@@ -79,7 +80,7 @@ class Verify:
         if options.reason is not None and not options.thresholds:
             raise InputError("--reason explains a --threshold. Give one, or leave it out.")
 
-        chosen = matching(self._study.profiles, options.only)
+        chosen = matching(self._study.profiles, options.only).difference(options.not_needed)
         profiles = [profile for profile in self._study.profiles if profile.id in chosen]
         every_task = {
             task: [each.agent for each in self._kind.thresholds(self._study.manifest, task)]

@@ -141,10 +141,19 @@ class Kind:
         return gates
 
     @cached_property
+    def variant(self) -> type[Model]:
+        """The model of a variant."""
+        return _model_under(self.manifest, "variants")
+
+    @cached_property
+    def variant_keys(self) -> list[str]:
+        """The dotted keys that a variant may set."""
+        return list(_dotted_keys(self.variant))
+
+    @cached_property
     def matched_keys(self) -> list[str]:
         """The dotted keys that a variant may change only if `varies` lists them."""
-        keys = _dotted_keys(_model_under(self.manifest, "variants"))
-        return [key for key in keys if key.partition(".")[0] not in self.unmatched]
+        return [key for key in self.variant_keys if key.partition(".")[0] not in self.unmatched]
 
     def compared(self, manifest: Manifest, task: str) -> str:
         """The name of the metric on which a task's arms are compared."""

@@ -16,6 +16,7 @@ from ..settings import UserCode
 from .document import Node
 from .findings import Findings, KeyPath, Position
 from .shapes import Shape, field_at
+from .shorthands import fix_for
 from .variables import VariableError, expand, is_evident_path, is_variable
 
 M = TypeVar("M", bound=BaseModel)
@@ -77,7 +78,7 @@ class _Typist:
         is_written_value = isinstance(content, str) and content != ""
         self.findings.positions[path] = node.position if is_written_value else key or node.position
         if isinstance(content, str):
-            is_argument = shape.is_free and not ARGUMENTS.isdisjoint(path[:-1])
+            is_argument = shape.is_free and _is_argument(path)
             if is_whole := is_argument and is_variable(content):
                 content = self.expanded(content, path)  # first, so that `false` is no true string
             if node.plain and shape.is_free:
@@ -131,6 +132,12 @@ class _Typist:
             return text
 
 
+def _is_argument(path: KeyPath) -> bool:
+    """Whether the value at this place goes to a user's code."""
+    is_in_grid = path[:2] == ("tuning", "grid") and len(path) > 2
+    return not ARGUMENTS.isdisjoint(str(path[2]).split(".") if is_in_grid else path[:-1])
+
+
 def _names_class(node: Node) -> bool:
     """Whether a node is written as a user's code is: `module:name`, or a mapping with `class`."""
     content = node.content
@@ -168,6 +175,13 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
             path = (*path, part)
     if error["type"] == "missing":
         path = (*path, error["loc"][-1])
+    if error["type"] != "too_short" or not error["input"] or path[:-1] == ("tuning", "grid"):
+        findings.error(path, *explain(error, model, path))  # else its entries have their errors
+    return path
+
+
+def explain(error: ErrorDetails, model: type[BaseModel], path: KeyPath) -> tuple[str, str]:
+    """The cause and the fix of pydantic's error at this place in a model."""
     field = field_at(model, path)
     key = path[-1] if path else ""
     example = f"{key}: {json.dumps(field.examples[0])}" if field and field.examples else ""
@@ -195,11 +209,11 @@ def _report(error: ErrorDetails, model: type[BaseModel], findings: Findings) -> 
             cause, _, advice = error["msg"].removeprefix("Value error, ").rpartition("; ")
             cause, fix = (cause, f"{advice[0].upper()}{advice[1:]}.") if cause else (advice, fix)
         case kind:
-            wanted = WANTED.get(kind.split("_")[0]) or error["msg"].removeprefix("Input should be ")
+            sort = kind.split("_")[0]
+            wanted = WANTED.get(sort) or error["msg"].removeprefix("Input should be ")
             cause = f"must be {wanted}, not {found}"
-    if error["type"] != "too_short" or not error["input"]:  # else its entries have their errors
-        findings.error(path, cause, fix)
-    return path
+            fix = fix_for(error["input"], sort, model, path) or fix
+    return cause, fix
 
 
 def _describe(value: object) -> str:

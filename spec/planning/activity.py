@@ -120,7 +120,7 @@ class Activity:
         self.arms[case][variant] = self._non_default(settings, case[1])
         values = _values(settings, case[1])
         for setting in settings:
-            unmet = self._unmet(setting.key, values)
+            unmet = self.unmet(setting.key, values)
             if setting.is_default or (unmet is None and values[setting.key] == setting.value):
                 self.acted.add(setting.path)
             else:
@@ -178,7 +178,8 @@ class Activity:
                 text = f"has the same settings as '{twin}' on {task}, and will give its results."
                 self.findings.warn(("variants", variant), text)
 
-    def _unmet(self, key: str, values: Values) -> Condition | None:
+    def unmet(self, key: str, values: Values) -> Condition | None:
+        """The first condition that keeps a key from acting on an arm with these values."""
         gate = self.gates.get(declared_key(key), ())
         return next((need for need in gate if not need.is_met(values)), None)
 
@@ -187,7 +188,7 @@ class Activity:
         values = _values(settings, learner)
         final = {setting.key: setting for setting in settings}
         given = {key: setting.value for key, setting in final.items() if not setting.is_default}
-        return given, {key: given[key] for key in given if self._unmet(key, values) is None}
+        return given, {key: given[key] for key in given if self.unmet(key, values) is None}
 
 
 def _values(settings: Sequence[Setting], learner: str) -> Values:

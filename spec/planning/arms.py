@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from ..errors import suggest
 from ..kinds import Kind
@@ -12,6 +12,7 @@ from ..phrases import quoted
 from ..profile import Arm
 from ..settings import Model
 from .activity import OPEN_KEYS, Activity, Setting, Values, declared_key, overlaid, written
+from .adaptive.grid import Grid
 from .blocks import Combination, is_known
 
 
@@ -23,28 +24,40 @@ def resolve_arms(
     *,
     complete: bool,
 ) -> list[Arm]:
-    """The pilots' arms, then one for each cell. `complete` says that no error kept a cell out."""
+    """The arms of pilots and tuning, then one for each cell.
+
+    `complete` says that no error kept a cell out.
+    """
     changes = {
         name: list(written(variant, ("variants", name)))
         for name, variant in manifest.variants.items()
     }
     base_of = cache(lambda task, learner: list(kind.base_settings(manifest, task, learner)))
     activity = Activity(kind.gates, findings)
+    grid = Grid(manifest, kind, activity, findings, len({cell[1:4] for cell in cells}))
+
+    def build(
+        cell: Combination, values: Values, given: Sequence[Setting], further: Sequence[Setting]
+    ) -> Arm:
+        values = {**values, **{setting.key: setting.value for setting in further}}
+        settings = kind.build_settings(manifest, cell.task, values)
+        kind.check_arm(settings, {s.key: s.path for s in (*given, *further)}, findings)
+        return Arm("full", *cell, _steps(kind, settings, manifest.tasks[cell.task]), settings)
+
     changed: list[Setting] = []
     arms = []
-    for block, task, learner, variant, seeds in cells:
-        base = base_of(task, learner)
-        values = activity.resolve((task, learner), variant, base, changes[variant])
-        changed += _changed(base, changes[variant], kind)
-        settings = kind.build_settings(manifest, task, values)
-        kind.check_arm(settings, {s.key: s.path for s in (*base, *changes[variant])}, findings)
-        steps = _steps(kind, settings, manifest.tasks[task])
-        arms.append(Arm("full", block, task, learner, variant, seeds, steps, settings))
+    for cell in cells:
+        base, own = base_of(cell.task, cell.learner), changes[cell.variant]
+        values = activity.resolve((cell.task, cell.learner), cell.variant, base, own)
+        changed += _changed(base, own, kind)
+        build_with = partial(build, cell, values, [*base, *own])
+        arms.append(build_with(grid.stand_ins(values)))
+        grid.add(arms[-1], values, [*base, *own], build_with)
     activity.report(all_arms_seen=complete)
     _check_varies(manifest, kind, changed, findings, complete=complete)
     if complete:
         _check_unused(manifest, cells, changes, findings)
-    return [*_pilots(manifest, kind, arms, findings), *arms]
+    return [*_pilots(manifest, kind, arms, findings), *grid.arms(arms, complete=complete), *arms]
 
 
 def _steps(kind: Kind, settings: Model, owner: Model) -> int:

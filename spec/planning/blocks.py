@@ -39,14 +39,16 @@ def cross_blocks(manifest: Manifest, findings: Findings) -> list[Combination]:
     learners = manifest.listed_learners or list(manifest.all_learners)[:1]
     _check_size(manifest, len(learners), findings)
     _distinct([block.name for block in manifest.blocks], "block", ("blocks",), findings)
-    shared_seeds = _seeds(manifest.seeds, ("seeds",), findings)
+    shared_seeds = distinct_seeds(manifest.seeds, ("seeds",), findings)
     if manifest.seeds and all(block.seeds for block in manifest.blocks):
         findings.error(("seeds",), "no block uses these seeds", "Remove them.")
     cells = []
     planned: dict[tuple[str, str, str], set[int]] = {}
+    first_block: dict[tuple[str, str, str], str] = {}
+    stopping = manifest.stopping_blocks
     for index, block in enumerate(manifest.blocks):
         path = ("blocks", index)
-        seeds = _seeds(block.seeds, (*path, "seeds"), findings) or shared_seeds
+        seeds = distinct_seeds(block.seeds, (*path, "seeds"), findings) or shared_seeds
         if not seeds:
             fix = "Add it, as in `seeds: [0, 1, 2]` or `seeds: {start: 0, count: 10}`."
             findings.error(("seeds",), "the key 'seeds' is missing", fix)
@@ -58,6 +60,11 @@ def cross_blocks(manifest: Manifest, findings: Findings) -> list[Combination]:
                 cause = f"repeated profiles: {task}/{learner}/{variant}, seeds {listed(repeated)}"
                 findings.error(path, cause, "Plan each profile in one block, once.")
             else:
+                first = first_block.setdefault((task, learner, variant), block.name)
+                if earlier and (until := stopping.get(block.name) or stopping.get(first)):
+                    cause = f"{task}/{learner}/{variant} is in two blocks, {first} and {block.name}"
+                    fix = "Give an arm that stops early all its seeds in one."
+                    findings.error(until, cause, fix)
                 earlier.update(seeds)
                 cells.append(Combination(block.name, task, learner, variant, seeds))
     return cells
@@ -123,7 +130,7 @@ def _names(
     return [name for name in _distinct(names, noun, path, findings) if name in choices]
 
 
-def _seeds(
+def distinct_seeds(
     seeds: tuple[int, ...] | SeedRange | None, path: KeyPath, findings: Findings
 ) -> tuple[int, ...]:
     return _distinct(seed_values(seeds)[:MAX_PROFILES], "seed", path, findings)

@@ -19,12 +19,14 @@ def plan_contrasts(
     if not _names_are_known(manifest, findings) or not complete:
         return []
     seeds: SeedsByArm = {}
-    steps = {}
+    steps, stopping, blocks = {}, set(), manifest.stopping_blocks
     for arm in arms:
         if arm.stage == "full":
             key = (arm.task, ArmId(arm.learner, arm.variant))
             seeds.setdefault(key, {}).update(dict.fromkeys(arm.seeds))
             steps[key] = arm.steps
+            if arm.block in blocks:
+                stopping.add(key)
     pairs = _with_control(manifest, seeds, findings)
     for index, comparison in enumerate(manifest.contrasts):
         _add_comparison(comparison, ("contrasts", index), seeds, pairs, findings)
@@ -33,8 +35,11 @@ def plan_contrasts(
             text = f"rounds to different numbers of steps for {_name(arm)} and {_name(against)}."
             findings.warn(("tasks", task, "budget"), text)
     return [
-        Contrast(manifest.families.name_for(pair[0]), *pair, shared)
-        for pair, shared in pairs.items()
+        Contrast(
+            *(manifest.families.name_for(task), task, arm, against, shared),
+            sequential=(task, arm) in stopping or (task, against) in stopping,
+        )
+        for (task, arm, against), shared in pairs.items()
     ]
 
 

@@ -59,6 +59,11 @@ class Design:
         return seeds_for_bet(self.level, max(1.0, gain))
 
     @property
+    def seeds_to_settle(self) -> int:
+        """The fewest seeds at which a sequential comparison could end."""
+        return self.mean_seeds_needed or self.seeds_needed
+
+    @property
     def can_show_mean(self) -> bool:
         return len(self.contrast.seeds) >= (self.mean_seeds_needed or math.inf)
 

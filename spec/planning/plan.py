@@ -11,6 +11,7 @@ from ..kinds.kind import PlanTable
 from ..phrases import counted, listed, one_line
 from ..profile import Profile
 from ..study import FORMAT_VERSION, ArmId, Study
+from .adaptive.choice import value_text
 from .designs import SUITE, Design, arm_labels, designs, pooling_sentences, suite_designs
 from .power import Requirement, claims, requirements
 
@@ -28,6 +29,7 @@ def plan_record(study: Study, power: dict[str, Any] | None = None) -> dict[str, 
         "output": str(study.output),
         "profiles": entries(study.profiles),
         "pilots": entries(study.pilots),
+        **({"tuning": _tuning_entries(study)} if study.tuning_runs else {}),
         "shared": list(study.shared),
         "families": study.families,
         "thresholds": [
@@ -56,12 +58,16 @@ def plan_record(study: Study, power: dict[str, Any] | None = None) -> dict[str, 
 def plan_text(study: Study, power: dict[str, Any] | None = None) -> str:
     steps = sum(profile.steps for profile in study.profiles)
     shared = f", {counted(len(study.shared), 'shared stage')}" if study.shared else ""
+    tuning = f", {counted(len(study.tuning_runs), 'tuning run')}" if study.tuning_runs else ""
+    most = "at most " if study.stops_early else ""
     training = f"{steps:,} training steps, " if steps else ""  # a custom study has no budgets
     columns = ("Block", "Task", "Learner", "Variants", "Seeds", *["Steps each"] * bool(steps))
     sections = [
-        f"{study.name}: {counted(len(study.profiles), 'profile')}, {training}"
-        f"{counted(len(study.pilots), 'pilot run')}{shared}\nOutput: {study.output}",
+        f"{study.name}: {most}{counted(len(study.profiles), 'profile')}, {training}"
+        f"{counted(len(study.pilots), 'pilot run')}{tuning}{shared}\nOutput: {study.output}",
         _table(columns, (row[: len(columns)] for row in _arm_rows(study))),
+        _tuning(study),
+        _stopping(study),
         _thresholds(study),
         *map(_own_table, _own_tables(study)),
         _table(
@@ -74,6 +80,41 @@ def plan_text(study: Study, power: dict[str, Any] | None = None) -> str:
         ),
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _tuning_entries(study: Study) -> list[dict[str, Any]]:
+    keys = ("task", "learner", "variant", "point", "steps")
+    return [
+        {"id": arm.id_of(seed), "seed": seed} | {key: getattr(arm, key) for key in keys}
+        for arm in study.arms
+        if arm.stage == "tuning"
+        for seed in arm.seeds
+    ]
+
+
+def _tuning(study: Study) -> str:
+    if not (runs := study.tuning_runs) or not (tuning := study.manifest.tuning):
+        return ""
+    steps, seeds = sum(run.steps for run in runs), list(dict.fromkeys(run.seed for run in runs))
+    rows = ((one_line(k), listed(map(value_text, each), 12)) for k, each in tuning.grid.items())
+    return (
+        f"Tuning comes first: {counted(len(runs), 'run')}{f' and {steps:,} steps' * bool(steps)}, "
+        f"for {counted(len({run.arm_name for run in runs}), 'arm')} on seeds {_seeds(seeds)}.\n"
+    ) + _table(("Key", "Values"), rows)
+
+
+def _stopping(study: Study) -> str:
+    if not study.stops_early:
+        return ""
+    sequential = [design for design in designs(study) if design.contrast.sequential]
+    text = (
+        "An arm stops once its comparisons are settled, which takes "
+        f"{min(design.seeds_to_settle for design in sequential)} seeds or more."
+    )
+    if not any(design.margin and design.width for design in sequential):
+        text += " Arms that do not differ will use every seed, unless the metric has a range and "
+        text += "families.margin is set."
+    return text
 
 
 def notes(study: Study) -> list[str]:
@@ -116,6 +157,7 @@ def _comparison(design: Design) -> dict[str, Any]:
         "arm": contrast.arm._asdict(),
         "against": contrast.against._asdict(),
         "seeds": len(contrast.seeds),
+        "sequential": contrast.sequential,
         "pooled_blocks": design.blocks,
         "range": design.measure.range,
         "seeds_needed": design.seeds_needed,
@@ -180,7 +222,7 @@ def _polling_note(study: Study) -> str | None:
     at_once = min(slurm.max_active, slurm.max_user_jobs, len(study.profiles))
     estimate = KINDS[study.kind].rough_seconds
     work = sum(len(arm.seeds) * estimate(arm.settings, arm.steps) for arm in study.arms) / at_once
-    waiting = slurm.polling_seconds(len(study.pilots), len(study.profiles))
+    waiting = slurm.polling_seconds(len(study.pilots) + len(study.tuning_runs), len(study.profiles))
     if waiting <= 2 * work:
         return None
     filling = math.ceil(seconds(slurm.poll) * len(study.profiles) / (work * at_once))
@@ -196,7 +238,7 @@ def _polling_note(study: Study) -> str | None:
 
 def _arm_rows(study: Study) -> Iterable[Sequence[str]]:
     for (block, task, learner, seeds, steps), arms in groupby(
-        study.arms,
+        (arm for arm in study.arms if arm.stage != "tuning"),
         lambda a: (
             a.block if a.stage == "full" else "(pilot)",
             a.task,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ..errors import suggest
 from ..manifest import MAX_EPISODES, Manifest
 from ..parsing.findings import Findings, KeyPath
-from ..phrases import quoted
+from ..phrases import joined, quoted
 from ..study import Study
 from .activity import written
 from .bounds import successes_to_certify
@@ -68,6 +68,31 @@ def check_statistics(study: Study, findings: Findings, *, complete: bool) -> Non
                 findings.error(setting.path, cause, "Remove it, or add an arm and a control.")
     elif study.contrasts and not findings.doubts(["range", "metric", "metrics"]):
         _check_margin(study, findings)
+    if not findings.errors:  # any of which may have kept a comparison out
+        _check_stopping(study, findings)
+
+
+def _check_stopping(study: Study, findings: Findings) -> None:
+    """Refuse an `until` that could stop no arm, and warn of each arm that it cannot stop."""
+    if not (places := study.manifest.stopping_blocks):
+        return
+    fewest: dict[str, int] = {}  # by arm, the seeds before which it cannot stop
+    for design in designs(study):
+        contrast = design.contrast
+        for arm in ("/".join((contrast.task, *side)) for side in (contrast.arm, contrast.against)):
+            fewest[arm] = max(fewest.get(arm, 0), design.seeds_to_settle)
+    for path in dict.fromkeys(places.values()):
+        arms = [arm for arm in study.stopping_arms if places[arm.block] == path]
+        count, compared = len(arms[0].seeds), [fewest[a.name] for a in arms if a.name in fewest]
+        if not compared:
+            cause = "this setting acts only on comparisons, and none has an arm with these seeds"
+            findings.error(path, cause, "Remove it, or add an arm and a control.")
+        elif count <= min(compared):
+            cause = f"no arm could stop before its {count} seeds, since settling takes "
+            cause += f"{min(compared)} or more"
+            findings.error(path, cause, "Raise count, which is only the most, or remove this key.")
+        elif alone := joined(arm.name for arm in arms if arm.name not in fewest):
+            findings.warn(path, f"no comparison can stop {alone}, so all {count:,} seeds will run.")
 
 
 def _check_margin(study: Study, findings: Findings) -> None:

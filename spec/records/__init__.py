@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -112,12 +113,26 @@ class StudyFolder:
     path: Path
     study: Study
     history: History
-    states: dict[str, ProfileState]  # of shared stages, pilots and profiles, by id
+    states: dict[str, ProfileState]  # of shared stages and of every stage's profiles, by id
     controller: str | None = None  # who holds the lock
     # The items that are pending since their results cannot be pooled with the rest, and in
     # what they differ.
     set_apart: dict[str, str] = field(default_factory=dict)
     reruns: tuple[str, ...] = ()  # the profiles that once had another outcome
+
+    def without(self, not_needed: Collection[str]) -> "StudyFolder":
+        """The folder as if these items had never run, and never would."""
+        blank = ProfileState("not_needed")
+        states = {
+            item: replace(blank, job=job) if (job := self.states[item].job) else blank
+            for item in not_needed
+        }
+        return replace(
+            self,
+            states=self.states | states,
+            set_apart={item: why for item, why in self.set_apart.items() if item not in states},
+            reruns=tuple(item for item in self.reruns if item not in states),
+        )
 
     @property
     def family_sizes(self) -> dict[str, int]:
@@ -136,7 +151,7 @@ class StudyFolder:
     @cached_property
     def steps(self) -> dict[str, int]:
         """The budget of each item."""
-        items = (*self.study.shared.values(), *self.study.pilots, *self.study.profiles)
+        items = (*self.study.shared.values(), *self.study.runs)
         return {item.id: item.steps for item in items}
 
     @property
@@ -153,7 +168,8 @@ class StudyFolder:
     @cached_property
     def unconfirmed(self) -> frozenset[str]:
         """The profiles whose results may have been picked from several, or do not repeat."""
-        return self.history.doubted.union(self.reruns).intersection(self.states)
+        doubted = self.history.doubted.union(self.reruns).intersection(self.states)
+        return frozenset(item for item in doubted if self.states[item].status != "not_needed")
 
     @cached_property
     def exploratory_tasks(self) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..digests import flatten
 from ..kinds import KINDS
+from ..manifest import seed_values
 from ..phrases import counted, listed
 from ..profile import Profile
 from ..study import Contrast, Study
@@ -16,7 +17,15 @@ from .migrations import first_release_values
 from .reproductions import Reproduction
 
 AmendmentKind = Literal[
-    "added", "removed", "settings", "families", "measures", "contrasts", "superseded", "rebuilt"
+    "added",
+    "removed",
+    "settings",
+    "families",
+    "measures",
+    "contrasts",
+    "superseded",
+    "rebuilt",
+    "tuning",
 ]
 Change = tuple[AmendmentKind, str, Sequence[Profile]]  # with what was done, and to which profiles
 
@@ -130,7 +139,12 @@ class History:
     ) -> "History":
         """The history once these items are archived, to be run again. Some had `finished`."""
         stages = Counter(item.partition("/")[0] for item in items)
-        nouns = {"full": "profile", "pilot": "pilot", "shared": "shared stage"}
+        nouns = {
+            "full": "profile",
+            "pilot": "pilot",
+            "tuning": "tuning run",
+            "shared": "shared stage",
+        }
         counts = ((stages[stage], noun) for stage, noun in nouns.items())
         what = " and ".join(counted(count, noun) for count, noun in counts if count)
         action = f"Superseded {what} for a change of {listed(changes)}"
@@ -142,6 +156,7 @@ class History:
 
     def amending(self, old: Study, new: Study, *, after_results: bool) -> "History":
         """The history once `new` has replaced `old`."""
+        old, new = old.as_declared, new.as_declared
         changes, touched = compare_designs(old, new)
         amendments = [
             _amendment(kind, action, after_results, [profile.id for profile in profiles])
@@ -178,7 +193,11 @@ class History:
 
 
 def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
-    """What has changed, and the names of the comparisons that this touches."""
+    """What has changed, and the names of the comparisons that this touches.
+
+    What tuning chooses follows from the design, and is no change to it.
+    """
+    old, new = old.as_declared, new.as_declared
     before, after = ({p.id: p for p in study.profiles} for study in (old, new))
     added = [profile for name, profile in after.items() if name not in before]
     removed = [profile for name, profile in before.items() if name not in after]
@@ -190,11 +209,14 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
         changes.append(("removed", f"Removed {_described(removed)}", removed))
 
     retrained = []
-    for phrases, profiles in _changed_settings(kept).items():
+    tuned = [key for s in (old, new) if s.manifest.tuning for key in s.manifest.tuning.grid]
+    for phrases, profiles in _changed_settings(kept, tuned).items():
         action = f"Changed {listed(phrases)} for {_described(profiles)}"
         changes.append(("settings", action, profiles))
         if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
             retrained += profiles
+    if retuned := describe_changes(_tuning_rules(old), _tuning_rules(new)):
+        changes.append(("tuning", f"Changed {listed(retuned)}", ()))
     moved = [now for was, now in kept if old.family_of(was) != new.family_of(now)]
     rules = describe_changes(_family_rules(old), _family_rules(new))
     if rules or moved:
@@ -208,10 +230,23 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
     if not changes and old.contrasts != new.contrasts and _redrawn_contrasts(old, new):
         changes.append(("contrasts", "Changed the order of the seeds, or when they stop", ()))
 
-    if any(rule.startswith(_COMPARISON_RULES) for rule in rules):
+    if retuned or any(rule.startswith(_COMPARISON_RULES) for rule in rules):
         return changes, {_name(contrast) for contrast in new.contrasts}
     touched = _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
     return changes, touched | {_name(each) for each in new.contrasts if each.task in remeasured}
+
+
+def _tuning_rules(study: Study) -> dict[str, Any]:
+    """The grid and the tuning seeds. The grid's order counts, since it breaks ties."""
+    if (tuning := study.manifest.tuning) is None:
+        return {}
+    seeds = sorted(seed_values(tuning.seeds))
+    is_span = len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1
+    return {
+        **{f"tuning.grid.{key}": list(values) for key, values in tuning.grid.items()},
+        **({"the order of tuning.grid": list(tuning.grid)} if len(tuning.grid) > 1 else {}),
+        "tuning.seeds": f"{seeds[0]}-{seeds[-1]}" if is_span else seeds,
+    }
 
 
 def _changed_measures(old: Study, new: Study) -> dict[str, list[str]]:
@@ -266,9 +301,14 @@ def _described(profiles: Sequence[Profile]) -> str:
     return f"{counted(len(profiles), 'profile')} ({arms}; {noun} {listed(map(str, seeds))})"
 
 
-def _changed_settings(pairs: list[tuple[Profile, Profile]]) -> dict[tuple[str, ...], list[Profile]]:
+def _changed_settings(
+    pairs: list[tuple[Profile, Profile]], tuned: Sequence[str]
+) -> dict[tuple[str, ...], list[Profile]]:
+    prefixes = tuple(f"{key}." for key in tuned)
+
     def values(profile: Profile) -> dict[str, Any]:
         settings = flatten(profile.settings.model_dump(mode="json"))
+        settings = {k: v for k, v in settings.items() if not f"{k}.".startswith(prefixes)}
         return settings | contents(profile.pins) | {"steps": profile.steps}
 
     by_arm: dict[tuple[str, ...], tuple[str, ...]] = {}

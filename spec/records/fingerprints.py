@@ -101,7 +101,7 @@ class Fingerprinter:
         return Fingerprint(parts)
 
     def _of_profile(self, profile: Profile) -> Fingerprint:
-        key = (profile.stage, profile.block, profile.task, profile.learner, profile.variant)
+        key = (profile.stage, profile.block, profile.arm_name, profile.point)
         if key not in self._arms:
             self._arms[key] = self._of_arm(profile)
         arm = self._arms[key]

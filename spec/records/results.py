@@ -35,7 +35,7 @@ def read_result(paths: StudyPaths, item: str) -> Result | None:
 def _planned(study: Study) -> dict[str, Profile | SharedStage]:
     """A study's work items by id. `verify` asks once per profile, so they are built only once."""
     if (key := id(study)) not in _PLANNED:
-        _PLANNED[key] = study.shared | {p.id: p for p in (*study.pilots, *study.profiles)}
+        _PLANNED[key] = study.shared | {p.id: p for p in study.runs}
         finalize(study, _PLANNED.pop, key)
     return _PLANNED[key]
 

@@ -19,7 +19,7 @@ from .ledger import AttemptRecord, LedgerState
 from .paths import AttemptPaths, ItemPaths, StudyPaths
 from .results import Result
 
-Status = Literal["completed", "failed", "running", "pending"]
+Status = Literal["completed", "failed", "running", "pending", "not_needed"]
 
 FAILURES_TO_HOLD = 3  # alike, in an arm of which nothing has completed
 

@@ -73,7 +73,9 @@ def assess(
 
 def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputError:
     shared = sum(item in study.shared for item in stale)
-    counts = ((len(stale) - shared, "profile"), (shared, "shared stage"))
+    tuning = sum(item.startswith("tuning/") for item in stale)
+    profiles = len(stale) - shared - tuning
+    counts = ((profiles, "profile"), (tuning, "tuning run"), (shared, "shared stage"))
     what = " and ".join(counted(count, noun) for count, noun in counts if count)
     phrases = [phrase for each in stale.values() for phrase in each.phrases]
     again = "archive those profiles and run them again"
@@ -182,11 +184,7 @@ def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: 
     """Raise if the settings or code of a queued or running item have changed."""
     in_flight = ledger.in_flight
     before, after = (
-        {
-            p.id: (p.steps, p.settings, p.pins)
-            for p in (*plan.pilots, *plan.profiles)
-            if p.id in in_flight
-        }
+        {p.id: (p.steps, p.settings, p.pins) for p in plan.runs if p.id in in_flight}
         | {item: stage.inputs() for item, stage in plan.shared.items() if item in in_flight}
         for plan in (stored, study)
     )

@@ -18,6 +18,7 @@ from ....spec.digests import digest, flatten
 from ....spec.errors import InputError
 from ....spec.kinds import KINDS
 from ....spec.phrases import listed
+from ....spec.profile import point_name
 from ....spec.records.states import describe_stall
 from ....spec.study import Arm, Study
 from ...kinds import load_kind
@@ -57,13 +58,18 @@ def _try_user_classes(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> C
     """Rehearse each arm, and find the settings that the user's classes never read."""
     errors, warnings = [], []
     first_with: dict[str, Arm] = {}  # by what is left of an arm without those settings
-    for arm in {(each.task, each.learner, each.variant): each for each in arms}.values():
+    for arm in {(each.name, point_name(each.point)): each for each in arms}.values():
         try:
             unread = runtime.rehearse(arm.settings, base)
         except InputError as error:
             errors += _of_task(arm, [str(error)])
             continue
         dump = partial(arm.settings.model_dump, mode="json")
+        if arm.point is not None:
+            if keys := arm.point.keys() & _dotted(dump(include=unread)).keys():
+                text = f"With the learner {arm.learner}, your code never reads {listed(keys)}, "
+                warnings += _of_task(arm, [f"{text}so tuning it does nothing."])
+            continue
         twin = first_with.setdefault(digest([arm.task, arm.learner, dump(exclude=unread)]), arm)
         ours, theirs = _dotted(dump()), _dotted(twin.settings.model_dump(mode="json"))
         if keys := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):

@@ -29,7 +29,7 @@ def open_folder(paths: StudyPaths, study: Study) -> Stored | None:
         _check_owner(paths, stored.study, study)
         return stored
     if ran := _items_with_results(paths, has_ledger=has_ledger):
-        if ran.isdisjoint(profile.id for profile in (*study.pilots, *study.profiles)):
+        if ran.isdisjoint(profile.id for profile in study.runs):
             raise InputError(f"{paths.root} holds the results of another study. {_ELSEWHERE}")
         return Stored(study, History.rebuilt(study, ran))
     if not has_ledger:
@@ -76,7 +76,7 @@ def _items_with_results(paths: StudyPaths, *, has_ledger: bool) -> set[str]:
     """The items that have a result, or that the ledger knows to have had one."""
     files = (
         file
-        for top in ("full", "pilot")
+        for top in ("full", "pilot", "tuning")
         for file in paths.root.glob(f"{top}/*/*/*/*/{RESULT_FILE}")
     )
     items = (file.parent.relative_to(paths.root).as_posix() for file in files)

@@ -120,7 +120,7 @@ def _part_of(study: Study, base: Path, chosen: Mapping[str, Profile]) -> Study:
     for profile in chosen.values():
         seeds[profile.stage, profile.task, profile.learner, profile.variant].add(profile.seed)
     arms = []
-    for arm in study.arms:
+    for arm in study.tuned_arms:
         wanted = seeds[arm.stage, arm.task, arm.learner, arm.variant]
         if kept := tuple(seed for seed in arm.seeds if seed in wanted):
             arms.append(replace(arm, seeds=kept))
@@ -129,5 +129,10 @@ def _part_of(study: Study, base: Path, chosen: Mapping[str, Profile]) -> Study:
     )
     manifest = study.manifest.model_copy(update={"execution": execution})
     return replace(
-        study, base=base, manifest=manifest, arms=tuple(arms), contrasts=(), file_name=None
+        study.as_declared,
+        base=base,
+        manifest=manifest,
+        arms=tuple(arms),
+        contrasts=(),
+        file_name=None,
     )

@@ -123,13 +123,13 @@ def _covers(
     again: Results,
     repeated: Mapping[str, Result],
 ) -> tuple[dict[str, Any], list[Any]]:
-    """`Reproduction.covers` and `.provenances`, for the pilots and all that ran again."""
+    """`Reproduction.covers` and `.provenances`, for pilots, tuning runs and all that ran again."""
     used_again: dict[str, dict[str, Used]] = defaultdict(dict)
     for item, result in repeated.items():
         used_again[arm_of(item)] |= again.provenance(item, result["digests"]["source"])
     covers, records, numbers = {}, [], {}
     for item, (source, used) in found.sources.items():
-        if (arm := arm_of(item)) in used_again or item.startswith("pilot/"):
+        if (arm := arm_of(item)) in used_again or item.startswith(("pilot/", "tuning/")):
             if (arm, id(used)) not in numbers:
                 record = provenance.to_record({**today[id(used)], **used_again.get(arm, {})})
                 if record not in records:

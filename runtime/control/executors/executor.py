@@ -83,6 +83,7 @@ class Executor(Protocol):
     """A place where jobs run."""
 
     name: str
+    capacity: int  # the most items that it has under way, unless they are very short
     poll_seconds: float  # the longest wait between two passes
     grace_seconds: float  # how long an ended job's files may take to appear
     outlives_controller: bool  # whether an interrupted controller leaves its jobs running

@@ -53,7 +53,7 @@ class LocalExecutor:
     outlives_controller = False
 
     def __init__(self, paths: StudyPaths, slots: WorkerSlots) -> None:
-        self._paths, self._slots = paths, slots
+        self._paths, self._slots, self.capacity = paths, slots, slots.count
         self._workers: dict[
             int, _WorkerProcess
         ] = {}  # by slot, which decides the cores and the GPU

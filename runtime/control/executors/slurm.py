@@ -77,6 +77,7 @@ class SlurmExecutor:
                 raise InputError(f"{client} is not on the path; run this on a Slurm login node.")
         self._paths, self._settings, self._say, self._template = paths, settings, say, template
         self.poll_seconds, self.grace_seconds = seconds(settings.poll), seconds(settings.grace)
+        self.capacity = settings.capacity
         self._prefix = job_prefix(paths)
         self._room = 0
         self._pin_checked = False

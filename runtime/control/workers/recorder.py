@@ -61,7 +61,7 @@ class Recorder:
         ignored = {
             *(absolute(study.base / source.location) for source in inputs),
             *(PACKAGE / part for part in ("spec", "runtime", "reporting", "cli")),
-            *(paths.root / name for name in ("full", "pilot", "shared", "jobs")),
+            *(paths.root / name for name in ("full", "pilot", "tuning", "shared", "jobs")),
             *(paths.study, paths.ledger, paths.pinned),
         }
         self._files = FileWatch(study.base, ignored, self._named)

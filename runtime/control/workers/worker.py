@@ -85,21 +85,29 @@ class TrainingWork:
 
     def __init__(self, paths: StudyPaths) -> None:
         self._paths = paths
-        self._study, self._history = read_study(paths)
-        self._results = Results(paths, self._study, self._history)
-        self._fingerprint = Fingerprinter()
+        self._read_plan()
         self._recorder: Recorder | None = None
         os.chdir(self._study.base)
 
+    def _read_plan(self) -> None:
+        self._study, self._history = read_study(self._paths)
+        self._results = Results(self._paths, self._study, self._history)
+        self._fingerprint = Fingerprinter()
+
     def check(self, spec: JobSpec) -> None:
+        if self._study.tuning_runs and self._changed_parts(spec):
+            self._read_plan()  # tuning may have made a choice since this worker started
+        if changed := self._changed_parts(spec):
+            raise WrongCode(f"the {' and '.join(changed)} fingerprint changed after submission.")
+
+    def _changed_parts(self, spec: JobSpec) -> list[str]:
+        """The parts of a fingerprint in which the job and the plan first differ."""
         for item, digests in spec.items.items():
             work = self._results.planned.get(item)
             actual = self._fingerprint(work).digests if work else {}
-            changed = [part for part in digests if actual.get(part) != digests[part]]
-            if work is None or changed:
-                raise WrongCode(
-                    f"the {' and '.join(changed)} fingerprint changed after submission."
-                )
+            if changed := [part for part in digests if actual.get(part) != digests[part]]:
+                return changed
+        return []
 
     def isolation_key(self, item: str) -> tuple[str, ...]:
         return isolation_key(self._profile(item))
