@@ -7,7 +7,7 @@ import typer
 
 from ..spec.manifest import MAX_EPISODES
 from ..spec.phrases import counted
-from .common import Base, Folder, find_base, find_folder
+from .common import Base, Folder, find_base, find_folder, read_reviewed
 from .report import show
 from .run import EXIT_INTERRUPTED, JOBS_GO_ON, ONE_PASS, Executor, Jobs, Once, stopping_on_os_errors
 
@@ -69,9 +69,11 @@ def verify(
     """Find what each agent would gain by deviating. Run it again to resume."""
     from ..reporting import write_verification
     from ..runtime.verify.command import Verify, VerifyOptions
-    from ..spec.records import read_ledger
+    from ..spec.records import read_ledger, read_study
+    from ..spec.records.paths import StudyPaths
 
     root = find_folder(folder)
+    states = read_reviewed(root).states if read_study(StudyPaths(root)).study.stops_early else {}
     options = VerifyOptions(
         only=only or (),
         agents=agent or (),
@@ -85,6 +87,7 @@ def verify(
         jobs=jobs,
         once=once,
         base=find_base(root, folder, base),
+        not_needed={item for item, state in states.items() if state.status == "not_needed"},
     )
     prepared = Verify(root, options)
     counts = {

@@ -1,1 +1,1 @@
-"""The parts of a plan that depend on results: which settings tuning chooses, and where seeds stop."""
+"""The parts of a plan that depend on results: what tuning chooses, and where seeds stop."""

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ...errors import suggest
 from ...kinds import Kind
-from ...manifest import Manifest, SeedRange, seed_values
+from ...manifest import Manifest, SeedRange, Tuning, seed_values
 from ...parsing.findings import Findings, KeyPath
 from ...parsing.reading import explain
 from ...phrases import joined, listed, quoted
@@ -44,7 +44,7 @@ class Grid:
         self._acting: set[str] = set()
         tuning = manifest.tuning
         if tuning and not any(path[0] == "tuning" for path in findings.replaced):
-            self._check_size(arms)
+            self._check_size(tuning, arms)
             self._seeds = distinct_seeds(tuning.seeds, ("tuning", "seeds"), findings)
             levels = {key: self._read(key, values) for key, values in tuning.grid.items()}
             self._levels = levels if all(levels.values()) else {}
@@ -131,9 +131,8 @@ class Grid:
                 cause = f"no profile would act on this setting, which acts only {text}"
                 self._findings.error(path, cause, f"Remove it, or use it {text}.")
 
-    def _check_size(self, arms: int) -> None:
+    def _check_size(self, tuning: Tuning, arms: int) -> None:
         """Refuse a grid that is too large, before any of it is built."""
-        assert (tuning := self._manifest.tuning)
         points = math.prod(map(len, tuning.grid.values()))
         for count, limit, noun in (
             (points, MAX_POINTS, "points"),
