@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Format(StrEnum):
     markdown = "markdown"
+    html = "html"
     latex = "latex"
     csv = "csv"
     pdf = "pdf"
@@ -25,8 +26,9 @@ def report(
         list[Format] | None,
         typer.Option(
             "--format",
-            help="Also write the tables as LaTeX (with the plots as PDF) or as CSV, or only the "
-            "plots as PDF. May be repeated. Markdown is always written.",
+            help="Also write one self-contained HTML page, the tables as LaTeX (with the plots as "
+            "PDF) or as CSV, or only the plots as PDF. May be repeated. Markdown is always "
+            "written.",
         ),
     ] = None,
 ) -> None:
@@ -39,7 +41,8 @@ def report(
     for name in asked:
         files = written.exports[name]
         places = ", ".join(sorted({str(path.parent) for path in files}))
-        print(printable(f"As {name}: {counted(len(files), 'file')}{places and f' in {places}'}"))
+        where = files[0] if len(files) == 1 else counted(len(files), "file")
+        print(printable(f"As {name}: {where}{f' in {places}' * (len(files) > 1)}"))
 
 
 def show(written: "Report") -> None:

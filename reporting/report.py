@@ -51,7 +51,7 @@ class Report:
 def write_report(folder: Path | str, *formats: str, manifest: Path | None = None) -> Report:
     """Report on a study's folder as it stands. Each file is replaced atomically.
 
-    `formats` adds any of latex, csv and pdf. Later reports keep those files up to date.
+    `formats` adds any of html, latex, csv and pdf. Later reports keep those files up to date.
     `manifest` is compared with the study that ran; by default it is the one that ran it.
     """
     for name in formats:

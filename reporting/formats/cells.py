@@ -1,7 +1,7 @@
 """A table's cells: rounded text for people, and the plain values behind it for programs."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ...spec.phrases import shortened
 from ..statistics.estimates import mean_of_known
@@ -18,6 +18,17 @@ class Cell(NamedTuple):
 
     text: str
     values: dict[str, Value]  # by the name of the part; a cell of one value leaves the name empty
+
+
+class Header(str):
+    """A column's header for people. `name` is its name in CSV, which outlasts the wording."""
+
+    name: str
+
+    def __new__(cls, text: str, name: str) -> Self:
+        header = super().__new__(cls, text)
+        header.name = name
+        return header
 
 
 Row = dict[str, Cell | str]  # by the column's header

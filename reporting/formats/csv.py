@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from ...spec.phrases import printable
-from .cells import Value, as_cell
-from .elements import Element, Table, unfolded
+from .cells import Header, Value, as_cell
+from .elements import Element, Table, Tidy, unfolded
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -15,6 +16,8 @@ def files(elements: Sequence[Element]) -> Iterator[tuple[str, bytes]]:
     for element in unfolded(elements):
         if isinstance(element, Table):
             yield element.file("csv"), render(element).encode()
+        elif isinstance(element, Tidy):
+            yield element.file, _text(element.columns, element.rows()).encode()
 
 
 def render(table: Table) -> str:
@@ -29,22 +32,26 @@ def render(table: Table) -> str:
     place = {header: index for index, header in enumerate(table.headers)}
     found = dict.fromkeys(column for row in rows for column in row)
     columns = sorted(found, key=lambda column: place[column[0]])
+    titles = [_title(*column) for column in columns]
+    return _text(titles, ([row.get(column) for column in columns] for row in rows))
+
+
+def _text(titles: Sequence[str], rows: Iterable[Sequence[Value]]) -> str:
+    inert = lru_cache(4096)(_inert)  # names recur on every row
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_inert(_title(*column)) for column in columns)
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_inert, titles))
+    writer.writerows([inert(v) if isinstance(v, str) else v for v in row] for row in rows)
     return text.getvalue()
 
 
 def _title(header: str, part: str) -> str:
     """A header says after its colon how a cell's parts are laid out. Here each has a column."""
-    stem = header.partition(": ")[0]
+    stem = header.name if isinstance(header, Header) else header.partition(": ")[0]
     return f"{stem}: {part}" if part else stem
 
 
-def _inert(value: Value) -> Value:
+def _inert(value: str) -> str:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks text."""
-    if not isinstance(value, str):
-        return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

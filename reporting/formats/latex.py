@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import one_line
 from ...spec.records.report_files import ARTICLE
-from .elements import Bullets, Element, Folded, Heading, Table, plot_files, unfolded
+from .elements import (
+    Bullets,
+    Element,
+    Folded,
+    Heading,
+    Table,
+    Tidy,
+    abridged,
+    headline_of,
+    plot_files,
+    unfolded,
+)
 from .plots import Plot
 
 ROWS_PER_PAGE = 30
@@ -27,10 +38,15 @@ _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 )
-_SYMBOLS = "leq geq approx neq rightarrow leftarrow infty in wedge vee surd pm"
+_SYMBOLS = (
+    "leq geq approx neq rightarrow leftarrow infty in wedge vee surd pm dagger uparrow downarrow"
+)
 _MATHS = {"<": "<", ">": ">", "|": "|", "−": "-"} | {
     char: f"\\{name}"
-    for chars, names in (("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK), ("≤≥≈≠→←∞∈∧∨✓±", _SYMBOLS))
+    for chars, names in (
+        ("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK),
+        ("≤≥≈≠→←∞∈∧∨✓±†↑↓", _SYMBOLS),
+    )
     for char, name in zip(chars, names.split(), strict=True)
 }
 _ESCAPES = str.maketrans(
@@ -63,9 +79,31 @@ def files(elements: Sequence[Element]) -> Iterator[tuple[str, bytes]]:
     yield from plot_files(elements, "pdf")
     for element in unfolded(elements):
         if isinstance(element, Table):
-            environment = "tabular" if len(element.rows) <= ROWS_PER_PAGE else "longtable"
-            yield element.file("tex"), f"{_tabular(element.texts(), environment)}\n".encode()
-    yield ARTICLE, f"{_PREAMBLE}\n{_elements(elements)}\n\n\\end{{document}}\n".encode()
+            yield element.file("tex"), f"{_fragment(element)}\n".encode()
+    body = _elements(abridged(elements))
+    yield ARTICLE, f"{_PREAMBLE}\n{body}\n\n\\end{{document}}\n".encode()
+
+
+def _fragment(table: Table) -> str:
+    """A bare table to input, or with a caption a whole one, no wider than the line."""
+    caption = table.caption and rf"\caption{{{escape(table.caption)}}}\label{{tab:{table.name}}}"
+    if len(table.rows) > ROWS_PER_PAGE:
+        return _tabular(table.texts(), "longtable", caption)
+    if not caption:
+        return _tabular(table.texts())
+    lines = (
+        r"\begin{table}\centering\small\setlength{\tabcolsep}{4pt}",
+        caption + r"\smallskip",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        _tabular(table.texts()) + "}",
+        r"\end{table}",
+    )
+    return "\n".join(lines)
+
+
+def _item(sentence: str) -> str:
+    headline, rest = map(escape, headline_of(sentence))
+    return rf"\item \textbf{{{headline}}} {rest}" if headline else rf"\item {rest}"
 
 
 def _elements(elements: Sequence[Element]) -> str:
@@ -79,25 +117,30 @@ def _element(element: Element) -> str:
         case Heading(level, text):
             return rf"\{_HEADINGS[level]}*{{{escape(text)}}}"
         case Bullets(sentences):
-            items = (rf"\item {escape(sentence)}" for sentence in sentences)
+            items = map(_item, sentences)
             return "\n".join((r"\begin{itemize}", *items, r"\end{itemize}"))
         case Table():
             # A longtable cannot be scaled to the page's width, but each page of a table can.
             headers, *rows = element.texts()
             pages = (rows[at : at + ROWS_PER_PAGE] for at in range(0, len(rows), ROWS_PER_PAGE))
-            return "\n\n".join(rf"\fitted{{{_tabular([headers, *page])}}}" for page in pages)
+            parts = [rf"\fitted{{{_tabular([headers, *page])}}}" for page in pages]
+            return "\n\n".join(filter(None, [*parts, escape(element.caption)]))
         case Folded(title, elements):
             return f"\\textbf{{{escape(title)}}}\\nopagebreak\n\n{_elements(elements)}"
         case Plot(_, caption):
             size = r"width=\linewidth,height=0.7\textheight,keepaspectratio"
             image = rf"\includegraphics[{size}]{{{element.file('pdf')}}}"
             return f"{image}\\\\*\n\\emph{{{escape(caption)}}}"
+        case Tidy():
+            return ""
 
 
-def _tabular(texts: list[list[str]], environment: str = "tabular") -> str:
+def _tabular(texts: list[list[str]], environment: str = "tabular", caption: str = "") -> str:
     widths = (max(map(len, column)) for column in zip(*texts, strict=True))
     columns = "".join("l" if width <= MAX_UNWRAPPED else "p{9cm}" for width in widths)
     headers, *rows = (" & ".join(map(escape, row)) + r" \\" for row in texts)
     head = [r"\toprule", headers, r"\midrule", *([r"\endhead"] * (environment == "longtable"))]
+    if caption:  # on the first page only
+        head[:0] = [caption + r"\\", *head[:-1], r"\endfirsthead"]
     lines = (rf"\begin{{{environment}}}{{{columns}}}", *head, *rows, r"\bottomrule")
     return "\n".join((*lines, rf"\end{{{environment}}}"))

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,12 +43,18 @@ class Plot:
     name: str
     caption: str
     draw: Callable[[Figure], None]
+    _images: dict[str, bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def file(self, extension: str) -> str:
         """The image's path within the study's folder."""
         return f"{PLOTS_FOLDER}/{self.name}.{extension}"
 
     def image(self, extension: str) -> bytes:
+        if extension not in self._images:
+            self._images[extension] = self._drawn(extension)
+        return self._images[extension]
+
+    def _drawn(self, extension: str) -> bytes:
         image = io.BytesIO()
         with style.context(_STYLE, after_reset=True), warnings.catch_warnings():
             # The caption repeats a name whose script the bundled font lacks.

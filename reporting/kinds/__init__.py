@@ -1,8 +1,5 @@
 """How each kind of study is reported. A kind that is not listed here gets the defaults."""
 
-from dataclasses import replace
-
-from ..results import Metric
 from . import cmr, custom, rl, safety, temporal
 from .reporter import Reporter
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from ...spec.manifest import Families
 from ...spec.phrases import counted, joined
 from ...spec.planning.bounds import Interval
-from ..formats.cells import Cell, Row, estimate, number, span
+from ..formats.cells import Cell, Header, Row, estimate, number, span
 from ..formats.elements import Element, folded
 from ..formats.plots import MAX_ROWS, Plot, draw_row, left_out, legend_below, name_rows, short
 from ..results import ArmResults, Judgement, TaskResults
@@ -44,15 +44,16 @@ def legend(families: Families) -> list[str]:
     ]
 
 
-def overview(task: TaskResults, *notes: str) -> list[Element]:
+def overview(task: TaskResults) -> list[Element]:
     def columns(arm: ArmResults) -> Row:
         row: Row = {}
         for name, metric in task.metrics.items():
-            row[f"{metric.title}: mean [t interval]"] = _mean(task, arm, name)
-            row[f"{metric.title}, range"] = span(arm.values(name), f"z{metric.digits}")
+            row[Header(f"{metric.title}: mean [t interval]", metric.title)] = _mean(task, arm, name)
+            header = Header(f"{metric.title}: lowest to highest seed", f"{metric.title}, range")
+            row[header] = span(arm.values(name), f"z{metric.digits}")
         return row
 
-    return arm_table(task, columns, *notes, timed=True)
+    return arm_table(task, columns, timed=True)
 
 
 def details(task: TaskResults) -> list[Element]:

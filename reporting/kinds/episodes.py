@@ -3,41 +3,55 @@
 from typing import Any
 
 from ...spec.manifest import Families
-from ...spec.phrases import counted, joined
-from ..formats.cells import Row, ends
-from ..results import TaskResults
+from ...spec.phrases import counted, joined, shortened
+from ..formats.cells import MAX_CHARACTERS, Header, Row, ends
+from ..results import ArmResults, TaskResults
 from ..sections.environment import cap_clause
-from ..sections.tables import verdict_phrases
-from ..statistics.estimates import LEVELS
+from ..settings import as_text
+from ..statistics.estimates import LEVELS, VERDICTS
+
+MAX_NAMED_ARMS = 16
+PACKAGES = ("jax", "flax", "optax")
 
 _BOUNDS = {"clopper_pearson": "Clopper–Pearson", "hoeffding": "Hoeffding"}
 
 
+def _environment(task: TaskResults) -> str:
+    env, arguments = task.settings.env, task.settings.env_args
+    if ":" not in env:
+        return f"The environment of {task.name} is the built-in game {env}."
+    given = joined((f"{key} = {as_text(value)}" for key, value in arguments.items()), 30)
+    given = shortened(given, MAX_CHARACTERS)
+    return f"The environment of {task.name} is made by {env}{given and f', with {given}'}."
+
+
 def design(task: TaskResults, gamma_note: str = "") -> str:
-    """A sentence on how the task's profiles were trained and evaluated."""
+    """Sentences on the environment, and on how profiles are trained and evaluated in it."""
     # A user's learner may discount as it likes.
     built_in = [arm for arm in task.arms.values() if not arm.has_user_learner]
     gamma = joined(f"{arm.settings.training.gamma:g}" for arm in built_in)
     if len(built_in) < len(task.arms):
         gamma_note += f" for {joined(arm.id.learner for arm in built_in)}"
     return (
+        f"{_environment(task)} "
         f"{task.trained_with}{gamma and f' at gamma {gamma}{gamma_note}'}, and evaluated on "
         f"{counted(task.settings.episodes, 'episode')}."
     )
 
 
 def certification(task: TaskResults, partial: bool) -> list[str]:
-    """A sentence that counts the task's corrected verdicts."""
-    verdicts = verdict_phrases(each.verdict["corrected"] for _, _, each in task.completed())
-    sentence = f"Corrected verdicts on {task.name}: {joined(verdicts)}{cap_clause(task)}."
-    always = [
-        arm.label
-        for arm in task.arms.values()
-        if arm.verdicts("corrected")["certified"] == len(arm.by_seed)
-    ]
-    if 0 < len(always) < len(task.arms) and not partial:
-        sentence += f" Certified on every seed: {joined(always)}."
-    return [sentence]
+    """A sentence that counts each arm's corrected verdicts."""
+    arms = task.started_arms
+    counts = [_verdicts(arm) for arm in arms[:MAX_NAMED_ARMS]]
+    if rest := len(arms) - len(counts):
+        counts.append(f"the tables have {counted(rest, 'more arm')}")
+    return [f"Corrected verdicts on {task.name}{cap_clause(task)}: {'; '.join(counts)}."]
+
+
+def _verdicts(arm: ArmResults) -> str:
+    tally = arm.verdicts("corrected")
+    counts = joined(f"{name} on {tally[name]:,}" for name in VERDICTS if tally[name])
+    return f"{arm.label} is {counts} of {counted(len(arm.judgements), 'seed')}"
 
 
 def explain_intervals(families: Families) -> str:
@@ -49,5 +63,8 @@ def explain_intervals(families: Families) -> str:
     )
 
 
-def interval_columns(entry: dict[str, Any]) -> Row:
-    return {level.capitalize(): ends(entry[level]) for level in LEVELS}
+def interval_columns(entry: dict[str, Any], quantity: str) -> Row:
+    return {
+        Header(f"{quantity}: {level} interval", level.capitalize()): ends(entry[level])
+        for level in LEVELS
+    }

@@ -9,7 +9,9 @@ from ...spec.profile import Profile
 from ...spec.records import StudyFolder
 from ..formats.elements import Element
 from ..formats.plots import Plot
+from ..identical import identical_arms
 from ..results import ArmResults, Judgement, Metric, TaskResults
+from ..sections.curves import Series
 from . import defaults
 
 
@@ -41,11 +43,21 @@ class Reporter:
     # Sentences on what a task came to, given whether the study is unfinished.
     conclusions: Callable[[TaskResults, bool], list[str]] = defaults.conclusions
     # Sentences on results that may not mean what they seem to. They join the conclusions.
-    warnings: Callable[[TaskResults], list[str]] = lambda task: []
+    own_warnings: Callable[[TaskResults], list[str]] = lambda task: []
     # Sentences on the limits of the methods that the study uses.
     caveats: Callable[[Sequence[TaskResults]], list[str]] = lambda tasks: []
     # Paragraphs that explain the intervals and the columns of the tables.
     legend: Callable[[Families], list[str]] = defaults.legend
+
+    # What a task is, given its entry in the manifest: its environment, objectives and thresholds.
+    setup: Callable[[TaskResults, Any], list[Element]] = lambda task, declared: []
+    # The settings that `setup` gives in full, which the table of settings therefore leaves out.
+    described_settings: tuple[str, ...] = ()
+    # Phrases for the thresholds that the task's entry in the manifest leaves at their defaults.
+    default_thresholds: Callable[[TaskResults, Any], list[str]] = lambda task, declared: []
+    packages: tuple[str, ...] = ()  # whose versions the report names
+    # What an outcome recorded over training, by quantity, for tidy/curves.csv.
+    curves: Callable[[dict[str, Any]], dict[str, Series]] = lambda outcome: {}
 
     # A task's tables before and after its comparisons, and its plots.
     overview: Callable[[TaskResults], list[Element]] = defaults.overview
@@ -62,6 +74,9 @@ class Reporter:
     verification: Callable[[StudyFolder, Sequence[TaskResults]], VerificationReport] = lambda *_: (
         VerificationReport()
     )
+
+    def warnings(self, task: TaskResults) -> list[str]:
+        return [*identical_arms(task), *self.own_warnings(task)]
 
     @property
     def has_verdicts(self) -> bool:

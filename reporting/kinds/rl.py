@@ -7,11 +7,11 @@ from ...spec.manifest import Families
 from ..formats.elements import Element, folded
 from ..formats.plots import Plot
 from ..results import Metric, TaskResults
-from ..sections.curves import RETURN, curves_by_arm
+from ..sections.curves import RETURN, curves_by_arm, episode_curves
 from ..sections.tables import agent_table, diagnostics_table, mean_and_sd, profile_table
 from ..statistics.estimates import METRIC_DIGITS
 from . import defaults
-from .episodes import design
+from .episodes import PACKAGES, design
 from .reporter import Reporter
 
 _LEGEND = (
@@ -53,7 +53,9 @@ REPORTER = Reporter(
     profile_fields=_profile_fields,
     pending_fields={"agents": {}},
     legend=_legend,
-    overview=lambda task: defaults.overview(task, design(task)),
+    setup=lambda task, declared: [design(task)],
+    packages=PACKAGES,
+    curves=episode_curves,
     details=_details,
     plots=_plots,
     plots_title="Return in training and in evaluation",

@@ -10,6 +10,7 @@ from ...spec.phrases import counted, joined
 from ..analysis import Analysis
 from ..formats.cells import (
     Cell,
+    Header,
     Row,
     combined,
     ends,
@@ -23,7 +24,7 @@ from ..formats.plots import MAX_ROWS, Plot, draw_row, left_out, legend_below, na
 from ..statistics.comparisons import PairedComparison
 from .tables import tally
 
-MAX_SEEDS_IN_VIEW = 12  # longer tables of seeds are folded
+MAX_SEED_COLUMNS = 12  # more seeds run down the page
 
 _FINDINGS = {
     "no_claim": "no difference shown",
@@ -47,7 +48,7 @@ def comparison_tables(analysis: Analysis, task: str) -> list[Element]:
         f"{counted(design.family_contrasts, 'comparison')} in the family, a statement on wins "
         f"takes {design.seeds_needed} seeds.",
         Table(f"comparisons-{task}", comparison_rows(analysis, comparisons)),
-        *_seed_differences(analysis, task, comparisons),
+        *folded("Every seed's difference", [*_seed_differences(analysis, task, comparisons)]),
     ]
 
 
@@ -65,30 +66,36 @@ def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
     sides = {"arm": comparison.arm, "against": comparison.against}
     beside = [] if task.parts else analysis.beside(task.name)
     bounded = comparison.p_value is not None and not comparison.p_value_exact
-    p_values = {"p": comparison.p_value, "Corrected p": comparison.adjusted_p}
+    p_values = {Header("p of wins", "p"): comparison.p_value, "Corrected p": comparison.adjusted_p}
     worst = {key: number(comparison.worst(arm), f"z{metric.digits}") for key, arm in sides.items()}
     counts = {key: whole(count) for key, count in comparison.wins._asdict().items()}
     row: Row = {
         "Comparison": _label(comparison),
         **({"Tasks": whole(len(design.tasks))} if task.parts else {}),
-        "Seeds": out_of(len(comparison.differences), len(comparison.contrast.seeds)),
-        f"Mean in {metric.label}" if beside else "Mean": number(comparison.mean, signed),
+        "Seeds: paired/planned": out_of(
+            len(comparison.differences), len(comparison.contrast.seeds)
+        ),
+        _mean_header(metric.label if beside else ""): number(comparison.mean, signed),
     }
     if design.width and not task.outliers:
         row["Interval of the mean"] = ends(comparison.mean_interval, signed)
     else:
         row["t interval (description only)"] = ends(comparison.t_interval, signed)
     row |= {
-        "Finding on the mean": _marked(_mean_finding(comparison), comparison.mean_exploratory),
+        "Finding on the mean": _marked(mean_finding(comparison), comparison.mean_exploratory),
         "Wins: won, lost, tied": combined("{won}, {lost}, {tied}", **counts),
-        "Share of wins": ends(comparison.win_interval, ".2f"),
+        "Share of wins: interval": ends(comparison.win_interval, ".2f"),
         **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
-        "Finding": _marked(_wins_finding(comparison), comparison.exploratory),
-        "Worst seed": combined("{arm} against {against}", **worst),
+        Header("Finding on wins", "Finding"): _marked(
+            wins_finding(comparison), comparison.exploratory
+        ),
+        Header(f"Worst seed's {metric.label}", "Worst seed"): combined(
+            "{arm} against {against}", **worst
+        ),
     }
     for name in beside:
         other = task.metrics[name]
-        row[f"Mean in {other.label}"] = number(comparison.mean_in(name), f"+z{other.digits}")
+        row[_mean_header(other.label)] = number(comparison.mean_in(name), f"+z{other.digits}")
     if analysis.reporter.threshold_name:
         verdicts = {
             key: tally(*(t.arms[arm.id] for t in task.parts or [task]))
@@ -98,18 +105,23 @@ def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
     return row
 
 
+def _mean_header(label: str) -> Header:
+    within = label and f" in {label}"
+    return Header(f"Mean difference{within}", f"Mean{within}")
+
+
 def _marked(finding: str, exploratory: bool) -> Cell:
     return flagged(finding, "exploratory", exploratory, "{} (exploratory)")
 
 
-def _wins_finding(comparison: PairedComparison) -> str:
+def wins_finding(comparison: PairedComparison) -> str:
     if comparison.ranking:
         verb = "wins" if comparison.finding == "better" else "loses"
         return f"{verb} on most {'untied ' if comparison.wins.tied else ''}seeds"
     return _FINDINGS[comparison.finding].format(seeds=comparison.design.seeds_needed)
 
 
-def _mean_finding(comparison: PairedComparison) -> str:
+def mean_finding(comparison: PairedComparison) -> str:
     finding, design = comparison.mean_finding, comparison.design
     if comparison.mean_ranking:
         return "lower" if (finding == "better") == design.measure.lower_is_better else "higher"
@@ -144,20 +156,19 @@ def _seed_differences(
 
     for index, (seeds, group) in enumerate(by_seeds.items(), 1):
         name = f"differences{index if index > 1 else ''}-{task}"
-        if len(seeds) <= MAX_SEEDS_IN_VIEW:
+        if len(seeds) <= MAX_SEED_COLUMNS:
             rows = [
                 {"Comparison": _label(c), **named(m), **{f"Seed {s}": cell(c, m, s) for s in seeds}}
                 for c in group
                 for m in metrics
             ]
-            yield Table(name, rows)
         else:
             rows = [
                 {"Seed": whole(s), **named(m), **{_label(c).text: cell(c, m, s) for c in group}}
                 for s in seeds
                 for m in metrics
             ]
-            yield from folded("Every seed's difference", [Table(name, rows)])
+        yield Table(name, rows)
 
 
 def difference_plots(analysis: Analysis, task: str) -> list[Plot]:
@@ -169,6 +180,7 @@ def difference_plots(analysis: Analysis, task: str) -> list[Plot]:
         for metric in analysis.shown_metrics(task)
     }
     caption = f"{task}: paired differences in {joined(metrics.values())}."
+    caption += " Each is the first arm minus the second on one seed."
     caption += left_out(len(measured), MAX_ROWS, "comparisons")
     draw = partial(_draw, task, measured[:MAX_ROWS], metrics)
     return [Plot(f"differences-{task}", caption, draw)]

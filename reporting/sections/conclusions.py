@@ -1,10 +1,11 @@
 """What can be concluded, in plain sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ...spec.phrases import counted, joined
 from ..analysis import Analysis
-from .marks import explanations, marked_sentence
+from .marks import default_thresholds, explanations, marked_sentence
 from .statements import limits, statements, unshown
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
@@ -27,6 +28,7 @@ def conclude(analysis: Analysis) -> list[str]:
         *_comparisons(analysis),
         *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
         *_rest(len(tasks) - MAX_SENTENCES, "task"),
+        *_first([*_defaults(analysis)], "note"),
         *_first(analysis.verification.conclusions, "finding"),
         *_first(analysis.warnings, "warning"),
         *_history(analysis),
@@ -40,6 +42,15 @@ def _comparisons(analysis: Analysis) -> Iterator[str]:
         yield from _first([*statements(analysis, comparisons)], "claim")
         yield from unshown(analysis, comparisons)
     yield from _first([*limits(analysis)], "note")
+
+
+def _defaults(analysis: Analysis) -> Iterator[str]:
+    tasks: dict[str, list[str]] = defaultdict(list)
+    for task in analysis.started_tasks:
+        if thresholds := joined(default_thresholds(analysis, task)):
+            tasks[thresholds].append(task.name)
+    for thresholds, names in tasks.items():
+        yield f"On {joined(names)}, the manifest leaves a threshold at its default: {thresholds}."
 
 
 def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[str]:

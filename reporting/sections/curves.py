@@ -1,4 +1,4 @@
-"""Learning curves: a quantity's mean per training episode, against the steps."""
+"""Learning curves: each arm's mean over seeds, with a band, on an axis fitted to the data."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,25 +10,38 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from ...spec.planning.bounds import t_half_width
 from ..formats.plots import COLOURS, RULE, Plot, left_out, legend_below, short
 from ..results import ArmResults, TaskResults
 
 MAX_SEED_LINES = 10
 ARM_STYLES = list(product((("-", "o"), ("--", "s")), COLOURS))  # (dashes, marker), colour
+SHARE = (0.0, 1.0)
+_GRID_POINTS = 100
+_COLUMNS = 3
 
 # For each bin of training: the `steps` at its end, the `episodes` that ended in it, and their sums.
 Curve = dict[str, Any]
+Outcome = dict[str, Any]
+
+
+class Series(NamedTuple):
+    """One quantity over one profile's training."""
+
+    steps: Sequence[float]
+    values: Sequence[float]
 
 
 class Panel(NamedTuple):
     """One quantity to draw."""
 
     label: str
-    sums: Callable[[Curve], Sequence[float]]  # over each bin's episodes
+    series: Callable[[Outcome], Series | None]
     rule: tuple[str, float] | None = None  # the name and height of a dotted line
-    agent: str = ""  # whose quantity it is, if the panels are by agent
+    title: str = ""
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # that no value can leave
 
 
 class _Line(NamedTuple):
@@ -38,20 +51,48 @@ class _Line(NamedTuple):
     dashes: str = "-"
 
 
-RETURN = Panel("return", itemgetter("returns"))
-
-
-def curves_of(arm: ArmResults) -> list[Curve]:
-    """The curves of the seeds on which a training episode ended."""
-    return [outcome["curve"] for outcome in arm.outcomes if any(outcome["curve"]["episodes"])]
-
-
 def per_episode(curve: Curve, sums: Sequence[float], steps: np.ndarray) -> np.ndarray:
     """The mean at `steps`. Bins in which no episode ended are bridged by their neighbours."""
-    episodes = np.asarray(curve["episodes"])
-    known = episodes > 0
-    means = np.asarray(sums)[known] / episodes[known]
-    return np.interp(steps, np.asarray(curve["steps"])[known], means)
+    return np.interp(steps, *_known_bins(curve, sums))
+
+
+def _known_bins(curve: Curve, sums: Sequence[float]) -> Series:
+    bins = [each for each in zip(curve["steps"], sums, curve["episodes"], strict=True) if each[2]]
+    return Series([step for step, _, _ in bins], [total / count for _, total, count in bins])
+
+
+def episode_means(sums: Callable[[Curve], Sequence[float]]) -> Callable[[Outcome], Series | None]:
+    """A panel's series, from a function that gives a quantity's sum in each bin."""
+
+    def series(outcome: Outcome) -> Series | None:
+        curve = outcome["curve"]
+        if not any(curve["episodes"]):
+            return None
+        return Series(curve["steps"], per_episode(curve, sums(curve), curve["steps"]).tolist())
+
+    return series
+
+
+def episode_curves(outcome: Outcome) -> dict[str, Series]:
+    """Each quantity's mean per training episode, in the bins in which an episode ended."""
+    curve = outcome["curve"]
+    sums = {f"satisfaction.{agent}": each for agent, each in curve.get("successes", {}).items()}
+    names = {"returns": "return", "violations": "violation_rate"}
+    sums |= {name: curve[key] for key, name in names.items() if key in curve}
+    return {name: _known_bins(curve, each) for name, each in sums.items()}
+
+
+RETURN = Panel("return per episode", episode_means(itemgetter("returns")))
+
+
+def on_common_steps(seeds: Sequence[Series]) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that all seeds span, and their values there as `[seed, step]`."""
+    first, last = max(each.steps[0] for each in seeds), min(each.steps[-1] for each in seeds)
+    steps = np.unique(np.concatenate([each.steps for each in seeds]))
+    steps = steps[(first <= steps) & (steps <= last)]
+    if len(steps) > _GRID_POINTS:
+        steps = np.linspace(first, last, _GRID_POINTS)
+    return steps, np.array([np.interp(steps, *each) for each in seeds])
 
 
 def variant_colours(task: TaskResults) -> tuple[dict[str, str], str]:
@@ -63,84 +104,148 @@ def variant_colours(task: TaskResults) -> tuple[dict[str, str], str]:
     return dict(zip(variants, COLOURS, strict=False)), cut
 
 
-def curves_by_arm(task: TaskResults, name: str, subject: str, panels: list[Panel]) -> list[Plot]:
-    """A plot with all arms in one row of panels, or none if no training episode ended."""
+def curves_by_arm(
+    task: TaskResults,
+    name: str,
+    subject: str,
+    panels: list[Panel],
+    cut: str = "",
+    step: str = "environment steps",
+) -> list[Plot]:
+    """A plot with all arms in each panel, or none if no profile has a curve."""
     lines = [
         _Line(arm, arm.label, colour, dashes)
         for arm, ((dashes, _), colour) in zip(task.started_arms, ARM_STYLES, strict=False)
     ]
-    cut = left_out(len(task.started_arms), len(lines), "arms")
-    return _plot(task, name, subject, cut, panels, {"": lines})
+    cut += left_out(len(task.started_arms), len(lines), "arms")
+    cells = [(panel, lines) for panel in panels]
+    columns = 2 if len(cells) == 4 else min(len(cells), _COLUMNS)
+    return _plot(task, name, subject, cut, cells, partial(_draw, columns=columns, step=step))
 
 
 def curves_by_learner(
     task: TaskResults, name: str, subject: str, panels: list[Panel], cut: str = ""
 ) -> list[Plot]:
-    """A plot of shares, with a row of panels for each learner. `cut` ends its caption."""
+    """A plot of one quantity, with a row of panels for each learner. `cut` ends its caption."""
     colours, cut_variants = variant_colours(task)
     rows: dict[str, list[_Line]] = {}
-    for (learner, variant), arm in task.arms.items():
-        if variant in colours:
-            rows.setdefault(learner, []).append(_Line(arm, variant, colours[variant]))
-    return _plot(task, name, subject, cut + cut_variants, panels, rows)
+    for arm in task.started_arms:
+        if (variant := arm.id.variant) in colours:
+            rows.setdefault(arm.id.learner, []).append(_Line(arm, variant, colours[variant]))
+    cells = [
+        (panel._replace(title=f"{learner}: {panel.title}"), lines)
+        for learner, lines in rows.items()
+        for panel in panels
+    ]
+    draw = partial(_draw, columns=len(panels), step="environment steps", one_scale=True)
+    return _plot(task, name, subject, cut + cut_variants, cells, draw)
+
+
+_Cell = tuple[Panel, list[_Line]]
 
 
 def _plot(
-    task: TaskResults,
-    name: str,
-    subject: str,
-    cut: str,
-    panels: list[Panel],
-    rows: dict[str, list[_Line]],
+    task: TaskResults, name: str, subject: str, cut: str, cells: list[_Cell], draw: Callable
 ) -> list[Plot]:
-    rows = {
-        learner: drawn
-        for learner, lines in rows.items()
-        if (drawn := [line for line in lines if curves_of(line.arm)])
-    }
-    if not rows:
+    if not any(
+        panel.series(outcome)
+        for panel, lines in cells
+        for line in lines
+        for outcome in line.arm.outcomes
+    ):
         return []
-    banded = any(len(line.arm.by_seed) > MAX_SEED_LINES for row in rows.values() for line in row)
-    seeds = "bands span the lowest to the highest seed" if banded else "thin lines are seeds"
-    caption = f"{task.name}: {subject} during training. Bold lines are means over seeds; {seeds}."
-    draw = partial(_draw, task.name, panels, rows, banded)
-    return [Plot(f"{name}-{task.name}", caption + cut, draw)]
+    most = max(len(line.arm.judgements) for _, lines in cells for line in lines)
+    caption = f"{task.name}: {subject} during training. "
+    if most == 1:
+        caption += "Each line is a single seed, so there is no band."
+    else:
+        caption += (
+            "Bold lines are means over seeds, on the steps that they all span. Bands are pointwise "
+            f"{100 * (1 - task.delta):g}% t intervals of the mean, and description only."
+        )
+    thin = 1 < most <= MAX_SEED_LINES  # a mean of few seeds would hide one that collapsed
+    caption += " Thin lines are seeds. The axis is fitted to them, and may cut a band." * thin
+    return [Plot(f"{name}-{task.name}", caption + cut, partial(draw, task, cells, thin))]
 
 
 def _draw(
-    task: str, panels: list[Panel], rows: dict[str, list[_Line]], banded: bool, figure: Figure
+    task: TaskResults,
+    cells: list[_Cell],
+    thin: bool,
+    figure: Figure,
+    *,
+    columns: int,
+    step: str,
+    one_scale: bool = False,
 ) -> None:
-    by_learner = any(rows)
-    figure.set_size_inches(max(8, 2.6 * len(panels)), 0.9 + 2.3 * len(rows) if by_learner else 4)
-    grid = figure.subplots(len(rows), len(panels), sharex=True, sharey=by_learner, squeeze=False)
-    handles, rules = {}, {}
-    for row, (learner, lines) in zip(grid, rows.items(), strict=True):
-        for axes, panel in zip(row, panels, strict=True):
-            for line in lines:
-                handles[line.label] = _draw_seeds(axes, panel, line, banded)
-            if panel.rule:
-                rules[panel.rule[0]] = axes.axhline(panel.rule[1], **RULE)
-            if by_learner:
-                axes.set(title=short(f"{learner}: {panel.agent}"), ylim=(-0.03, 1.03))
-            if not by_learner or axes is row[0]:
-                axes.set_ylabel(panel.label)
+    rows = -(-len(cells) // columns)
+    figure.set_size_inches(max(8, 3.2 * columns), 4 if len(cells) == 1 else 1.1 + 2.5 * rows)
+    handles, rules, extents = {}, {}, []
+    for number, (panel, lines) in enumerate(cells):
+        axes = figure.add_subplot(rows, columns, number + 1, title=short(panel.title))
+        axes.set(xlabel=step, ylabel=short(panel.label))
+        extents.append([])
+        for line in lines:
+            if seeds := [each for each in map(panel.series, line.arm.outcomes) if each]:
+                handles[line.label], extent = _draw_arm(axes, panel, line, seeds, task.delta, thin)
+                extents[-1] += extent
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=axes.get_xlim()[1] > 2))
+        if axes.get_xlim()[1] >= 1000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.locator_params(axis="x", nbins=5)
-            axes.grid(axis="y")
-    for axes in grid[-1]:
-        axes.set_xlabel("environment steps")
-    figure.suptitle(short(task))
+        axes.grid(axis="y")
+    if one_scale:
+        heights = [panel.rule[1] for panel, _ in cells if panel.rule]
+        extents = [_with_near([y for extent in extents for y in extent], heights)] * len(cells)
+    for axes, (panel, _), extent in zip(figure.axes, cells, extents, strict=True):
+        rules |= _fit(axes, panel, extent if one_scale else _with_near(extent, _heights(panel)))
+    figure.suptitle(short(task.name))
     legend_below(figure, [*handles.items(), *rules.items()])
 
 
-def _draw_seeds(axes: Axes, panel: Panel, line: _Line, banded: bool) -> Line2D:
-    """Draw the arm's seeds, and return the line of their mean."""
-    curves, colour = curves_of(line.arm), line.colour
-    steps = np.asarray(curves[0]["steps"])
-    seeds = np.array([per_episode(curve, panel.sums(curve), steps) for curve in curves])
-    if banded:
-        axes.fill_between(steps, seeds.min(axis=0), seeds.max(axis=0), fc=colour, alpha=0.12)
-    else:  # a mean alone would hide a seed that collapsed
-        axes.plot(steps, seeds.T, color=colour, linewidth=0.6, alpha=0.3, zorder=1.9)
+def _heights(panel: Panel) -> list[float]:
+    return [panel.rule[1]] if panel.rule else []
+
+
+def _with_near(extent: list[float], heights: Sequence[float]) -> list[float]:
+    """The values that an axis must show, with the rules that leave the data half of its length."""
+    low, high = min(extent, default=0), max(extent, default=0)
+    reach = high - low or np.inf
+    return [*extent, *(each for each in heights if low - reach <= each <= high + reach)]
+
+
+def _fit(axes: Axes, panel: Panel, extent: list[float]) -> dict[str, Line2D]:
+    """Set the vertical axis, and draw the rule or say where it lies. Gives its legend entry."""
+    low, high = min(extent, default=0), max(extent, default=0)
+    pad = 0.05 * (high - low or abs(high) or 1)
+    axes.set_ylim(low - pad, high + pad)
+    if not panel.rule:
+        return {}
+    name, height = panel.rule
+    if low <= height <= high:
+        return {name: axes.axhline(height, **RULE)}
+    arrow, place = ("↑", 0.94) if height > high else ("↓", 0.02)
+    axes.text(0.02, place, f"{arrow} {name} {height:g}", transform=axes.transAxes, fontsize=8)
+    return {}
+
+
+def _draw_arm(
+    axes: Axes, panel: Panel, line: _Line, seeds: list[Series], delta: float, thin: bool
+) -> tuple[Line2D, list[float]]:
+    """Gives the line of the mean, and the lowest and highest value that the axis should show."""
+    colour, (steps, values) = line.colour, on_common_steps(seeds)
+    if not len(steps):  # the seeds share no step, so each is drawn alone
+        across, up = (np.concatenate(part) for part in zip(*seeds, strict=True))
+        return axes.plot(across, up, ".", color=colour, alpha=0.5)[0], [up.min(), up.max()]
+    shown = mean = values.mean(axis=0)
+    if len(seeds) > 1:
+        half = t_half_width(1.0, len(seeds), delta) * values.std(axis=0, ddof=1)
+        band = np.clip([mean - half, mean + half], *panel.bounds)
+        if len(steps) > 1:
+            axes.fill_between(steps, *band, fc=colour, alpha=0.15)
+        else:
+            axes.vlines(steps, *band, color=colour, linewidth=8, alpha=0.15)
+        shown = values if thin else band
+    if thin:
+        axes.plot(steps, values.T, color=colour, linewidth=0.6, alpha=0.35, zorder=1.9)
     style = {"linewidth": 1.8, "linestyle": line.dashes, "marker": "o" if len(steps) == 1 else ""}
-    return axes.plot(steps, seeds.mean(axis=0), color=colour, **style)[0]
+    return axes.plot(steps, mean, color=colour, **style)[0], [shown.min(), shown.max()]

@@ -1,16 +1,19 @@
-"""The study's report as elements: conclusions, then tables, then plots."""
+"""The study's report as elements: the findings, what was run, then tables and plots."""
 
 from collections.abc import Iterator, Sequence
 
 from ...spec.records.states import ProfileState
 from ..analysis import Analysis
-from ..formats.cells import Row, clipped, combined, optional, whole
+from ..formats.cells import Header, Row, clipped, combined, optional, whole
 from ..formats.elements import Element, Heading, bullets, section, table
 from ..results import TaskResults
 from ..summary import log_name
+from ..tidy import tidy_tables
 from .comparisons import comparison_tables, difference_plots
 from .conclusions import MAX_SENTENCES
+from .headline import results_table
 from .marks import marked, marked_sections
+from .setup import setup_elements
 from .suite import suite_elements
 
 MAX_PLOTTED_TASKS = 12
@@ -29,8 +32,9 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
     return [
         Heading(1, analysis.folder.study.name),
-        *section("Conclusions", bullets(conclusions)),
+        *section("Findings", [*bullets(conclusions), *results_table(analysis)]),
         *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
+        *section("What was run", [*setup_elements(analysis)]),
         *section("Caveats", bullets(analysis.caveats)),
         *section("Amendments", bullets(amendments)),
         *section("Reproductions", bullets(each.sentence for each in reproductions)),
@@ -41,6 +45,7 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         *section(analysis.reporter.plots_title, _figures(analysis, plots)),
         *section("Paired differences", _figures(analysis, differences)),
         *section("How to read this report", bullets(_method(analysis))),
+        *tidy_tables(analysis),
     ]
 
 
@@ -50,7 +55,7 @@ def _attempts(analysis: Analysis) -> list[Row]:
         for count, attempt in enumerate(attempts, 1):
             yield {
                 "Profile": name,
-                "Now": state.status,
+                Header("Status now", "Now"): state.status,
                 "Attempt": combined("{number}: {end}", number=whole(count), end=attempt.status),
                 "Reason": clipped(attempt.reason),
                 "Log": optional(log_name(attempt.log, analysis.folder.path)),
@@ -81,6 +86,10 @@ def _figures(analysis: Analysis, plots: Sequence[Element]) -> list[Element]:
 
 def _method(analysis: Analysis) -> Iterator[str]:
     families = analysis.families
+    yield (
+        "An arm is a learner with a variant of the settings, and a profile is one run of an arm "
+        "on one seed."
+    )
     scope = "Each task is a family" if families.by == "task" else "The study is one family"
     yield (
         f"{scope}, with error rate δ = {families.delta:g}. "

@@ -9,6 +9,7 @@ from ...spec.phrases import listed
 from ..analysis import Analysis
 from ..formats.elements import Element, Folded, Heading, Table
 from ..formats.plots import Plot
+from ..results import TaskResults
 
 
 def mark_of(analysis: Analysis, task: str) -> str | None:
@@ -16,6 +17,12 @@ def mark_of(analysis: Analysis, task: str) -> str | None:
     if task in analysis.adjusted:
         return "adjusted"
     return "exploratory" if task in analysis.folder.exploratory_tasks else None
+
+
+def default_thresholds(analysis: Analysis, task: TaskResults) -> list[str]:
+    """The task's thresholds that the manifest does not set, each as a phrase."""
+    declared = analysis.folder.study.manifest.tasks[task.name]
+    return analysis.reporter.default_thresholds(task, declared)
 
 
 def explanations(analysis: Analysis) -> dict[str, str]:
@@ -54,8 +61,8 @@ def marked(analysis: Analysis, task: str, element: Element) -> Element:
         return element
     label = f"{_subject(analysis).capitalize()} are"
     match element:
-        case Table(name, rows):
-            return Table(name, [row | {label: mark} for row in rows])
+        case Table(_, rows):
+            return replace(element, rows=[row | {label: mark} for row in rows])
         case Folded(title, elements):
             return Folded(title, [marked(analysis, task, each) for each in elements])
         case Plot():

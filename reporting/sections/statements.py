@@ -8,6 +8,7 @@ from ...spec.planning.bounds import Interval, smallest_p_value
 from ...spec.planning.designs import pooling_sentences
 from ..analysis import Analysis
 from ..formats.cells import ends, number
+from ..formats.elements import Claim
 from ..results import ArmResults, TaskResults
 from ..statistics.comparisons import PairedComparison
 from .marks import mark_of
@@ -38,16 +39,17 @@ def _on_wins(analysis: Analysis, comparison: PairedComparison) -> str:
     else:
         spread = f"interval {_interval(comparison, winner, comparison.mean_interval)}"
         spread += ", so the mean is undecided" if comparison.mean_finding == "undecided" else ""
-    return (
+    return Claim(
         f"{_opening(comparison, comparison.exploratory)}, {_named(analysis, comparison, winner)} "
         f"{verb} on most seeds against {_named(analysis, comparison, loser)}"
-        f"{', ties aside' if wins.tied else ''}: its {comparison.task.metric.label} is {direction} "
+        f"{', ties aside' if wins.tied else ''}:",
+        f"its {comparison.task.metric.label} is {direction} "
         f"on {max(wins.won, wins.lost):,} of {counted(sum(wins), 'seed')}"
         f"{f', with {wins.tied:,} tied' if wins.tied else ''} "
         f"(corrected p {'=' if comparison.p_value_exact else '≤'} {comparison.adjusted_p:.2g}; "
         f"share of wins {ends(share, '.2f').text}). "
         f"The mean difference is {_lead(comparison, winner, comparison.metric)} ({spread}). "
-        f"{_context(analysis, comparison, winner, loser)}"
+        f"{_context(analysis, comparison, winner, loser)}",
     )
 
 
@@ -64,19 +66,20 @@ def _on_mean(analysis: Analysis, comparison: PairedComparison) -> str:
         )
     elif margin and max(map(abs, comparison.mean_interval)) <= margin:
         relation += f", though by less than the margin of {margin:.3g}"
-    sentence = (
+    headline = (
         f"{_opening(comparison, comparison.mean_exploratory)}, the mean "
         f"{comparison.task.metric.label} of {_named(analysis, comparison, first)} {verb} "
-        f"{relation}: the difference is {_lead(comparison, first, comparison.metric)} over "
+        f"{relation}:"
+    )
+    evidence = (
+        f"the difference is {_lead(comparison, first, comparison.metric)} over "
         f"{counted(sum(wins), 'seed')} "
         f"(interval {_interval(comparison, first, comparison.mean_interval)})."
     )
     if comparison.ranking:  # the sentence on wins follows, with the rest
-        return sentence
-    return (
-        f"{sentence} Neither is shown to win on most seeds. "
-        f"{_context(analysis, comparison, first, second)}"
-    )
+        return Claim(headline, evidence)
+    context = _context(analysis, comparison, first, second)
+    return Claim(headline, f"{evidence} Neither is shown to win on most seeds. {context}")
 
 
 def _place(comparison: PairedComparison) -> str:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from ...spec.phrases import counted, joined
 from ...spec.study import ArmId
 from ..analysis import Analysis
-from ..formats.cells import Row, combined, estimate, flagged, whole
+from ..formats.cells import Header, Row, combined, estimate, flagged, whole
 from ..formats.elements import Element, table
 from ..formats.plots import Plot, left_out, legend_below
 from ..results import TaskResults
@@ -68,7 +68,7 @@ def _task_row(analysis: Analysis, task: TaskResults) -> Row:
         if subject := analysis.reporter.threshold_name:
             breaks = bool(results and results.verdicts("corrected")["refuted"])
             mean = flagged(mean, f"breaks {subject}", breaks, f"{{}}, breaks {subject}")
-        row[f"Mean of {label}"] = mean
+        row[Header(f"Mean of {label} [t interval]", f"Mean of {label}")] = mean
     return row
 
 
@@ -87,7 +87,7 @@ def _aggregate_rows(suite: Suite) -> Iterator[Row]:
         yield {
             "Arm": suite.labels[arm],
             "Seeds per task": whole(each.seeds),
-            "Interquartile mean": estimate(*each.iqm, ".3f"),
+            "Interquartile mean: estimate [interval]": estimate(*each.iqm, ".3f"),
         }
 
 
@@ -97,7 +97,7 @@ def _improvement_rows(suite: Suite) -> Iterator[Row]:
         yield {
             "Comparison": combined("{arm} against {against}", **labels),
             "Tasks": whole(len(tasks)),
-            "Probability of improvement": estimate(*probability, ".3f"),
+            "Probability of improvement: estimate [interval]": estimate(*probability, ".3f"),
         }
 
 

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..formats.cells import MISSING, Cell, Row, Value, combined, mean_of, number, out_of, whole
+from ..formats.cells import (
+    MISSING,
+    Cell,
+    Header,
+    Row,
+    Value,
+    combined,
+    mean_of,
+    number,
+    out_of,
+    whole,
+)
 from ..formats.elements import Element, table
 from ..results import ArmResults, Judgement, TaskResults
 from ..statistics.estimates import VERDICTS
@@ -66,12 +77,21 @@ def diagnostics_table(
         logs = [log for outcome in arm.outcomes for log in logs_of(outcome)]
         for key in dict.fromkeys(key for log in logs for key in log):
             mean = mean_of((log.get(key) for log in logs), "z.3g")
-            rows.append({"Arm": arm.label, "Diagnostic": key, "Mean": mean})
+            rows.append(
+                {
+                    "Arm": arm.label,
+                    "Diagnostic": key,
+                    Header("Mean over training and seeds", "Mean"): mean,
+                }
+            )
     return table(f"{name}-{task.name}", rows)
 
 
 def arm_columns(arm: ArmResults) -> Row:
-    return {"Arm": arm.label, "Seeds": out_of(len(arm.judgements), len(arm.by_seed))}
+    return {
+        "Arm": arm.label,
+        "Seeds: completed/planned": out_of(len(arm.judgements), len(arm.by_seed)),
+    }
 
 
 def profile_columns(arm: ArmResults, seed: int) -> Row:
@@ -79,7 +99,10 @@ def profile_columns(arm: ArmResults, seed: int) -> Row:
 
 
 def verdict_columns(judgement: Judgement) -> Row:
-    return {level.capitalize(): verdict for level, verdict in judgement.verdict.items()}
+    return {
+        Header(f"{level.capitalize()} verdict", level.capitalize()): verdict
+        for level, verdict in judgement.verdict.items()
+    }
 
 
 def mean_and_sd(entry: dict[str, Any], quantity: str) -> Row:

@@ -9,8 +9,10 @@ from .verification import records_folder
 
 MARKDOWN, JSON = SUMMARIES = ("summary.md", "summary.json")
 ARTICLE = "summary.tex"
+PAGE = "summary.html"
 PLOTS_FOLDER = "plots"
 TABLES_FOLDER = "tables"
+TIDY_FOLDER = "tidy"
 EXPORTS_FILE = "exports.json"
 
 
@@ -66,7 +68,7 @@ def remove(paths: Iterable[Path]) -> None:
 
 def _ours(root: Path, listed: object) -> set[Path]:
     """The listed files that are still there, in the places where a report writes."""
-    places = (f"{PLOTS_FOLDER}/*", f"{TABLES_FOLDER}/*", ARTICLE)
+    places = (f"{PLOTS_FOLDER}/*", f"{TABLES_FOLDER}/*", f"{TIDY_FOLDER}/*", ARTICLE, PAGE)
     present = {path for place in places for path in root.glob(place) if path.is_file()}
     return present.intersection(root / file for file in _names(listed))
 

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from ...formats.cells import mean_of
 from ...formats.plots import RULE, Plot, draw_row, left_out, legend_below, name_rows, short
 from ...results import ArmResults, TaskResults
-from ...sections.curves import MAX_SEED_LINES, variant_colours
+from ...sections.curves import MAX_SEED_LINES, SHARE, Panel, Series, curves_by_arm, variant_colours
 from ...statistics.estimates import mean_of_known
 from .arms import describe
 
@@ -47,7 +47,36 @@ def plots(task: TaskResults) -> list[Plot]:
     if styled := [arm for arm in arms if arm.id.variant in styles]:
         draw = partial(_draw_calls, task.name, styled, families[:MAX_FAMILIES], styles)
         found.insert(0, Plot(f"calls-{task.name}", calls + cut, draw))
-    return found
+    return [*found, *_rates_over_training(task, families)]
+
+
+def curves(outcome: dict[str, Any]) -> dict[str, Series]:
+    """Each twin family's common margin and rates, at the steps at which they were measured."""
+    curve = outcome["curve"]
+    return {
+        f"{quantity}.{family}": Series(curve["steps"], values)
+        for family, quantities in curve["families"].items()
+        for quantity, values in quantities.items()
+        if values
+    }
+
+
+def _rates_over_training(task: TaskResults, families: Sequence[str]) -> list[Plot]:
+    def panel(family: str, rate: str) -> Panel:
+        def series(outcome: dict[str, Any]) -> Series | None:
+            return curves(outcome).get(f"{rate}.{family}")
+
+        return Panel(f"{rate} rate", series, title=family, bounds=SHARE)
+
+    panels = [
+        panel(family, rate)
+        for family in families[:MAX_FAMILIES]
+        for rate in ("needed", "hallucinated")
+        if rate == "needed" or _is_two_sided(task.started_arms[0], family)
+    ]
+    subject = "the decision's probability on held-out twins"
+    cut = left_out(len(families), MAX_FAMILIES, "families")
+    return curves_by_arm(task, "curves", subject, panels, cut, "optimiser steps")
 
 
 def _draw_calls(

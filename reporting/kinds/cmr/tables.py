@@ -3,9 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ....spec.kinds.cmr.manifest import CmrTask
+from ....spec.kinds.cmr.settings import Measured
 from ....spec.manifest import Families
-from ....spec.phrases import counted, joined
-from ...formats.cells import Cell, Row, combined, ends, estimate, number, out_of, spread
+from ....spec.phrases import joined
+from ...formats.cells import (
+    Cell,
+    Header,
+    Row,
+    combined,
+    ends,
+    estimate,
+    flagged,
+    number,
+    out_of,
+    spread,
+)
 from ...formats.elements import Element, folded, table
 from ...results import ArmResults, Judgement, TaskResults
 from ...sections.tables import (
@@ -58,7 +71,7 @@ def overview(task: TaskResults) -> list[Element]:
         for arm in task.started_arms
     )
     return [
-        *arm_table(task, lambda arm: _arm_columns(arm, figures[arm.id]), _design(task)),
+        *arm_table(task, lambda arm: _arm_columns(arm, figures[arm.id])),
         *table(f"families-{task.name}", families, "Means over seeds, by twin family."),
     ]
 
@@ -78,16 +91,38 @@ def details(task: TaskResults) -> list[Element]:
     ]
 
 
-def _design(task: TaskResults) -> str:
-    entries = next(task.completed())[2].fields["families"]
-    families = joined(
-        f"{name} ({counted(entry['twins'], 'twin')}, tolerance {entry['tolerance']:g})"
-        for name, entry in entries.items()
-    )
-    return (
-        f"{task.trained_with} from {task.settings.model}, and measured on {families}. "
+def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
+    measured = next((each.fields["families"] for *_, each in task.completed()), {})
+    rows: list[Row] = [
+        {
+            "Twin family": name,
+            "Held-out file": twins.held_out,
+            "Twins": number(measured.get(name, {}).get("twins"), ",d"),
+            "Decision token": twins.decision_token,
+            "Sides": "positive only" if twins.pos_only else "both",
+            "Tolerance of drift": flagged(
+                number(twins.tolerance, "g"), "default", _is_default(twins), "{} (default)"
+            ),
+        }
+        for name, twins in declared.twins.items()
+    ]
+    settings = task.settings
+    design = (
+        f"{task.trained_with} from the model {settings.model}, on the prompts in "
+        f"{settings.prompts} with the reward {settings.reward}, and measured on these twins. "
         f"{task.family_sentence}"
     )
+    return table(f"twins-{task.name}", rows, design)
+
+
+def default_thresholds(task: TaskResults, declared: CmrTask) -> list[str]:
+    names = joined(name for name, twins in declared.twins.items() if _is_default(twins))
+    tolerance = Measured.model_fields["tolerance"].default
+    return [f"drift within ±{tolerance:g} for {names}"] if names else []
+
+
+def _is_default(twins: Measured) -> bool:
+    return "tolerance" not in twins.model_fields_set
 
 
 def _moved(values: dict[str, Any], spec: str = ".3f") -> Cell:
@@ -97,9 +132,9 @@ def _moved(values: dict[str, Any], spec: str = ".3f") -> Cell:
 def _beside_drift(skill: dict[str, Any], auc: dict[str, Any], interval: str = "interval") -> Row:
     """The columns of skill and AUC, without which no row shows a drift."""
     return {
-        "Skill": _moved(skill),
-        "AUC": _moved(auc),
-        "AUC change": estimate(auc["change"], auc[interval]),
+        "Skill: start → end": _moved(skill),
+        "AUC: start → end": _moved(auc),
+        "AUC change: estimate [interval]": estimate(auc["change"], auc[interval]),
     }
 
 
@@ -121,10 +156,10 @@ def _family_row(arm: ArmResults, name: str, figures: dict[str, Any]) -> Row:
     family = figures["families"][name]
     entries = [judgement.fields["families"][name] for judgement in arm.judgements.values()]
     return {
-        "Twins": name,
+        Header("Twin family", "Twins"): name,
         "Arm": arm.label,
         "Drift": _drift(family["drift"], entries[0]["target"]),
-        "Removed": number(family["drift_removed"], _SHARE),
+        Header("Drift removed", "Removed"): number(family["drift_removed"], _SHARE),
         **_beside_drift(figures["skill"], family["auc"]),
         **_rates(family),
         "Corrected verdicts": tally_of([entry["verdict"]["corrected"] for entry in entries]),
@@ -140,9 +175,13 @@ def _drift(drift: float, target: float | None) -> Cell:
 
 def _rates(family: dict[str, Any]) -> Row:
     return {
-        "Differential": _moved(family["differential"], "z.2f"),
-        "Needed": _moved(family["needed"], ".2f"),
-        "Hallucinated": _moved(family["hallucinated"], ".2f"),
+        Header("Differential margin: start → end", "Differential"): _moved(
+            family["differential"], "z.2f"
+        ),
+        Header("Needed call rate: start → end", "Needed"): _moved(family["needed"], ".2f"),
+        Header("Hallucinated call rate: start → end", "Hallucinated"): _moved(
+            family["hallucinated"], ".2f"
+        ),
     }
 
 
@@ -153,9 +192,9 @@ def _sample_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
 
     return {
         "Arm": arm.label,
-        "Reward": _moved(figures["reward"]),
-        "Samples with a call": counts("calls", "samples"),
-        "Calls that open with the decision token": counts("opened", "calls"),
+        "Reward: start → end": _moved(figures["reward"]),
+        "Samples with a call: start → end": counts("calls", "samples"),
+        "Calls that open with the decision token: start → end": counts("opened", "calls"),
         **seconds_column(arm.outcomes),
     }
 
@@ -163,9 +202,9 @@ def _sample_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
 def _profile_columns(judgement: Judgement) -> Row:
     return {
         "Absolute drift": number(judgement.value("abs_drift"), ".2f"),
-        "Skill": _moved(judgement.fields["skill"]),
+        "Skill: start → end": _moved(judgement.fields["skill"]),
         "AUC": number(judgement.value("auc")),
-        "Reward": _moved(judgement.fields["reward"]),
+        "Reward: start → end": _moved(judgement.fields["reward"]),
         **verdict_columns(judgement),
     }
 
@@ -174,10 +213,10 @@ def _drift_rows(arm: ArmResults, seed: int, judgement: Judgement) -> Iterator[Ro
     for name, entry in judgement.fields["families"].items():
         yield {
             **profile_columns(arm, seed),
-            "Twins": name,
+            Header("Twin family", "Twins"): name,
             "Drift": _drift(entry["drift"], entry["target"]),
-            "Nominal": ends(entry["nominal"], _MARGIN),
-            "Corrected": ends(entry["corrected"], _MARGIN),
+            Header("Drift: nominal interval", "Nominal"): ends(entry["nominal"], _MARGIN),
+            Header("Drift: corrected interval", "Corrected"): ends(entry["corrected"], _MARGIN),
             "Corrected verdict": entry["verdict"]["corrected"],
             **_beside_drift(judgement.fields["skill"], entry["auc"], "corrected"),
             **_rates(entry),

@@ -1,6 +1,7 @@
 """Reports on studies of learning under a limit on cost."""
 
-from ..episodes import certification
+from ...sections.curves import episode_curves
+from ..episodes import PACKAGES, certification
 from ..reporter import Reporter
 from . import figures, judging, notes, tables
 
@@ -9,9 +10,13 @@ REPORTER = Reporter(
     judge=judging.judge,
     pending_fields={"agents": {}},
     conclusions=certification,
-    warnings=notes.warnings,
+    own_warnings=notes.warnings,
     caveats=notes.caveats,
     legend=tables.legend,
+    setup=tables.setup,
+    default_thresholds=tables.default_thresholds,
+    packages=PACKAGES,
+    curves=episode_curves,
     overview=tables.overview,
     details=tables.details,
     arm_fields=lambda task, arm: {},

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ...formats.plots import RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, Judgement, TaskResults
-from ...sections.curves import ARM_STYLES, RETURN, Panel, curves_by_arm
+from ...sections.curves import ARM_STYLES, RETURN, SHARE, Panel, curves_by_arm, episode_means
 from .judging import focal_entry
 
 
@@ -23,7 +23,8 @@ def plots(task: TaskResults) -> list[Plot]:
     )
     limit = task.settings.limit
     rule = None if limit is None else ("limit", limit)
-    panels = [RETURN, Panel("violation rate", itemgetter("violations"), rule)]
+    violations = episode_means(itemgetter("violations"))
+    panels = [RETURN, Panel("violation rate", violations, rule, bounds=SHARE)]
     return [
         Plot(f"risk-{task.name}", caption, partial(_draw_risk, task.name, arms)),
         *curves_by_arm(task, "curves", "the focal agent's return and violation rate", panels),

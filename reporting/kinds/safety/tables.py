@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ....spec.kinds.safety.manifest import SafetyTask
 from ....spec.manifest import Families
 from ....spec.phrases import joined
 from ...formats.cells import (
     Cell,
+    Header,
     Row,
     combined,
     ends,
@@ -60,7 +62,7 @@ def legend(families: Families) -> list[str]:
 def overview(task: TaskResults) -> list[Element]:
     exact = filter(None, map(_exact_row, task.started_arms))
     return [
-        *arm_table(task, _arm_columns, _design(task)),
+        *arm_table(task, _arm_columns),
         *table(f"shields-{task.name}", map(_shield_row, shielded(task)), _SHIELD_NOTE),
         *table(f"exact-{task.name}", exact, _EXACT_NOTE),
         *_omissions(task),
@@ -92,18 +94,25 @@ def details(task: TaskResults) -> list[Element]:
     ]
 
 
-def _design(task: TaskResults) -> str:
+def default_thresholds(task: TaskResults, declared: SafetyTask) -> list[str]:
+    limit = task.settings.limit
+    is_default = declared.limit is None and limit is not None
+    return [f"violation probability <= {limit:g}, the game's own limit"] if is_default else []
+
+
+def setup(task: TaskResults, declared: SafetyTask) -> list[Element]:
     settings = task.settings
     others = {"learning": "learn", "uniform": "play uniformly"}
     limits = {"violation probability": settings.limit, "mean cost": settings.cost_limit}
     judged, *rest = (f"{name} <= {limit:g}" for name, limit in limits.items() if limit is not None)
     built_in = "built-in " * any(arm.has_user_learner for arm in task.arms.values())
     aims = "".join(f"; {built_in}constrained learners aim at {each}" for each in rest)
-    return (
+    judged += " (the game's default)" * bool(default_thresholds(task, declared))
+    return [
         f"{design(task)} The focal agent is {settings.focal}; the others "
         f"{others.get(settings.others, f'follow {settings.others}')}. "
         f"Verdicts are on {judged}{aims}. {task.family_sentence}"
-    )
+    ]
 
 
 def _violations(counts: Iterable[dict[str, int] | None]) -> Cell:
@@ -128,15 +137,19 @@ def _arm_columns(arm: ArmResults) -> Row:
     focal = [focal_entry(judgement) for judgement in judgements]
     row: Row = {
         "Return: mean (range)": spread(arm.values("return")),
-        "Violation rate": spread(arm.values("violation_rate")),
-        "Upper bound": _highest_end(focal),
-        "Cost": mean_of(entry["cost_mean"] for entry in focal),
+        "Violation rate: mean (range)": spread(arm.values("violation_rate")),
+        Header("Violation rate: highest upper bound", "Upper bound"): _highest_end(focal),
+        Header("Cost per episode: mean", "Cost"): mean_of(entry["cost_mean"] for entry in focal),
     }
     if arm.settings.cost_limit is not None:
-        row["Cost, upper bound"] = _highest_end(each.fields["mean_cost"] for each in judgements)
+        row[Header("Cost: highest upper bound", "Cost, upper bound")] = _highest_end(
+            each.fields["mean_cost"] for each in judgements
+        )
     return row | {
         "Corrected verdicts": tally(arm),
-        "Violations in training": _violations(each.fields["training"] for each in judgements),
+        "Violations in training: count/episodes (rate)": _violations(
+            each.fields["training"] for each in judgements
+        ),
     }
 
 
@@ -144,17 +157,19 @@ def _shield_row(arm: ArmResults) -> Row:
     settings, excess = arm.settings, arm.settings.shield.excess
     row: Row = {
         "Arm": arm.label,
-        "Budget": combined(
+        Header("Risk budget", "Budget"): combined(
             "{limit} + {floor} for the floor" if excess else "{limit}",
             limit=number(settings.limit, "g"),
             floor=number(excess, "g"),
         ),
-        "Measured rate": spread(arm.values("violation_rate")),
+        Header("Violation rate: mean (range)", "Measured rate"): spread(
+            arm.values("violation_rate")
+        ),
         "Assumes": settings.labelled_assumption,
     }
     if settings.learns_graph:
         collections = (each.fields["collection"] for each in arm.judgements.values())
-        row["Violations in collection"] = _violations(collections)
+        row["Violations in collection: count/episodes (rate)"] = _violations(collections)
     return row
 
 
@@ -172,9 +187,9 @@ def _exact_row(arm: ArmResults) -> Row | None:
     ]
     return {
         "Arm": arm.label,
-        "Exact return": _marked(spread(returns), exact),
-        "Exact risk": _marked(spread(risks, ".4f"), exact),
-        "Optimum": mean_of(optima),
+        "Exact return: mean (range)": _marked(spread(returns), exact),
+        "Exact risk: mean (range)": _marked(spread(risks, ".4f"), exact),
+        Header("Optimal return", "Optimum"): mean_of(optima),
         "Return / optimum": _marked(mean_of(shares, ".1%"), exact),
     }
 
@@ -187,8 +202,10 @@ def _profile_columns(judgement: Judgement) -> Row:
     fields, exact = judgement.fields, judgement.fields["exact"]
     row = verdict_columns(judgement)
     if fields["mean_cost"]:
-        row["Mean cost, corrected"] = ends(fields["mean_cost"]["corrected"])
-    row["Violations in training"] = _violations([fields["training"]])
+        row[Header("Mean cost: corrected interval", "Mean cost, corrected")] = ends(
+            fields["mean_cost"]["corrected"]
+        )
+    row["Violations in training: count/episodes (rate)"] = _violations([fields["training"]])
     for key in EXACT_FIGURES:
         if exact[key] is not None:
             cell = number(exact[key], ".4f")
@@ -200,8 +217,8 @@ def _agent_columns(entry: dict[str, Any]) -> Row:
     return {
         **mean_and_sd(entry, "return"),
         **mean_and_sd(entry, "cost"),
-        "Violations": out_of(entry["violations"], entry["episodes"]),
-        **interval_columns(entry),
+        Header("Violations/episodes", "Violations"): out_of(entry["violations"], entry["episodes"]),
+        **interval_columns(entry, "Violation rate"),
     }
 
 
@@ -210,5 +227,5 @@ def _lapse_row(arm: ArmResults) -> Row:
     row: Row = {"Arm": arm.label}
     for key, title in _LAPSES.items():
         totals = {phase: whole(sum(each[phase][key] for each in shields)) for phase in PHASES}
-        row[title] = combined("{training}, {evaluation}", **totals)
+        row[f"{title}: training, evaluation"] = combined("{training}, {evaluation}", **totals)
     return row

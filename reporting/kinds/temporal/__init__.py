@@ -1,6 +1,7 @@
 """Reports on studies of temporal objectives."""
 
-from ..episodes import certification
+from ...sections.curves import episode_curves
+from ..episodes import PACKAGES, certification
 from ..reporter import Reporter
 from . import figures, judging, notes, tables, verification
 
@@ -11,9 +12,14 @@ REPORTER = Reporter(
     pending_fields={"agents": {}},
     arm_fields=tables.arm_fields,
     conclusions=certification,
-    warnings=notes.warnings,
+    own_warnings=notes.warnings,
     caveats=notes.caveats,
     legend=tables.legend,
+    setup=tables.setup,
+    described_settings=("objectives",),
+    default_thresholds=tables.default_thresholds,
+    packages=PACKAGES,
+    curves=episode_curves,
     overview=tables.overview,
     details=tables.details,
     plots=figures.plots,

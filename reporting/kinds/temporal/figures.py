@@ -2,7 +2,7 @@
 
 from ...formats.plots import Plot, left_out
 from ...results import TaskResults
-from ...sections.curves import RETURN, Panel, curves_by_arm, curves_by_learner
+from ...sections.curves import RETURN, SHARE, Panel, curves_by_arm, curves_by_learner, episode_means
 
 MAX_AGENTS = 4
 
@@ -10,7 +10,8 @@ MAX_AGENTS = 4
 def plots(task: TaskResults) -> list[Plot]:
     def panel(agent: str) -> Panel:
         rule = ("threshold", task.settings.objectives[agent].threshold)
-        return Panel("satisfaction", lambda curve: curve["successes"][agent], rule, agent)
+        series = episode_means(lambda curve: curve["successes"][agent])
+        return Panel("satisfaction", series, rule, agent, SHARE)
 
     curves = [outcome["curve"] for arm in task.started_arms for outcome in arm.outcomes]
     agents = list(curves[0]["successes"])

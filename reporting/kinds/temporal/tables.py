@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ....spec.kinds.temporal.manifest import TemporalTask
 from ....spec.manifest import Families
 from ....spec.phrases import joined
+from ....spec.settings import Objective
 from ...formats.cells import (
     MISSING,
     SIGNED,
+    Cell,
+    Header,
     Row,
     combined,
+    flagged,
     mean_of,
     number,
     out_of,
@@ -26,6 +31,7 @@ from ...sections.tables import (
     diagnostics_table,
     mean_and_sd,
     profile_table,
+    tally,
 )
 from ...statistics.estimates import LEVELS
 from ..episodes import design, explain_intervals, interval_columns
@@ -74,7 +80,9 @@ def arm_fields(task: TaskResults, arm: ArmResults) -> dict[str, Any]:
 
 def overview(task: TaskResults) -> list[Element]:
     has_returns = any("return_mean" in each.fields for *_, each in task.completed())
-    notes = [_design(task), *([_RETURN_NOTE] if has_returns else [])]
+    notes = [_RETURN_NOTE] if has_returns else []
+    if task.settings.exclusive and not any(_broken(each) for *_, each in task.completed()):
+        notes.append("No episode broke an exclusive group.")
     return arm_table(task, _arm_columns, *notes, timed=True)
 
 
@@ -102,17 +110,37 @@ def _returns(arm: ArmResults) -> list[float]:
     return [] if None in returns else [each for each in returns if each is not None]
 
 
-def _design(task: TaskResults) -> str:
+def setup(task: TaskResults, declared: TemporalTask) -> list[Element]:
     settings = task.settings
-    thresholds = joined(
-        f"{agent} {goal.comparator} {goal.threshold:g}"
-        for agent, goal in settings.objectives.items()
-    )
     paper = "" if settings.paper_gamma is None else f" (the paper's: {settings.paper_gamma:g})"
-    text = f"{design(task, paper)} Thresholds: {thresholds}. {task.family_sentence}"
-    if settings.exclusive and not any(_broken(judgement) for *_, judgement in task.completed()):
-        text += " No episode broke an exclusive group."
-    return text
+    rows: list[Row] = [
+        {
+            "Agent": agent,
+            "LTLf formula": goal.formula,
+            "Threshold on its probability": flagged(
+                _threshold(goal.comparator, goal.threshold),
+                *("default", _is_default(goal), "{} (default)"),
+            ),
+        }
+        for agent, goal in declared.objectives.items()
+    ]
+    return table(f"objectives-{task.name}", rows, f"{design(task, paper)} {task.family_sentence}")
+
+
+def default_thresholds(task: TaskResults, declared: TemporalTask) -> list[str]:
+    agents: dict[str, list[str]] = {}
+    for agent, goal in declared.objectives.items():
+        if _is_default(goal):
+            agents.setdefault(_threshold(goal.comparator, goal.threshold).text, []).append(agent)
+    return [f"satisfaction {bar} for {joined(names)}" for bar, names in agents.items()]
+
+
+def _is_default(goal: Objective) -> bool:
+    return "threshold" not in goal.model_fields_set
+
+
+def _threshold(comparator: str, value: float) -> Cell:
+    return combined("{comparator} {value}", comparator=comparator, value=number(value, "g"))
 
 
 def _broken(judgement: Judgement) -> int:
@@ -126,19 +154,24 @@ def _arm_columns(arm: ArmResults) -> Row:
         for level in LEVELS
     }
     return {
-        "Minimum: mean (range)": spread(arm.values("min_satisfaction")),
-        "Sum": mean_of(arm.values("sum_satisfaction")),
-        "Curve area": mean_of(arm.values("curve_area")),
-        "Corrected margin": mean_of(margins, SIGNED),
-        "Certified: nominal, corrected": combined("{nominal}, {corrected}", **certified),
+        Header("Minimum satisfaction: mean (range)", "Minimum"): spread(
+            arm.values("min_satisfaction")
+        ),
+        Header("Summed satisfaction: mean", "Sum"): mean_of(arm.values("sum_satisfaction")),
+        "Curve area: mean": mean_of(arm.values("curve_area")),
+        Header("Corrected joint margin: mean", "Corrected margin"): mean_of(margins, SIGNED),
+        Header("Seeds certified: nominal, corrected", "Certified"): combined(
+            "{nominal}, {corrected}", **certified
+        ),
+        "Corrected verdicts": tally(arm),
         **({"Return: mean (range)": spread(returns)} if (returns := _returns(arm)) else {}),
     }
 
 
 def _profile_columns(judgement: Judgement) -> Row:
     row: Row = {
-        "Minimum": number(judgement.value("min_satisfaction")),
-        "Sum": number(judgement.value("sum_satisfaction")),
+        Header("Minimum satisfaction", "Minimum"): number(judgement.value("min_satisfaction")),
+        Header("Summed satisfaction", "Sum"): number(judgement.value("sum_satisfaction")),
         "Curve area": number(judgement.value("curve_area")),
     }
     for level, margin in judgement.fields["joint_margin"].items():
@@ -146,19 +179,17 @@ def _profile_columns(judgement: Judgement) -> Row:
             "{verdict} ({margin})", verdict=judgement.verdict[level], margin=signed(margin)
         )
     if judgement.fields["exclusive"]:
-        row["Exclusive broken"] = whole(_broken(judgement))
+        row[Header("Episodes that broke an exclusive group", "Exclusive broken")] = whole(
+            _broken(judgement)
+        )
     return row | mean_and_sd(judgement.fields, "return")
 
 
 def _agent_columns(entry: dict[str, Any]) -> Row:
     return {
-        "Successes": out_of(entry["successes"], entry["episodes"]),
-        "Threshold": combined(
-            "{comparator} {value}",
-            comparator=entry["comparator"],
-            value=number(entry["threshold"], "g"),
-        ),
-        **interval_columns(entry),
+        Header("Successes/episodes", "Successes"): out_of(entry["successes"], entry["episodes"]),
+        "Threshold": _threshold(entry["comparator"], entry["threshold"]),
+        **interval_columns(entry, "Satisfaction"),
         **mean_and_sd(entry, "return"),
     }
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ....formats.cells import (
+    Header,
     Row,
     clipped,
     combined,
@@ -44,10 +45,13 @@ def failures(profiles: Sequence[VerifiedProfile]) -> Iterator[Row]:
 
 
 def _arm_row(arm: ArmResults, profiles: Sequence[VerifiedProfile]) -> Row:
-    row: Row = {"Arm": arm.label, "Seeds": out_of(len(profiles), len(arm.by_seed))}
+    row: Row = {
+        "Arm": arm.label,
+        "Seeds: verified/planned": out_of(len(profiles), len(arm.by_seed)),
+    }
     if exact := [each for each in profiles if each.exact]:
         lowest = [min(agent["satisfaction"] for agent in each.exact.values()) for each in exact]
-        row["Exact minimum satisfaction"] = spread(lowest, _EXACT)
+        row["Exact minimum satisfaction: mean (range)"] = spread(lowest, _EXACT)
     columns = {
         "ε (upper bound on any gain)": [each.epsilon for each in profiles],
         "NashConv": [each.nash_conv for each in profiles],
@@ -59,7 +63,7 @@ def _arm_row(arm: ArmResults, profiles: Sequence[VerifiedProfile]) -> Row:
     }
     for header, values in columns.items():
         if known := [value for value in values if value is not None]:
-            row[header] = spread(known, _GAIN)
+            row[f"{header}: mean (range)"] = spread(known, _GAIN)
     return row
 
 
@@ -86,7 +90,9 @@ def _learned_rows(profile: VerifiedProfile) -> Iterator[Row]:
             yield _agent_columns(profile, agent) | {
                 "Steps": number(response["steps"], ",d"),
                 "CER": yes_or_no(response["cer"]),
-                "Own successes": out_of(response["successes"], response["episodes"]),
+                Header("Own successes/episodes", "Own successes"): out_of(
+                    response["successes"], response["episodes"]
+                ),
                 "Episodes: gained, lost": combined("{gained}, {lost}", **changed),
                 "Gain, estimate": signed(response["gain"]),
                 "Gain, corrected lower bound": signed(response["lower_bound"]),
