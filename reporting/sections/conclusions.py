@@ -7,6 +7,8 @@ from ...spec.phrases import counted, joined
 from ..analysis import Analysis
 from .marks import default_thresholds, explanations, marked_sentence
 from .statements import limits, statements, unshown
+from .stopping import stopping_sentences
+from .tuning import tuning_sentences
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 MAX_ARMS = 16
@@ -26,6 +28,8 @@ def conclude(analysis: Analysis) -> list[str]:
         *_first(analysis.folder.left_out_sentences, "note"),
         *filter(None, [analysis.manifest_notice]),
         *_comparisons(analysis),
+        *stopping_sentences(analysis),
+        *tuning_sentences(analysis),
         *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
         *_rest(len(tasks) - MAX_SENTENCES, "task"),
         *_first([*_defaults(analysis)], "note"),
@@ -66,6 +70,8 @@ def _progress(analysis: Analysis) -> Iterator[str]:
         analysis.counts[key] for key in ("planned", "completed", "failed", "pending")
     )
     counts = f"{completed} of {counted(planned, 'planned profile')} completed"
+    if spared := analysis.counts.get("not_needed"):
+        counts += f" ({spared:,} not needed)"
     if pending:
         yield (
             f"Partial summary: {counts}, {failed} failed and {pending} pending. It names no winner."

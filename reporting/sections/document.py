@@ -14,7 +14,9 @@ from .conclusions import MAX_SENTENCES
 from .headline import results_table
 from .marks import marked, marked_sections
 from .setup import setup_elements
+from .stopping import stopping_method
 from .suite import suite_elements
+from .tuning import tuning_elements
 
 MAX_PLOTTED_TASKS = 12
 
@@ -35,6 +37,7 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         *section("Findings", [*bullets(conclusions), *results_table(analysis)]),
         *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
         *section("What was run", [*setup_elements(analysis)]),
+        *section("Tuning", tuning_elements(analysis)),
         *section("Caveats", bullets(analysis.caveats)),
         *section("Amendments", bullets(amendments)),
         *section("Reproductions", bullets(each.sentence for each in reproductions)),
@@ -64,6 +67,7 @@ def _attempts(analysis: Analysis) -> list[Row]:
     items = [
         *analysis.shared.items(),
         *((f"{pilot.name} (pilot)", pilot.state) for pilot in analysis.pilots),
+        *((f"{run.name} (tuning)", run.state) for run in analysis.tuning_runs),
         *((result.name, result.state) for result in analysis.results),
     ]
     return [row for name, state in items for row in rows(name, state)]
@@ -110,11 +114,7 @@ def _method(analysis: Analysis) -> Iterator[str]:
             "range, a t interval stands in as description only. All these intervals are at δ over "
             "the number of the family's comparisons."
         )
-    if any(comparison.contrast.sequential for comparison in analysis.comparisons):
-        yield (
-            "A comparison that may stop early ends at the first seeds that settle it. A betting "
-            "interval on its wins takes the place of the sign test."
-        )
+    yield from stopping_method(analysis)
     if any(c.p_value and not c.p_value_exact for c in analysis.comparisons):
         yield "A p-value marked ≤ is an upper bound, so it is conservative."
     if any(comparison.exploratory for comparison in analysis.comparisons):

@@ -38,11 +38,12 @@ def _arms_and_settings(
     base = active_settings(kind, reference)
 
     several = len(task.arms) > 1
+    seeds_title = "Seeds needed" if analysis.folder.study.stops_early else "Planned seeds"
 
     def row(arm: ArmResults) -> Row:
         found: Row = {
             "Arm": arm.label + " (control)" * (arm.id in controls),
-            "Planned seeds": _seeds(list(arm.by_seed)),
+            seeds_title: _seeds(list(arm.by_seed)),
         }
         if steps := listed(f"{r.profile.steps:,}" for r in arm.by_seed.values() if r.profile.steps):
             found["Training steps"] = steps
