@@ -248,7 +248,7 @@ class Run:
         study, options = self.study, self._options
         always = KINDS[study.kind].checked_before_run
         is_local = self._template is None
-        keys = {k for k in map(isolation_key, study.profiles) if always or (is_local and k)}
+        keys = {k for k in map(isolation_key, study.runs) if always or (is_local and k)}
         if not keys:  # which spares a look at every result
             return (*study.tuning_runs, *study.profiles), keys
         results, stale = Results(self.paths, study, self._history), {}

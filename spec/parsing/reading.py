@@ -134,8 +134,10 @@ class _Typist:
 
 def _is_argument(path: KeyPath) -> bool:
     """Whether the value at this place goes to a user's code."""
-    is_in_grid = path[:2] == ("tuning", "grid") and len(path) > 2
-    return not ARGUMENTS.isdisjoint(str(path[2]).split(".") if is_in_grid else path[:-1])
+    match path:
+        case ("tuning", "grid", str(key), *_):
+            return not ARGUMENTS.isdisjoint(key.split("."))
+    return not ARGUMENTS.isdisjoint(path[:-1])
 
 
 def _names_class(node: Node) -> bool:

@@ -5,6 +5,7 @@ import venv
 from contextlib import closing
 
 import pytest
+from support import adaptive
 from support.cluster import Cluster, use_slurm
 from support.control import is_alive, wait_until
 
@@ -139,3 +140,24 @@ def test_a_command_runs_on_slurm(project):
         project.cli("run")
     assert project.scores() == [1, 2]
     assert [event["executor"] for event in project.ledger("intent")] == ["slurm"]
+
+
+def test_tuning_and_waves_run_on_slurm_one_pass_at_a_time(project):
+    project.file("train.py", adaptive.SOURCE)
+    changes = {
+        "task": adaptive.task(),
+        "seeds": {"count": 500, "until": "decided"},
+        "variants": {"base": {}, "good": {"params": {"gain": 0.4}}},
+        "varies": ["gain"],
+        "control": "base",
+        "tuning": {"seeds": [900], "grid": {"params.rate": [1, 2]}},
+    }
+    with closing(Cluster()) as cluster:
+        cluster.start()
+        use_slurm(project, cluster, changes=changes, profiles_per_job=10, max_active=2)
+        assert "one pass" in project.cli("run", "--once")
+        output = project.cli("run")
+    assert "Tuning chose params.rate = 2 for t/default/good" in output
+    [comparison] = json.loads((project.out / "summary.json").read_text())["comparisons"]
+    assert comparison["settled_at"] == adaptive.settling(0.4, rate=2)
+    assert len(list(project.out.glob("full/t/*/*/seed_*"))) < 100
