@@ -110,4 +110,4 @@ class Display:
         if not 0 < steps < self._steps_to_do:
             return ""
         left = (time.monotonic() - self._began) * (self._steps_to_do - steps) / steps
-        return f"{self._most or 'about '}{timedelta(seconds=round(left))} left"
+        return f"{self._most}about {timedelta(seconds=round(left))} left"

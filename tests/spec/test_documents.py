@@ -34,7 +34,11 @@ def test_generated_files_are_current():
 
 def test_the_schema_accepts_the_shipped_and_documented_manifests(tmp_path):
     texts = [path.read_text("utf-8") for path in (ROOT / "manifests").glob("*.yaml")]
-    texts += [block for name in PAGES.values() for block in blocks(name, "yaml")]
+    texts += [
+        block
+        for name in (*PAGES.values(), "seeds.md", "tuning.md")
+        for block in blocks(name, "yaml")
+    ]
     (tmp_path / "tool-calls").symlink_to(ROOT / "manifests/tool-calls")
     for text in texts:
         study = load(tmp_path, text)
