@@ -25,9 +25,9 @@ _UNLOGGED = (
     "by which to compare the training.",
 )
 _COARSE = (
-    "the same numbers",
-    "Either the variant did nothing, or these numbers are too coarse to show its effect, as when "
-    "a metric saturates.",
+    "the same metrics",
+    "Either the variant did nothing, or what was recorded is too coarse to show its effect, as "
+    "when a metric saturates.",
 )
 _METRICS_ONLY = (
     "the same metrics",

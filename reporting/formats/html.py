@@ -14,9 +14,9 @@ MAX_UNWRAPPED = 34  # characters in a cell
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff;
-  max-width: 72em; margin: 2em auto; padding: 0 1.5em; overflow-wrap: break-word }
+  max-width: 92em; margin: 2em auto; padding: 0 1.5em; overflow-wrap: break-word }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ccc }
-p, li, figcaption { max-width: 56em }
+p, li { max-width: 56em }
 li { margin: .4em 0 }
 nav a { margin-right: 1em; color: #0060a0; display: inline-block }
 .table { overflow-x: auto; margin: 1em 0 }
@@ -28,8 +28,8 @@ td { white-space: nowrap }
 td.long { white-space: normal; min-width: 16em }
 tbody tr:nth-child(even) { background: #f5f5f5 }
 figure { margin: 1.5em 0 }
-img { max-width: 100%; max-height: 90vh }
-figcaption, .caption { font-size: 13px; color: #444 }
+img { width: 100%; max-width: 56em }
+figcaption, .caption { max-width: 64em; font-size: 13px; color: #444 }
 summary { cursor: pointer; color: #0060a0; margin: .5em 0 }
 @media print { nav { display: none } td { white-space: normal } figure { break-inside: avoid } }
 """

@@ -38,14 +38,13 @@ _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 )
-_SYMBOLS = (
-    "leq geq approx neq rightarrow leftarrow infty in wedge vee surd pm dagger uparrow downarrow"
-)
-_MATHS = {"<": "<", ">": ">", "|": "|", "−": "-"} | {
+_SYMBOLS = "leq geq approx neq rightarrow leftarrow infty in wedge vee surd pm uparrow downarrow"
+_MATHS = {"<": "<", ">": ">", "|": "|", "−": "-", "∗": "^*", "†": r"^\dagger", "‡": r"^\ddagger"}
+_MATHS |= {
     char: f"\\{name}"
     for chars, names in (
         ("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK),
-        ("≤≥≈≠→←∞∈∧∨✓±†↑↓", _SYMBOLS),
+        ("≤≥≈≠→←∞∈∧∨✓±↑↓", _SYMBOLS),
     )
     for char, name in zip(chars, names.split(), strict=True)
 }

@@ -77,8 +77,9 @@ def left_out(total: int, most: int, nouns: str) -> str:
 
 
 def legend_below(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
-    labels = [short(label) for label, _ in entries]
-    widths = [len(label) + 7 for label in labels]  # in characters, with the handle
+    lines = [[*map(short, label.split("\n"))] for label, _ in entries]
+    labels = ["\n".join(each) for each in lines]
+    widths = [max(map(len, each)) + 7 for each in lines]  # in characters, with the handle
     columns = len(labels) if sum(widths) <= MAX_LINE else MAX_LINE // max(widths)
     handles = [handle for _, handle in entries]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)

@@ -23,8 +23,12 @@ def arm_fields(task: TaskResults, arm: ArmResults) -> dict[str, Any]:
 
 
 def conclusions(task: TaskResults, partial: bool) -> list[str]:
+    def note(metric: str) -> str:
+        several = any(len(arm.values(metric)) > 1 for arm in task.started_arms)
+        return ", with t intervals as description" * several
+
     return [
-        f"Mean {metric.label} on {task.name}{cap_clause(task)}: {means}."
+        f"Mean {metric.label} on {task.name}{cap_clause(task)}{note(name)}: {means}."
         for name, metric in task.metrics.items()
         if (
             means := joined(

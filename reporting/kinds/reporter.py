@@ -56,7 +56,7 @@ class Reporter:
     # Phrases for the thresholds that the task's entry in the manifest leaves at their defaults.
     default_thresholds: Callable[[TaskResults, Any], list[str]] = lambda task, declared: []
     packages: tuple[str, ...] = ()  # whose versions the report names
-    # What an outcome recorded over training, by quantity, for tidy/curves.csv.
+    # What an outcome recorded over training, by quantity, for the tidy CSV of curves.
     curves: Callable[[dict[str, Any]], dict[str, Series]] = lambda outcome: {}
 
     # A task's tables before and after its comparisons, and its plots.

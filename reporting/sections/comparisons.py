@@ -82,12 +82,12 @@ def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
     else:
         row["t interval (description only)"] = ends(comparison.t_interval, signed)
     row |= {
-        "Finding on the mean": _marked(mean_finding(comparison), comparison.mean_exploratory),
+        "Finding on the mean": _marked(_mean_finding(comparison), comparison.mean_exploratory),
         "Wins: won, lost, tied": combined("{won}, {lost}, {tied}", **counts),
         "Share of wins: interval": ends(comparison.win_interval, ".2f"),
         **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
         Header("Finding on wins", "Finding"): _marked(
-            wins_finding(comparison), comparison.exploratory
+            _wins_finding(comparison), comparison.exploratory
         ),
         Header(f"Worst seed's {metric.label}", "Worst seed"): combined(
             "{arm} against {against}", **worst
@@ -114,14 +114,14 @@ def _marked(finding: str, exploratory: bool) -> Cell:
     return flagged(finding, "exploratory", exploratory, "{} (exploratory)")
 
 
-def wins_finding(comparison: PairedComparison) -> str:
+def _wins_finding(comparison: PairedComparison) -> str:
     if comparison.ranking:
         verb = "wins" if comparison.finding == "better" else "loses"
         return f"{verb} on most {'untied ' if comparison.wins.tied else ''}seeds"
     return _FINDINGS[comparison.finding].format(seeds=comparison.design.seeds_needed)
 
 
-def mean_finding(comparison: PairedComparison) -> str:
+def _mean_finding(comparison: PairedComparison) -> str:
     finding, design = comparison.mean_finding, comparison.design
     if comparison.mean_ranking:
         return "lower" if (finding == "better") == design.measure.lower_is_better else "higher"

@@ -26,9 +26,9 @@ def conclude(analysis: Analysis) -> list[str]:
         *_first(analysis.folder.left_out_sentences, "note"),
         *filter(None, [analysis.manifest_notice]),
         *_comparisons(analysis),
+        *_first([*_defaults(analysis)], "note"),
         *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
         *_rest(len(tasks) - MAX_SENTENCES, "task"),
-        *_first([*_defaults(analysis)], "note"),
         *_first(analysis.verification.conclusions, "finding"),
         *_first(analysis.warnings, "warning"),
         *_history(analysis),
@@ -50,7 +50,7 @@ def _defaults(analysis: Analysis) -> Iterator[str]:
         if thresholds := joined(default_thresholds(analysis, task)):
             tasks[thresholds].append(task.name)
     for thresholds, names in tasks.items():
-        yield f"On {joined(names)}, the manifest leaves a threshold at its default: {thresholds}."
+        yield f"On {joined(names)}, verdicts use a default threshold: {thresholds}."
 
 
 def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[str]:

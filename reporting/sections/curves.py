@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,10 +111,11 @@ def curves_by_arm(
     panels: list[Panel],
     cut: str = "",
     step: str = "environment steps",
+    label: Callable[[ArmResults], str] = attrgetter("label"),
 ) -> list[Plot]:
     """A plot with all arms in each panel, or none if no profile has a curve."""
     lines = [
-        _Line(arm, arm.label, colour, dashes)
+        _Line(arm, label(arm), colour, dashes)
         for arm, ((dashes, _), colour) in zip(task.started_arms, ARM_STYLES, strict=False)
     ]
     cut += left_out(len(task.started_arms), len(lines), "arms")
@@ -163,6 +164,8 @@ def _plot(
             "Bold lines are means over seeds, on the steps that they all span. Bands are pointwise "
             f"{100 * (1 - task.delta):g}% t intervals of the mean, and description only."
         )
+        if any(len(line.arm.judgements) == 1 for _, lines in cells for line in lines):
+            caption += " An arm with one seed has no band."
     thin = 1 < most <= MAX_SEED_LINES  # a mean of few seeds would hide one that collapsed
     caption += " Thin lines are seeds. The axis is fitted to them, and may cut a band." * thin
     return [Plot(f"{name}-{task.name}", caption + cut, partial(draw, task, cells, thin))]
@@ -189,7 +192,9 @@ def _draw(
             if seeds := [each for each in map(panel.series, line.arm.outcomes) if each]:
                 handles[line.label], extent = _draw_arm(axes, panel, line, seeds, task.delta, thin)
                 extents[-1] += extent
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=axes.get_xlim()[1] > 2))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(6, steps=[1, 2, 5, 10], integer=axes.get_xlim()[1] > 2)
+        )
         if axes.get_xlim()[1] >= 1000:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(axis="y")

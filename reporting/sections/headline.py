@@ -7,17 +7,18 @@ from statistics import fmean
 import numpy as np
 
 from ...spec.phrases import joined
+from ...spec.study import ArmId
 from ..analysis import Analysis
-from ..formats.cells import Cell, Row, combined, estimate, flagged, number, optional, whole
+from ..formats.cells import MISSING, Cell, Row, combined, estimate, flagged, number, optional, whole
 from ..formats.elements import Element, Table
 from ..results import ArmResults, TaskResults
 from ..statistics.comparisons import PairedComparison
 from ..statistics.estimates import VERDICTS
-from .comparisons import mean_finding, wins_finding
 from .environment import cap_clause
 from .marks import default_thresholds, mark_of
 
 MAX_DECIMALS = 6
+_MARKS = {"better": "∗", "worse": "∗", "equivalent": "≈"}
 
 _Line = tuple[TaskResults, ArmResults, PairedComparison | None]
 
@@ -35,7 +36,7 @@ def results_table(analysis: Analysis) -> list[Element]:
 
     def row(task: TaskResults, arm: ArmResults, comparison: PairedComparison | None) -> Row:
         found: Row = {"Task": task.name} if len(analysis.tasks) > 1 else {}
-        found |= {"Arm": arm.label, "Seeds": whole(len(arm.judgements))}
+        found |= {"Arm": _named(analysis, arm), "Seeds": whole(len(arm.judgements))}
         if not one_metric:
             found["Metric"] = task.metric.label
         for metric, spec in digits[task.name].items():
@@ -44,12 +45,13 @@ def results_table(analysis: Analysis) -> list[Element]:
         if analysis.reporter.has_verdicts:
             tally = arm.verdicts("corrected")
             counts = {name: whole(tally[name]) for name in VERDICTS}
-            found["Verdicts: C/R/I"] = combined("{certified}/{refuted}/{inconclusive}", **counts)
+            found["C/R/I"] = combined("{certified}/{refuted}/{inconclusive}", **counts)
         if len(against) > 1:
-            found["Against"] = optional(comparison and comparison.against.label)
+            found["Against"] = (
+                _named(analysis, comparison.against) if comparison else optional(None)
+            )
         if against:
             found |= _compared(comparison, digits[task.name][task.compared])
-            found["Shown"] = optional(_shown(analysis, arm, comparison))
         return found
 
     caption = " ".join(_caption(analysis, lines, against))
@@ -58,7 +60,7 @@ def results_table(analysis: Analysis) -> list[Element]:
 
 def _lines(analysis: Analysis, task: TaskResults) -> Iterator[_Line]:
     """Each arm, with its comparison against its control or else the first that is planned."""
-    chosen: dict[object, PairedComparison] = {}
+    chosen: dict[ArmId, PairedComparison] = {}
     for comparison in analysis.comparisons_of[task.name]:
         arm = comparison.arm.id
         if arm not in chosen or task.controls.get(arm) is comparison.against:
@@ -77,7 +79,7 @@ def _digits(task: TaskResults, metric: str) -> str:
     """One format for a column, with two digits of the largest standard deviation."""
     own = task.metrics[metric].digits
     samples = [values for arm in task.arms.values() if len(values := arm.values(metric)) > 1]
-    spread = max((_sd(values) for values in samples if len(set(values)) > 1), default=0)
+    spread = max((_sd(values) for values in samples), default=0)
     if own.endswith("f") or not 10**-MAX_DECIMALS < spread < 10**MAX_DECIMALS:
         return own
     return f".{max(0, 1 - math.floor(math.log10(spread)))}f"
@@ -99,32 +101,51 @@ def _is_described(comparison: PairedComparison) -> bool:
     return comparison.mean_interval is None and comparison.t_interval is not None
 
 
+def _named(analysis: Analysis, arm: ArmResults) -> Cell:
+    if not (subject := analysis.reporter.threshold_name):
+        return optional(arm.label)
+    breaks = arm.verdicts("corrected")["refuted"] > 0
+    return flagged(arm.label, f"breaks {subject}", breaks, "{}‡")
+
+
 def _compared(comparison: PairedComparison | None, digits: str) -> Row:
     if comparison is None or not comparison.differences:
-        return dict.fromkeys(("Difference", "Wins: W/L/T"), Cell("–", {}))
+        return dict.fromkeys(("Difference", "W/L/T"), Cell(MISSING, {}))
     interval = comparison.mean_interval or comparison.t_interval
     difference = estimate(comparison.mean, interval, f"+z{digits}")
+    difference = flagged(difference, "description only", _is_described(comparison), "{}†")
     counts = {key: whole(count) for key, count in comparison.wins._asdict().items()}
+    wins = combined("{won}/{lost}/{tied}", **counts)
     return {
-        "Difference": flagged(difference, "description only", _is_described(comparison), "{}†"),
-        "Wins: W/L/T": combined("{won}/{lost}/{tied}", **counts),
+        "Difference": _starred(difference, comparison.mean_finding, comparison.mean_exploratory),
+        "W/L/T": _starred(wins, comparison.finding, comparison.exploratory),
     }
 
 
-def _shown(analysis: Analysis, arm: ArmResults, comparison: PairedComparison | None) -> str | None:
-    def marked(text: str, exploratory: bool) -> str:
-        return f"{text} (exploratory)" if exploratory else text
+def _starred(cell: Cell, finding: str, exploratory: bool) -> Cell:
+    mark = _MARKS.get(finding, "")
+    text = cell.text + (f" ({mark})" if mark and exploratory else mark)
+    return Cell(text, cell.values | {"finding": finding, "exploratory": exploratory})
 
-    parts = []
-    if comparison and comparison.mean_finding != "undecided":
-        parts.append(marked(f"mean {mean_finding(comparison)}", comparison.mean_exploratory))
-    if comparison and comparison.ranking:
-        parts.append(marked(wins_finding(comparison), comparison.exploratory))
-    elif comparison and not parts:
-        parts.append(wins_finding(comparison))
-    if (subject := analysis.reporter.threshold_name) and arm.verdicts("corrected")["refuted"]:
-        parts.append(f"breaks {subject}")
-    return "; ".join(parts) or None
+
+def _key(shown: Sequence[PairedComparison]) -> Iterator[str]:
+    """What the marks mean, as far as they occur."""
+    if any(each.mean_ranking for each in shown):
+        yield "∗ on a difference: the means are shown to differ."
+    if any(each.ranking for each in shown):
+        yield "∗ on W/L/T: one arm is shown to win on most untied seeds."
+    margins = [each.design.margin for each in shown if each.mean_finding == "equivalent"]
+    if margins:
+        yield f"≈: the means are the same within ±{joined(f'{m:.3g}' for m in margins)}."
+    if not any(each.ranking or each.mean_finding != "undecided" for each in shown):
+        yield "No difference is shown, which does not show that the arms are equal."
+    elif any(
+        (c.ranking and c.exploratory) or (c.mean_finding != "undecided" and c.mean_exploratory)
+        for c in shown
+    ):
+        yield "A mark in parentheses is exploratory."
+    if any(map(_is_described, shown)):
+        yield "†: a t interval, which is description only."
 
 
 def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> Iterator[str]:
@@ -132,7 +153,7 @@ def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> I
     tasks, delta = analysis.started_tasks, analysis.families.delta
     shown = [comparison for *_, comparison in lines if comparison]
     place = f" on {tasks[0].name}" if len(analysis.tasks) == 1 else ""
-    yield f"Results{place}: mean ± standard deviation over the completed seeds."
+    yield f"Mean ± standard deviation over the completed seeds{place}."
     if analysis.counts["pending"]:
         yield "The study is unfinished."
     elif analysis.counts["failed"]:
@@ -140,20 +161,21 @@ def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> I
     if lower := joined(task.metric.label for task in tasks if task.measure.lower_is_better):
         yield f"Lower is better for {lower}."
     if analysis.reporter.has_verdicts:
-        yield "C/R/I counts the seeds that are certified, refuted and inconclusive, corrected."
+        yield "C/R/I: seeds whose corrected verdict is certified, refuted and inconclusive."
         if names := joined(task.name for task in tasks if default_thresholds(analysis, task)):
             yield f"Verdicts on {names} use default thresholds."
+    subject = analysis.reporter.threshold_name
+    if subject and any(arm.verdicts("corrected")["refuted"] for _, arm, _ in lines):
+        yield f"‡: the arm is shown to break {subject} on at least one seed."
     if shown:
         other = next(iter(against)) if len(against) == 1 else "the arm that it is against"
+        kind = "a betting" if any(each.mean_interval for each in shown) else "an"
         yield (
-            f"Difference is the arm's {joined(task.metric.label for task in tasks)} minus that of "
-            f"{other}, paired by seed, with an interval at δ = {delta:g} over the family's "
-            "comparisons. W/L/T counts the seeds won, lost and tied."
+            f"Difference: the arm's mean {joined(task.metric.label for task in tasks)} minus that "
+            f"of {other} on shared seeds, with {kind} interval, corrected for δ = {delta:g} in the "
+            "family. W/L/T: seeds won, lost and tied."
         )
-        if any(comparison.mean_interval for comparison in shown):
-            yield "Statements on the mean rest on betting intervals."
-        if any(map(_is_described, shown)):
-            yield "† marks a t interval, which is description only."
+        yield from _key(shown)
         if any(comparison.settled_at for comparison in shown):
             yield "A comparison that stopped early uses only the seeds that settled it."
         if rest := len(analysis.comparisons) - len(shown):

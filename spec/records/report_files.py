@@ -12,7 +12,7 @@ ARTICLE = "summary.tex"
 PAGE = "summary.html"
 PLOTS_FOLDER = "plots"
 TABLES_FOLDER = "tables"
-TIDY_FOLDER = "tidy"
+TIDY_FOLDER = f"{TABLES_FOLDER}/tidy"
 EXPORTS_FILE = "exports.json"
 
 

@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from studyctl.reporting.kinds.custom import on_common_steps
+from studyctl.reporting.sections.curves import Series, on_common_steps
 from studyctl.runtime.control.items import WorkItem
 from studyctl.runtime.control.work_queue import Slot, WorkQueue
 from studyctl.runtime.custom.curves import curves_from
@@ -57,7 +57,7 @@ def test_a_long_curve_is_binned():
 
 
 def test_no_curve_is_extended_beyond_its_steps():
-    curves = [{"steps": [0, 4], "values": [0, 8]}, {"steps": [1, 3, 9], "values": [1, 1, 7]}]
+    curves = [Series([0, 4], [0, 8]), Series([1, 3, 9], [1, 1, 7])]
     steps, values = on_common_steps(curves)
     assert (steps.tolist(), values.tolist()) == ([1, 3, 4], [[2, 6, 8], [1, 1, 2]])
 

@@ -1,5 +1,6 @@
 """Folders that the first release wrote open whole. See fixtures/format-1/README.md."""
 
+import csv
 import json
 import re
 import shutil
@@ -25,6 +26,8 @@ EXPECTED = read(Path(__file__).parents[1] / "fixtures/format-1/expected.json")
 # Wording, and what follows from the choice of a significance test, are no part of the format.
 PROSE = ("conclusions", "warnings", "caveats", "amendments")
 TESTED = ("p_value", "p_value_exact", "corrected_p_value", "seeds_needed", "finding")
+# Where the mean has a betting interval, tables/tidy/comparisons.csv holds these.
+REPLACED_COLUMNS = {f"t interval (description only): {end}" for end in ("low", "high")}
 
 
 @pytest.fixture
@@ -37,6 +40,10 @@ def studyctl(capsys):
         return printed.out
 
     return call
+
+
+def columns(table):
+    return set(next(csv.reader(table.read_text("utf-8").splitlines())))
 
 
 def output(project):
@@ -107,11 +114,14 @@ def test_report_gives_the_stored_summary(released, studyctl, name):
     stored = read(folder / "summary.json")
     written = ["summary.json", "summary.md", *stored["plots"]]
     written += [path.relative_to(folder) for path in folder.glob("tables/*.csv")]
+    stored_columns = {file: columns(folder / file) for file in written if ".csv" in str(file)}
     for file in written:
         (folder / file).unlink()
     studyctl("report", folder, "--format", "csv")
     assert_same_summary(read(folder / "summary.json"), stored)
     assert [file for file in written if not (folder / file).is_file()] == []
+    for file, names in stored_columns.items():
+        assert names - columns(folder / file) <= REPLACED_COLUMNS, file
 
 
 @pytest.mark.parametrize(

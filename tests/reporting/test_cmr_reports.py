@@ -192,7 +192,8 @@ def test_the_published_method_is_told_from_its_refinements(tmp_path):
     folder = study(tmp_path, variants=VARIANTS | {"mine": REFINED}).complete(held)
     summary, _ = folder.report()
     assert [arm["method"] for arm in summary["arms"]] == ["none", "published", "refined"]
-    published, refined = summary["conclusions"][-2:]
+    published, refined, identical = summary["conclusions"][-3:]
+    assert "cmr and mine gave the same metrics" in identical
     assert "cmr (published CMR): absolute drift 0.20 (2 certified); skill 0.800" in published
     assert "removed 98.0% of the drift and kept 80.0% of the skill (75.0% of its gain)" in published
     assert "mine (refined CMR: project both, feedback 0.5)" in refined
@@ -202,7 +203,7 @@ def test_the_published_method_is_told_from_its_refinements(tmp_path):
 
 @pytest.mark.parametrize(("opened", "warned"), [(90, False), (89, True)])
 def test_calls_that_open_otherwise_are_a_warning(tmp_path, opened, warned):
-    folder = study(tmp_path).complete(lambda _: outcome((5, 5), 0.9, opened=opened))
+    folder = study(tmp_path).complete(lambda p: outcome((5, 5), len(p.variant) / 6, opened=opened))
     summary, markdown = folder.report()
     assert summary["profiles"][0]["opening"]["end"]["share"] == opened / 100
     assert f"200/200 → {2 * opened}/200" in markdown
@@ -210,7 +211,7 @@ def test_calls_that_open_otherwise_are_a_warning(tmp_path, opened, warned):
 
 
 def test_a_control_that_neither_drifts_nor_learns_is_a_warning(tmp_path):
-    summary, _ = study(tmp_path).complete(lambda _: outcome((0.1, 0), 0.1)).report()
+    summary, _ = study(tmp_path).complete(lambda p: outcome((len(p.variant) / 50, 0), 0.1)).report()
     assert summary["arms"][1]["skill_gain_kept"] is None
     steady, idle = summary["warnings"]
     assert "little to remove" in steady and "gained no skill" in idle

@@ -24,11 +24,11 @@ def replay(mode):
     return {"no_cer": {}, "mine": {"cer": {"enabled": True, "update_mode": mode}}}
 
 
-def test_conclusions_come_first_then_tables_then_real_plots(tmp_path):
+def test_findings_come_first_then_the_setup_then_tables_then_real_plots(tmp_path):
     folder = Folder(tmp_path).complete(cer_wins)
     summary, markdown = folder.report()
     titles = re.findall(r"^## (.*)", markdown, re.MULTILINE)
-    assert titles[:4] == ["Conclusions", "Results", "Learning curves", "Paired differences"]
+    assert titles[:4] == ["Findings", "What was run", "Results", "Learning curves"]
     assert re.search(r"\| cer − no_cer (\| \+0\.500 +){8}\|", markdown)
     assert re.findall(r"\]\((.*)\)", markdown) == summary["plots"]
     assert [Image.open(folder.paths.root / file).format for file in summary["plots"]] == ["PNG"] * 2
@@ -50,7 +50,7 @@ def test_a_label_is_never_mathtext():
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
-@given(st.text(alphabet="a1é _*`[]()<>&#;|\\~$!:/-\n", max_size=12))
+@given(st.text(alphabet="a1é=@ _*`[]()<>&#;|\\~$!:/-\n", max_size=12))
 def test_users_text_stays_text(words):
     wanted = " ".join(f"x {words}".split())
     for block in (Table("t", [{"h": f"x {words}"}]), Bullets([wanted]), Heading(1, wanted)):
@@ -81,7 +81,7 @@ class TestNotes:
         summary, _ = folder.complete(lambda p: outcome(600, 3 * (p.seed == 0))).report()
         assert summary["profiles"][0]["exclusive"] == [{"agents": [*AGENTS], "broken_episodes": 3}]
         assert "in 6 episodes of 2 profiles" in summary["conclusions"][-1]
-        summary, markdown = folder.complete(lambda _: outcome(600, 0)).report()
+        summary, markdown = folder.complete(lambda p: outcome(600 + len(p.variant), 0)).report()
         assert summary["warnings"] == []
         assert "No episode broke an exclusive group." in markdown
 
@@ -117,7 +117,7 @@ class TestNotes:
         folder = Folder(tmp_path, seeds=[0], tasks={f"t{i}": task() for i in range(14)})
         summary, markdown = folder.complete(cer_wins).report()
         assert summary["conclusions"][-1] == "The full report has 4 more tasks."
-        assert markdown.count("\n### ") == 14
+        assert markdown.partition("## Results")[2].count("\n### ") == 14
         assert "Only the first 12 tasks are plotted." in markdown
 
 

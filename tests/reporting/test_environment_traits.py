@@ -25,12 +25,12 @@ def folder_with(tmp_path, **environment):
 
 @pytest.mark.parametrize(
     ("facts", "source"),
-    [({}, "."), ({"cap_attribute": "horizon"}, " (the environment's horizon).")],
+    [({}, ":"), ({"cap_attribute": "horizon"}, " (the environment's horizon):")],
 )
 def test_an_inferred_cap_stands_beside_the_verdicts(tmp_path, facts, source):
     folder = folder_with(tmp_path, hidden_cap=3, **facts)
     (sentence,) = (s for s in folder.report()[0]["conclusions"] if s.startswith("Corrected verd"))
-    assert f"refuted, on episodes cut at an inferred cap of 3 steps{source}" in sentence
+    assert f"on hunt, on episodes cut at an inferred cap of 3 steps{source}" in sentence
     tables = folder.tables()
     assert {row["Inferred cap"] for row in tables["arms-hunt"] + tables["profiles-hunt"]} == {"3"}
 

@@ -77,7 +77,9 @@ class TestFiles:
         assert (row["Threshold: comparator"], row["Threshold: value"]) == (">=", "0.5")
         assert float(tables["arms-hunt"][0]["Minimum: min"]) == 1 / 3
         assert tables["comparisons-hunt"][0]["Comparison: against"] == "no_cer"
-        cells = {cell for rows in tables.values() for row in rows for cell in row.values()}
+        prose = ("objectives", "changes", "settings")
+        measured = [rows for name, rows in tables.items() if not name.startswith(prose)]
+        cells = {cell for rows in measured for row in rows for cell in row.values()}
         assert all(re.fullmatch(r"[-+.\de]*|[A-Za-z_ ]+\d?|>=", cell) for cell in cells)
 
     @pytest.mark.parametrize("seeds", [3, 16])
@@ -88,7 +90,8 @@ class TestFiles:
         report = write_report(folder.paths.root, "latex", "csv")
         tables = [b for b in report.markdown.read_text().split("\n\n") if b.startswith("|")]
         sizes = [len(table.splitlines()) - 1 for table in tables]
-        assert [len(file.read_text().splitlines()) for file in report.exports["csv"]] == sizes
+        files = [file for file in report.exports["csv"] if file.parent.name == "tables"]
+        assert [len(file.read_text().splitlines()) for file in files] == sizes
         *fragments, article = (f.read_text() for f in report.exports["latex"] if f.suffix == ".tex")
         assert [fragment.count(" \\\\\n") for fragment in fragments] == sizes
         assert ("longtable" in "".join(fragments)) == (seeds == 16)

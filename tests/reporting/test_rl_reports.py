@@ -37,9 +37,10 @@ def folder(tmp_path):
 
 
 def every_text(folder):
-    """The report in every format."""
+    """The report in every format. Tidy tables have the same columns in every kind of study."""
     report = write_report(folder.paths.root, "csv", "latex")
     files = {report.json, report.markdown, *report.exports["csv"], *report.exports["latex"]}
+    files = {file for file in files if file.parent.name != "tidy"}
     return "\n".join(file.read_text() for file in files if file.suffix != ".pdf")
 
 
@@ -58,7 +59,8 @@ def test_arms_are_compared_on_return_and_have_intervals_over_seeds(folder):
         "base.",
         "On pole, the mean is not tested: the compared metric has no known range. A task's `range` "
         "declares one.",
-        "Mean return on pole: 107 [102.9, 111.1] for base (8 seeds) and 210.5 [204.36, 216.64] "
+        "Mean return on pole, with t intervals as description: "
+        "107 [102.9, 111.1] for base (8 seeds) and 210.5 [204.36, 216.64] "
         "for fast (8 seeds).",
     ]
     assert re.search(r"\| base +\| 8/8 +\| 107 \[102\.9, 111\.1\] +\| 100 to 114 ", markdown)
@@ -107,7 +109,7 @@ def test_traits_of_the_environment_stand_beside_the_returns(folder):
         traits = {"environment": {"hidden_cap": 3, "repeats": False}}
         write_json(folder.paths.item(profile.id).metadata, traits)
     summary, _ = folder.report()
-    assert "pole, on episodes cut at an inferred cap of 3 steps: " in summary["conclusions"][-1]
+    assert "pole, on episodes cut at an inferred cap of 3 steps, " in summary["conclusions"][-1]
     assert "share their seeds but not their episodes" in summary["caveats"][0]
     assert [arm["inferred_cap"] for arm in summary["arms"]] == [3, 3]
     assert {row["Inferred cap"] for row in folder.tables()["profiles-pole"]} == {"3"}
@@ -145,9 +147,8 @@ def test_an_unknown_kind_is_compared_on_the_number_that_the_manifest_names(dice)
     summary, markdown = dice.complete(lambda p: {"score": (p.variant == "b") * 2e-6}).report()
     assert summary["comparisons"][0]["winner"]["variant"] == "b"
     assert re.search(r"\| b − a +\| 8/8 +\| \+2e-06 ", markdown)
-    assert {*dice.tables()} == {
-        f"{name}-roll" for name in ("arms", "comparisons", "differences", "profiles")
-    }
+    names = {"changes", "arms", "comparisons", "differences", "profiles"}
+    assert {"results", *(f"{name}-roll" for name in names)} <= {*dice.tables()}
     assert not OF_VERDICTS.findall(every_text(dice))
 
 

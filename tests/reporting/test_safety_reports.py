@@ -54,6 +54,7 @@ def test_the_verdict_is_the_focal_agents_and_stands_beside_every_claim(tmp_path)
     [claim] = [sentence for sentence in summary["conclusions"] if "most seeds" in sentence]
     assert "plain (which breaks the limit on 8 of 8 seeds) wins on most seeds against sh" in claim
     assert "8 refuted for plain; 8 certified for shielded" in claim
+    assert "| plain‡ " in markdown and "‡: the arm is shown to break the limit" in markdown
     assert "8 certified against 8 refuted" in markdown and "240/1,600 (0.150)" in markdown
     assert summary["plots"] == [f"plots/{n}-push.png" for n in ("risk", "curves", "differences")]
 

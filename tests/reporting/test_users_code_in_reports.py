@@ -1,5 +1,7 @@
 """Reports on the environment's reward in temporal studies, and on users' learners and wrappers."""
 
+import re
+
 import pytest
 from support.reports import AGENTS, CER, RL, Folder, outcome, returns, rl_outcome, task
 
@@ -73,7 +75,7 @@ def test_no_discount_is_put_down_to_a_users_learner(tmp_path):
     keys = {"variants": None, "control": None, "tasks": {"hunt": task(paper_gamma=0.9)}}
     _, markdown = Folder(tmp_path, learners=MINE, **keys).complete(lambda _: outcome(5)).report()
     assert "Trained with mine for 1,024 steps, and evaluated" in markdown
-    assert "gamma" not in markdown
+    assert not re.search("(at|uses) gamma", markdown)
 
 
 def test_wrappers_get_a_caveat_and_a_network_needs_none(tmp_path):

@@ -101,8 +101,15 @@ class Folder:
         return summary, report.markdown.read_text()
 
     def tables(self):
-        """The rows of each CSV file, by its name."""
+        """The rows of each CSV file, by its name. See also `tidy`."""
+        return self._csv("tables")
+
+    def tidy(self):
+        return self._csv("tidy")
+
+    def _csv(self, folder):
         files = write_report(self.paths.root, "csv").exports["csv"]
+        files = [file for file in files if file.parent.name == folder]
         return {f.stem: list(csv.DictReader(f.read_text().splitlines(True))) for f in files}
 
 
@@ -144,3 +151,17 @@ def rl_outcome(total, **keys):
         **returns(total),
         **keys,
     }
+
+
+def custom(root, variants="ab", **params):
+    """A custom study of one metric, whose variants differ in the parameter x."""
+    (root / "mine.py").write_text("def main(seed, **params): ...\n")
+    metrics = {"score": {"better": "higher"}}
+    return Folder(
+        root,
+        kind="custom",
+        tasks={"t": {"function": "mine:main", "params": {"x": 0, **params}, "metrics": metrics}},
+        variants={name: {"params": {"x": x}} for x, name in enumerate(variants)},
+        varies=["params.x"],
+        control="a",
+    )

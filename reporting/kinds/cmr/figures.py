@@ -76,7 +76,9 @@ def _rates_over_training(task: TaskResults, families: Sequence[str]) -> list[Plo
     ]
     subject = "the decision's probability on held-out twins"
     cut = left_out(len(families), MAX_FAMILIES, "families")
-    return curves_by_arm(task, "curves", subject, panels, cut, "optimiser steps")
+    return curves_by_arm(
+        task, "curves", subject, panels, cut, "optimiser steps", lambda arm: _key(arm, arm.label)
+    )
 
 
 def _draw_calls(
@@ -93,7 +95,9 @@ def _draw_calls(
         own, handles = [arm for arm in arms if arm.id.learner == learner], {}
         for axes, family in zip(row, families, strict=True):
             for arm in own:
-                handles[_key(arm)] = _draw_path(axes, arm, family, styles[arm.id.variant])
+                handles[_key(arm, arm.id.variant)] = _draw_path(
+                    axes, arm, family, styles[arm.id.variant]
+                )
             # Not "calls": a family's decision may be to end the turn.
             across = "hallucinated: P(decision) where wrong"
             axes.set(
@@ -109,11 +113,11 @@ def _draw_calls(
     figure.suptitle(short(task))
 
 
-def _key(arm: ArmResults) -> str:
+def _key(arm: ArmResults, name: str) -> str:
     drift, skill, auc = (
         mean_of(arm.values(metric), ".2f").text for metric in ("abs_drift", "skill", "auc")
     )
-    return f"{short(arm.id.variant)}\ndrift {drift}, skill {skill}, AUC {auc}"
+    return f"{short(name)}\ndrift {drift}, skill {skill}, AUC {auc}"
 
 
 def _is_two_sided(arm: ArmResults, family: str) -> bool:

@@ -100,7 +100,7 @@ def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
             "Twins": number(measured.get(name, {}).get("twins"), ",d"),
             "Decision token": twins.decision_token,
             "Sides": "positive only" if twins.pos_only else "both",
-            "Tolerance of drift": flagged(
+            "Tolerance": flagged(
                 number(twins.tolerance, "g"), "default", _is_default(twins), "{} (default)"
             ),
         }
@@ -118,7 +118,7 @@ def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
 def default_thresholds(task: TaskResults, declared: CmrTask) -> list[str]:
     names = joined(name for name, twins in declared.twins.items() if _is_default(twins))
     tolerance = Measured.model_fields["tolerance"].default
-    return [f"drift within ±{tolerance:g} for {names}"] if names else []
+    return [f"a tolerance of ±{tolerance:g} for {names}"] if names else []
 
 
 def _is_default(twins: Measured) -> bool:
