@@ -71,7 +71,7 @@ def _progress(analysis: Analysis) -> Iterator[str]:
     )
     counts = f"{completed} of {counted(planned, 'planned profile')} completed"
     if spared := analysis.counts.get("not_needed"):
-        counts += f" ({spared:,} not needed)"
+        counts += f" ({spared:,} not needed{' so far' * bool(failed or pending)})"
     if pending:
         yield (
             f"Partial summary: {counts}, {failed} failed and {pending} pending. It names no winner."

@@ -107,7 +107,7 @@ class Display:
 
     def _time_left(self, steps: int) -> str:
         """A phrase for the time left, at the steps per second so far. Empty if that is unknown."""
-        if not 0 < steps < self._steps_to_do:
+        if self._most or not 0 < steps < self._steps_to_do:
             return ""
         left = (time.monotonic() - self._began) * (self._steps_to_do - steps) / steps
-        return f"{self._most}about {timedelta(seconds=round(left))} left"
+        return f"about {timedelta(seconds=round(left))} left"

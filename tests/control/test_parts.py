@@ -33,7 +33,9 @@ def test_a_worker_keeps_its_group_then_opens_one_then_helps_before_the_next_bloc
     items = [item("a1"), item("a2"), item("b1", "b"), item("c1", "c"), item("c2", "c", "later")]
     schedule = WorkQueue(items, set(names(items)), set())
     slot = Slot(size=9, group="c", taken=frozenset("a"))
-    assert names(schedule.take(slot)) == ["c1", "b1", "a1", "a2", "c2"]
+    # Only the worker's own group comes in batches, since its pace is known for that alone.
+    batches = [names(schedule.take(slot)) for _ in items]
+    assert batches == [["c1"], ["b1"], ["a1"], ["a2"], ["c2"]]
 
 
 @pytest.mark.parametrize(
