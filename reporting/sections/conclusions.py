@@ -65,13 +65,14 @@ def _progress(analysis: Analysis) -> Iterator[str]:
     planned, completed, failed, pending = (
         analysis.counts[key] for key in ("planned", "completed", "failed", "pending")
     )
-    counts = f"{completed} of {counted(planned, 'planned profile')} completed"
+    counts = f"{completed:,} of {counted(planned, 'planned profile')} completed"
     if pending:
         yield (
-            f"Partial summary: {counts}, {failed} failed and {pending} pending. It names no winner."
+            f"Partial summary: {counts}, {failed:,} failed and {pending:,} pending. "
+            "It names no winner."
         )
     else:
-        yield f"{counts} and {failed} failed." if failed else f"{counts}."
+        yield f"{counts} and {failed:,} failed." if failed else f"{counts}."
     if pilots := [pilot.name for pilot in analysis.pilots if pilot.state.status == "failed"]:
         yield f"The pilot failed for {joined(pilots)}."
     if stages := [item for item, state in analysis.shared.items() if state.status == "failed"]:

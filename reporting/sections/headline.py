@@ -9,7 +9,18 @@ import numpy as np
 from ...spec.phrases import joined
 from ...spec.study import ArmId
 from ..analysis import Analysis
-from ..formats.cells import MISSING, Cell, Row, combined, estimate, flagged, number, optional, whole
+from ..formats.cells import (
+    MISSING,
+    Cell,
+    Header,
+    Row,
+    combined,
+    estimate,
+    flagged,
+    number,
+    optional,
+    whole,
+)
 from ..formats.elements import Element, Table
 from ..results import ArmResults, TaskResults
 from ..statistics.comparisons import PairedComparison
@@ -41,7 +52,7 @@ def results_table(analysis: Analysis) -> list[Element]:
             found["Metric"] = task.metric.label
         for metric, spec in digits[task.name].items():
             title = task.metrics[metric].title if one_metric else "Value"
-            found[title] = _mean_and_sd(arm.values(metric), spec)
+            found[Header(f"{title} ± sd", title)] = _mean_and_sd(arm.values(metric), spec)
         if analysis.reporter.has_verdicts:
             tally = arm.verdicts("corrected")
             counts = {name: whole(tally[name]) for name in VERDICTS}

@@ -114,6 +114,6 @@ def test_an_interrupted_export_leaves_no_stale_table(tmp_path, monkeypatch, writ
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(reporting, "write_bytes", interrupted)
         write_report(root, "csv", "latex")
-    assert not [table for table in root.glob("tables/**/*.csv") if "0.111" in table.read_text()]
+    assert not [table for table in root.glob("tables/**/*.*") if "0.111" in table.read_text()]
     assert write_report(root).exports.keys() == {"csv", "latex"}
     assert "0.999" in (root / "tables/arms-hunt.csv").read_text()
