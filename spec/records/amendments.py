@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..digests import flatten
 from ..kinds import KINDS
 from ..manifest import seed_values
-from ..phrases import counted, listed
+from ..phrases import counted, joined, listed
 from ..profile import Profile
 from ..study import Contrast, Study
 from .fingerprints import Fingerprinter, contents, describe_changes, unfingerprinted
@@ -146,7 +146,7 @@ class History:
             "shared": "shared stage",
         }
         counts = ((stages[stage], noun) for stage, noun in nouns.items())
-        what = " and ".join(counted(count, noun) for count, noun in counts if count)
+        what = joined(counted(count, noun) for count, noun in counts if count)
         action = f"Superseded {what} for a change of {listed(changes)}"
         amendment = _amendment("superseded", action, after_results, items)
         chosen = set(items).intersection(finished)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....spec.errors import InputError
 from ....spec.files import link_or_copy
-from ....spec.phrases import counted
+from ....spec.phrases import counted, joined
 from ....spec.records import Stored
 from ....spec.records.amendments import Amendment, History
 from ....spec.records.ledger import LedgerState
@@ -76,7 +76,7 @@ def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputE
     tuning = sum(item.startswith("tuning/") for item in stale)
     profiles = len(stale) - shared - tuning
     counts = ((profiles, "profile"), (tuning, "tuning run"), (shared, "shared stage"))
-    what = " and ".join(counted(count, noun) for count, noun in counts if count)
+    what = joined(counted(count, noun) for count, noun in counts if count)
     phrases = [phrase for each in stale.values() for phrase in each.phrases]
     again = "archive those profiles and run them again"
     if all(each.keeps_checkpoints for each in stale.values()):
