@@ -1,11 +1,14 @@
 """What can be concluded, in plain sentences."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ...spec.phrases import counted, joined
 from ..analysis import Analysis
-from .marks import explanations, marked_sentence
+from .marks import default_thresholds, explanations, marked_sentence
 from .statements import limits, statements, unshown
+from .stopping import stopping_sentences
+from .tuning import tuning_sentences
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 MAX_ARMS = 16
@@ -25,6 +28,9 @@ def conclude(analysis: Analysis) -> list[str]:
         *_first(analysis.folder.left_out_sentences, "note"),
         *filter(None, [analysis.manifest_notice]),
         *_comparisons(analysis),
+        *stopping_sentences(analysis),
+        *tuning_sentences(analysis),
+        *_first([*_defaults(analysis)], "note"),
         *(line for task in tasks[:MAX_SENTENCES] for line in _first(task, "arm", MAX_ARMS)),
         *_rest(len(tasks) - MAX_SENTENCES, "task"),
         *_first(analysis.verification.conclusions, "finding"),
@@ -42,6 +48,15 @@ def _comparisons(analysis: Analysis) -> Iterator[str]:
     yield from _first([*limits(analysis)], "note")
 
 
+def _defaults(analysis: Analysis) -> Iterator[str]:
+    tasks: dict[str, list[str]] = defaultdict(list)
+    for task in analysis.started_tasks:
+        if thresholds := joined(default_thresholds(analysis, task)):
+            tasks[thresholds].append(task.name)
+    for thresholds, names in tasks.items():
+        yield f"On {joined(names)}, verdicts use a default threshold: {thresholds}."
+
+
 def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[str]:
     return [*sentences[:most], *_rest(len(sentences) - most, noun)]
 
@@ -54,13 +69,16 @@ def _progress(analysis: Analysis) -> Iterator[str]:
     planned, completed, failed, pending = (
         analysis.counts[key] for key in ("planned", "completed", "failed", "pending")
     )
-    counts = f"{completed} of {counted(planned, 'planned profile')} completed"
+    counts = f"{completed:,} of {counted(planned, 'planned profile')} completed"
+    if spared := analysis.counts.get("not_needed"):
+        counts += f" ({spared:,} not needed{' so far' * bool(failed or pending)})"
     if pending:
         yield (
-            f"Partial summary: {counts}, {failed} failed and {pending} pending. It names no winner."
+            f"Partial summary: {counts}, {failed:,} failed and {pending:,} pending. "
+            "It names no winner."
         )
     else:
-        yield f"{counts} and {failed} failed." if failed else f"{counts}."
+        yield f"{counts} and {failed:,} failed." if failed else f"{counts}."
     if pilots := [pilot.name for pilot in analysis.pilots if pilot.state.status == "failed"]:
         yield f"The pilot failed for {joined(pilots)}."
     if stages := [item for item, state in analysis.shared.items() if state.status == "failed"]:

@@ -1,17 +1,22 @@
-"""The study's report as elements: conclusions, then tables, then plots."""
+"""The study's report as elements: the findings, what was run, then tables and plots."""
 
 from collections.abc import Iterator, Sequence
 
 from ...spec.records.states import ProfileState
 from ..analysis import Analysis
-from ..formats.cells import Row, clipped, combined, optional, whole
+from ..formats.cells import Header, Row, clipped, combined, optional, whole
 from ..formats.elements import Element, Heading, bullets, section, table
 from ..results import TaskResults
 from ..summary import log_name
+from ..tidy import tidy_tables
 from .comparisons import comparison_tables, difference_plots
 from .conclusions import MAX_SENTENCES
+from .headline import results_table
 from .marks import marked, marked_sections
+from .setup import setup_elements
+from .stopping import stopping_method
 from .suite import suite_elements
+from .tuning import tuning_elements
 
 MAX_PLOTTED_TASKS = 12
 
@@ -29,8 +34,10 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
     return [
         Heading(1, analysis.folder.study.name),
-        *section("Conclusions", bullets(conclusions)),
+        *section("Findings", [*bullets(conclusions), *results_table(analysis)]),
         *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
+        *section("What was run", [*setup_elements(analysis)]),
+        *section("Tuning", tuning_elements(analysis)),
         *section("Caveats", bullets(analysis.caveats)),
         *section("Amendments", bullets(amendments)),
         *section("Reproductions", bullets(each.sentence for each in reproductions)),
@@ -41,6 +48,7 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         *section(analysis.reporter.plots_title, _figures(analysis, plots)),
         *section("Paired differences", _figures(analysis, differences)),
         *section("How to read this report", bullets(_method(analysis))),
+        *tidy_tables(analysis),
     ]
 
 
@@ -50,7 +58,7 @@ def _attempts(analysis: Analysis) -> list[Row]:
         for count, attempt in enumerate(attempts, 1):
             yield {
                 "Profile": name,
-                "Now": state.status,
+                Header("Status now", "Now"): state.status,
                 "Attempt": combined("{number}: {end}", number=whole(count), end=attempt.status),
                 "Reason": clipped(attempt.reason),
                 "Log": optional(log_name(attempt.log, analysis.folder.path)),
@@ -59,6 +67,7 @@ def _attempts(analysis: Analysis) -> list[Row]:
     items = [
         *analysis.shared.items(),
         *((f"{pilot.name} (pilot)", pilot.state) for pilot in analysis.pilots),
+        *((f"{run.name} (tuning)", run.state) for run in analysis.tuning_runs),
         *((result.name, result.state) for result in analysis.results),
     ]
     return [row for name, state in items for row in rows(name, state)]
@@ -81,6 +90,10 @@ def _figures(analysis: Analysis, plots: Sequence[Element]) -> list[Element]:
 
 def _method(analysis: Analysis) -> Iterator[str]:
     families = analysis.families
+    yield (
+        "An arm is a learner with a variant of the settings, and a profile is one run of an arm "
+        "on one seed."
+    )
     scope = "Each task is a family" if families.by == "task" else "The study is one family"
     yield (
         f"{scope}, with error rate δ = {families.delta:g}. "
@@ -101,11 +114,7 @@ def _method(analysis: Analysis) -> Iterator[str]:
             "range, a t interval stands in as description only. All these intervals are at δ over "
             "the number of the family's comparisons."
         )
-    if any(comparison.contrast.sequential for comparison in analysis.comparisons):
-        yield (
-            "A comparison that may stop early ends at the first seeds that settle it. A betting "
-            "interval on its wins takes the place of the sign test."
-        )
+    yield from stopping_method(analysis)
     if any(c.p_value and not c.p_value_exact for c in analysis.comparisons):
         yield "A p-value marked ≤ is an upper bound, so it is conservative."
     if any(comparison.exploratory for comparison in analysis.comparisons):

@@ -1,0 +1,1 @@
+"""The parts of a plan that depend on results: what tuning chooses, and where seeds stop."""
