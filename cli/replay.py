@@ -26,7 +26,7 @@ def replay(
     base: Base = None,
 ) -> None:
     """Play one episode and print its actions, labels, monitor states and returns."""
-    _require_monitors(profile)
+    _require_replayable(profile)
 
     from tabulate import tabulate
 
@@ -68,7 +68,7 @@ def replay(
         typer.echo(printable(f"Saved {gif}"))
 
 
-def _require_monitors(profile: Path) -> None:
+def _require_replayable(profile: Path) -> None:
     from ..spec.files import read_json
     from ..spec.kinds import KINDS
     from ..spec.records.paths import ItemPaths
@@ -76,7 +76,7 @@ def _require_monitors(profile: Path) -> None:
     metadata = ItemPaths(profile).metadata
     name = read_json(metadata).get("kind", "") if metadata.is_file() else ""
     if name in KINDS and not KINDS[name].replayable:
-        raise InputError(f"A {name} profile has no monitors to replay.")
+        raise InputError(f"A {name} profile cannot be replayed. Temporal and rl profiles can.")
 
 
 def _save_gif(frames: "list[Frame]", path: Path) -> None:

@@ -5,13 +5,14 @@ kind: temporal
 name: quickstart
 output: exports/quickstart
 
-# One contrast needs six seeds for a claim. Ten leave room for a seed that goes the other way.
-seeds: {start: 0, count: 10}
+# Seeds run until the comparison of the means is settled. The budget and the metric were chosen on
+# seeds 1000 to 1059, where CER won on 57.
+seeds: {start: 0, count: 200, until: decided}
 
 tasks:
   stag_hunt:
     env: stag_hunt
-    budget: 20000
+    budget: 8192
     objectives:  # hunt stag together twice in a row, and from then on always act alike
       player_0: &objective
         formula: "F (both_stag & X (both_stag & G !unmirrored))"

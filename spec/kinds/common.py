@@ -1,5 +1,6 @@
 """What the kinds that train agents in an environment have in common: temporal, safety and rl."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -153,6 +154,8 @@ def check_environment(
         fix = "Write it as in `my_game:make_env`." if ":" in env else suggest(env, games)
         if "." in env and is_import_path(named := f"{env}:parallel_env"):
             fix = f"Name the factory too, as in `{named}`."
+        if re.fullmatch(r"[\w:/.-]{1,70}-v\d+", env):
+            fix = f"For Gymnasium, write `env: gymnasium:make` and `env_args: {{id: {env}}}`."
         if task.env is None:
             cause, fix = f"the task has no env, and {cause}", f"Add env. {fix}"
         findings.error(("tasks", name, "env"), cause, fix)

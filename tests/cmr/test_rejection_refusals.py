@@ -107,6 +107,7 @@ def test_the_logit_model_is_told_each_familys_sequences_once(tmp_path):
     assert [told[0][::2], told[0][1::2], *told[1:]] == [swap.pos, swap.neg, missing.pos]
 
 
+@pytest.mark.slow
 def test_importing_loads_no_jax():
     program = (
         "import sys\n"

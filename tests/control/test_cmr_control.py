@@ -43,7 +43,7 @@ def test_students_follow_their_teachers_and_are_superseded_with_them(project):
     checks = len(project.diary("check"))
     assert "9 completed, 0 failed, 0 to run" in project.cli("run")
     assert len(project.diary("check")) == checks
-    assert "no monitors" in project.cli("replay", "out/full/calls/opd/cmr/seed_1", status=2)
+    assert "cannot be replayed" in project.cli("replay", "out/full/calls/opd/cmr/seed_1", status=2)
 
 
 def test_a_failed_teacher_holds_back_its_students_alone(project):

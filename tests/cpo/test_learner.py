@@ -15,6 +15,8 @@ from studyctl.runtime.trees import first_difference, named_arrays
 from studyctl.spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
 from support.cpo import KEY, Chain, PlainActor, Run, forward, make_learner, random_rollout
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("settings", [Cpo(), Icpo()], ids=["cpo", "icpo"])
 
 

@@ -72,6 +72,7 @@ def general_solver(objective, fisher, b=None, c=None):
     return minimize(objective.dot, start, constraints=limits, method="SLSQP", tol=1e-13).x
 
 
+@pytest.mark.slow
 def test_steps_agree_with_a_general_solver():
     seen = set()
     for seed in range(200):

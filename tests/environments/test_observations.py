@@ -95,6 +95,7 @@ class Tutorial(Walk):
         return {"walker": {"observation": seen, "action_mask": np.arange(2) == self.die % 2}}
 
 
+@pytest.mark.slow
 def test_late_spaces_and_an_undeclared_mask_are_used():
     settings = walk(env=f"{__name__}:Tutorial", formula="G hit")
     assert check(settings, ROOT) == []

@@ -102,6 +102,7 @@ def test_padding_and_void_show_behind_the_wall():
     assert [terrain.get((7, row), 0) for row in range(9, -1, -1)] == [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_random_play_matches_the_plain_version_in_every_room():
     random, seen, firsts = np.random.default_rng(0), Counter(), sample("coins", "reset")
     for episode in np.unique(firsts.room, return_index=True)[1]:

@@ -199,6 +199,7 @@ def test_repairs_come_from_15_steps_on_with_probability_a_tenth():
     assert game.plane(*RESOURCE)[3, 0] == 1
 
 
+@pytest.mark.slow
 def test_random_play_matches_the_plain_version():
     random, seen = np.random.default_rng(0), Counter()
     for episode in range(24):

@@ -13,6 +13,8 @@ from studyctl.runtime.control.ledger import Ledger
 from studyctl.spec.records import read_folder
 from support.reports import Folder, cer_wins, outcome, task
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def folder(tmp_path):

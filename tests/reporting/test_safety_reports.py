@@ -4,6 +4,8 @@ from statsmodels.stats.proportion import proportion_confint
 from statsmodels.stats.weightstats import DescrStatsW
 from support.reports import AGENTS, Folder
 
+pytestmark = pytest.mark.slow
+
 QUIET = {"replaced": 0, "missed": 0, "uncertified": 0}
 
 

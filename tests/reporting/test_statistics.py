@@ -8,6 +8,7 @@ from studyctl.spec.planning.bounds import adjust
 
 @pytest.mark.parametrize("correction", ["bonferroni", "holm"])
 @pytest.mark.parametrize("untested", [0, 3])
+@pytest.mark.slow
 def test_corrections_agree_with_statsmodels(correction, untested):
     for p_values in np.random.default_rng(0).choice([0.001, 0.01, 0.02, 0.2, 0.9], (10, 5)):
         oracle = multipletests([*p_values, *[1] * untested], method=correction)[1][:5]

@@ -31,6 +31,8 @@ from support.shields import (
     with_counts,
 )
 
+pytestmark = pytest.mark.slow
+
 ROUNDING = 1e-10
 games = st.builds(
     Generated,

@@ -104,6 +104,7 @@ def mona_automaton(formula, folder):
 
 
 @pytest.mark.skipif(not (shutil.which("mona") or os.environ.get("CI")), reason="needs MONA")
+@pytest.mark.slow
 def test_generated_formulas_have_the_language_that_mona_finds(tmp_path):
     rng = random.Random(2)
     formulas = [text(random_tree(rng, 3)) for _ in range(120)]

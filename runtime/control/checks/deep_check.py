@@ -70,13 +70,13 @@ def _try_user_classes(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> C
                 text = f"With the learner {arm.learner}, your code never reads {listed(keys)}, "
                 warnings += _of_task(arm, [f"{text}so tuning it does nothing."])
             continue
-        twin = first_with.setdefault(digest([arm.task, arm.learner, dump(exclude=unread)]), arm)
+        twin = first_with.setdefault(digest([arm.task, dump(exclude=unread)]), arm)
         ours, theirs = _dotted(dump()), _dotted(twin.settings.model_dump(mode="json"))
         if keys := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
             cause = (
-                f"With the learner {arm.learner}, the variants {twin.variant} and {arm.variant} "
-                f"would train alike: they differ only in {listed(keys)}, which your code never "
-                "reads. Read it there, or use blocks to keep one variant from that learner."
+                f"The arms {twin.learner}/{twin.variant} and {arm.learner}/{arm.variant} would "
+                f"train alike: they differ only in {listed(keys)}, which your code never reads. "
+                "Read it there, or use blocks to leave one of them out."
             )
             errors += _of_task(arm, [cause])
         elif keys := _dotted(dump(include=unread, exclude_defaults=True)):
@@ -87,7 +87,7 @@ def _try_user_classes(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> C
 
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
     """By dotted key, with the wrappers numbered, and without empty groups."""
-    wrappers = dict(enumerate(settings.get("wrappers", ())))
+    wrappers = {str(number): each for number, each in enumerate(settings.get("wrappers", ()))}
     return {k: v for k, v in flatten(settings | {"wrappers": wrappers}).items() if v != {}}
 
 
