@@ -29,9 +29,12 @@ def mixed(variant="no_cer", learner=None, **env_args):
     )
 
 
-@pytest.mark.parametrize("variant", ["no_cer", "rm_shaping", "cer", "critic_only", "corrected"])
-@pytest.mark.parametrize("learner", [Ippo(), Pr2Ippo()], ids=["ippo", "pr2"])
-def test_every_learner_and_variant_learns_with_mixed_spaces_and_masks(learner, variant):
+# tests/learners tries every pair, and the collectors share the learners.
+@pytest.mark.parametrize(
+    ("learner", "variant"),
+    [(Ippo(), "no_cer"), (Ippo(), "rm_shaping"), (Ippo(), "critic_only"), (Pr2Ippo(), "corrected")],
+)
+def test_learners_and_variants_learn_with_mixed_spaces_and_masks(learner, variant):
     outcome, _ = run_profile(mixed(variant, learner), 5120)
     assert all(agent["successes"] >= 190 for agent in outcome["agents"].values())
     assert outcome["unseen_propositions"] == ["absent"]

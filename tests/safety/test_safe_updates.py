@@ -100,7 +100,7 @@ def test_the_dual_waits_for_an_episode_to_end_and_then_counts_all_its_cost():
     settings = {"learner": Lagrangian(), "cost_limit": 1, "training": training}
     trainer, state = started("push", make=Toll, others="learning", **settings)
     _, logs = trainer.advance(state, Schedule(root_key(0), 5, None), 5)
-    assert logs.metrics[0]["multiplier"] == pytest.approx([0, 0, 0.2, 0.2, 0.4])
+    assert logs.metrics[0]["multiplier"].tolist() == pytest.approx([0, 0, 0.2, 0.2, 0.4])
 
 
 def test_the_augmented_density_is_a_masked_categorical_plus_a_gaussian():

@@ -86,8 +86,10 @@ def wait_until(condition, seconds=90):
 
 
 def is_alive(pid):
+    """A zombie's other threads may still hold its files, and with them its locks."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return fields[0] != "Z" or int(fields[17]) > 1
     except (FileNotFoundError, ProcessLookupError):
         return False
 
