@@ -138,14 +138,14 @@ def main() -> None:
         )
         errors.append([case.name, *(f"{each.max():.1%}" for each in worst)])
         if case.target:
-            wins = (percent(each.true_wins[:3]) for each in (fixed, unbounded))
+            wins = (percent(each.true_wins[:3]) for each in (fixed, early, unbounded))
             means = (percent(each.true_mean[1:]) for each in (fixed, early))
             powers.append([case.name, *wins, *means, f"{median:g}", case.target])
     print(f"False statements in {studies:,} studies: the highest share at {SEEDS} seeds\n")
     print(tabulate(errors, ["Arm", "Wins", "Wins, early", "Mean", "Mean, early"], "github"))
     print("\nTrue statements, in percent\n")
-    headers = ["Arm", "Wins: 10, 20, 50 seeds", "Early, no range", "Mean: 20, 50, 200", "Early"]
-    print(tabulate(powers, [*headers, "Median seeds", "Target"], "github"))
+    headers = ["Arm", "Wins: 10, 20, 50 seeds", "Early", "Early, no range", "Mean: 20, 50, 200"]
+    print(tabulate(powers, [*headers, "Early", "Median seeds", "Target"], "github"))
 
 
 if __name__ == "__main__":

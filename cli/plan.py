@@ -39,10 +39,13 @@ def plan(
     study, power = load_study(find_manifest(manifest)), None
     if like is not None:
         from ..reporting.analysis import paired_differences
-        from ..spec.planning.chances import power_like
+        from ..spec.planning.chances import like_warnings, power_like
         from ..spec.records import read_folder
 
-        power = power_like(study, paired_differences(read_folder(find_folder(like))), str(like))
+        folder = read_folder(find_folder(like))
+        ran = {run.seed for run in folder.study.runs if folder.states[run.id].outcome}
+        warnings = [*like_warnings(study, folder.study, ran, str(like))]
+        power = power_like(study, paired_differences(folder), str(like), warnings)
     elif effect is not None and sd is not None:
         from ..spec.planning.chances import power_of_effect
 

@@ -82,6 +82,7 @@ def failures(folder: "StudyFolder") -> Iterator[str]:
     if failed:
         yield "`studyctl run --retry-failed` tries them again, and keeps these attempts."
     yield from folder.left_out_sentences
+    yield from (f"Warning: {sentence}" for sentence in folder.spare_failure_sentences)
 
 
 def _activity(folder: "StudyFolder") -> Iterator[str]:
@@ -150,6 +151,7 @@ def _record(folder: "StudyFolder") -> dict[str, Any]:
         "amendments": [amendment.sentence for amendment in folder.amendments],
         "reproductions": [each.sentence for each in folder.history.reproductions],
         "reruns": folder.reruns,
+        "warnings": folder.spare_failure_sentences,
         "shared": [{"id": item, **progress(item)} for item in study.shared],
         "pilots": [entry(pilot) for pilot in study.pilots],
         **({"tuning": list(map(entry, study.tuning_runs))} if study.tuning_runs else {}),

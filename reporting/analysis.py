@@ -139,7 +139,7 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     comparisons = compare(
         [(design, tasks[design.contrast.task]) for design in designs(study)],
         families.correction,
-        is_exploratory=lambda design: folder.is_exploratory(design.contrast),
+        is_exploratory=lambda design, mean: folder.is_exploratory(design.contrast, of_mean=mean),
         partial=counts["pending"] > 0,
     )
     pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]

@@ -16,12 +16,12 @@ _MIN_DISTINCT = 3  # values over seeds, below which a partial agreement is too e
 # What agrees, and what follows from that.
 _IDENTICAL = (
     "the same metrics and the same record of training",
-    "These differ from seed to seed, so training was identical as far as the record shows: the "
-    "variant did nothing.",
+    "The seed changes them, so that is no coincidence, and training was identical as far as the "
+    "record shows: the variant did nothing.",
 )
 _UNLOGGED = (
     "the same metrics",
-    "These differ from seed to seed, so the variant did nothing that they show. Nothing was logged "
+    "The seed changes them, but the variant did nothing that they show. Nothing was logged "
     "by which to compare the training.",
 )
 _COARSE = (
@@ -31,12 +31,12 @@ _COARSE = (
 )
 _METRICS_ONLY = (
     "the same metrics",
-    "These differ from seed to seed, so the variant did nothing that they show, although the "
+    "The seed changes them, but the variant did nothing that they show, although the "
     "records of training differ.",
 )
 _TRAINING_ONLY = (
     "the same record of training",
-    "It differs from seed to seed, so the variant did nothing in training that it shows, although "
+    "The seed changes it, but the variant did nothing in training that it shows, although "
     "the metrics differ.",
 )
 

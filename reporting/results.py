@@ -60,6 +60,12 @@ class ProfileResult:
         profile = self.profile
         return f"{profile.arm_name}{profile.point and f'@{profile.point}'} seed {profile.seed}"
 
+    def values_seen(self, metric: str) -> list[float]:
+        """The metric in its result, and in each attempt that failed on its own numbers."""
+        values = [collapse.get(metric) for collapse in self.state.collapses]
+        values += [self.judgement.value(metric)] if self.judgement else []
+        return [value for value in values if value is not None]
+
 
 @dataclass(frozen=True)
 class ArmResults:
@@ -119,17 +125,16 @@ class TaskResults:
 
     @cached_property
     def outliers(self) -> list[tuple[ProfileResult, float]]:
-        """The profiles whose compared metric lies outside its range, with their values."""
+        """The profiles whose compared metric lies outside its range in any attempt, with it."""
         if self.parts or not self.measure.range:
             return [outlier for part in self.parts for outlier in part.outliers]
         low, high = self.measure.range
         slack = ROUNDING * (high - low)
-        return [
-            (arm.by_seed[seed], value)
-            for arm, seed, judgement in self.completed()
-            if (value := judgement.value(self.compared)) is not None
-            and not low - slack <= value <= high + slack
-        ]
+        found = []
+        for result in (each for arm in self.arms.values() for each in arm.by_seed.values()):
+            values = result.values_seen(self.compared)
+            found += [(result, v) for v in values if not low - slack <= v <= high + slack][:1]
+        return found
 
     @property
     def settings(self) -> Any:

@@ -65,12 +65,13 @@ def over_tasks(
     families, scaled = study.manifest.families, [t for t in tasks.values() if t.measure.range]
     pairs = pairs_over_tasks(by_task)
 
-    def is_exploratory(design: Design) -> bool:
+    def is_exploratory(design: Design, of_mean: bool) -> bool:
         arm, against = design.contrast.arm, design.contrast.against
         members = (each.contrast for each in pairs.get((arm, against)) or pairs[against, arm])
         sequential = design.contrast.sequential
         return folder.history.narrowed_suite or any(
-            folder.is_exploratory(replace(each, sequential=sequential)) for each in members
+            folder.is_exploratory(replace(each, sequential=sequential), of_mean=of_mean)
+            for each in members
         )
 
     planned = [(each, _averaged(each, tasks, labels)) for each in suite_designs(study, by_task)]

@@ -23,7 +23,7 @@ def summarise(analysis: Analysis, conclusions: list[str], plots: list[str]) -> d
         "complete": analysis.counts["completed"] == len(analysis.results),
         "counts": analysis.counts,
         "conclusions": conclusions,
-        "warnings": analysis.warnings,
+        "warnings": [*analysis.warnings, *folder.spare_failure_sentences],
         "caveats": analysis.caveats,
         "statistics": analysis.families.model_dump(exclude=unused),
         "families": folder.family_sizes,

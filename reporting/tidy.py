@@ -13,6 +13,7 @@ from .formats.elements import Element, Tidy
 from .results import ArmResults, TaskResults
 from .sections.marks import mark_of
 from .settings import active_settings, as_text
+from .statistics.comparisons import PairedComparison
 from .statistics.estimates import LEVELS, VERDICTS, mean_of_known, t_interval
 
 _ARM = "study kind task learner variant"
@@ -33,7 +34,7 @@ def tidy_tables(analysis: Analysis) -> list[Element]:
         "comparisons": (
             f"{_AGAINST} metric better seeds mean_difference mean_low mean_high mean_finding "
             "mean_exploratory t_low t_high won lost tied p_value corrected_p_value finding "
-            "exploratory",
+            "exploratory mean_untested margin sequential tasks",
             _comparisons,
         ),
         "settings": ("setting value", _settings),
@@ -50,6 +51,8 @@ def _of_every_arm(analysis: Analysis, rows: _OfArm) -> _Rows:
         for arm in task.arms.values():
             for row in rows(analysis, task, arm):
                 yield study.name, study.kind, task.name, *arm.id, *row
+    for each in analysis.suite.comparisons if rows is _comparisons else ():
+        yield study.name, study.kind, each.task.name, *each.arm.id, *_comparison(each)
 
 
 def _metrics(analysis: Analysis, task: TaskResults, arm: ArmResults) -> _Rows:
@@ -98,14 +101,18 @@ def _arm(analysis: Analysis, task: TaskResults, arm: ArmResults) -> _Rows:
 
 
 def _comparisons(analysis: Analysis, task: TaskResults, arm: ArmResults) -> _Rows:
-    for c in analysis.comparisons_of[task.name]:
-        if c.contrast.arm == arm.id:
-            yield (
-                *(*c.against.id, c.metric, "lower" if task.measure.lower_is_better else "higher"),
-                *(len(c.differences), c.mean, *(c.mean_interval or _NO_ENDS)),
-                *(c.mean_finding, c.mean_exploratory, *(c.t_interval or _NO_ENDS)),
-                *(*c.wins, c.p_value, c.adjusted_p, c.finding, c.exploratory),
-            )
+    return (_comparison(c) for c in analysis.comparisons_of[task.name] if c.contrast.arm == arm.id)
+
+
+def _comparison(c: PairedComparison) -> tuple[Value, ...]:
+    return (
+        *(*c.against.id, c.metric, "lower" if c.task.measure.lower_is_better else "higher"),
+        *(len(c.differences), c.mean, *(c.mean_interval or _NO_ENDS)),
+        "untested" if c.mean_obstacle else c.mean_finding,
+        *(c.mean_exploratory, *(c.t_interval or _NO_ENDS)),
+        *(*c.wins, c.p_value, c.adjusted_p, c.finding, c.exploratory),
+        *(c.mean_obstacle, c.design.margin, c.contrast.sequential, " ".join(c.design.tasks)),
+    )
 
 
 def _differences(analysis: Analysis, task: TaskResults, arm: ArmResults) -> _Rows:

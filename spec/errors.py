@@ -13,6 +13,14 @@ class InputError(Exception):
     """Bad input. The command line prints the message, with no traceback, and exits with 2."""
 
 
+class MetricError(InputError):
+    """A run gave a metric that is not finite or is out of range. `metrics` has the finite ones."""
+
+    def __init__(self, message: str, metrics: dict[str, float] | None = None) -> None:
+        super().__init__(message)
+        self.metrics = metrics or {}
+
+
 def closest(word: str, choices: Iterable[str]) -> str | None:
     """The choice of which `word` is most likely a misspelling."""
     matches = get_close_matches(word[:100].lower(), list(islice(choices, 200)), n=1, cutoff=0.7)

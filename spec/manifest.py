@@ -12,6 +12,7 @@ from .planning.bounds import Bound
 from .settings import Model
 
 MAX_EPISODES = 1_000_000
+TUNING_START = 1_000_000  # the suggested first tuning seed, which no `count` will grow into
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Budget = Annotated[int, Field(ge=1, le=2_000_000_000)]
@@ -124,7 +125,7 @@ class Tuning(Model):
 
     seeds: Seeds = Field(
         description="On which every point runs. None may be the study's or the pilots'.",
-        examples=[{"start": 1000, "count": 5}],
+        examples=[{"start": TUNING_START, "count": 5}],
     )
     grid: dict[str, Annotated[tuple[JsonValue, ...], Field(min_length=2)]] = Field(
         min_length=1,
@@ -138,6 +139,14 @@ class Evaluation(Model):
     """The evaluation of the frozen policies."""
 
     episodes: Episodes = Field(default=1000, description="Episodes per profile.")
+
+
+_Margin = Annotated[float, Field(gt=0)]
+Margins = Annotated[
+    Annotated[_Margin, Tag("one margin")]
+    | Annotated[dict[str, _Margin], Field(min_length=1), Tag("by task")],
+    Discriminator(lambda margin: "by task" if isinstance(margin, dict) else "one margin"),
+]
 
 
 class Families(Model):
@@ -155,10 +164,11 @@ class Families(Model):
         default="bonferroni",
         description="Correction of the tests on wins over a family's contrasts.",
     )
-    margin: Annotated[float, Field(gt=0)] | None = Field(
+    margin: Margins | None = Field(
         default=None,
-        description="Within which two means count as the same, in the metric's units. It needs a "
-        "metric with a range. By default no means are called the same.",
+        description="Within which two means count as the same, in the metric's units: one "
+        "number, or one by task. It needs a metric with a wider range. "
+        "By default no means are called the same.",
         examples=[0.05],
     )
     sizes: dict[str, int] | None = Field(
@@ -167,6 +177,9 @@ class Families(Model):
 
     def name_for(self, task: str) -> str:
         return task if self.by == "task" else "study"
+
+    def margin_for(self, task: str) -> float | None:
+        return self.margin.get(task) if isinstance(self.margin, dict) else self.margin
 
 
 class _OneLearner(Model):

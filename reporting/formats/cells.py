@@ -1,5 +1,6 @@
 """A table's cells: rounded text for people, and the plain values behind it for programs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -96,8 +97,23 @@ def span(values: Sequence[float], spec: str = ".3f") -> Cell:
     return combined("{min} to {max}", min=number(low, spec), max=number(high, spec))
 
 
-def ends(interval: Sequence[float] | None, spec: str = ".3f") -> Cell:
+def telling(spec: str, values: Sequence[float], bounds: Sequence[float]) -> str:
+    """The format, with as many more digits as show each value on its own side of each bound."""
+
+    def sides(value: float) -> list[int]:
+        return [int(value > bound) - int(value < bound) for bound in bounds]
+
+    finer = (re.sub(r"(?<=\.)\d+", lambda m, n=n: str(int(m[0]) + n), spec) for n in range(10))
+    for each in finer:
+        if all(sides(float(format(v, each).replace(",", ""))) == sides(v) for v in values):
+            return each
+    return spec  # what is left is floating point's own error
+
+
+def ends(interval: Sequence[float] | None, spec: str = ".3f", bounds: Sequence[float] = ()) -> Cell:
+    """An interval. Rounding moves no end onto or past the `bounds` against which it is read."""
     low, high = interval or (None, None)
+    spec = telling(spec, interval, bounds) if interval and bounds else spec
     return combined("[{low}, {high}]", low=number(low, spec), high=number(high, spec))
 
 

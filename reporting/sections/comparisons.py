@@ -78,14 +78,14 @@ def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
         _mean_header(metric.label if beside else ""): number(comparison.mean, signed),
     }
     if design.width and not task.outliers:
-        row["Interval of the mean"] = ends(comparison.mean_interval, signed)
+        row["Interval of the mean"] = ends(comparison.mean_interval, signed, comparison.mean_bounds)
     else:
         row["t interval (description only)"] = ends(comparison.t_interval, signed)
     row |= {
         "Finding on the mean": _marked(_mean_finding(comparison), comparison.mean_exploratory),
         "Wins: won, lost, tied": combined("{won}, {lost}, {tied}", **counts),
-        "Share of wins: interval": ends(comparison.win_interval, ".2f"),
-        **{key: flagged(number(p, ".3g"), "bound", bounded, "≤ {}") for key, p in p_values.items()},
+        "Share of wins: interval": ends(comparison.win_interval, ".2f", [0.5]),
+        **{key: _p_value(p, bounded) for key, p in p_values.items()},
         Header("Finding on wins", "Finding"): _marked(
             _wins_finding(comparison), comparison.exploratory
         ),
@@ -103,6 +103,11 @@ def _row(analysis: Analysis, comparison: PairedComparison) -> Row:
         }
         row["Corrected verdicts"] = combined("{arm} against {against}", **verdicts)
     return row
+
+
+def _p_value(p: float | None, is_bound: bool) -> Cell:
+    cell = number(p, ".3g")
+    return flagged(cell, "bound", is_bound, "no evidence" if cell.text == "1" else "≤ {}")
 
 
 def _mean_header(label: str) -> Header:
@@ -126,7 +131,7 @@ def _mean_finding(comparison: PairedComparison) -> str:
     if comparison.mean_ranking:
         return "lower" if (finding == "better") == design.measure.lower_is_better else "higher"
     if finding == "equivalent":
-        return f"the same within ±{design.margin:.3g}"
+        return f"the same within ±{design.margin:g}"
     return _FINDINGS[obstacle] if (obstacle := comparison.mean_obstacle) else finding
 
 

@@ -1,9 +1,9 @@
 """What can be concluded, in plain sentences."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ...spec.phrases import counted, joined
+from ...spec.phrases import counted, joined, shortened
 from ..analysis import Analysis
 from .marks import default_thresholds, explanations, marked_sentence
 from .statements import limits, statements, unshown
@@ -12,6 +12,14 @@ from .tuning import tuning_sentences
 
 MAX_SENTENCES = 10  # of one sort; the tables and summary.json hold the rest
 MAX_ARMS = 16
+
+# By whether the statement on wins, and that on the mean, is exploratory.
+_HALF_CONFIRMED = {
+    (True, False): "that applies to the wins only: the next seeds were appended, which the test of "
+    "the mean allows for and the sign test does not",
+    (False, True): "that applies to the mean only: the range or the margin changed, and the sign "
+    "test uses neither",
+}
 
 
 def conclude(analysis: Analysis) -> list[str]:
@@ -62,7 +70,8 @@ def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[s
 
 
 def _rest(rest: int, noun: str) -> list[str]:
-    return [f"The full report has {counted(rest, f'more {noun}')}."] if rest > 0 else []
+    where = "`warnings` in summary.json" if noun == "warning" else "the report's tables"
+    return [f"For {counted(rest, f'more {noun}')}, see {where}."] if rest > 0 else []
 
 
 def _progress(analysis: Analysis) -> Iterator[str]:
@@ -86,20 +95,35 @@ def _progress(analysis: Analysis) -> Iterator[str]:
 
 
 def _history(analysis: Analysis) -> Iterator[str]:
-    retried = sum(
-        any(attempt.status == "failed" for attempt in result.state.earlier_attempts)
-        for result in analysis.results
-    )
-    if retried:
-        yield f"An earlier attempt failed for {counted(retried, 'profile')}."
+    yield from _earlier_failures(analysis)
     yield from analysis.folder.unconfirmed_sentences
     yield from _first([*explanations(analysis).values()], "adjusted task")
     yield from (each.sentence for each in analysis.folder.history.reproductions[-MAX_SENTENCES:])
     if amendments := analysis.folder.amendments:
         sentence = f"The study has {counted(len(amendments), 'amendment')}"
-        if exploratory := sum(comparison.exploratory for comparison in analysis.comparisons):
+        marks = Counter((c.exploratory, c.mean_exploratory) for c in analysis.comparisons)
+        if exploratory := marks.total() - marks[False, False]:
             sentence += f", leaving {counted(exploratory, 'comparison')} exploratory"
-            if kept := sum(c.exploratory > c.mean_exploratory for c in analysis.comparisons):
-                sentence += f". For {kept:,}, seeds were only appended, which leaves the mean's "
-                sentence += "error rate controlled"
-        yield f"{sentence}."
+        yield " ".join(
+            [f"{sentence}."]
+            + [
+                f"In {counted(marks[mark], 'comparison')}, {text}."
+                for mark, text in _HALF_CONFIRMED.items()
+                if marks[mark]
+            ]
+        )
+
+
+def _earlier_failures(analysis: Analysis) -> Iterator[str]:
+    arms, causes = Counter[str](), Counter[str]()
+    for result in analysis.results:
+        if failed := [each for each in result.state.earlier_attempts if each.status == "failed"]:
+            arms[result.profile.arm_name] += 1
+            causes.update(each.reason or "unknown" for each in failed)
+    if arms:
+        where = joined(f"{count:,} of {arm}" for arm, count in arms.items())
+        cause = shortened(causes.most_common(1)[0][0].partition("\n")[0], 200).rstrip(".")
+        yield (
+            f"An earlier attempt failed for {counted(arms.total(), 'profile')} ({where}). "
+            f"{'One' if len(causes) > 1 else 'The'} cause: {cause}."
+        )

@@ -101,9 +101,11 @@ def _method(analysis: Analysis) -> Iterator[str]:
     )
     yield from analysis.reporter.legend(families)
     if analysis.comparisons:
+        is_fixed = any(not each.contrast.sequential for each in analysis.comparisons)
+        test = "the exact sign test" if is_fixed else "a betting test on its wins and losses"
         yield (
             "Arms are compared seed by seed, and each of two statements has its own δ. That an arm "
-            "wins on most seeds rests on the exact sign test, with "
+            f"wins on most seeds rests on {test}, with "
             f"{families.correction.capitalize()}'s correction; its share of wins is among untied "
             "seeds. It says nothing of the mean: an arm that sometimes collapses can win on most "
             "seeds and have the lower mean."

@@ -19,6 +19,7 @@ from ..formats.cells import (
     flagged,
     number,
     optional,
+    telling,
     whole,
 )
 from ..formats.elements import Element, Table
@@ -123,7 +124,8 @@ def _compared(comparison: PairedComparison | None, digits: str) -> Row:
     if comparison is None or not comparison.differences:
         return dict.fromkeys(("Difference", "W/L/T"), Cell(MISSING, {}))
     interval = comparison.mean_interval or comparison.t_interval
-    difference = estimate(comparison.mean, interval, f"+z{digits}")
+    spec = telling(f"+z{digits}", comparison.mean_interval or (), comparison.mean_bounds)
+    difference = estimate(comparison.mean, interval, spec)
     difference = flagged(difference, "description only", _is_described(comparison), "{}†")
     counts = {key: whole(count) for key, count in comparison.wins._asdict().items()}
     wins = combined("{won}/{lost}/{tied}", **counts)
@@ -147,7 +149,7 @@ def _key(shown: Sequence[PairedComparison]) -> Iterator[str]:
         yield "∗ on W/L/T: one arm is shown to win on most untied seeds."
     margins = [each.design.margin for each in shown if each.mean_finding == "equivalent"]
     if margins:
-        yield f"≈: the means are the same within ±{joined(f'{m:.3g}' for m in margins)}."
+        yield f"≈: the means are the same within ±{joined(f'{m:g}' for m in margins)}."
     if not any(each.ranking or each.mean_finding != "undecided" for each in shown):
         yield "No difference is shown, which does not show that the arms are equal."
     elif any(

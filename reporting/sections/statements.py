@@ -7,7 +7,7 @@ from ...spec.phrases import counted, joined
 from ...spec.planning.bounds import Interval, smallest_p_value
 from ...spec.planning.designs import pooling_sentences
 from ..analysis import Analysis
-from ..formats.cells import ends, number
+from ..formats.cells import ends, number, telling
 from ..formats.elements import Claim
 from ..results import ArmResults, TaskResults
 from ..statistics.comparisons import PairedComparison
@@ -47,7 +47,7 @@ def _on_wins(analysis: Analysis, comparison: PairedComparison) -> str:
         f"on {max(wins.won, wins.lost):,} of {counted(sum(wins), 'seed')}"
         f"{f', with {wins.tied:,} tied' if wins.tied else ''} "
         f"(corrected p {'=' if comparison.p_value_exact else '≤'} {comparison.adjusted_p:.2g}; "
-        f"share of wins {ends(share, '.2f').text}). "
+        f"share of wins {ends(share, '.2f', [0.5]).text}). "
         f"The mean difference is {_lead(comparison, winner, comparison.metric)} ({spread}). "
         f"{_context(analysis, comparison, winner, loser)}",
     )
@@ -61,11 +61,9 @@ def _on_mean(analysis: Analysis, comparison: PairedComparison) -> str:
     direction = "lower" if comparison.design.measure.lower_is_better else "higher"
     relation = f"{direction} than that of {_named(analysis, comparison, second)}"
     if comparison.mean_finding == "equivalent":
-        relation = (
-            f"the same as that of {_named(analysis, comparison, second)} within ±{margin:.3g}"
-        )
+        relation = f"the same as that of {_named(analysis, comparison, second)} within ±{margin:g}"
     elif margin and max(map(abs, comparison.mean_interval)) <= margin:
-        relation += f", though by less than the margin of {margin:.3g}"
+        relation += f", though by less than the margin of {margin:g}"
     headline = (
         f"{_opening(comparison, comparison.mean_exploratory)}, the mean "
         f"{comparison.task.metric.label} of {_named(analysis, comparison, first)} {verb} "
@@ -114,14 +112,15 @@ def _lead(comparison: PairedComparison, side: ArmResults, metric: str) -> str:
     return _signed(mean and (mean if side is comparison.arm else -mean))
 
 
-def _signed(value: float | None) -> str:
-    return number(value, "+,.0f" if value and 999 < abs(value) < 1e9 else _SIGNED).text
+def _signed(value: float | None, bounds: Sequence[float] = ()) -> str:
+    spec = "+,.0f" if value and 999 < abs(value) < 1e9 else _SIGNED
+    return number(value, telling(spec, [value or 0], bounds)).text
 
 
 def _interval(comparison: PairedComparison, side: ArmResults, interval: Interval | None) -> str:
     assert interval
     low, high = interval if side is comparison.arm else (-interval[1], -interval[0])
-    return f"[{_signed(low)}, {_signed(high)}]"
+    return f"[{_signed(low, comparison.mean_bounds)}, {_signed(high, comparison.mean_bounds)}]"
 
 
 def _context(analysis: Analysis, comparison: PairedComparison, *sides: ArmResults) -> str:
@@ -159,7 +158,7 @@ def unshown(analysis: Analysis, comparisons: Sequence[PairedComparison]) -> Iter
             return f"any of the {len(group)} comparisons{over}"
         if len(group) <= 2:
             return joined(_name(analysis, each) for each in group)
-        return f"{len(group)} comparisons{over or f' on {joined(c.task.name for c in group)}'}"
+        return f"{len(group)} comparisons ({joined((_name(analysis, c) for c in group), 4)})"
 
     def labels(group: list[PairedComparison]) -> str:
         return joined(each.task.metric.label for each in group)
@@ -203,11 +202,14 @@ def limits(analysis: Analysis) -> Iterator[str]:
     """Sentences on missing and broken ranges, and on pooled blocks."""
     compared = [task for task in analysis.started_tasks if analysis.comparisons_of[task.name]]
     if unbounded := [task for task in compared if not task.measure.range]:
+        also = ", and any that stop early or are over tasks"
+        also *= bool(analysis.suite.labels) or analysis.folder.study.stops_early
         left_out = ", so statements over tasks leave it out" if analysis.suite.labels else ""
         yield (
             f"On {joined(task.name for task in unbounded)}, the mean is not tested: the "
             f"compared metric has no known range{left_out}. "
-            "A task's `range` declares one."
+            "A task's `range` declares one. Added now that results exist, it makes the statement "
+            f"on the mean exploratory{also}."
         )
     yield from (_out_of_range(task) for task in compared if task.outliers)
     pooled = (each for each in analysis.comparisons if each.design.blocks)

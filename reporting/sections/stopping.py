@@ -1,5 +1,6 @@
 """What the report says of a study whose seeds run `until: decided`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ...spec.phrases import counted, joined
@@ -19,11 +20,12 @@ def stopping_sentences(analysis: Analysis) -> Iterator[str]:
             f"Seeds ran until decided: {'the comparison' if len(sequential) == 1 else which} "
             f"settled after {span} of at most {most:,} seeds."
         )
-    if spent := [c for c in sequential if not c.settled_at and _has_all_seeds(c)]:
-        yield (
-            f"All seeds ran without settling {_names(spent)}. Raising `count` goes on from there, "
-            "and keeps the error rate."
-        )
+    spent: dict[str, list[PairedComparison]] = defaultdict(list)
+    for each in sequential:
+        if not each.settled_at and _has_all_seeds(each):
+            spent[_advice(each)].append(each)
+    for advice, group in spent.items():
+        yield f"All seeds ran without settling {_names(group)}. {advice}"
     if halted := [each for each in sequential if each.finding == "failed_seed"]:
         yield (
             f"A failed seed halts {_names(halted)}, since no seed may be skipped. "
@@ -42,7 +44,7 @@ def stopping_method(analysis: Analysis) -> Iterator[str]:
         return
     yield (
         "A comparison that may stop early ends at the first seeds that settle it, in their "
-        "declared order. A betting interval on its wins takes the place of the sign test."
+        "declared order. Its wins are tested by a betting interval, not the sign test."
     )
     yield (
         "An arm's own figures use the seeds that its comparisons needed. Any that ran beyond "
@@ -52,6 +54,16 @@ def stopping_method(analysis: Analysis) -> Iterator[str]:
     )
     if analysis.reporter.has_verdicts:
         yield "A family's size counts every profile that could have run, needed or not."
+
+
+def _advice(comparison: PairedComparison) -> str:
+    more = "Raising `count` goes on from there, and keeps the error rate."
+    if comparison.design.margin and comparison.design.width:
+        return more
+    equal = "equal arms settle only with a range and `families.margin`."
+    if any(comparison.differences.values()):
+        return f"{more} But {equal}"
+    return f"The arms tied on every seed, so more would hardly help: {equal}"
 
 
 def _has_all_seeds(comparison: PairedComparison) -> bool:

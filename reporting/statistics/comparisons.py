@@ -25,6 +25,7 @@ from .estimates import mean_of_known, t_interval
 Untested = Literal["failed_seed", "undefined", "partial"]
 ComparisonFinding = Literal["better", "worse", "no_claim", "too_few_seeds"] | Untested
 MeanFinding = Literal["better", "worse", "equivalent", "undecided"]
+IsExploratory = Callable[[Design, bool], bool]  # of the statement on the mean if true, or on wins
 
 
 class Wins(NamedTuple):
@@ -93,6 +94,11 @@ class PairedComparison:
         return self.finding if self.finding in ("failed_seed", "undefined", "partial") else None
 
     @property
+    def mean_bounds(self) -> tuple[float, ...]:
+        """The values against which the mean's interval is read."""
+        return (0, margin, -margin) if (margin := self.design.margin) else (0,)
+
+    @property
     def ranking(self) -> tuple[ArmResults, ArmResults] | None:
         """The arm that wins on most seeds and the other, if that is shown."""
         return self._ranked(self.finding)
@@ -125,7 +131,7 @@ def compare(
     planned: Sequence[tuple[Design, TaskResults]],
     correction: str,
     *,
-    is_exploratory: Callable[[Design], bool],
+    is_exploratory: IsExploratory,
     partial: bool,
 ) -> list[PairedComparison]:
     """Test each contrast, and correct over all those planned in its family, tested or not.
@@ -154,7 +160,7 @@ def _differences(
 
 
 def _measure(
-    design: Design, task: TaskResults, is_exploratory: Callable[[Design], bool], partial: bool
+    design: Design, task: TaskResults, is_exploratory: IsExploratory, partial: bool
 ) -> PairedComparison:
     contrast, level = design.contrast, design.level
     sides = task.arms[contrast.arm], task.arms[contrast.against]
@@ -176,11 +182,8 @@ def _measure(
     comparison = PairedComparison(
         *(design, task, differences, settled, Wins(won, lost, len(values) - won - lost)),
         t_interval=t_interval(values, level),
-        exploratory=is_exploratory(design),
-        # The betting interval is sequential in any design, so appended seeds do it no harm.
-        mean_exploratory=is_exploratory(
-            replace(design, contrast=replace(contrast, sequential=True))
-        ),
+        exploratory=is_exploratory(design, False),
+        mean_exploratory=is_exploratory(design, True),
         finding=untested or "no_claim",
     )
     if gap:

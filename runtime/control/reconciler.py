@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from ...spec.errors import InputError
 from ...spec.files import read_lines
-from ...spec.records.ledger import AttemptStatus, ItemBatch
+from ...spec.records.ledger import AttemptStatus, Collapse, ItemBatch
 from ...spec.records.outcomes import outcome_digest
 from ...spec.records.results import Result
 from ...spec.records.states import read_failure
@@ -34,6 +34,7 @@ class Settled:
     reason: str | None = None
     notes: Sequence[str] = ()
     outcome: tuple[str, str] | None = None  # the attempt that made one, and its digest
+    collapse: Collapse | None = None
 
     def __str__(self) -> str:
         line = f"{self.status} {self.item}" + (f": {self.reason}" if self.reason else "")
@@ -137,11 +138,15 @@ class Reconciler:
             outcome = (str(result.get("attempt")), outcome_digest(result["outcome"]))
             return Settled(item, "completed", None, result.get("notes", ()), outcome)
         if failure := read_failure(self._paths.item(item).attempt(batch.token)):
-            return Settled(item, "failed", failure["reason"], failure["notes"])
+            collapse = failure.get("collapse")
+            return Settled(item, "failed", failure["reason"], failure["notes"], collapse=collapse)
         return None
 
     def _close(self, batch: ItemBatch, settled: list[Settled]) -> list[Settled]:
         items = {entry.item: (entry.status, entry.reason) for entry in settled}
         outcomes = {entry.item: entry.outcome for entry in settled if entry.outcome}
-        self._ledger.record("settled", token=batch.token, items=items, outcomes=outcomes)
+        collapses = {entry.item: entry.collapse for entry in settled if entry.collapse is not None}
+        self._ledger.record(
+            "settled", token=batch.token, items=items, outcomes=outcomes, collapses=collapses
+        )
         return settled

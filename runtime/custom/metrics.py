@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ...spec.errors import InputError
+from ...spec.errors import InputError, MetricError
 from ...spec.kinds.custom.settings import DeclaredMetric
 from ...spec.phrases import listed, quoted
 
@@ -33,19 +33,27 @@ def checked_metrics(
         example = ", ".join(f'"{name}": 1.0' for name in declared)
         raise InputError(f"{source} {quoted(values)}, not a mapping such as {{{example}}}.")
     numbers = {}
-    for name, metric in declared.items():
+    for name in declared:
         if name not in values:
             found = listed(map(quoted, values), 12) or "nothing"
             raise InputError(f"{source} no metric {quoted(name)}. It gave {found}.")
         number = as_number(values[name])
         if number is None:
             raise InputError(f"{source} {name} = {quoted(values[name])}, which is not one number.")
-        if not math.isfinite(number):
-            raise InputError(f"{source} {name} = {number}, which is not finite.")
-        if abs(number) > MAX_MAGNITUDE:
-            raise InputError(f"{source} {name} = {number}, too large to compute with. Rescale it.")
-        if not metric.admits(number):
-            ends = ", ".join(f"{end:.15g}" for end in metric.range or ())
-            raise InputError(f"{source} {name} = {number}, outside its declared range [{ends}].")
         numbers[name] = number
+    for name, number in numbers.items():
+        if fault := _fault(number, declared[name]):
+            finite = {key: each for key, each in numbers.items() if math.isfinite(each)}
+            raise MetricError(f"{source} {name} = {number}, {fault}.", finite)
     return numbers
+
+
+def _fault(number: float, metric: DeclaredMetric) -> str | None:
+    if not math.isfinite(number):
+        return "which is not finite"
+    if abs(number) > MAX_MAGNITUDE:
+        return "too large to compute with. Rescale it"
+    if not metric.admits(number):
+        ends = ", ".join(f"{end:.15g}" for end in metric.range or ())
+        return f"outside its declared range [{ends}]"
+    return None

@@ -7,11 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ..manifest import TUNING_START
 from .findings import KeyPath
 from .shapes import field_at
 
 _POWERS = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "g": 9, "billion": 9, "%": -2}
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
+_COUNT = "[1-9][0-9]{0,8}"
 _SCALED = re.compile(rf"({_NUMBER}) ?({'|'.join(_POWERS)})", re.IGNORECASE)
 _POWER_OF_TEN = re.compile(rf"(?:({_NUMBER}) ?[*x×] ?)?10 ?(?:\*\*|\^) ?(-?[0-9]{{1,2}})")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([, '][0-9]{3}){1,4}")
@@ -24,6 +26,10 @@ def fix_for(value: Any, wanted: str, model: type[BaseModel], path: KeyPath) -> s
 
     `wanted` is the first word of the type of pydantic's error.
     """
+    if wanted == "tuple" and path == ("tuning", "seeds") and re.fullmatch(_COUNT, str(value)):
+        return f"Write `seeds: {{start: {TUNING_START}, count: {value}}}`, far from the study's."
+    if path[-2:-1] == ("metrics",) and value in ("higher", "lower"):
+        return f"Write `{path[-1]}: {{better: {value}}}`."
     if wanted == "tuple" and path[-1:] == ("seeds",):
         return _for_seeds(str(value))
     if wanted == "tuple" and path[:-1] == ("tuning", "grid"):
@@ -39,7 +45,7 @@ def fix_for(value: Any, wanted: str, model: type[BaseModel], path: KeyPath) -> s
 
 
 def _for_seeds(text: str) -> str | None:
-    if re.fullmatch("[1-9][0-9]{0,8}", text):
+    if re.fullmatch(_COUNT, text):
         return f"Write `seeds: {{count: {text}}}` for that many, or `seeds: [{text}]` for that one."
     if count := _number(text):
         return f"Write `seeds: {{count: {int(count)}}}`."
@@ -54,11 +60,15 @@ def _for_list(values: list[Any], model: type[BaseModel], path: KeyPath) -> str:
     keys = ("learner", *path[2:]) if path[0] == "learners" else path[2:]
     if len(values) < 2 or not keys or field_at(model, ("variants", "any", *keys)) is None:
         return "Give one number." + " To try several, add a task for each." * (path[0] == "tasks")
+    return grid_advice(".".join(map(str, keys)), values)
+
+
+def grid_advice(key: str, values: list[Any]) -> str:
+    """What to write in place of a list of values for a setting that takes one."""
     shown = json.dumps(values) if len(json.dumps(values)) <= 70 else "[...]"
-    grid = f"{{{'.'.join(map(str, keys))}: {shown}}}"
     return (
         "To choose among them, move them to a tuning grid: "
-        f"`tuning: {{seeds: {{start: 1000, count: 5}}, grid: {grid}}}`. "
+        f"`tuning: {{seeds: {{start: {TUNING_START}, count: 5}}, grid: {{{key}: {shown}}}}}`. "
         "To compare them, write a variant for each."
     )
 

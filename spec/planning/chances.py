@@ -1,9 +1,10 @@
 """The power of a design: the chance of each statement, under an assumption on the differences."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import count, pairwise
 from statistics import NormalDist, fmean, stdev
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from scipy.stats import binom
 
 from ..errors import InputError
 from ..kinds import KINDS
-from ..phrases import joined
+from ..phrases import joined, listed
 from ..study import ArmId, Study
 from .betting import Shown, shown_by_count
 from .designs import Design, designs
@@ -22,6 +23,14 @@ HORIZONS = (64, 256, 1000, 4000)  # seeds; each is simulated only if the last wa
 STUDIES = (500, 4000)  # the fewest and the most that are simulated
 DRAWS = 2_000_000  # decides their number within those limits
 MIN_RESAMPLED = 20  # with fewer seeds, resampling would rule out all that they did not show
+
+_EVEN = "neither arm wins more often, so the statement would be false"
+_NO_EFFECT = "the means are equal, so the statement would be false"
+_BEYOND_MARGIN = "the effect is not within the margin, so the statement would be false"
+_STOPS_FIRST = (
+    "`until: decided` too often stops the comparison on another statement first, whatever the "
+    "count. Fixed seeds would not"
+)
 
 # An earlier study's differences, by task, compared metric, arm and the arm that it is against.
 Earlier = Mapping[tuple[str, str, ArmId, ArmId], Sequence[float]]
@@ -60,6 +69,7 @@ class Power(NamedTuple):
 
     chance: float  # with the planned seeds
     seeds_for_80: int | None  # the fewest; None if more than the last of HORIZONS
+    never: str | None = None  # why no number of seeds would do, if that is so
 
 
 def power_of_effect(study: Study, effect: float, sd: float) -> dict[str, Any]:
@@ -82,7 +92,9 @@ def power_of_effect(study: Study, effect: float, sd: float) -> dict[str, Any]:
     return _record(study, rows, [assumed, *([misfit] if tasks else [])])
 
 
-def power_like(study: Study, earlier: Earlier, folder: str) -> dict[str, Any]:
+def power_like(
+    study: Study, earlier: Earlier, folder: str, warnings: Sequence[str] = ()
+) -> dict[str, Any]:
     """The plan's `power`, if each comparison's differences are like its namesake's in `folder`."""
     rows, missing = [], []
     for design in _designs(study):
@@ -103,7 +115,24 @@ def power_like(study: Study, earlier: Earlier, folder: str) -> dict[str, Any]:
         "standard deviation. Few seeds give a rough guess, and too hopeful a one if the arms were "
         "picked by those results."
     )
-    return _record(study, rows, [assumed, *([lacking] if missing else [])])
+    return _record(study, rows, [assumed, *([lacking] if missing else [])], warnings)
+
+
+def like_warnings(study: Study, earlier: Study, ran: Collection[int], folder: str) -> Iterator[str]:
+    """What to beware of in planning by an `earlier` study, which has results on the seeds `ran`."""
+    seeds = {profile.seed for profile in study.profiles}
+    if reused := sorted(seeds.intersection(ran)):
+        taken = {seed for each in (study, earlier) for arm in each.arms for seed in arm.seeds}
+        start = next(s for s in count(1000, 1000) if taken.isdisjoint(range(s, s + len(seeds))))
+        yield (
+            f"This study reuses seeds of {folder} ({listed(reused)}). Results that guided a design "
+            f"cannot confirm it: for a new study, set `start: {start}` under `seeds`."
+        )
+    if earlier.stops_early:
+        yield (
+            f"{folder} ran until decided. Stopping at a clear result overstates the effect, so "
+            "these chances are too hopeful: try a smaller --effect too."
+        )
 
 
 def _designs(study: Study) -> list[Design]:
@@ -113,7 +142,10 @@ def _designs(study: Study) -> list[Design]:
 
 
 def _record(
-    study: Study, rows: Sequence[tuple[Design, Assumption]], assumed: list[str]
+    study: Study,
+    rows: Sequence[tuple[Design, Assumption]],
+    assumed: list[str],
+    warnings: Sequence[str] = (),
 ) -> dict[str, Any]:
     method = (
         "A chance is that of the statement in the effect's direction. The sign test's is exact; "
@@ -124,6 +156,7 @@ def _record(
         method += " Holm's correction can only add to the chance of wins."
     return {
         "assumptions": [*assumed, method],
+        "warnings": list(warnings),
         "most_seeds": HORIZONS[-1],
         "comparisons": [_row(*row) for row in rows],
     }
@@ -160,7 +193,7 @@ def sign_power(assumed: Assumption, seeds: int, level: float) -> Power:
     signs = assumed.signs()
     untied, counts = min(1.0, sum(signs)), np.arange(max(seeds, HORIZONS[-1]) + 1)
     if not untied:
-        return Power(0.0, None)
+        return Power(0.0, None, _EVEN)
     by_untied = binom.sf(wins_needed(counts, level) - 1, counts, max(signs) / sum(signs))
 
     def chance(total: int) -> float:
@@ -168,7 +201,8 @@ def sign_power(assumed: Assumption, seeds: int, level: float) -> Power:
 
     reached = np.flatnonzero(by_untied >= TARGET)
     totals = range(reached[0], HORIZONS[-1] + 1) if len(reached) else ()
-    return Power(min(1.0, chance(seeds)), next((n for n in totals if chance(n) >= TARGET), None))
+    fewest = next((n for n in totals if chance(n) >= TARGET), None)
+    return Power(min(1.0, chance(seeds)), fewest, _EVEN if signs[0] == signs[1] else None)
 
 
 def wins_needed(untied: np.ndarray, level: float) -> np.ndarray:
@@ -224,16 +258,24 @@ def _simulated(
     wanted: Shown,
     of_signs: bool,
 ) -> Power:
-    def curve(horizon: int) -> np.ndarray:
-        return _chances(assumed, horizon, level, width, margin, early)[int(not of_signs), wanted]
+    def curve(horizon: int, of_mean: bool = not of_signs, shown: Shown = wanted) -> np.ndarray:
+        return _chances(assumed, horizon, level, width, margin, early)[int(of_mean), shown]
 
     # A number of seeds is always read from the same simulation, so the two figures agree.
     chance = float(curve(next((h for h in HORIZONS if h >= seeds), seeds))[seeds - 1])
     # A false statement stays below the level, however many seeds there are.
-    is_true = abs(assumed.mean) < (margin or 0) if wanted is Shown.EQUIVALENT else assumed.mean != 0
-    for start, horizon in zip(
-        (0, *HORIZONS), HORIZONS if is_true or of_signs else (), strict=False
-    ):
+    if of_signs:
+        never = _EVEN if len(set(assumed.signs())) == 1 else None
+    elif wanted is Shown.EQUIVALENT:
+        never = None if abs(assumed.mean) < (margin or 0) else _BEYOND_MARGIN
+    else:
+        never = None if assumed.mean else _NO_EFFECT
+    if never:
+        return Power(chance, None, never)
+    for start, horizon in pairwise((0, *HORIZONS)):
         if len(reached := np.flatnonzero(curve(horizon)[start:] >= TARGET)):
             return Power(chance, start + int(reached[0]) + 1)
+        # Only the studies that are still going could add to the chance.
+        if early and curve(horizon)[-1] + curve(horizon, bool(width), Shown.NOTHING)[-1] < TARGET:
+            return Power(chance, None, _STOPS_FIRST)
     return Power(chance, None)

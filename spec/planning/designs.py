@@ -76,7 +76,8 @@ def designs(study: Study) -> list[Design]:
     blocks = _Blocks(study)
     found = [
         Design(
-            *(each, (each.task,), measures[each.task], families.margin, families.delta),
+            *(each, (each.task,), measures[each.task], families.margin_for(each.task)),
+            delta=families.delta,
             family_contrasts=sizes[each.family],
             blocks=blocks.pooled(each, [each.task]),
         )
@@ -96,7 +97,8 @@ def suite_designs(study: Study, by_task: Sequence[Design]) -> list[Design]:
         seeds, tasks = tuple(s for s in first if s in common), [d.contrast.task for d in members]
         sequential = any(each.contrast.sequential for each in members)
         contrast = Contrast(SUITE, SUITE, arm, against, seeds, sequential)
-        margin = families.margin and fmean(families.margin / (d.width or 1) for d in members)
+        margins = [d.margin / d.width for d in members if d.margin and d.width]
+        margin = fmean(margins) if len(margins) == len(members) else None
         pooled = blocks.pooled(contrast, tasks)
         found.append(Design(contrast, tuple(tasks), SCALED, margin, families.delta, 1, pooled))
     return _with_reach([replace(each, family_contrasts=len(found)) for each in found], study)

@@ -109,7 +109,7 @@ def _stopping(study: Study) -> str:
     sequential = [design for design in designs(study) if design.contrast.sequential]
     text = (
         "An arm stops once its comparisons are settled, which takes "
-        f"{min(design.seeds_to_settle for design in sequential)} seeds or more."
+        f"{counted(min(design.seeds_to_settle for design in sequential), 'seed')} or more."
     )
     if not any(design.margin and design.width for design in sequential):
         text += " Arms that do not differ will use every seed, unless the metric has a range and "
@@ -196,22 +196,32 @@ def _power(study: Study, power: dict[str, Any]) -> str:
     if study.manifest.families.margin is None:
         del titles["equivalent"]
 
-    def cells(found: dict[str, Any] | None) -> Sequence[str]:
-        if found is None:
-            return "no range", "-"
+    def cells(entry: dict[str, Any], key: str) -> Sequence[str]:
+        if (found := entry[key]) is None:
+            return "no margin" if entry["mean"] else "no range", "-"
         chance, seeds = found["chance"], found["seeds_for_80"]
         share = ">99%" if chance > 0.99 else "<1%" if 0 < chance < 0.01 else f"{chance:.0%}"
+        if found["never"]:
+            return share, "never"
         return share, f"{seeds:,}" if seeds else f"over {power['most_seeds']:,}"
 
     def row(entry: dict[str, Any]) -> Sequence[str]:
         arms = " against ".join(labels[ArmId(**entry[side])] for side in ("arm", "against"))
         assumed = (f"{entry[key]:.3g}" for key in ("effect", "sd"))
-        chances = (cell for key in titles for cell in cells(entry[key]))
+        chances = (cell for key in titles for cell in cells(entry, key))
         return f"{arms} on {entry['task']}", f"{entry['seeds']:,}", *assumed, *chances
 
     columns = (name for title in titles.values() for name in (title, "Seeds for 80%"))
     table = _table(("Comparison", "Seeds", "Effect", "SD", *columns), map(row, entries))
-    return "\n".join(["The chance of each statement:", table, *map(one_line, power["assumptions"])])
+    nevers = dict.fromkeys(
+        f"Never, under {title}: {entry[key]['never']}."
+        for key, title in titles.items()
+        for entry in entries
+        if entry[key] and entry[key]["never"]
+    )
+    warnings = (f"Warning: {warning}" for warning in power["warnings"])
+    lines = map(one_line, (*nevers, *power["assumptions"], *warnings))
+    return "\n".join(["The chance of each statement:", table, *lines])
 
 
 def _polling_note(study: Study) -> str | None:

@@ -98,13 +98,27 @@ def _check_stopping(study: Study, findings: Findings) -> None:
 def _check_margin(study: Study, findings: Findings) -> None:
     if (margin := study.manifest.families.margin) is None:
         return
-    path, widths = ("families", "margin"), [each.width for each in designs(study) if each.width]
-    if not widths:
+    path, by_task = ("families", "margin"), isinstance(margin, dict)
+    ranged = {each.contrast.task: each for each in designs(study) if each.width}
+    if isinstance(margin, dict):
+        for task in (task for task in margin if task not in ranged):
+            cause = "a margin acts only on a compared task whose metric has a range"
+            fix = "Give the task a range and a comparison, or remove its margin."
+            if task not in study.manifest.tasks:
+                cause, fix = f"there is no task {quoted(task)}", suggest(task, study.manifest.tasks)
+            findings.error((*path, task), cause, fix)
+    elif not ranged:
         cause = "this setting acts only on a metric with a range, and no compared task has one"
         findings.error(path, cause, "Give a task one, as in `range: [0, 500]`, or remove it.")
-    elif margin >= max(widths):
-        cause = f"no two means can differ by more than {max(widths):g}, the width of the range"
-        findings.error(path, cause, "Give the largest difference that would not matter.")
+    for task, design in ranged.items():
+        if design.margin and design.width and design.margin >= design.width:
+            cause = f"on {task}, no two means can differ by more than {design.width:g}, the width "
+            cause += "of the range"
+            fix = "Give the largest difference that would not matter"
+            if len(ranged) > 1 and not by_task:
+                each = (f"{name}: {(d.width or 0) / 20:g}" for name, d in [*ranged.items()][:6])
+                fix += f" on each task, as in `margin: {{{', '.join(each)}}}`"
+            findings.error((*path, task) if by_task else path, cause, f"{fix}.")
 
 
 def _check_folder_names(names: Iterable[tuple[str, KeyPath]], findings: Findings) -> None:

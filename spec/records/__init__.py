@@ -18,7 +18,7 @@ from ..files import (
     versioned_record,
     write_json,
 )
-from ..phrases import listed
+from ..phrases import counted, listed, shortened
 from ..study import Contrast, Study
 from .amendments import Amendment, History
 from .ledger import LedgerState
@@ -119,9 +119,10 @@ class StudyFolder:
     # what they differ.
     set_apart: dict[str, str] = field(default_factory=dict)
     reruns: tuple[str, ...] = ()  # the profiles that once had another outcome
+    spare_failures: dict[str, ProfileState] = field(default_factory=dict)  # of items not needed
 
     def without(self, not_needed: Collection[str]) -> "StudyFolder":
-        """The folder as if these items had never run, and never would."""
+        """The folder as if these items had never run, and never would. Failures are kept aside."""
         blank = ProfileState("not_needed")
         states = {
             item: replace(blank, job=job) if (job := self.states[item].job) else blank
@@ -132,6 +133,8 @@ class StudyFolder:
             states=self.states | states,
             set_apart={item: why for item, why in self.set_apart.items() if item not in states},
             reruns=tuple(item for item in self.reruns if item not in states),
+            spare_failures=self.spare_failures
+            | {i: s for i, s in self.states.items() if i in states and s.status == "failed"},
         )
 
     @property
@@ -165,11 +168,37 @@ class StudyFolder:
             for reason, items in by_reason.items()
         ]
 
+    @property
+    def spare_failure_sentences(self) -> list[str]:
+        """A warning that is no finding, since what ran in vain depends on how many ran at once."""
+        if not (failed := self.spare_failures):
+            return []
+        collapsed = [state for state in failed.values() if state.collapse is not None]
+        cause = shortened(str((collapsed or [*failed.values()])[0].reason), 300).rstrip(".")
+        doubt = " The findings assume that no seed gives such numbers: look into it first."
+        return [
+            f"{counted(len(failed), 'run')} failed beyond the seeds that were needed, and no "
+            f"finding uses them: {listed(failed, 3)}. One cause: {cause}.{doubt * bool(collapsed)}"
+        ]
+
+    @cached_property
+    def redrawn(self) -> list[str]:
+        """The profiles that failed on their own numbers, and passed when they were retried."""
+        return [p.id for p in self.study.profiles if self.states[p.id].was_redrawn]
+
+    @cached_property
+    def tuned_on(self) -> dict[str, int]:
+        """The needed profiles on whose seed a tuning run has completed, each with that seed."""
+        seeds = self.history.tuning_seeds
+        profiles = (profile for profile in self.study.profiles if profile.seed in seeds)
+        return {p.id: p.seed for p in profiles if self.states[p.id].status != "not_needed"}
+
     @cached_property
     def unconfirmed(self) -> frozenset[str]:
         """The profiles whose results may have been picked from several, or do not repeat."""
-        doubted = self.history.doubted.union(self.reruns).intersection(self.states)
-        return frozenset(item for item in doubted if self.states[item].status != "not_needed")
+        doubted = self.history.doubted.union(self.reruns, self.redrawn, self.tuned_on)
+        planned = doubted.intersection(self.states)
+        return frozenset(item for item in planned if self.states[item].status != "not_needed")
 
     @cached_property
     def exploratory_tasks(self) -> set[str]:
@@ -185,6 +214,11 @@ class StudyFolder:
         causes = {
             "A result was deleted, and the same outcome did not come back, for": self.reruns,
             "No recorded change explains why `reproduce` gave another outcome for": doubted,
+            "A run failed on its own numbers, and a retry with the same settings and code drew "
+            "others, which hides how often that happens, for": self.redrawn,
+            "Earlier tuning in this folder may have flattered the profiles on seeds": sorted(
+                self.tuned_on.values()
+            ),
         }
         return [
             f"{cause} {listed(items)}. Their results are exploratory."
@@ -192,12 +226,12 @@ class StudyFolder:
             if items
         ]
 
-    def is_exploratory(self, contrast: Contrast) -> bool:
-        """Whether this comparison was amended after results, or has an unconfirmed profile."""
+    def is_exploratory(self, contrast: Contrast, *, of_mean: bool = False) -> bool:
+        """Whether the statement on wins, or on the mean, is amended or on unconfirmed profiles."""
         arms = ("/".join((contrast.task, *arm)) for arm in (contrast.arm, contrast.against))
         compared = (f"full/{arm}/seed_{seed}" for arm in arms for seed in contrast.seeds)
         has_unconfirmed = bool(self.unconfirmed) and not self.unconfirmed.isdisjoint(compared)
-        return has_unconfirmed or self.history.is_exploratory(contrast)
+        return has_unconfirmed or self.history.is_exploratory(contrast, of_mean=of_mean)
 
 
 def read_folder(folder: Path) -> StudyFolder:

@@ -13,7 +13,7 @@ from ..phrases import counted, joined, listed
 from ..profile import Profile
 from ..study import Contrast, Study
 from .fingerprints import Fingerprinter, contents, describe_changes, unfingerprinted
-from .migrations import first_release_values
+from .migrations import amendment_kind, first_release_values
 from .reproductions import Reproduction
 
 AmendmentKind = Literal[
@@ -23,6 +23,7 @@ AmendmentKind = Literal[
     "families",
     "measures",
     "contrasts",
+    "dropped_contrasts",
     "superseded",
     "rebuilt",
     "tuning",
@@ -30,8 +31,8 @@ AmendmentKind = Literal[
 Change = tuple[AmendmentKind, str, Sequence[Profile]]  # with what was done, and to which profiles
 
 _IDENTITY = ("block", "task", "learner", "variant", "seed")
-_COMPARISON_RULES = ("by", "delta", "metric", "correction", "margin")
-_SETS = ("exploratory", "extended", "reruns", "doubted")
+_COMPARISON_RULES = ("by", "delta", "metric", "correction")
+_SETS = ("exploratory", "extended", "rescaled", "reruns", "doubted", "tuning_seeds")
 _VERDICT_RULES = ("by", "delta", "bound")
 
 
@@ -60,6 +61,8 @@ class History:
     # The profiles of arms that `reproduce` could not repeat, with no change to account for it.
     doubted: frozenset[str] = frozenset()
     extended: frozenset[str] = frozenset()  # the comparisons that got further seeds after results
+    rescaled: frozenset[str] = frozenset()  # and those whose range or margin changed then
+    tuning_seeds: frozenset[int] = frozenset()  # on which a tuning run ever completed
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self) | {name: sorted(getattr(self, name)) for name in _SETS}
@@ -70,7 +73,10 @@ class History:
         if declared is None:
             declared = first_release_values(record["amendments"], study.manifest.tasks)
         return cls(
-            tuple(Amendment(**entry) for entry in record["amendments"]),
+            tuple(
+                Amendment(**entry | {"kind": amendment_kind(entry)})
+                for entry in record["amendments"]
+            ),
             tuple(record["retired"]),
             declared={task: values for task, values in declared.items() if values},
             reproductions=tuple(Reproduction(**each) for each in record.get("reproductions", ())),
@@ -85,7 +91,7 @@ class History:
         action = "Rebuilt the lost study.json, whose design and amendments are unknown"
         gone = [item.split("/")[1:] for item in sorted(set(ids) - {p.id for p in study.profiles})]
         return cls(
-            (_amendment("rebuilt", action, bool(ids), ids),),
+            (cls()._amendment("rebuilt", action, bool(ids), ids),),
             tuple(
                 dict(zip(_IDENTITY, ("", *arm, int(seed.removeprefix("seed_"))), strict=True))
                 for *arm, seed in gone
@@ -113,20 +119,20 @@ class History:
         sizes.update(study.family_of(profile) for profile in self._retired_profiles(study))
         return dict(sizes)
 
-    def is_exploratory(self, contrast: Contrast) -> bool:
-        """Whether it was amended after results. A sequential test allows for further seeds."""
-        name = _name(contrast)
-        return name in self.exploratory or (name in self.extended and not contrast.sequential)
+    def is_exploratory(self, contrast: Contrast, *, of_mean: bool = False) -> bool:
+        """Whether the statement on wins, or that on the mean, was amended after results.
+
+        A bet allows for further seeds, but the range and the margin shape it or say where it
+        stops. For the sign test it is the other way round.
+        """
+        name, is_bet = _name(contrast), of_mean or contrast.sequential
+        return name in self.exploratory or name in (self.rescaled if is_bet else self.extended)
 
     @property
     def narrowed_suite(self) -> bool:
         """Whether results may have guided which tasks and arms are compared over tasks."""
-        return any(
-            each.kind == "measures"
-            or (each.kind == "contrasts" and each.sentence.startswith("Removed"))
-            for each in self.amendments
-            if each.after_results
-        )
+        kinds = (each.kind for each in self.amendments if each.after_results)
+        return not {"measures", "dropped_contrasts"}.isdisjoint(kinds)
 
     def superseding(
         self,
@@ -148,7 +154,7 @@ class History:
         counts = ((stages[stage], noun) for stage, noun in nouns.items())
         what = joined(counted(count, noun) for count, noun in counts if count)
         action = f"Superseded {what} for a change of {listed(changes)}"
-        amendment = _amendment("superseded", action, after_results, items)
+        amendment = self._amendment("superseded", action, after_results, items)
         chosen = set(items).intersection(finished)
         touched = _contrasts_over(study, (p for p in study.profiles if p.id in chosen))
         kept = replace(self, reruns=self.reruns - set(items), doubted=self.doubted - set(items))
@@ -159,7 +165,7 @@ class History:
         old, new = old.as_declared, new.as_declared
         changes, touched = compare_designs(old, new)
         amendments = [
-            _amendment(kind, action, after_results, [profile.id for profile in profiles])
+            self._amendment(kind, action, after_results, [profile.id for profile in profiles])
             for kind, action, profiles in changes
         ]
         planned = {profile.id for profile in new.profiles}
@@ -178,7 +184,17 @@ class History:
             retired=tuple({key: getattr(profile, key) for key in _IDENTITY} for profile in gone),
             declared=declared,
             extended=self.extended | (_extended_contrasts(old, new) if after_results else set()),
+            rescaled=self.rescaled | (_rescaled_contrasts(old, new) if after_results else set()),
         )
+
+    def _amendment(
+        self, kind: AmendmentKind, action: str, after_results: bool, ids: Sequence[str]
+    ) -> Amendment:
+        before = (
+            "when only tuning had results" if self.tuning_seeds else "before any result existed"
+        )
+        when = "after results existed" if after_results else before
+        return Amendment(kind, f"{action}, {when}.", after_results, list(ids))
 
     def _adding(self, amendments: list[Amendment], exploratory: set[str]) -> "History":
         return replace(
@@ -208,9 +224,11 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
     if removed:
         changes.append(("removed", f"Removed {_described(removed)}", removed))
 
-    retrained = []
+    retrained, remeasured = [], _changed_measures(old, new)
     tuned = [key for s in (old, new) if s.manifest.tuning for key in s.manifest.tuning.grid]
-    for phrases, profiles in _changed_settings(kept, tuned).items():
+    # Where a kind's settings repeat the compared metric's rules, their change is told once.
+    told = {task: f"metrics.{KINDS[new.kind].compared(new.manifest, task)}" for task in remeasured}
+    for phrases, profiles in _changed_settings(kept, tuned, told).items():
         action = f"Changed {listed(phrases)} for {_described(profiles)}"
         changes.append(("settings", action, profiles))
         if not all(phrase.startswith(_judging_keys(profiles[0])) for phrase in phrases):
@@ -222,18 +240,35 @@ def compare_designs(old: Study, new: Study) -> tuple[list[Change], set[str]]:
     if rules or moved:
         what = listed(f"families.{rule}" for rule in rules) or "the members of families"
         changes.append(("families", f"Changed {what}", moved))
-    remeasured = _changed_measures(old, new)
     for task, phrases in remeasured.items():
         changes.append(("measures", f"Changed {listed(phrases)} on {task}", ()))
-    for action in _changed_contrasts(old, new):
-        changes.append(("contrasts", action, ()))
+    changes += _changed_contrasts(old, new)
     if not changes and old.contrasts != new.contrasts and _redrawn_contrasts(old, new):
         changes.append(("contrasts", "Changed the order of the seeds, or when they stop", ()))
 
     if retuned or any(rule.startswith(_COMPARISON_RULES) for rule in rules):
         return changes, {_name(contrast) for contrast in new.contrasts}
     touched = _contrasts_over(new, retrained + moved) | _redrawn_contrasts(old, new)
-    return changes, touched | {_name(each) for each in new.contrasts if each.task in remeasured}
+    turned = {task for task in remeasured if _compared(old, task) != _compared(new, task)}
+    return changes, touched | {_name(each) for each in new.contrasts if each.task in turned}
+
+
+def _compared(study: Study, task: str) -> tuple[str, bool]:
+    """The task's compared metric, and whether lower is better."""
+    kind = KINDS[study.kind]
+    return kind.compared(study.manifest, task), kind.measure(study.manifest, task).lower_is_better
+
+
+def _rescaled_contrasts(old: Study, new: Study) -> set[str]:
+    """The comparisons whose range has changed, or the margin that they have within it."""
+
+    def scale(study: Study, task: str) -> tuple[Any, ...] | None:
+        ends = KINDS[study.kind].measure(study.manifest, task).range
+        return ends and (*ends, study.manifest.families.margin_for(task))
+
+    kept = (task for task in new.manifest.tasks if task in old.manifest.tasks)
+    tasks = {task for task in kept if scale(old, task) != scale(new, task)}
+    return {_name(contrast) for contrast in new.contrasts if contrast.task in tasks}
 
 
 def _tuning_rules(study: Study) -> dict[str, Any]:
@@ -287,13 +322,6 @@ def _thresholds(study: Study) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _amendment(
-    kind: AmendmentKind, action: str, after_results: bool, ids: Sequence[str]
-) -> Amendment:
-    when = "after results existed" if after_results else "before any result existed"
-    return Amendment(kind, f"{action}, {when}.", after_results, list(ids))
-
-
 def _described(profiles: Sequence[Profile]) -> str:
     arms = listed(f"{p.task}/{p.learner}/{p.variant}" for p in profiles)
     seeds = sorted({profile.seed for profile in profiles})
@@ -302,11 +330,12 @@ def _described(profiles: Sequence[Profile]) -> str:
 
 
 def _changed_settings(
-    pairs: list[tuple[Profile, Profile]], tuned: Sequence[str]
+    pairs: list[tuple[Profile, Profile]], tuned: Sequence[str], told: dict[str, str]
 ) -> dict[tuple[str, ...], list[Profile]]:
-    prefixes = tuple(f"{key}." for key in tuned)
+    """The profiles by what changed, other than under a `tuned` key or their task's `told` one."""
 
     def values(profile: Profile) -> dict[str, Any]:
+        prefixes = tuple(f"{key}." for key in (*tuned, told.get(profile.task)) if key)
         settings = flatten(profile.settings.model_dump(mode="json"))
         settings = {k: v for k, v in settings.items() if not f"{k}.".startswith(prefixes)}
         return settings | contents(profile.pins) | {"steps": profile.steps}
@@ -343,11 +372,16 @@ def _contrasts_over(study: Study, profiles: Iterable[Profile]) -> set[str]:
     }
 
 
-def _changed_contrasts(old: Study, new: Study) -> Iterator[str]:
+def _changed_contrasts(old: Study, new: Study) -> Iterator[Change]:
     before, after = ({_name(contrast) for contrast in study.contrasts} for study in (old, new))
-    for verb, names in (("Added", after - before), ("Removed", before - after)):
-        if names:
-            yield f"{verb} {counted(len(names), 'comparison')} ({listed(sorted(names))})"
+
+    def described(names: set[str]) -> str:
+        return f"{counted(len(names), 'comparison')} ({listed(sorted(names))})"
+
+    if added := after - before:
+        yield "contrasts", f"Added {described(added)}", ()
+    if removed := before - after:
+        yield "dropped_contrasts", f"Removed {described(removed)}", ()
 
 
 def _redrawn_contrasts(old: Study, new: Study) -> set[str]:
@@ -366,7 +400,10 @@ def _sampling(contrast: Contrast, count: int | None = None) -> Collection[int]:
 
 
 def _extended_contrasts(old: Study, new: Study) -> set[str]:
-    """The comparisons that only gain seeds at their end, on which neither arm was planned."""
+    """The comparisons that only gain the next seeds, on which neither arm was planned.
+
+    Any others could have been picked by results from elsewhere.
+    """
     before = {_name(contrast): contrast for contrast in old.contrasts}
     planned = {(p.task, (p.learner, p.variant), p.seed) for p in old.profiles}
     return {
@@ -375,5 +412,11 @@ def _extended_contrasts(old: Study, new: Study) -> set[str]:
         if (was := before.get(_name(now)))
         and (added := now.seeds[len(was.seeds) :])
         and _sampling(now, len(was.seeds)) == _sampling(was)
+        and list(added if now.sequential else sorted(added)) == _next_seeds(was, len(added))
         and planned.isdisjoint((now.task, arm, s) for arm in (now.arm, now.against) for s in added)
     }
+
+
+def _next_seeds(contrast: Contrast, count: int) -> list[int]:
+    first = max(contrast.seeds) + 1
+    return list(range(first, first + count))

@@ -11,6 +11,9 @@ from typing import Any, Literal
 # `unstarted`: the batch ended before the item's turn, so it does not count as an attempt.
 AttemptStatus = Literal["live", "completed", "failed", "interrupted", "unstarted"]
 
+# What a run that failed on its own numbers had measured: its finite metrics, if it got that far.
+Collapse = dict[str, float]
+
 _PLAN_MARK = b'"event": "planned"'
 
 
@@ -36,6 +39,8 @@ class AttemptRecord:
     reason: str | None = None
     closed: bool = False  # retried or superseded: it no longer decides the item's status
     archive: int | None = None  # the amendment under which its files were archived
+    collapse: Collapse | None = None
+    mended: bool = False  # the code that it ran with had changed by the time of a retry
 
 
 @dataclass(slots=True)
@@ -49,6 +54,7 @@ class LedgerState:
     # or not its files remain. Release 0.1.0 recorded none.
     outcomes: dict[str, dict[str, str | None]] = field(default_factory=dict)
     had_results: bool = False  # whether any full profile has ever completed
+    tuning_seeds: set[int] = field(default_factory=set)  # on which a tuning run ever completed
     plan: bytes | None = None  # the line with the latest copy of study.json, which is rarely read
 
     @property
@@ -95,9 +101,14 @@ class LedgerState:
                     self._settle(item, status, reason)
                     if status == "completed" and "outcomes" not in event:
                         self._note_outcome(item, event["token"], None)
+                for item, collapse in event.get("collapses", {}).items():
+                    self.tries[item][-1].collapse = collapse
             case "reopened":
                 for item in event["items"]:
                     self.tries[item][-1].closed = True
+                for item in event.get("mended", ()):
+                    for attempt in self.tries[item]:
+                        attempt.mended = True
             case "superseded":
                 for item in event["items"]:
                     self._supersede(item, event["amendment"])
@@ -107,6 +118,8 @@ class LedgerState:
     def _note_outcome(self, item: str, attempt: str, digest: str | None) -> None:
         self.outcomes.setdefault(item, {})[attempt] = digest
         self.had_results |= item.startswith("full/")
+        if item.startswith("tuning/"):
+            self.tuning_seeds.add(int(item.rpartition("/seed_")[2]))
 
     def _settle(self, item: str, status: AttemptStatus, reason: str | None) -> None:
         tries = self.tries[item]

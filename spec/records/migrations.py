@@ -70,3 +70,9 @@ def first_release_values(
                 with suppress(ValueError):
                     declared[task].setdefault(key, json.loads(value))
     return declared
+
+
+def amendment_kind(entry: dict[str, Any]) -> str:
+    """A stored amendment's kind. Release 0.1.0 gave added and removed comparisons the same one."""
+    is_dropped = entry["kind"] == "contrasts" and entry["sentence"].startswith("Removed")
+    return "dropped_contrasts" if is_dropped else entry["kind"]

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import InputError
+from ..errors import InputError, MetricError
 from ..files import is_locked, last_line, read_if_whole, tail, write_json
 from ..phrases import printable
-from .ledger import AttemptRecord, LedgerState
+from .ledger import AttemptRecord, Collapse, LedgerState
 from .paths import AttemptPaths, ItemPaths, StudyPaths
 from .results import Result
 
@@ -32,6 +32,7 @@ class Attempt:
     status: Literal["failed", "interrupted", "superseded"]
     reason: str | None
     log: Path | None
+    collapse: Collapse | None = None  # if it failed so, with today's settings and code
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,21 @@ class ProfileState:
     job: str | None = None  # the job that holds it, running or queued
     steps: int | None = None  # that a running profile has reported
     idle_seconds: float | None = None  # since it last moved
+    collapse: Collapse | None = None  # if it failed on its own numbers
+
+    @property
+    def collapses(self) -> list[Collapse]:
+        """Those of all its attempts with today's settings and code."""
+        attempts = (*self.earlier_attempts, self)
+        return [each.collapse for each in attempts if each.collapse is not None]
+
+    @property
+    def was_redrawn(self) -> bool:
+        """Whether it completed with other numbers than an attempt that failed on its own."""
+        outcome = self.outcome
+        return outcome is not None and any(
+            not collapse or collapse != outcome.get("metrics") for collapse in self.collapses
+        )
 
 
 def _log_of(paths: StudyPaths, item: str, attempt: AttemptRecord) -> Path | None:
@@ -62,7 +78,8 @@ def _earlier(paths: StudyPaths, item: str, attempts: list[AttemptRecord]) -> tup
         )
         if status in ("failed", "interrupted", "superseded"):
             log = _log_of(paths, item, attempt)
-            earlier.append(Attempt(attempt.token, status, attempt.reason, log))
+            collapse = None if attempt.archive or attempt.mended else attempt.collapse
+            earlier.append(Attempt(attempt.token, status, attempt.reason, log, collapse))
     return tuple(earlier)
 
 
@@ -81,7 +98,16 @@ def write_failure(
     name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
     reason = printable(f"{name}{error}"[:2000]) + hint
     stack = printable("".join(traceback.format_exception(error)))
-    write_json(attempt.failure, {"id": item, "reason": reason, "traceback": stack, "notes": notes})
+    record = {"id": item, "reason": reason, "traceback": stack, "notes": notes}
+    write_json(attempt.failure, record | {"collapse": _collapse(error)})
+
+
+def _collapse(error: BaseException) -> Collapse | None:
+    """What the run had measured, if the error or its direct cause lies in the run's own numbers."""
+    if isinstance(error, MetricError):
+        return error.metrics
+    diverged = any(isinstance(each, FloatingPointError) for each in (error, error.__cause__))
+    return {} if diverged else None
 
 
 def read_failure(attempt: AttemptPaths) -> dict[str, Any] | None:
@@ -124,11 +150,12 @@ def read_state(
 
     log = _log_of(paths, item, attempt)
     if attempt.status == "failed":
-        return ProfileState("failed", None, attempt.reason, log, earlier)
+        return ProfileState("failed", None, attempt.reason, log, earlier, collapse=attempt.collapse)
     files = paths.item(item)
     own = files.attempt(attempt.token)
     if failure := read_failure(own):
-        return ProfileState("failed", None, failure["reason"], log, earlier)
+        collapse = failure.get("collapse")
+        return ProfileState("failed", None, failure["reason"], log, earlier, collapse=collapse)
     batch = ledger.live[attempt.token]
     if batch.ended is not None or (batch.executor == "local" and not is_locked(files.lock)):
         return ProfileState("pending", None, batch.reason, log, earlier)

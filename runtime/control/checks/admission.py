@@ -32,6 +32,7 @@ class Admission:
     superseded: dict[str, Stale]  # items to archive, with what has changed for each
     retried: list[str]
     pinned: dict[str, str]  # the code and inputs of the results that stay
+    mended: Sequence[str] = ()  # the retried items whose code has changed since they failed
 
 
 def assess(
@@ -68,7 +69,7 @@ def assess(
         raise _refusal(paths, study, {item: found.stale[item] for item in refused})
     kept = {id(used): used for item, (_, used) in found.sources.items() if item not in found.stale}
     pinned = {key: value for used in kept.values() for key, value in values_of(used).items()}
-    return Admission(found.stale, retried, pinned)
+    return Admission(found.stale, retried, pinned, sorted(found.mended.intersection(retried)))
 
 
 def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputError:
@@ -114,7 +115,7 @@ def admit(
 def note_outcomes(paths: StudyPaths, ledger: Ledger, study: Study) -> None:
     """Record a digest of each result that the ledger lacks one for, in case it is deleted."""
     known, outcomes = ledger.state.outcomes, {}
-    for profile in study.profiles:
+    for profile in (*study.tuning_runs, *study.profiles):
         has_digests = profile.id in known and all(known[profile.id].values())
         if not has_digests and (result := read_result(paths, profile.id)):
             attempt = str(result.get("attempt"))
@@ -132,8 +133,12 @@ def with_ledger_facts(paths: StudyPaths, ledger: Ledger, history: History) -> Hi
         for item in repeated
         if (result := read_result(paths, item)) and ran_again(item, result, ledger.state)
     }
-    had_results = history.had_results or ledger.state.had_results
-    return replace(history, reruns=history.reruns | reruns, had_results=had_results)
+    return replace(
+        history,
+        reruns=history.reruns | reruns,
+        had_results=history.had_results or ledger.state.had_results,
+        tuning_seeds=history.tuning_seeds | ledger.state.tuning_seeds,
+    )
 
 
 def _amend(
@@ -148,7 +153,7 @@ def _amend(
     if amended or admission.superseded or admission.retried:
         discard_report(paths.root)
     if admission.retried:
-        ledger.record("reopened", items=admission.retried)
+        ledger.record("reopened", items=admission.retried, mended=admission.mended)
     if items := list(admission.superseded):
         changes = (phrase for stale in admission.superseded.values() for phrase in stale.phrases)
         finished = ledger.state.outcomes.keys()

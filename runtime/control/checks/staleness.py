@@ -41,11 +41,12 @@ class Survey:
     stale: dict[str, Stale]
     # Of each item with a result or a checkpoint: its source digest, and what it used.
     sources: dict[str, tuple[str | None, Provenance]]
+    mended: frozenset[str] = frozenset()  # items that left no work, and whose code has changed
 
 
 def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str) -> Survey:
     """Compare stored work with the plan, and with what the workers' `python` would load today."""
-    settings, keys, sources = {}, {}, {}
+    settings, keys, sources, tried = {}, {}, {}, {}
     for item in items:
         result = read_result(results.paths, item.id)
         is_planned = result and item.fingerprint.digests.items() <= result["digests"].items()
@@ -55,10 +56,12 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
             if not result:
                 settings[item.id].pop("evaluation", None)
             keys[item.id] = _changed_keys(item.fingerprint, digests, stored, settings[item.id])
+            source = digests.get("source")
             if result or results.paths.item(item.id).has_checkpoint():
-                source = digests.get("source")
                 sources[item.id] = source, results.provenance(item.id, source)
-    distinct = {id(used): used for _, used in sources.values()}
+            elif source:
+                tried[item.id] = results.provenance(item.id, source)
+    distinct = {id(used): used for _, used in (*sources.values(), *tried.items())}
     conflicts = read_conflicts(results.paths)
     still, *now = values_today([conflicts, *distinct.values()], base, python)
     # Workers would find these again, as when a new module hides one that has not changed.
@@ -76,7 +79,7 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
                 keeps_checkpoints=not (retrains or source),
                 may_be_harmless=all(key.endswith(_DIGEST_KEYS) for key in keys[item]),
             )
-    return Survey(stale, sources)
+    return Survey(stale, sources, frozenset(i for i, used in tried.items() if changed[id(used)]))
 
 
 def _changed_keys(

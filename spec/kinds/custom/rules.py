@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...errors import closest, suggest
 from ...parsing.findings import Findings, KeyPath
+from ...parsing.shorthands import grid_advice
 from ...phrases import quoted
 from ...profile import Arm
 from ...settings import is_import_path
@@ -24,6 +25,7 @@ def check_tasks(manifest: CustomManifest, findings: Findings) -> None:
     for name, task in manifest.tasks.items():
         path = ("tasks", name)
         _check_entry_point(task, path, findings)
+        _check_lists(manifest, task, path, findings)
         for metric in task.metrics:
             if not (metric.strip() and metric.isprintable()):
                 cause = "a metric's name is one line of text"
@@ -32,6 +34,17 @@ def check_tasks(manifest: CustomManifest, findings: Findings) -> None:
             cause = f"the task {name} has no metric {quoted(compared)}"
             fix = suggest(compared, task.metrics)
             findings.error(("families", "metric"), cause, fix, premises=["metrics"])
+
+
+def _check_lists(
+    manifest: CustomManifest, task: CustomTask, path: KeyPath, findings: Findings
+) -> None:
+    """Warn of a list where a variant gives one value, since it was probably meant as a sweep."""
+    for name, values in task.params.items():
+        others = (variant.params.get(name) for variant in manifest.variants.values())
+        if isinstance(values, list) and any(isinstance(v, int | float | str) for v in others):
+            text = "your code gets this whole list, although a variant gives it one value. "
+            findings.warn((*path, "params", name), text + grid_advice(f"params.{name}", values))
 
 
 def _check_entry_point(task: CustomTask, path: KeyPath, findings: Findings) -> None:

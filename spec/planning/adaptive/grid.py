@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import count, product
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from ...errors import suggest
 from ...kinds import Kind
-from ...manifest import Manifest, SeedRange, Tuning, seed_values
+from ...manifest import TUNING_START, Manifest, SeedRange, Tuning, seed_values
 from ...parsing.findings import Findings, KeyPath
 from ...parsing.reading import explain
 from ...phrases import joined, listed, quoted
@@ -134,13 +134,13 @@ class Grid:
     def _check_size(self, tuning: Tuning, arms: int) -> None:
         """Refuse a grid that is too large, before any of it is built."""
         points = math.prod(map(len, tuning.grid.values()))
-        for count, limit, noun in (
+        for size, limit, noun in (
             (points, MAX_POINTS, "points"),
             (points * arms, MAX_ARMS, "points over all arms"),
             (points * arms * len(seed_values(tuning.seeds)), MAX_PROFILES, "runs"),
         ):
-            if count > limit:
-                cause = f"tuning has {count:,} {noun}, and the limit is {limit:,}"
+            if size > limit:
+                cause = f"tuning has {size:,} {noun}, and the limit is {limit:,}"
                 self._findings.error(_GRID, cause, "Use fewer values, keys or tuning seeds.")
                 self._findings.stop()
 
@@ -152,11 +152,15 @@ class Grid:
             self._findings.error((*path, "until"), cause, "Remove it.")
         used = {seed for arm in planned for seed in arm.seeds}
         if common := sorted(own & used):
+            near = {seed - seed % TUNING_START for seed in used}
+            start = next(each for each in count(TUNING_START, TUNING_START) if each not in near)
             self._findings.error(
                 path,
                 f"the study also runs on seeds {listed(common)}, and a choice that is made on them "
                 "would flatter its results",
-                f"Use others, as in `seeds: {{start: {max(used) + 1001}, count: {len(own)}}}`.",
+                f"Use others, as in `seeds: {{start: {start}, count: {len(own)}}}`. Once the "
+                "study has results, that makes every comparison exploratory: to keep them "
+                "confirmed, keep the study's seeds clear of these instead.",
                 premises=("seeds", "count", "start"),
             )
         if manifest.pilot and manifest.pilot.seed in own:

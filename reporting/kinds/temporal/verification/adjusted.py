@@ -79,6 +79,7 @@ def judge(task: TaskResults, stored: Sequence[AdjustedThresholds]) -> list[Adjus
 
 
 def elements(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Element]:
+    cap = cap_column(task)
     rows: list[Row] = [
         arm_columns(arm)
         | {
@@ -89,7 +90,7 @@ def elements(task: TaskResults, adjustments: Sequence[Adjustment]) -> list[Eleme
             ),
             "Reason": clipped(each.reason),
         }
-        | cap_column(task)
+        | cap
         for each in adjustments
         for arm in task.started_arms
     ]
