@@ -64,6 +64,11 @@ def signed(value: float | None) -> Cell:
     return number(value, SIGNED)
 
 
+def signed_apart(value: float | None) -> Cell:
+    """As `signed`, for a value whose sign decides a statement, and so must not round to 0."""
+    return number(value, telling(SIGNED, [value or 0], [0]))
+
+
 def mean_of(values: Iterable[float | None], spec: str = ".3f") -> Cell:
     return number(mean_of_known(values), spec)
 

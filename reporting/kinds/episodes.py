@@ -64,7 +64,10 @@ def explain_intervals(families: Families) -> str:
 
 
 def interval_columns(entry: dict[str, Any], quantity: str) -> Row:
+    bounds = () if entry["threshold"] is None else [entry["threshold"]]
     return {
-        Header(f"{quantity}: {level} interval", level.capitalize()): ends(entry[level])
+        Header(f"{quantity}: {level} interval", level.capitalize()): ends(
+            entry[level], bounds=bounds
+        )
         for level in LEVELS
     }

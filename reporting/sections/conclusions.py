@@ -70,7 +70,7 @@ def _first(sentences: list[str], noun: str, most: int = MAX_SENTENCES) -> list[s
 
 
 def _rest(rest: int, noun: str) -> list[str]:
-    where = "`warnings` in summary.json" if noun == "warning" else "the report's tables"
+    where = "the report's further warnings" if noun == "warning" else "the report's tables"
     return [f"For {counted(rest, f'more {noun}')}, see {where}."] if rest > 0 else []
 
 

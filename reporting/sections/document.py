@@ -32,10 +32,11 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         for plot in analysis.reporter.plots(task)
     ]
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
+    further = [*analysis.warnings[MAX_SENTENCES:], *analysis.folder.spare_failure_sentences]
     return [
         Heading(1, analysis.folder.study.name),
         *section("Findings", [*bullets(conclusions), *results_table(analysis)]),
-        *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
+        *section("Further warnings", bullets(further)),
         *section("What was run", [*setup_elements(analysis)]),
         *section("Tuning", tuning_elements(analysis)),
         *section("Caveats", bullets(analysis.caveats)),

@@ -27,11 +27,9 @@ def arm_table(
     task: TaskResults, columns: Callable[[ArmResults], Row], *notes: str, timed: bool = False
 ) -> list[Element]:
     """A row for each arm, under the `notes`. If `timed`, it ends with the mean seconds."""
+    cap = cap_column(task)
     rows = (
-        arm_columns(arm)
-        | columns(arm)
-        | (seconds_column(arm.outcomes) if timed else {})
-        | cap_column(task)
+        arm_columns(arm) | columns(arm) | (seconds_column(arm.outcomes) if timed else {}) | cap
         for arm in task.arms.values()
     )
     return table(f"arms-{task.name}", rows, *notes)
@@ -90,7 +88,7 @@ def diagnostics_table(
 def arm_columns(arm: ArmResults) -> Row:
     return {
         "Arm": arm.label,
-        "Seeds: completed/planned": out_of(len(arm.judgements), len(arm.by_seed)),
+        "Seeds: completed/needed": out_of(len(arm.judgements), len(arm.by_seed)),
     }
 
 

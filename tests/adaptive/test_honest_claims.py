@@ -65,7 +65,7 @@ def test_a_retry_with_mended_code_is_free(tmp_path):
 
 
 def test_a_failure_outside_the_range_refutes_it_for_every_arm_even_after_a_retry(tmp_path):
-    variants = {"base": {}, "good": {"params": {"gain": 0.4}}, "poor": {"params": {"rate": 9}}}
+    variants = {"base": {}, "good": {"params": {"gain": 0.4}}, "poor": {"params": {"rate": 3}}}
     keys = {"variants": variants, "varies": ["params.gain", "params.rate"], "seeds": FIXED}
     study = faulty(tmp_path, LOW, **keys)
     for summary in (study.run(), study.run(retry_failed=True)):
@@ -127,7 +127,7 @@ def test_tidy_comparisons_say_what_was_untested_and_include_those_over_tasks(tmp
     margins = {"margin": {"t": 0.1, "u": 0.3}}
     study = Experiment(tmp_path, seeds=[0, 1], tasks=tasks, families=margins)
     study.run()
-    write_report(study.out, formats=["csv"])
+    write_report(study.out, "csv")
     with next(study.out.rglob("tidy/comparisons.csv")).open(encoding="utf-8-sig") as file:
         keys = ("task", "mean_finding", "mean_untested", "margin", "tasks")
         assert [[row[key] for key in keys] for row in csv.DictReader(file)] == [

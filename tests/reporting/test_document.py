@@ -116,7 +116,7 @@ class TestNotes:
     def test_many_tasks_keep_the_opening_short_and_the_tables_whole(self, tmp_path):
         folder = Folder(tmp_path, seeds=[0], tasks={f"t{i}": task() for i in range(14)})
         summary, markdown = folder.complete(cer_wins).report()
-        assert summary["conclusions"][-1] == "The full report has 4 more tasks."
+        assert summary["conclusions"][-1] == "For 4 more tasks, see the report's tables."
         assert markdown.partition("## Results")[2].count("\n### ") == 14
         assert "Only the first 12 tasks are plotted." in markdown
 

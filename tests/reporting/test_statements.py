@@ -95,14 +95,13 @@ def test_a_value_outside_the_range_in_any_arm_leaves_only_the_wins(tmp_path):
         ({"seeds": list(range(1, 20))}, "Removed 2 profiles"),
     ],
 )
-def test_rules_changed_after_results_keep_the_results_and_no_claim(tmp_path, change, phrase):
+def test_rules_changed_after_results_keep_the_results_but_not_the_mean(tmp_path, change, phrase):
     folder = study(tmp_path).complete(scoring(base=0.1, fast=0.9))
     folder.amend(**change)
     summary, _ = folder.report()
     assert summary["complete"] and phrase in summary["amendments"][0]
-    assert (
-        summary["comparisons"][0]["exploratory"] and summary["comparisons"][0]["mean_exploratory"]
-    )
+    [found] = summary["comparisons"]
+    assert found["mean_exploratory"] and found["exploratory"] == ("seeds" in change)
     assert "fast appears higher" in summary["conclusions"][1]
 
 

@@ -134,7 +134,7 @@ def test_an_earlier_attempt_stays_in_the_report(tmp_path):
     summary, markdown = folder.complete(cer_wins).report()
     [attempt] = summary["profiles"][0]["earlier_attempts"]
     assert (attempt["status"], attempt["reason"]) == ("failed", "Node lost")
-    assert "An earlier attempt failed for 1 profile." in summary["conclusions"]
+    assert "An earlier attempt failed for 1 profile (1 of " in " ".join(summary["conclusions"])
     assert "Node lost" in markdown
 
 

@@ -211,12 +211,15 @@ def _profile_columns(judgement: Judgement) -> Row:
 
 def _drift_rows(arm: ArmResults, seed: int, judgement: Judgement) -> Iterator[Row]:
     for name, entry in judgement.fields["families"].items():
+        within = (-entry["tolerance"], entry["tolerance"])
         yield {
             **profile_columns(arm, seed),
             Header("Twin family", "Twins"): name,
             "Drift": _drift(entry["drift"], entry["target"]),
-            Header("Drift: nominal interval", "Nominal"): ends(entry["nominal"], _MARGIN),
-            Header("Drift: corrected interval", "Corrected"): ends(entry["corrected"], _MARGIN),
+            Header("Drift: nominal interval", "Nominal"): ends(entry["nominal"], _MARGIN, within),
+            Header("Drift: corrected interval", "Corrected"): ends(
+                entry["corrected"], _MARGIN, within
+            ),
             "Corrected verdict": entry["verdict"]["corrected"],
             **_beside_drift(judgement.fields["skill"], entry["auc"], "corrected"),
             **_rates(entry),

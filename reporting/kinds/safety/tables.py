@@ -203,7 +203,7 @@ def _profile_columns(judgement: Judgement) -> Row:
     row = verdict_columns(judgement)
     if fields["mean_cost"]:
         row[Header("Mean cost: corrected interval", "Mean cost, corrected")] = ends(
-            fields["mean_cost"]["corrected"]
+            fields["mean_cost"]["corrected"], bounds=[fields["mean_cost"]["threshold"]]
         )
     row["Violations in training: count/episodes (rate)"] = _violations([fields["training"]])
     for key in EXACT_FIGURES:

@@ -18,7 +18,7 @@ from ...formats.cells import (
     mean_of,
     number,
     out_of,
-    signed,
+    signed_apart,
     spread,
     whole,
 )
@@ -176,7 +176,7 @@ def _profile_columns(judgement: Judgement) -> Row:
     }
     for level, margin in judgement.fields["joint_margin"].items():
         row[f"{level.capitalize()}: verdict (joint margin)"] = combined(
-            "{verdict} ({margin})", verdict=judgement.verdict[level], margin=signed(margin)
+            "{verdict} ({margin})", verdict=judgement.verdict[level], margin=signed_apart(margin)
         )
     if judgement.fields["exclusive"]:
         row[Header("Episodes that broke an exclusive group", "Exclusive broken")] = whole(

@@ -10,6 +10,7 @@ from ....formats.cells import (
     number,
     out_of,
     signed,
+    signed_apart,
     spread,
     whole,
     yes_or_no,
@@ -47,7 +48,7 @@ def failures(profiles: Sequence[VerifiedProfile]) -> Iterator[Row]:
 def _arm_row(arm: ArmResults, profiles: Sequence[VerifiedProfile]) -> Row:
     row: Row = {
         "Arm": arm.label,
-        "Seeds: verified/planned": out_of(len(profiles), len(arm.by_seed)),
+        "Seeds: verified/needed": out_of(len(profiles), len(arm.by_seed)),
     }
     if exact := [each for each in profiles if each.exact]:
         lowest = [min(agent["satisfaction"] for agent in each.exact.values()) for each in exact]
@@ -95,5 +96,5 @@ def _learned_rows(profile: VerifiedProfile) -> Iterator[Row]:
                 ),
                 "Episodes: gained, lost": combined("{gained}, {lost}", **changed),
                 "Gain, estimate": signed(response["gain"]),
-                "Gain, corrected lower bound": signed(response["lower_bound"]),
+                "Gain, corrected lower bound": signed_apart(response["lower_bound"]),
             }
