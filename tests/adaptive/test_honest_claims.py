@@ -136,3 +136,9 @@ def test_tidy_comparisons_say_what_was_untested_and_include_those_over_tasks(tmp
             ["v", "untested", "no_range", "", "v"],
             ["over tasks", "undecided", "", "0.2", "t u"],
         ]
+
+
+def test_arms_that_always_tie_are_told_to_set_a_margin_and_not_to_raise_count(tmp_path):
+    variants = {"base": {}, "same": {"params": {"gain": 0.0}}}
+    summary = Experiment(tmp_path, seeds={"count": 9, "until": "decided"}, variants=variants).run()
+    assert says(summary, "tied on every seed") and not says(summary, "Raising `count`")

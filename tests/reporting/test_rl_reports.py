@@ -58,7 +58,8 @@ def test_arms_are_compared_on_return_and_have_intervals_over_seeds(folder):
         "interval [+101, +106], description only). The worst seed gives 200 for fast and 100 for "
         "base.",
         "On pole, the mean is not tested: the compared metric has no known range. A task's `range` "
-        "declares one.",
+        "declares one. "
+        "Added now that results exist, it makes the statement on the mean exploratory.",
         "Mean return on pole, with t intervals as description: "
         "107 [102.9, 111.1] for base (8 seeds) and 210.5 [204.36, 216.64] "
         "for fast (8 seeds).",

@@ -104,6 +104,8 @@ def describe(shape):
         )
     if shape.model in (Selector, SeedRange, TeacherArm):
         return f"{'list' if shape.items else 'text'} or mapping"
+    if shape.is_mapping and float in shape.scalars:
+        return "number or mapping"
     if shape.is_mapping or shape.items:
         return "mapping" if shape.is_mapping else "list"
     return " or ".join(word for scalar, word in WORDS.items() if scalar in shape.scalars)

@@ -17,6 +17,7 @@ from ...formats.cells import (
     number,
     out_of,
     spread,
+    telling,
     whole,
 )
 from ...formats.elements import Element, folded, table
@@ -127,9 +128,14 @@ def _violations(counts: Iterable[dict[str, int] | None]) -> Cell:
 
 
 def _highest_end(claims: Iterable[dict[str, Any]]) -> Cell:
+    claims = list(claims)
     bounds = [claim["corrected"] for claim in claims]
+    limits = {claim["threshold"] for claim in claims} - {None}
     # One seed without a bound leaves the arm without one.
-    return number(max(high for _, high in bounds) if bounds and all(bounds) else None)
+    if not (bounds and all(bounds)):
+        return number(None)
+    highest = max(high for _, high in bounds)
+    return number(highest, telling(".3f", [highest], [*limits]))
 
 
 def _arm_columns(arm: ArmResults) -> Row:
