@@ -32,10 +32,11 @@ def document(analysis: Analysis, conclusions: list[str]) -> list[Element]:
         for plot in analysis.reporter.plots(task)
     ]
     differences = [plot for task in plotted for plot in difference_plots(analysis, task.name)]
+    further = [*analysis.warnings[MAX_SENTENCES:], *analysis.folder.spare_failure_sentences]
     return [
         Heading(1, analysis.folder.study.name),
         *section("Findings", [*bullets(conclusions), *results_table(analysis)]),
-        *section("Further warnings", bullets(analysis.warnings[MAX_SENTENCES:])),
+        *section("Further warnings", bullets(further)),
         *section("What was run", [*setup_elements(analysis)]),
         *section("Tuning", tuning_elements(analysis)),
         *section("Caveats", bullets(analysis.caveats)),
@@ -101,9 +102,11 @@ def _method(analysis: Analysis) -> Iterator[str]:
     )
     yield from analysis.reporter.legend(families)
     if analysis.comparisons:
+        is_fixed = any(not each.contrast.sequential for each in analysis.comparisons)
+        test = "the exact sign test" if is_fixed else "a betting test on its wins and losses"
         yield (
             "Arms are compared seed by seed, and each of two statements has its own δ. That an arm "
-            "wins on most seeds rests on the exact sign test, with "
+            f"wins on most seeds rests on {test}, with "
             f"{families.correction.capitalize()}'s correction; its share of wins is among untied "
             "seeds. It says nothing of the mean: an arm that sometimes collapses can win on most "
             "seeds and have the lower mean."
