@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+PYTEST := $(BIN)/pytest --maxprocesses 8 --dist loadfile
 
 .PHONY: demo quick test lint wheel soak
 
@@ -9,10 +9,11 @@ demo: .venv/core
 	$(BIN)/studyctl run manifests/quickstart.yaml
 
 quick: .venv/dev
-	$(PYTEST) -m "not slow and not soak"
+	$(PYTEST) --numprocesses auto -m "not slow and not soak"
 
+# One worker more than cores, since the tests of Slurm and of hangs mostly wait.
 test: .venv/dev
-	$(PYTEST)
+	$(PYTEST) --numprocesses $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 
 lint: .venv/dev
 	$(BIN)/ruff check .

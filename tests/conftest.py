@@ -9,6 +9,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / "build/jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
+# Tests compile far more than they compute. `make wheel` trains with XLA's usual level.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+
 # The number of threads decides the order of sums, so tests compute on one, as the workers that they
 # are compared with do, whatever the machine or the shell says. PJRT_NPROC is XLA's pool.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC"):

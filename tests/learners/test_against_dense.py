@@ -71,9 +71,13 @@ def check_diagnostics(metrics, samples, actor, settings):
     log_ratio = np.log(samples["ratio"][valid])
     weight = np.minimum(samples["ratio"][valid], settings.cer.ratio_cap)
 
-    def gradient(mask, weight):
+    @jax.jit
+    def flat_gradient(mask, weight):
         found = jax.grad(lambda w: dense_ppo.actor_terms(w, samples, mask, weight, 0.2)[0])(actor)
-        return np.asarray(ravel_pytree(found)[0])
+        return ravel_pytree(found)[0]
+
+    def gradient(mask, weight):
+        return np.asarray(flat_gradient(mask, np.broadcast_to(weight, mask.shape).astype(float)))
 
     probes = {
         "factual": gradient(factual, 1),

@@ -1,5 +1,6 @@
 """The update in its plain form: dense Flax networks, optax, and Python loops over streams."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import flax.linen as nn
@@ -19,6 +20,7 @@ class Mlp(nn.Module):
         return nn.Dense(self.sizes[-1])(x)
 
 
+@jax.jit
 def forward(weights, x):
     sizes = tuple(len(weights[f"Dense_{i}"]["bias"]) for i in range(len(weights)))
     return Mlp(sizes).apply({"params": weights}, x)
@@ -156,16 +158,17 @@ def loss(params, s, training):
     return actor + training.value_weight * critic - training.entropy_weight * entropy
 
 
-def update(params, opt_state, samples, order, training, lr, loss=loss):
-    @jax.jit
-    def step(params, opt_state, minibatch):
-        value, gradient = jax.value_and_grad(loss)(params, minibatch, training)
-        change, opt_state = optimiser(training, lr).update(gradient, opt_state)
-        return optax.apply_updates(params, change), opt_state, value
+@partial(jax.jit, static_argnums=(3, 4, 5))
+def step(params, opt_state, minibatch, training, lr, loss):
+    value, gradient = jax.value_and_grad(loss)(params, minibatch, training)
+    change, opt_state = optimiser(training, lr).update(gradient, opt_state)
+    return optax.apply_updates(params, change), opt_state, value
 
+
+def update(params, opt_state, samples, order, training, lr, loss=loss):
     values = []
     for chosen in np.asarray(order):
         minibatch = {name: column[chosen] for name, column in samples.items()}
-        params, opt_state, value = step(params, opt_state, minibatch)
+        params, opt_state, value = step(params, opt_state, minibatch, training, lr, loss)
         values.append(value)
     return params, opt_state, np.mean(values)
