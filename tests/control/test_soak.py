@@ -35,7 +35,10 @@ def test_no_profile_is_lost_or_doubled(project):
     while kills.total() < KILLS:
         if controller is None or controller.poll() is not None:
             if controller:
-                assert "Traceback" not in controller.communicate()[0] or controller.returncode < 0
+                output = controller.communicate()[0]
+                # Ctrl-C may fall on the toy's sitecustomize, before the command has begun.
+                is_excused = controller.returncode < 0 or "init_import_site" in output
+                assert "Traceback" not in output or is_excused, output
             controller = project.start(*command)
         if rng.random() < 0.75:  # or else most kills would fall on processes that are starting
             wait_for_work(project, controller)
