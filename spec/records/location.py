@@ -12,7 +12,7 @@ from ..loading import load_study, output_of
 from ..phrases import one_line
 from ..study import Study
 from . import read_study
-from .amendments import compare_designs
+from .design_changes import compare_designs
 from .paths import STUDY_FILE, StudyPaths
 
 _DEFAULT_PARENT = Path("exports")

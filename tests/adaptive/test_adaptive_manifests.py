@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from studyctl.spec import load_study
 from studyctl.spec.planning.plan import plan_record, plan_text
-from studyctl.spec.records.amendments import compare_designs
+from studyctl.spec.records.design_changes import compare_designs
 from studyctl.spec.study import Study
 from support.cmr_studies import DISTIL, manifest_text, write_files
 from support.spec import DROP, assert_one_error, load, problems
