@@ -22,13 +22,13 @@ from .envs.python.options import WithOptions, with_options
 from .envs.python.traits import Traits, cap_traits
 from .extensions import load_code
 from .jax_options import X64, Options, callers_options, recorded_options, unchanged_options, under
-from .learners.ops.distributions import Categoricals, distribution
+from .learners.ops.distributions import distribution
 from .seeding import Constructors
-from .training.assembly import assemble
 from .training.collector import Collector
 from .training.compiled import CompiledCollector
 from .training.python import PythonCollector
-from .training.team import Team
+from .training.team.assembly import Spaces, assemble
+from .training.team.team import Team
 from .user_code import blame
 
 # The settings of a task that bear on what trial play shows.
@@ -122,8 +122,11 @@ def opener(settings: Any, base: Path, traits: Traits) -> Callable[..., PythonEnv
 
 
 def team_for(settings: Any, env: PythonEnv, base: Path) -> Team:
-    spaces = {s.agent: (s.size, distribution(s.sizes, s.gaussians)) for s in env.spaces}
-    return assemble(settings, spaces, base)
+    spaces = {
+        s.agent: Spaces(s.size, distribution(s.sizes, s.gaussians), s.image, str(s.action))
+        for s in env.spaces
+    }
+    return assemble(settings, spaces, base, env.global_state_size)
 
 
 def make_collector(settings: Any, base: Path, traits: Traits | None = None) -> Collector:
@@ -149,9 +152,14 @@ def _compiled_collector(settings: Any, game: Game, base: Path) -> CompiledCollec
     env = CompiledEnv(game, settings.env)
     if _trains_on_rewards(settings) and not env.has_rewards:
         raise InputError(f"{settings.env} has no rewards to train on. Give its Step `rewards`.")
-    actions = (Categoricals((count,)) for count in game.num_actions)
-    spaces = dict(zip(game.agents, zip(env.observation_sizes, actions, strict=True), strict=True))
-    team = assemble(settings, spaces, base, game.layout)
+    actions = [(distribution((), each.size), str(each.space)) for each in env.boxes] or [
+        (distribution((count,)), f"Discrete({count})") for count in game.num_actions
+    ]
+    spaces = {
+        name: Spaces(size, own, image, text)
+        for name, (size, image), (own, text) in zip(game.agents, env.observed, actions, strict=True)
+    }
+    team = assemble(settings, spaces, base, env.global_state_size, game.layout)
     for agent in team:
         if unknown := set(agent.monitor.propositions) - set(game.propositions):
             raise InputError(

@@ -21,6 +21,7 @@ class Purpose(IntEnum):
     WRAPPER_STATES = 8
     WRAPPER_STEPS = 9
     WRAPPER_REWRITES = 10
+    CHECKUPS = 11
 
 
 def root_key(seed: int) -> np.ndarray:
@@ -43,6 +44,11 @@ def derive(root: jax.Array | np.ndarray, purpose: Purpose, *counters: int | jax.
 def host_generator(seed: int, purpose: Purpose, *counters: int) -> np.random.Generator:
     """The same scheme for draws made outside compiled code."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *counters)))
+
+
+def apart_seed(seed: int, purpose: Purpose, *counters: int) -> int:
+    """A derived seed: above every study's seeds, and below what JSON's readers would round."""
+    return int(host_generator(seed, purpose, *counters).integers(2**32, 2**_SEED_BITS))
 
 
 def initial_key(seed: int, agent: int) -> jax.Array:

@@ -10,18 +10,17 @@ from ..spec.errors import InputError
 from .envs.live import Transition
 from .envs.python.env import PythonEnv
 from .envs.python.spaces import AgentSpaces
-from .extensions import name_of
 from .jax_options import default_options
 from .keys import as_key
-from .learners import Learner, StochasticLearner
-from .training.team import Team, act
+from .training.team.member import Member
+from .training.team.team import Team
 
 
 class AgentPolicy:
     """One agent's policy, on its environment's own observations and actions."""
 
-    def __init__(self, learner: Learner, spaces: AgentSpaces, policy: Any) -> None:
-        self._learner, self._spaces, self._policy = learner, spaces, policy
+    def __init__(self, member: Member, spaces: AgentSpaces, policy: Any) -> None:
+        self._member, self._spaces, self._policy = member, spaces, policy
         self._act, self._probabilities = jax.jit(self._sample), jax.jit(self._softmax)
         self.random = np.random.default_rng()
         self.reset()
@@ -29,7 +28,7 @@ class AgentPolicy:
     def reset(self) -> None:
         """Begin an episode."""
         self.monitor_state = 0  # an input of temporal agents, which `Policy` keeps current
-        self._memory = self._learner.initial_memory()
+        self._memory = self._member.learner.initial_memory()
 
     def __call__(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """Choose an action. `info` may hold the action mask."""
@@ -43,20 +42,23 @@ class AgentPolicy:
 
     def _run(self, function: Any, observation: Any, info: Mapping[str, Any], *more: Any) -> Any:
         vector, mask = self._spaces.observe(observation, info)
-        inputs = self._learner.agent.input(vector, self.monitor_state, mask)
+        inputs = self._member.agent.input(vector, self.monitor_state, mask)
         with default_options(brief=True):
             return function(self._policy, inputs, *more)
 
     def _sample(self, policy: Any, inputs: Any, memory: Any, key: jax.Array) -> Any:
-        draw = self._learner.draw(as_key(key), ())
-        return act(self._learner, policy, memory, inputs, draw)[:2]
+        draw = self._member.learner.draw(as_key(key), ())
+        return self._member.act(policy, memory, inputs, draw)[:2]
 
     def _softmax(self, policy: Any, inputs: Any) -> jax.Array:
-        if not isinstance(learner := self._learner, StochasticLearner):
+        member = self._member
+        if reason := member.why_no_probabilities:
+            raise InputError(f"There are no probabilities to give: {reason}.")
+        if not member.agent.actions.sizes:
             raise InputError(
-                f"{name_of(learner)} is no StochasticLearner: it gives no probabilities."
+                f"{member.agent.name}'s actions are continuous, so none has a probability."
             )
-        return learner.agent.actions.probs(learner.logits(policy, inputs))
+        return member.agent.actions.probs(member.logits(policy, inputs))
 
 
 class Policy:
@@ -72,7 +74,7 @@ class Policy:
         # By agent. A built-in learner's are {"actor": {"Dense_0": {"kernel", "bias"}, ...}, ...}.
         self.weights = {name: state.get("params", state) for name, state in exported.items()}
         self.agents = dict(
-            zip(env.ids, map(AgentPolicy, team.learners, env.spaces, policies), strict=True)
+            zip(env.ids, map(AgentPolicy, team.members, env.spaces, policies), strict=True)
         )
         self._env, self._monitors = env, {env.ids[agent.index]: agent.monitor for agent in team}
         self._random = np.random.default_rng()

@@ -13,7 +13,7 @@ from .saved import SavedProfile
 from .training.collector import Collector, Frame
 from .training.evaluation import judge
 from .training.python import PythonCollector
-from .training.team import Team
+from .training.team.team import Team
 
 _WITNESSES = 32  # the fewest episodes that must agree where their digests were not stored
 

@@ -21,7 +21,7 @@ from ..spec.records.paths import ItemPaths, StudyPaths
 from ..spec.records.provenance import Provenance
 from ..spec.records.results import Results
 from .training.checkpoint import unpack_final
-from .training.team import Team
+from .training.team.team import Team
 
 _DEPTH = 5  # of full/TASK/LEARNER/VARIANT/seed_N
 
@@ -66,6 +66,12 @@ class SavedProfile:
     def metadata(self) -> dict[str, Any]:
         """Empty if the file is lost."""
         return read_if_whole(self._files.metadata) or {}
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings of its training, with those of its latest evaluation."""
+        latest = self.metadata.get("settings", {})
+        return self.bundle["config"] | {key: latest[key] for key in latest.keys() & {"evaluation"}}
 
     @cached_property
     def changes(self) -> list[str]:

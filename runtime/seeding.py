@@ -4,7 +4,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
@@ -32,6 +32,14 @@ def seeded_globals(seed: int = 0) -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+
+
+@contextmanager
+def kept_globals() -> Iterator[None]:
+    """Whatever this block draws from the global generators, later draws are as without it."""
+    torch = sys.modules.get("torch")
+    with seeded_globals(), torch.random.fork_rng(devices=[]) if torch else nullcontext():
+        yield
 
 
 class _SeedingFinder:

@@ -15,6 +15,8 @@ from pydantic import (
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Discount = Annotated[float, Field(gt=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+Actions = Literal["sample", "greedy"]
 Reward = Literal["formula", "environment"]
 Comparator = Literal[">=", ">", "<=", "<"]
 # The most steps in an episode, or "none" for no cap. With None, the cap is inferred.
@@ -24,6 +26,10 @@ Horizon = (
         Discriminator(lambda horizon: "word" if isinstance(horizon, str) else "steps"),
     ]
     | None
+)
+CER_WITH_MEMORY = (
+    "CER cannot be combined with a recurrent network, whose memory holds the monitor states that "
+    "really occurred"
 )
 
 
@@ -72,7 +78,7 @@ NamedCode = Annotated[
     ),
 ]
 Network = Annotated[
-    Annotated[Literal["mlp"], Tag("built-in")] | Annotated[NamedCode, Tag("own")],
+    Annotated[Literal["mlp", "gru", "cnn"], Tag("built-in")] | Annotated[NamedCode, Tag("own")],
     Discriminator(_network_form),
 ]
 
@@ -90,6 +96,9 @@ class Training(Model):
     )
     lr: float = Field(default=3e-4, gt=0, description="Adam's learning rate.")
     anneal_lr: bool = Field(default=False, description="Lower the rate linearly over the budget.")
+    adam_beta1: Decay = Field(default=0.9, description="Decay of Adam's mean of gradients.")
+    adam_beta2: Decay = Field(default=0.999, description="Decay of its mean of their squares.")
+    adam_epsilon: float = Field(default=1e-5, ge=1e-15, description="Added to Adam's denominator.")
     gamma: Discount = Field(
         default=1.0, description="Discount. At 1 the return is the satisfaction probability."
     )
@@ -104,10 +113,27 @@ class Training(Model):
         default=(64, 64),
         min_length=1,
         max_length=16,
-        description="Widths of the tanh layers of actor and critic.",
+        description="Widths of each network's hidden layers.",
     )
     network: Network = Field(
-        default="mlp", description="The Flax module of actor and critic: mlp, or module:name."
+        default="mlp",
+        description="The Flax module of actor and critic: mlp, gru, cnn, or module:name.",
+    )
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = Field(
+        default="tanh", description="Of the hidden layers."
+    )
+    share_parameters: bool = Field(
+        default=False, description="Agents with equal spaces train one set of networks."
+    )
+    normalise_observations: bool = Field(
+        default=False,
+        description="Standardise each entry by its running mean and deviation. "
+        "In an environment that is not built in, the default is true.",
+    )
+    normalise_values: bool = Field(
+        default=False,
+        description="Rescale what critics predict, so that the rewards' unit does not matter. "
+        "In an environment that is not built in, the default is true.",
     )
     monitor_encoding: Literal["one_hot", "index"] = Field(
         default="one_hot",
@@ -120,6 +146,42 @@ class Ippo(Model):
 
     value_clip: Annotated[float, Field(gt=0)] | None = Field(
         default=None, description="Clip range for the value. By default that of training.clip."
+    )
+
+
+class Mappo(Ippo):
+    """PPO whose critic also sees the global state, or else all agents' observations."""
+
+    global_state: bool = Field(
+        default=True, description="Use the environment's global state, if it has one."
+    )
+
+
+class Iql(Model):
+    """Independent double Q-learning from a replay buffer."""
+
+    buffer_size: int = Field(
+        default=50_000, ge=1, le=100_000_000, description="The latest transitions that are kept."
+    )
+    batch_size: int = Field(
+        default=64, ge=1, le=1_000_000, description="Transitions per optimiser step."
+    )
+    train_every: int = Field(default=8, ge=1, description="Environment steps per optimiser step.")
+    target_rate: float = Field(
+        default=0.01,
+        gt=0,
+        le=1,
+        description="How far the target network moves to the trained one at each optimiser step.",
+    )
+    initial_epsilon: Probability = Field(
+        default=1.0, description="The first probability of a random action."
+    )
+    final_epsilon: Probability = Field(default=0.05, description="The last one.")
+    exploration_share: float = Field(
+        default=0.2,
+        gt=0,
+        le=1,
+        description="The share of the budget over which that probability moves to the last.",
     )
 
 
@@ -164,6 +226,23 @@ class Objective(Model):
     )
 
 
+class PolicyEvaluation(Model):
+    """How policies are evaluated, and how often during training."""
+
+    actions: Actions = Field(
+        default="sample", description="Sample from the policy, or take its likeliest action."
+    )
+    every: Annotated[int, Field(ge=1)] | None = Field(
+        default=None,
+        description="Steps between evaluations during training, rounded up to whole rollouts. "
+        "They change no result. By default there are none.",
+        examples=[10000],
+    )
+    curve_episodes: int = Field(
+        default=20, ge=1, le=100_000, description="Episodes in each of those evaluations."
+    )
+
+
 class AgentSettings(Model):
     """What the arms of temporal, safety and rl studies have in common."""
 
@@ -172,15 +251,22 @@ class AgentSettings(Model):
     max_episode_steps: int = 10_000  # a user's episode that runs past this never ends
     horizon: Horizon = None
     training: Training = Training()
-    learner: Ippo | Pr2Ippo | UserCode = Ippo()
+    learner: Ippo | Mappo | Iql | Pr2Ippo | UserCode = Ippo()
     wrappers: tuple[UserCode, ...] = ()
     episodes: int = 1000
+    evaluation: PolicyEvaluation = PolicyEvaluation()
 
     @property
     def user_classes(self) -> tuple[UserCode, ...]:
         """The user's own learner, network and wrappers, as far as the arm has any."""
         parts = (self.learner, self.training.network, *self.wrappers)
         return tuple(part for part in parts if isinstance(part, UserCode))
+
+    @property
+    def needs_rehearsal(self) -> bool:
+        """Whether only building the arm's team can show that its parts fit the environment."""
+        training = self.training
+        return bool(self.user_classes) or training.share_parameters or training.network != "mlp"
 
 
 class TemporalSettings(AgentSettings):

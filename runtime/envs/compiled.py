@@ -1,6 +1,7 @@
 """A pure-JAX game behind the `Env` protocol."""
 
 from collections.abc import Collection
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...spec.errors import InputError
+from .boxes import ActionBox, Image
 from .features import Features
 from .game import Game
 from .protocol import Observation, TimeStep
@@ -20,15 +22,19 @@ class CompiledEnv:
         """Raises InputError, with the game's `name`, if it returns arrays of the wrong form."""
         self.game, self.horizon = game, game.horizon
         self.compact: Collection[int] = ()  # the agents that are given Features, and not vectors
+        self.boxes = list(map(ActionBox, game.action_boxes))
 
         def any_step() -> Any:
-            key, actions = jax.random.key(0), jnp.zeros(len(game.agents), int)
+            key, choices = jax.random.key(0), jnp.zeros(len(game.agents), int)
+            if self.boxes:
+                choices = jnp.zeros(sum(box.size for box in self.boxes))
+            actions = self.game_actions(choices)
             state = game.reset(key)
             seen = [game.observe(state, agent) for agent in range(len(game.agents))]
             return seen, game.step(state, actions, game.draw(key))
 
         observations, step = jax.eval_shape(any_step)
-        self.observation_sizes = [self._size(seen, name) for seen in observations]
+        self.observed = [self._size_and_image(seen, name) for seen in observations]
         count = len(game.propositions)
         if (getattr(step.labels, "dtype", None), np.shape(step.labels)) != (bool, (count,)):
             raise InputError(
@@ -51,7 +57,7 @@ class CompiledEnv:
         return tuple(self._observation(state, agent) for agent in range(len(self.game.agents)))
 
     def step(self, state: Any, actions: jax.Array, chance: Any) -> tuple[Any, TimeStep]:
-        step = self.game.step(state, actions, chance)
+        step = self.game.step(state, self.game_actions(actions), chance)
         terminated = jnp.asarray(step.terminated, bool)
         return step.state, TimeStep(
             observations=self.observe(step.state),
@@ -62,19 +68,41 @@ class CompiledEnv:
             extras={},
         )
 
+    def game_actions(self, choices: Any) -> Any:
+        """From all agents' choices side by side to what the game's `step` takes."""
+        if not self.boxes:
+            return choices
+        ends = accumulate(box.size for box in self.boxes)
+        return tuple(
+            box(choices[end - box.size : end]) for box, end in zip(self.boxes, ends, strict=True)
+        )
+
+    def global_state(self, state: Any) -> jax.Array | None:
+        found = self.game.global_state(state)
+        return None if found is None else jnp.asarray(found, jnp.float32).ravel()
+
+    def global_state_size(self) -> int | None:
+        found = jax.eval_shape(lambda: self.global_state(self.reset(jax.random.key(0))))
+        return None if found is None else found.size
+
     def _observation(self, state: Any, agent: int) -> Observation:
         seen: Any = self.game.observe(state, agent)
         if agent not in self.compact:
-            seen = self.game.layout.expand(seen) if self.game.layout else seen.astype(jnp.float32)
+            seen = (
+                self.game.layout.expand(seen)
+                if self.game.layout
+                else seen.ravel().astype(jnp.float32)
+            )
         mask = self.game.action_mask(state, agent)
         return Observation(seen, None if mask is None else jnp.asarray(mask, bool))
 
-    def _size(self, seen: Any, name: str) -> int:
+    def _size_and_image(self, seen: Any, name: str) -> tuple[int, Image | None]:
         layout = self.game.layout
         if layout is not None and isinstance(seen, Features):
-            return len(layout.source)
-        if layout is None and getattr(seen, "ndim", None) == 1:
-            return len(seen)
+            return len(layout.source), None
+        if layout is None and getattr(seen, "ndim", None) in (1, 2, 3):
+            return seen.size, Image.among([(0, seen.shape)])
         raise InputError(
-            f"{name}: observe must return a vector, or Features if the game sets a layout."
+            f"{name}: observe must return a vector or an image, or Features if the game sets a "
+            "layout."
         )

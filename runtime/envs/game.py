@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from gymnasium.spaces import Box
 
 from .features import Features, Layout
 
@@ -24,6 +25,7 @@ class Game(ABC):
 
     agents: tuple[str, ...]
     num_actions: tuple[int, ...]  # per agent
+    action_boxes: tuple[Box, ...] = ()  # in place of that, for continuous actions
     propositions: tuple[str, ...] = ()
     horizon: int
     layout: Layout | None = None  # set it to return Features from `observe`
@@ -37,12 +39,16 @@ class Game(ABC):
         return key
 
     @abstractmethod
-    def step(self, state: Any, actions: jax.Array, chance: Any) -> Step:
-        """Play one action per agent; `chance` is what `draw` returned."""
+    def step(self, state: Any, actions: Any, chance: Any) -> Step:
+        """Play int32[agent], or a tuple of members of the boxes. `chance` comes from `draw`."""
 
     @abstractmethod
     def observe(self, state: Any, agent: int) -> jax.Array | Features:
-        """What an agent sees, without its monitor: a float32 vector, or Features of `layout`."""
+        """What an agent sees, without its monitor: a vector, an image, or Features of `layout`."""
+
+    def global_state(self, state: Any) -> jax.Array | None:
+        """What a central critic may see in place of all observations, or None."""
+        return None
 
     def action_mask(self, state: Any, agent: int) -> jax.Array | None:
         """Which actions the agent may take, or None if it always may take all."""

@@ -76,10 +76,8 @@ class GameEnv(FixedSpacesEnv, EzPickle):
             agent: spaces.Box(*bounds, vector.shape, np.float32)
             for agent, (vector, _) in zip(self.game.agents, views, strict=True)
         }
-        self.action_spaces = {
-            agent: spaces.Discrete(count)
-            for agent, count in zip(self.game.agents, self.game.num_actions, strict=True)
-        }
+        actions = self.game.action_boxes or map(spaces.Discrete, self.game.num_actions)
+        self.action_spaces = dict(zip(self.game.agents, actions, strict=True))
 
     @default_options(brief=True)
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
@@ -114,10 +112,16 @@ class GameEnv(FixedSpacesEnv, EzPickle):
             raise RuntimeError("Call reset() before render().")
         return self.game.render(self._state)
 
+    @default_options(brief=True)
+    def state(self) -> np.ndarray:
+        if (found := self.game.global_state(self._state)) is None:
+            raise NotImplementedError(f"{self.metadata['name']} has no global state.")
+        return np.asarray(found, np.float32)
+
     def _next_seed(self) -> np.ndarray:
         return self._random.integers(2**32, size=2, dtype=np.uint32)
 
-    def _joint_action(self, actions: dict[str, Any]) -> np.ndarray:
+    def _joint_action(self, actions: dict[str, Any]) -> Any:
         """Checked here because JAX would clamp an action that is out of range."""
         if not self.agents:
             raise RuntimeError("No episode is running. Call reset() before step().")
@@ -126,7 +130,8 @@ class GameEnv(FixedSpacesEnv, EzPickle):
                 raise ValueError(f"There is no action for {agent}.")
             if not space.contains(np.asarray(actions[agent])):
                 raise ValueError(f"The action {actions[agent]!r} of {agent} is not in {space}.")
-        return np.array([actions[agent] for agent in self.agents], np.int32)
+        joint = tuple(np.asarray(actions[agent]) for agent in self.agents)
+        return joint if self.game.action_boxes else np.array(joint, np.int32)
 
     def _deal(self, views: Any, labels: Any) -> tuple[dict, dict]:
         observations, infos = {}, {}

@@ -20,11 +20,11 @@ from ..saved import SavedProfile
 from ..seeding import seeded_globals
 from ..training.checkpoint import TrainState, pack, unpack, unpack_final
 from ..training.collector import Frame
-from ..training.evaluation import EvaluationResult, evaluate
+from ..training.evaluation import Checkups, EvaluationResult, evaluate
 from ..training.history import TrainingHistory
 from ..training.loop import Trainer
 from ..training.program import Program, configure_jax, working_clock
-from ..training.team import Team
+from ..training.team.team import Team
 from ..trees import require_finite
 from ..user_code import blame
 from .workspace import Workspace
@@ -59,10 +59,11 @@ def train_and_evaluate(
     Writes history.npz and metrics.json.
     """
     team, collector, seed = trainer.team, trainer.collector, profile.seed
+    rules = profile.settings.evaluation
+    checkups = Checkups(rules.every, rules.curve_episodes) if rules.every else None
     if not (bundle := workspace.load_checkpoint(final=True)):
-        trained = trainer.train(
-            state, workspace, seed=seed, steps=profile.steps, probe_interval=probe_interval
-        )
+        watching = {"probe_interval": probe_interval, "checkups": checkups}
+        trained = trainer.train(state, workspace, seed=seed, steps=profile.steps, **watching)
         exported, snapshot = team.export(trained.state.learners, seed), collector.snapshot()
         require_finite(exported, "the parameters")
         bundle = saved | {
@@ -78,6 +79,7 @@ def train_and_evaluate(
         workspace.save_checkpoint(bundle, final=True)
 
     # Evaluating what the checkpoint holds makes a resumed run equal an uninterrupted one.
+    collector.close()
     started = working_clock()
     if bundle.get("shield"):
         collector.restore(unpack(bundle["shield"]))
@@ -102,6 +104,8 @@ def train_and_evaluate(
         "agents": {agent.name: {} for agent in team},
         "curve": history.curve(),
     }
+    if checkups:
+        outcome["evaluations"] = {"episodes": checkups.episodes, **history.evaluations()}
     return Finished(policies, evaluation, history, outcome)
 
 
@@ -133,6 +137,11 @@ def raw_episodes(team: Team, evaluation: EvaluationResult, *names: str) -> dict[
 def describe(workspace: Workspace, settings: Any, trainer: Trainer, **facts: Any) -> None:
     environment = {"name": settings.env, "args": settings.env_args, **trainer.collector.facts}
     agents = [agent.name for agent in trainer.team]
+    team = trainer.team
+    if settings.training.share_parameters:
+        facts["groups"] = [[agents[i] for i in team.group(n)] for n in sorted(set(team.leaders))]
+    if team.learners[0].centralised:
+        facts["critic_sees"] = "global state" if team.uses_global_state else "all observations"
     workspace.describe({"environment": environment, "agent_ids": agents, **facts})
 
 

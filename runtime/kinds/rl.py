@@ -9,7 +9,7 @@ from ..jax_options import default_options
 from ..policy import Policy
 from ..saved import SavedProfile
 from ..training.collector import Frame
-from ..training.team import Team
+from ..training.team.team import Team
 from . import agents
 from .workspace import Workspace
 
@@ -39,9 +39,9 @@ def rehearse(settings: RlSettings, base: Path) -> dict[str, Any]:
 
 
 def load_policy(saved: SavedProfile) -> Policy:
-    return agents.open_policy(RlSettings.model_validate(saved.bundle["config"]), saved)
+    return agents.open_policy(RlSettings.model_validate(saved.config), saved)
 
 
 def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, list[Frame]]:
-    settings = RlSettings.model_validate(saved.bundle["config"])
+    settings = RlSettings.model_validate(saved.config)
     return agents.replay_episode(settings, saved, episode, render=render)

@@ -142,7 +142,7 @@ def _trial_collector(settings: SafetySettings, base: Path) -> SafetyCollector:
 
 @default_options()
 def load_policy(saved: SavedProfile) -> Policy:
-    settings, learned = SafetySettings.model_validate(saved.bundle["config"]), saved.bundle["graph"]
+    settings, learned = SafetySettings.model_validate(saved.config), saved.bundle["graph"]
     task, graph = _stored_task(settings, saved), None
     if settings.shield.enabled:
         graph = Graph.from_record(unpack(learned)) if learned else task.graph(seed=0)

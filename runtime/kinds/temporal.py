@@ -22,7 +22,7 @@ from ..saved import SavedProfile
 from ..training.checkpoint import TrainState
 from ..training.collector import Frame
 from ..training.loop import Trainer
-from ..training.team import Team
+from ..training.team.team import Team
 from ..verify.request import Request
 from . import agents
 from .workspace import Workspace
@@ -103,11 +103,11 @@ def rehearse(settings: TemporalSettings, base: Path) -> dict[str, Any]:
 
 
 def load_policy(saved: SavedProfile) -> Policy:
-    return agents.open_policy(TemporalSettings.model_validate(saved.bundle["config"]), saved)
+    return agents.open_policy(TemporalSettings.model_validate(saved.config), saved)
 
 
 def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, list[Frame]]:
-    settings = TemporalSettings.model_validate(saved.bundle["config"])
+    settings = TemporalSettings.model_validate(saved.config)
     return agents.replay_episode(settings, saved, episode, render=render)
 
 
@@ -116,7 +116,7 @@ def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[F
     from ..verify.findings import Examiner  # SciPy is of no use to training
     from ..verify.learned import needs_fresh_critic, response_settings
 
-    trained = TemporalSettings.model_validate(saved.bundle["config"])
+    trained = TemporalSettings.model_validate(saved.config)
     settings = response_settings(trained, cer=request.cer)
     with default_options():
         collector = _trainer(settings, saved.base, agents.stored_traits(saved)).collector

@@ -11,19 +11,23 @@ import jax.numpy as jnp
 
 from ...spec.settings import Ippo
 from ..networks.choice import make_networks
-from ..networks.plain import InputTable, Minibatches, Optimised, Outputs, Weights
+from ..networks.plain import Forward, Minibatches, Optimised, Outputs, Weights
 from ..trees import lookup
 from .ops.cer import factual_stream, importance_ratios, relabel
 from .ops.diagnostics import gradient_probes, ratio_statistics
 from .ops.losses import MAX_LOG_RATIO, clipped_surrogate, clipped_value_loss, normalise, shares
+from .ops.moments import Moments
 from .ops.returns import Boundaries, boundaries, lambda_vtrace
-from .ops.samples import Samples, shuffle
+from .ops.samples import Samples
+from .ops.values import ValueTarget, as_values, standardised
 from .protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
 
 
 class PpoState(NamedTuple):
     networks: Optimised
     scalars: dict[str, jax.Array]  # what a subclass keeps between updates; they are logged too
+    values: dict[str, Moments]  # of each critic's targets, with `normalise_values`
+    memories: dict[str, Any]  # of each recurrent critic, [environment]
 
 
 class Experience(NamedTuple):
@@ -33,7 +37,7 @@ class Experience(NamedTuple):
     """
 
     trajectory: Trajectory  # as it was given, with no axis of streams
-    now: Outputs  # of every network; the actor's logits are not yet masked
+    now: Outputs  # of every network; logits are not yet masked, and values are in rewards' units
     after: Outputs  # at what the step led to
     reward: jax.Array
     bounds: Boundaries
@@ -58,6 +62,7 @@ class PPO(StochasticLearner):
 
     Settings = Ippo
     takes_features = True
+    takes_cer = True
     normalises_advantages = True  # within each minibatch
 
     def __init__(self, settings: Any, agent: Agent) -> None:
@@ -69,21 +74,33 @@ class PPO(StochasticLearner):
         return {"critic": 1}
 
     def init(self, key: jax.Array) -> PpoState:
-        return PpoState(self.networks.start(self.networks.initial_weights(key)), {})
+        networks = self.networks.start(self.networks.initial_weights(key))
+        scaled = self.critics() if self.agent.training.normalise_values else ()
+        values = {name: Moments.empty() for name in scaled}
+        return PpoState(networks, {}, values, self.networks.critic_memories())
 
     def policy(self, state: PpoState) -> Weights:
         return self.networks.actor(self.networks.weights(state.networks.params))
 
+    def initial_memory(self) -> Any:
+        return self.networks.initial_memory()
+
     def actor(self, policy: Weights, inputs: AgentInput) -> jax.Array:
-        return self.networks.apply(policy, inputs.observation, inputs.monitor_state)["actor"]
+        return self.networks.act(policy, self.initial_memory(), inputs)[0]
+
+    def actor_step(self, policy: Weights, memory: Any, inputs: AgentInput) -> tuple[jax.Array, Any]:
+        if not self.networks.is_recurrent:
+            return super().actor_step(policy, memory, inputs)
+        return self.networks.act(policy, memory, inputs)
 
     def update(
         self, state: PpoState, trajectory: Trajectory, key: jax.Array
     ) -> tuple[PpoState, Metrics]:
         training = self.agent.training
-        table, samples = self.samples(state, trajectory)
-        order = shuffle(key, len(samples.row), training.epochs, training.minibatches)
-        batches = self.minibatches(lookup(samples, order))
+        (table, *_, memories), samples = self.samples(state, trajectory)
+        targets, values = standardised(samples.targets, samples.valid, state.values)
+        order = self.networks.shuffle(key, len(samples.row))
+        batches = self.minibatches(lookup(samples._replace(targets=targets), order))
         lr = training.lr * (1 - training.anneal_lr * trajectory.progress)
         trained, losses = self.networks.minimise(self.loss, state.networks, table, batches, lr)
 
@@ -91,30 +108,20 @@ class PPO(StochasticLearner):
         if (due := trajectory.probe_due) is not None:
             metrics |= ratio_statistics(samples, self.agent.cer.ratio_cap)
             metrics |= gradient_probes(self.networks, state.networks.params, table, samples, due)
-        return state._replace(networks=trained), metrics
+        return PpoState(trained, state.scalars, values, memories), metrics
 
-    def samples(self, state: PpoState, trajectory: Trajectory) -> tuple[InputTable, Samples]:
-        """One sample per step, stream and environment, and the table of their inputs."""
-        agent, cer, steps = self.agent, self.agent.cer, len(trajectory.reward)
+    def samples(self, state: PpoState, trajectory: Trajectory) -> tuple[Forward, Samples]:
+        """The networks' pass over the rollout, and one sample per step, stream and environment."""
+        agent, cer = self.agent, self.agent.cer
         streams = (relabel if cer.enabled else factual_stream)(agent.monitor, trajectory)
 
         def per_stream(values: jax.Array) -> jax.Array:
             return jnp.broadcast_to(values[:, None], (*streams.reward.shape, *values.shape[2:]))
 
-        # The networks' outputs before and after each step. Without truncations, the one after is
-        # the next one before, so a single further observation is enough.
-        later, monitor = jax.tree.map(lambda x: x[None], trajectory.last_inputs), streams.monitor
-        if not agent.finite_horizon:
-            later = trajectory.next_inputs
-            monitor = jnp.concatenate([monitor[:-1], streams.successor])
-        seen = (trajectory.inputs.observation, later.observation)
-        table, number = self.networks.tabulate(jax.tree.map(lambda *x: jnp.concatenate(x), *seen))
-        rows = table.rows(number[:, None], monitor)
-        outputs = self.networks.apply_rows(
-            self.networks.weights(state.networks.params), table, rows
+        forward = self.networks.forward(
+            state.networks.params, state.memories, trajectory, streams.monitor, streams.successor
         )
-        now = {name: output[:steps] for name, output in outputs.items()}
-        after = {name: output[-steps:] for name, output in outputs.items()}
+        now, after = as_values(forward.now, state.values), as_values(forward.after, state.values)
 
         # A stream in another monitor state gives the action another probability than it had.
         action, mask = jax.tree.map(per_stream, (trajectory.action, trajectory.inputs.mask))
@@ -122,7 +129,7 @@ class PPO(StochasticLearner):
         old_log_prob = taken
         if cer.enabled:
             replayed = agent.actions.log_prob(agent.actions.mask_logits(now["actor"], mask), action)
-            agrees = monitor[:steps] == trajectory.inputs.monitor_state[:, None]
+            agrees = streams.monitor[:-1] == trajectory.inputs.monitor_state[:, None]
             old_log_prob = jnp.where(agrees, taken, replayed)  # there the ratio is exactly 1
         rho, trace = importance_ratios(old_log_prob - taken, cer)
 
@@ -131,7 +138,7 @@ class PPO(StochasticLearner):
         experience = Experience(trajectory, now, after, streams.reward, bounds, rho, trace)
         advantage, targets = self.advantages(state, experience)
         samples = Samples(
-            row=rows[:steps],
+            row=forward.rows,
             action=action,
             mask=mask,
             old_log_prob=old_log_prob,
@@ -143,7 +150,7 @@ class PPO(StochasticLearner):
             actor=streams.factual if cer.update_mode == "critic_only" else streams.valid,
             factual=streams.factual,
         )
-        return table, jax.tree.map(lambda x: x.reshape(advantage.size, *x.shape[3:]), samples)
+        return forward, jax.tree.map(lambda x: x.reshape(advantage.size, *x.shape[3:]), samples)
 
     def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
         """Each sample's advantage, and any arrays that `critic_loss` needs to know of it."""
@@ -151,13 +158,13 @@ class PPO(StochasticLearner):
 
     def estimate(
         self, experience: Experience, signal: jax.Array, critic: str
-    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        """GAE of the signal that this critic predicts, with its old values and its targets."""
+    ) -> tuple[jax.Array, ValueTarget]:
+        """GAE of the signal that this critic predicts, and what to fit the critic to."""
         value, next_value = experience.now[critic][..., 0], experience.after[critic][..., 0]
         td_error = signal + experience.bounds.discount * next_value - value
         lambda_, ratios = self.agent.training.gae_lambda, (experience.rho, experience.trace)
         advantage, correction = lambda_vtrace(td_error, experience.bounds, lambda_, *ratios)
-        return advantage, (value, value + correction)
+        return advantage, ValueTarget(value, value + correction, critic)
 
     def minibatches(self, samples: Samples) -> Minibatches:
         """From shuffled samples [minibatch, sample] to what each optimiser step needs."""
@@ -196,13 +203,17 @@ class PPO(StochasticLearner):
         """One loss per sample."""
         return self.value_loss(outputs["critic"], targets)
 
-    def value_loss(self, output: jax.Array, targets: tuple[jax.Array, jax.Array]) -> jax.Array:
+    def value_loss(self, output: jax.Array, targets: ValueTarget) -> jax.Array:
         clip = getattr(self.settings, "value_clip", None) or self.agent.training.clip
-        return clipped_value_loss(output[..., 0], *targets, clip)
+        return clipped_value_loss(output[..., 0], targets.old, targets.target, clip)
 
     def export(self, state: PpoState, key: jax.Array) -> dict[str, Any]:
-        return self.networks.export(state.networks, key) | jax.device_get(state.scalars)
+        values = {name: each._asdict() for name, each in state.values.items()}
+        kept = state.scalars | ({"value_moments": values} if values else {})
+        return self.networks.export(state.networks, key) | jax.device_get(kept)
 
     def restore(self, exported: dict[str, Any], key: jax.Array) -> PpoState:
         scalars = {k: v for k, v in exported.items() if k not in ("params", "opt_state")}
-        return PpoState(self.networks.restore(exported), scalars)
+        values = {k: Moments(**each) for k, each in scalars.pop("value_moments", {}).items()}
+        networks = self.networks.restore(exported)
+        return PpoState(networks, scalars, values, self.networks.critic_memories())

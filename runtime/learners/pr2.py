@@ -10,6 +10,7 @@ from ...spec.errors import InputError
 from ...spec.settings import Pr2Ippo
 from ..networks.plain import Outputs
 from .ops.distributions import pick
+from .ops.values import ValueTarget
 from .ppo import PPO, Experience, PpoState
 from .protocol import Trajectory
 
@@ -20,6 +21,7 @@ class PR2(PPO):
     """The critic's output is the table Q[own action, the others' joint action], row by row."""
 
     Settings = Pr2Ippo
+    takes_continuous = False
 
     def critics(self) -> dict[str, int]:
         size = self.agent.actions.joint_size * self.agent.other_actions.joint_size
@@ -43,7 +45,8 @@ class PR2(PPO):
         response = others.joint_index(jnp.concatenate(theirs, -1))[:, None]
         target = experience.reward + experience.bounds.discount * next_value
         joint = jnp.broadcast_to(chosen * others.joint_size + response, target.shape)
-        return pick(action_values, chosen) - value, (joint, target)
+        fitted = ValueTarget(pick(experience.now["critic"], joint), target, "critic")
+        return pick(action_values, chosen) - value, (joint, fitted)
 
     def values(
         self, outputs: Outputs, mask: jax.Array | None, other_mask: jax.Array | None
@@ -60,8 +63,8 @@ class PR2(PPO):
         return action_values, (policy * action_values).sum(-1)
 
     def critic_loss(self, outputs: Outputs, targets: Any) -> jax.Array:
-        joint_action, target = targets
-        return 0.5 * (pick(outputs["critic"], joint_action) - target) ** 2
+        joint_action, fitted = targets
+        return 0.5 * (pick(outputs["critic"], joint_action) - fitted.target) ** 2
 
 
 def _masks(trajectory: Trajectory, when: str) -> Sequence[jax.Array | None]:

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from pydantic import BaseModel
 
 from ...spec.settings import Cer, Model, Training
+from ..envs.boxes import Image
 from ..envs.features import Layout
 from ..envs.monitor import Monitor
-from ..networks.modules import make_module
+from ..networks.loading import make_module
 from ..trees import from_named_arrays, named_arrays
 from .ops.distributions import Categoricals
 
@@ -29,6 +30,9 @@ class AgentInput:
     monitor_state: Any  # int32[...]; always 0 if the agent has no formula
     mask: Any  # bool[..., actions.width] of the allowed actions, or None if all always are
     agent: "Agent" = field(metadata={"static": True})
+    # In a centralised learner's trajectory, float32[..., context_size]: the global state and the
+    # others' monitor states, or else the others' inputs. It is never known when acting.
+    context: Any = None
 
     @property
     def vector(self) -> jax.Array:
@@ -61,7 +65,15 @@ class Agent:
     cost_limit: float | None = None  # on an episode's mean cost, in a safety study
     finite_horizon: bool = False  # the horizon is part of the task, so nothing is ever truncated
     layout: Layout | None = None  # set if observations come as the game's Features
+    image: Image | None = None  # where the observation holds one
+    context_size: int = 0  # for a centralised learner
+    group_size: int = 1  # the agents that share its parameters, itself included
     base: Path = field(default_factory=Path)  # where the user's modules are
+
+    @property
+    def rollout_shape(self) -> tuple[int, int]:
+        """The leading axes of its learner's trajectory, where a group's agents lie side by side."""
+        return self.training.rollout_steps, self.training.num_envs * self.group_size
 
     @property
     def input_size(self) -> int:
@@ -70,12 +82,14 @@ class Agent:
     def input(self, observation: Any, monitor_state: Any, mask: Any) -> AgentInput:
         return AgentInput(observation, monitor_state, mask, self)
 
-    def network(self, outputs: int, gain: float = 1.0) -> nn.Module:
-        """The Flax module that `training.network` names, from [..., input_size] to [..., outputs].
+    def network(self, outputs: int, gain: float = 1.0, inputs: int | None = None) -> nn.Module:
+        """The Flax module that `training.network` names, from [..., inputs] to [..., outputs].
 
         `gain` scales the first weights of its last layer: 0.01 starts a policy near uniform.
+        By default `inputs` is `input_size`.
         """
-        return make_module(self.training, self.base, self.input_size, outputs, gain)
+        inputs = inputs or self.input_size
+        return make_module(self.training, self.base, inputs, outputs, gain, self.image)
 
 
 class Trajectory(NamedTuple):
@@ -85,7 +99,7 @@ class Trajectory(NamedTuple):
     """
 
     inputs: AgentInput  # what the agent acted on
-    action: jax.Array  # int32[step, environment, choice]
+    action: jax.Array  # [step, environment, choice]: indices, or a continuous action's raw draws
     extras: Any  # the third result of the learner's `act`
     reward: jax.Array
     terminated: jax.Array  # the episode is over, and nothing more can be earned
@@ -98,7 +112,8 @@ class Trajectory(NamedTuple):
     cost: jax.Array | None = None  # in a safety study
     episode_cost: jax.Array | None = None  # so far, this step and earlier rollouts included
     probe_due: jax.Array | None = None  # a scalar, in a temporal study: whether to probe gradients
-    others: tuple["Trajectory", ...] = ()  # of the other learning agents, in agent order
+    others: tuple["Trajectory", ...] = ()  # of the other learning agents; never normalised
+    normalise: Any = None  # for a learner that `replays`: from raw inputs to those that `act` gets
 
     @property
     def done(self) -> jax.Array:
@@ -106,7 +121,7 @@ class Trajectory(NamedTuple):
 
 
 class Learner(ABC):
-    """How one agent acts and learns.
+    """How one agent acts and learns, or a group of agents that share their parameters.
 
     An instance serves every seed of an arm, so it holds only what is fixed. All that changes is in
     its state: a pytree of finite arrays, whose shapes and types stay the same.
@@ -115,6 +130,10 @@ class Learner(ABC):
     Settings: ClassVar[type[BaseModel]] = Model  # what a manifest may give under `settings`
     compiled: ClassVar[bool] = True  # if False, `update` is plain Python and gets NumPy arrays
     takes_features: ClassVar[bool] = False  # it can use a game's compact Features
+    takes_continuous: ClassVar[bool] = True  # it can choose continuous actions
+    takes_cer: ClassVar[bool] = False  # it acts on `agent.cer`
+    centralised: ClassVar[bool] = False  # its trajectory's inputs have a `context`
+    replays: ClassVar[bool] = False  # it stores inputs, so they come raw, with `normalise`
 
     def __init__(self, settings: Any, agent: Agent) -> None:
         self.settings, self.agent = settings, agent
@@ -170,14 +189,19 @@ class Learner(ABC):
 
 
 class StochasticLearner(Learner):
-    """A learner with no memory, which samples its actions from its actor's logits.
+    """A learner that samples its actions from its actor's logits.
 
-    Their probabilities are then known, as exact verification and exact risks require.
+    It can be evaluated greedily. If it has no memory, its actions' probabilities are known, as
+    exact verification and exact risks require.
     """
 
     @abstractmethod
     def actor(self, policy: Any, inputs: AgentInput) -> jax.Array:
         """The logits before masking, [..., actions.width]. `inputs` may have leading axes."""
+
+    def actor_step(self, policy: Any, memory: Any, inputs: AgentInput) -> tuple[jax.Array, Any]:
+        """The same at one step, with the next memory. Only a recurrent learner changes this."""
+        return self.actor(policy, inputs), memory
 
     def logits(self, policy: Any, inputs: AgentInput) -> jax.Array:
         """The actor's logits, with forbidden actions masked out."""
@@ -189,6 +213,7 @@ class StochasticLearner(Learner):
     def act(
         self, policy: Any, memory: Any, inputs: AgentInput, key: Any
     ) -> tuple[jax.Array, Any, Any]:
-        """Samples an action, and keeps the logits as `trajectory.extras["logits"]`."""
-        logits = self.logits(policy, inputs)
-        return self.agent.actions.sample(logits, key), memory, {"logits": logits}
+        """Samples an action. Its extras are the masked "logits", and the "memory" before it."""
+        logits, after = self.actor_step(policy, memory, inputs)
+        logits = self.agent.actions.mask_logits(logits, inputs.mask)
+        return self.agent.actions.sample(logits, key), after, {"logits": logits, "memory": memory}

@@ -1,44 +1,49 @@
-"""The Flax modules that `training.network` can name: the built-in MLP, or a user's own."""
+"""The built-in Flax modules: `mlp`, `gru` and `cnn`."""
 
-import sys
-from collections.abc import Sequence
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, get_type_hints
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
-from pydantic import ConfigDict, Field, create_model
 
-from ...spec.errors import InputError
-from ...spec.settings import Training, UserCode
-from ..extensions import checked_settings, load_class
-from ..user_code import blame
+from ..envs.boxes import Image
 
 # {"Dense_0": {"kernel": [input, output], "bias": [output]}, ...}: the parameters of an Mlp.
 DenseWeights = dict[str, dict[str, np.ndarray]]
+Activation = Callable[[jax.Array], jax.Array]
 
 _HIDDEN_GAIN = np.sqrt(2)
+# Each layer's channels, kernel size and stride: for frames (Mnih et al., 2015), and for grids that
+# are too small for those (Young and Tian, 2019).
+_FRAME_LAYERS, _GRID_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), ((16, 3, 1),)
+_SMALLEST_FRAME = 36
+
+
+def is_recurrent(module: nn.Module | type[nn.Module]) -> bool:
+    return hasattr(module, "initial_memory")
+
+
+def _dense(size: int, gain: float = _HIDDEN_GAIN, name: str | None = None) -> nn.Dense:
+    # Without this precision a GPU would round the inputs to 10 bits.
+    initialiser = nn.initializers.orthogonal(gain)
+    return nn.Dense(size, kernel_init=initialiser, precision="highest", name=name)
 
 
 class Mlp(nn.Module):
-    """Tanh layers, then a linear one, with orthogonal first weights (Saxe et al., 2014)."""
+    """Hidden layers, then a linear one, with orthogonal first weights (Saxe et al., 2014)."""
 
     outputs: int
     hidden: Sequence[int]
     gain: float = 1.0  # of the last layer's first weights
+    activation: Activation = nn.tanh
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        def dense(size: int, gain: float) -> nn.Dense:
-            # Without this precision a GPU would round the inputs to 10 bits.
-            return nn.Dense(size, kernel_init=nn.initializers.orthogonal(gain), precision="highest")
-
         for size in self.hidden:
-            x = nn.tanh(dense(size, _HIDDEN_GAIN)(x))
-        return dense(self.outputs, self.gain)(x)
+            x = self.activation(_dense(size)(x))
+        return _dense(self.outputs, self.gain)(x)
 
     @nn.nowrap
     def initial_weights(self, random: np.random.Generator, inputs: int) -> DenseWeights:
@@ -53,56 +58,65 @@ class Mlp(nn.Module):
         return weights
 
 
-def make_module(
-    training: Training, base: Path, inputs: int, outputs: int, gain: float
-) -> nn.Module:
-    """The arm's network. A user's is given `hidden` and `gain` only if it has those fields."""
-    if not isinstance(code := training.network, UserCode):
-        return Mlp(outputs, training.hidden, gain)
-    module = load_class(code.reference, base, nn.Module, "flax.linen.Module")
-    own = {each.name: each for each in fields(module) if each.name not in ("parent", "name")}
-    if own.pop("outputs", None) is None:
-        raise InputError(f"{code.reference} needs the field `outputs: int`, its output's size.")
-    given: dict[str, Any] = {"outputs": outputs}
-    if own.pop("hidden", None):
-        given["hidden"] = training.hidden
-    if own.pop("gain", None):
-        given["gain"] = gain
-    with blame(f"Building {code.reference}"):
-        types = get_type_hints(module, {**vars(nn.module), **_globals_of(module)})
-        declared: dict[str, Any] = {
-            name: (types[name], _default(each.default, each.default_factory))
-            for name, each in own.items()
-        }
-        config = ConfigDict(arbitrary_types_allowed=True)
-        settings = checked_settings(create_model("Settings", __config__=config, **declared), code)
-        network = module(**given, **dict(settings))
-        _check_shapes(network, code.reference, inputs, outputs)
-    return network
+class Gru(nn.Module):
+    """A dense layer and a GRU (Cho et al., 2014) of the first hidden width, then an Mlp."""
+
+    outputs: int
+    hidden: Sequence[int]
+    gain: float = 1.0
+    activation: Activation = nn.tanh
+
+    @nn.nowrap
+    def initial_memory(self) -> np.ndarray:
+        return np.zeros(self.hidden[0], np.float32)
+
+    @nn.compact
+    def __call__(
+        self, memory: jax.Array, x: jax.Array, first: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The outputs and the memory after each step, [step, batch, ...].
+
+        `memory` is that before the sequence, [batch, width]. It is cleared before a `first` step.
+        """
+        width = self.hidden[0]
+        # Flax's GRUCell would multiply each step's input by itself, which takes longer.
+        gates = _dense(3 * width, 1.0, "gates")(self.activation(_dense(width)(x)))
+        kernel = self.param("kernel", nn.initializers.orthogonal(), (width, 3 * width))
+        bias = self.param("bias", nn.initializers.zeros, (width,))
+
+        def step(memory: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+            memory = jnp.where(now[1][:, None], 0, memory)
+            given = jnp.split(now[0], 3, -1)
+            recalled = jnp.split(jnp.matmul(memory, kernel, precision="highest"), 3, -1)
+            reset, keep = nn.sigmoid(given[0] + recalled[0]), nn.sigmoid(given[1] + recalled[1])
+            memory = keep * memory + (1 - keep) * nn.tanh(given[2] + reset * (recalled[2] + bias))
+            return memory, memory
+
+        _, memories = jax.lax.scan(step, memory, (gates, first))  # pyright: ignore[reportArgumentType]
+        return Mlp(self.outputs, self.hidden[1:], self.gain, self.activation)(memories), memories
 
 
-def _globals_of(module: type) -> dict[str, Any]:
-    return vars(sys.modules[module.__module__])
+class Cnn(nn.Module):
+    """Convolutions over the input's image, then an Mlp on those and on the rest of the input."""
 
+    outputs: int
+    hidden: Sequence[int]
+    image: Image
+    gain: float = 1.0
+    activation: Activation = nn.tanh
 
-def _default(value: Any, factory: Any) -> Any:
-    if factory is not MISSING:
-        return Field(default_factory=factory)
-    return ... if value is MISSING else value
-
-
-def _check_shapes(network: nn.Module, reference: str, inputs: int, outputs: int) -> None:
-    batch = jax.ShapeDtypeStruct((3, inputs), np.float32)
-    result, variables = jax.eval_shape(network.init_with_output, jax.random.key(0), batch)
-    if others := set(variables) - {"params"}:
-        raise InputError(
-            f"{reference} keeps variables in {', '.join(sorted(others))}, but a network may have "
-            "only params. Use LayerNorm in place of BatchNorm."
-        )
-    jax.eval_shape(network.apply, variables, batch)  # with no random keys, as dropout would want
-    if getattr(result, "shape", None) != (3, outputs):
-        found = list(result.shape) if hasattr(result, "shape") else f"a {type(result).__name__}"
-        raise InputError(
-            f"{reference} must map [batch, {inputs}] to [batch, outputs]. With outputs={outputs} "
-            f"and a batch of 3 it returned {found}."
-        )
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        batch, entries = x.reshape(-1, x.shape[-1]), self.image.entries
+        pixels = self.image.pixels(batch)
+        is_frame = min(pixels.shape[1:3]) >= _SMALLEST_FRAME
+        for channels, size, stride in _FRAME_LAYERS if is_frame else _GRID_LAYERS:
+            convolve = nn.Conv(
+                *(channels, (size, size), stride, "VALID" if is_frame else "SAME"),
+                kernel_init=nn.initializers.orthogonal(_HIDDEN_GAIN),
+                precision="highest",
+            )
+            pixels = self.activation(convolve(pixels))
+        parts = pixels.reshape(len(batch), -1), batch[:, : entries.start], batch[:, entries.stop :]
+        mlp = Mlp(self.outputs, self.hidden, self.gain, self.activation)
+        return mlp(jnp.concatenate(parts, 1)).reshape(*x.shape[:-1], -1)

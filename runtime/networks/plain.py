@@ -10,11 +10,12 @@ import optax
 
 from ..envs.monitor import Monitor
 from ..keys import weights_generator
-from ..learners.protocol import Agent
+from ..learners.ops.samples import shuffle
+from ..learners.protocol import Agent, AgentInput, Trajectory
 from ..trees import from_arrays, lookup
+from .loading import example_arguments
 from .modules import Mlp
 
-ADAM_EPSILON = 1e-5
 _ACTOR_GAIN = 0.01
 
 Weights = dict[str, Any]  # by network
@@ -56,25 +57,49 @@ class Minibatches(NamedTuple):
     data: Any  # for the loss
 
 
+class Forward(NamedTuple):
+    """A rollout as the networks see it, [step, stream, environment]."""
+
+    table: Any  # from which `apply_rows` reads
+    rows: jax.Array
+    now: Outputs
+    after: Outputs  # at what each step led to
+    memories: dict[str, Any]  # [environment]: the critics', as the rollout ends
+
+
 class Networks:
+    """The actor reads an agent's input. Critics also read its context, if it has one."""
+
+    is_recurrent = False
+
     def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
         """`sizes` gives each network's number of outputs. The first is named "actor"."""
         self.agent = agent
         self.modules = {
-            name: agent.network(size, _ACTOR_GAIN if name == "actor" else 1.0)
+            name: agent.network(size, _ACTOR_GAIN if name == "actor" else 1.0, self._size(name))
             for name, size in sizes.items()
         }
 
     def initial_weights(self, key: jax.Array) -> Weights:
         """They depend on the key and the sizes alone, so the arms of a seed share them."""
-        weights, size = {}, self.agent.input_size
+        weights = {}
         for number, (name, module) in enumerate(self.modules.items()):
+            size = self._size(name)
             if isinstance(module, Mlp):
                 weights[name] = module.initial_weights(weights_generator(key, number), size)
             else:
-                variables = module.init(jax.random.fold_in(key, number), np.zeros((1, size), "f"))
+                given = example_arguments(module, (1, 1) if self.is_recurrent else (1,), size)
+                variables = jax.jit(module.init)(jax.random.fold_in(key, number), *given)
                 weights[name] = jax.device_get(variables.get("params", {}))
         return weights
+
+    def initial_memory(self) -> Any:
+        """The actor's, as an episode begins."""
+        return ()
+
+    def critic_memories(self) -> dict[str, Any]:
+        """By critic, [environment]: as training begins. They advance in `forward`."""
+        return {}
 
     def start(self, weights: Weights) -> Optimised:
         """These weights under a new optimiser."""
@@ -83,8 +108,9 @@ class Networks:
         return Optimised(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def optimiser(self, lr: Any) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.agent.training.max_grad_norm)
-        return optax.flatten(optax.chain(clip, optax.adam(lr, eps=ADAM_EPSILON)))
+        training = self.agent.training
+        adam = optax.adam(lr, training.adam_beta1, training.adam_beta2, training.adam_epsilon)
+        return optax.flatten(optax.chain(optax.clip_by_global_norm(training.max_grad_norm), adam))
 
     def weights(self, params: Any) -> Weights:
         """The parameters in the form that `apply` takes."""
@@ -93,12 +119,65 @@ class Networks:
     def actor(self, weights: Weights) -> Weights:
         return {"actor": weights["actor"]}
 
+    def observed(self, inputs: AgentInput) -> Any:
+        """What `apply` takes as the observation: the agent's, followed by any context."""
+        if inputs.context is None:
+            return inputs.observation
+        return jnp.concatenate([inputs.observation, inputs.context], -1)
+
+    def vector(self, name: str, observed: jax.Array, monitor_state: jax.Array) -> jax.Array:
+        """One network's input."""
+        own, context = jnp.split(observed, [self.agent.observation_size], -1)
+        vector = self.agent.input(own, monitor_state, None).vector
+        return vector if name == "actor" else jnp.concatenate([vector, context], -1)
+
     def apply(self, weights: Weights, observation: Any, monitor_state: jax.Array) -> Outputs:
         """The outputs of the networks whose weights are given."""
-        vector = self.agent.input(observation, monitor_state, None).vector
-        batch, leading = vector.reshape(-1, vector.shape[-1]), vector.shape[:-1]
-        outputs: Any = {k: self.modules[k].apply({"params": weights[k]}, batch) for k in weights}
-        return {name: output.reshape(*leading, -1) for name, output in outputs.items()}
+
+        def output(name: str) -> jax.Array:
+            vector = self.vector(name, observation, monitor_state)
+            batch = vector.reshape(-1, vector.shape[-1])
+            result: Any = self.modules[name].apply({"params": weights[name]}, batch)
+            return result.reshape(*vector.shape[:-1], -1)
+
+        return {name: output(name) for name in weights}
+
+    def act(self, weights: Weights, memory: Any, inputs: AgentInput) -> tuple[jax.Array, Any]:
+        """The actor's output at one step, and its next memory."""
+        return self.apply(weights, inputs.observation, inputs.monitor_state)["actor"], memory
+
+    def unroll(
+        self, weights: Weights, memory: Any, inputs: AgentInput, later: AgentInput, first: jax.Array
+    ) -> tuple[Outputs, Outputs, Any]:
+        """The outputs at `inputs` [step, batch] and at what each led to, and the last memory.
+
+        `memory` is by network, and `first` says which steps begin an episode.
+        """
+        now, after = (
+            self.apply(weights, self.observed(x), x.monitor_state) for x in (inputs, later)
+        )
+        return now, after, memory
+
+    def forward(
+        self, params: Any, memories: Any, trajectory: Trajectory, monitor: Any, successor: Any
+    ) -> Forward:
+        """All outputs before and after each step, in the monitor states of CER's `Streams`."""
+        # Without truncations, the output after a step is the next one before, so a single further
+        # observation is enough.
+        steps, later = len(successor), jax.tree.map(lambda x: x[None], trajectory.last_inputs)
+        if not self.agent.finite_horizon:
+            later, monitor = trajectory.next_inputs, jnp.concatenate([monitor[:-1], successor])
+        seen = self.observed(trajectory.inputs), self.observed(later)
+        table, number = self.tabulate(jax.tree.map(lambda *x: jnp.concatenate(x), *seen))
+        rows = table.rows(number[:, None], monitor)
+        outputs = self.apply_rows(self.weights(params), table, rows)
+        now = {name: output[:steps] for name, output in outputs.items()}
+        after = {name: output[-steps:] for name, output in outputs.items()}
+        return Forward(table, rows[:steps], now, after, memories)
+
+    def shuffle(self, key: jax.Array, samples: int) -> jax.Array:
+        """The numbers of the samples in each minibatch of an update, [minibatch, sample]."""
+        return shuffle(key, samples, self.agent.training.epochs, self.agent.training.minibatches)
 
     def tabulate(self, observations: Any) -> tuple[InputTable, jax.Array]:
         """A table of observations [step, environment], and the number that each has in it."""
@@ -138,6 +217,9 @@ class Networks:
         state, adam = self.start(exported["params"]), exported["opt_state"]
         mu, nu = (np.concatenate(jax.tree.leaves(adam[name]), None) for name in ("mu", "nu"))
         return state._replace(opt_state=from_arrays((adam["count"], mu, nu), state.opt_state))
+
+    def _size(self, name: str) -> int:
+        return self.agent.input_size + (name != "actor") * self.agent.context_size
 
     def _params(self, weights: Weights) -> Any:
         return weights

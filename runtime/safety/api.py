@@ -16,18 +16,21 @@ from pydantic import ValidationError
 
 from ...spec.errors import InputError
 from ...spec.files import write_bytes
+from ...spec.kinds.common import NORMALISING
 from ...spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
 from ...spec.kinds.safety.rules import require_valid_arm
 from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.kinds.safety.shield import Shield
 from ...spec.settings import Horizon, Ippo, Model, Training
 from ..environment import construct
+from ..envs.games.safety.game import SafetyGame
 from ..jax_options import callers_options, default_options
 from ..policy import AgentPolicy
 from ..seeding import seeded_globals
 from ..shields import Collection
 from ..training.evaluation import evaluate
 from ..training.loop import Trainer
+from ..training.team.protocol_checks import OWN_ARRAYS
 from ..trees import require_finite
 from .collector import SafetyCollector
 from .env import OthersPolicy, SafetyEnvs
@@ -136,7 +139,7 @@ def split_history(arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[s
     episodes = {
         k.removeprefix("episode_"): v for k, v in arrays.items() if k.startswith("episode_")
     }
-    others = {k: v for k, v in arrays.items() if not k.startswith(("episode_", "letters_"))}
+    others = {k: v for k, v in arrays.items() if not k.startswith(OWN_ARRAYS)}
     return episodes, others
 
 
@@ -157,11 +160,11 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         raise InputError(f"others must be 'learning', 'uniform' or a function, not {others!r}.")
     if chosen.get("cost_limit", 0) is None:
         raise InputError("Give cost_limit, the mean episode cost to keep to.")
-    if "training" in options:
-        chosen["training"] = options["training"].model_dump(exclude_unset=True)
+    training = options["training"].model_dump(exclude_unset=True) if "training" in options else {}
     make_env = partial(construct, make_env, callers_options())
     with closing(make_env()) as env:
         settings = _checked(
+            training=dict.fromkeys(NORMALISING, not isinstance(env, SafetyGame)) | training,
             env="python:make_env",
             focal=str(options.get("focal", env.possible_agents[0])),
             others="python:others" if callable(others) else others,
@@ -186,7 +189,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         evaluate(collector, acting, seed, _CAP_EPISODES)
     with closing(collector.open_for_training()) as env:
         policies = dict(
-            zip(states, map(AgentPolicy, team.learners, env.spaces, acting), strict=True)
+            zip(states, map(AgentPolicy, team.members, env.spaces, acting), strict=True)
         )
     episodes, metrics = split_history(trained.history.arrays())
     return TrainResult(

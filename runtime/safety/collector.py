@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...spec.errors import InputError
 from ..environment import team_for
 from ..envs.python.env import PythonEnv
 from ..shields import Graph, OpponentPolicy, TransitionShield
 from ..training.python import PythonCollector
+from ..training.team.member import Member
 from .env import SafetyEnvs
 
 
@@ -21,12 +23,15 @@ class SafetyCollector(PythonCollector):
         """The graph, if there is a shield, decides the focal agent's spaces."""
         with closing(task.open(task.new_shield(graph))) as env:
             team = team_for(task.settings, env, base)
+        is_live = graph and task.settings.shield.opponents == "live"
+        if is_live and (reason := team.members[0].why_no_probabilities):
+            raise InputError(f"The shield's opponents cannot be live: {reason}.")
         super().__init__(self._open_frozen, team, task.traits)
         self.task, self.facts = task, task.traits._asdict()
         self.focal = next(agent for agent in team if agent.name == task.settings.focal)
         self.shield: TransitionShield | None = None
         # By agent: from its policy, observations and masks to its logits and joint probabilities.
-        self.outputs = [jax.jit(partial(_outputs, learner)) for learner in team.learners]
+        self.outputs = [jax.jit(partial(_outputs, member)) for member in team.members]
 
     def use_graph(self, graph: Graph | None) -> None:
         """Begin a run with a shield that has seen no play."""
@@ -66,7 +71,7 @@ class SafetyCollector(PythonCollector):
         return self.task.open(self.shield, frozen=True, uncapped=uncapped)
 
 
-def _outputs(learner: Any, policy: Any, observations: jax.Array, mask: Any) -> tuple[Any, Any]:
-    inputs = learner.agent.input(observations, np.zeros(len(observations), np.int32), mask)
-    logits = learner.logits(policy, inputs)
-    return logits, learner.agent.actions.joint_probs(logits)
+def _outputs(member: Member, policy: Any, observations: jax.Array, mask: Any) -> tuple[Any, Any]:
+    inputs = member.agent.input(observations, np.zeros(len(observations), np.int32), mask)
+    logits = member.logits(policy, inputs)
+    return logits, member.agent.actions.joint_probs(logits)

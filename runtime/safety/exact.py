@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...spec.errors import InputError
-from ..learners import StochasticLearner
 from ..learners.ops.distributions import Augmented
 from ..shields import Graph, constrained_optimum, exact_graph, exact_value, opponent_table
 from ..shields.observations import check_observations
@@ -74,8 +73,8 @@ def exact_figures(
     figures |= {"limit": settings.limit, "approximate": False, "reason": listing.reason}
     if graph is None:
         return figures
-    if not isinstance(collector.team.learners[0], StochasticLearner):
-        return figures | {"reason": "The learner does not give its actions' probabilities."}
+    if reason := collector.team.members[0].why_no_probabilities:
+        return figures | {"reason": f"There are no exact figures, since {reason}."}
 
     def policy(observations: np.ndarray, masks: np.ndarray) -> Any:
         size, parts = len(observations), []
@@ -87,7 +86,7 @@ def exact_figures(
         if not isinstance(focal.actions, Augmented):
             return joint
         mean, log_std = focal.actions.gaussian(jnp.asarray(outputs))
-        return joint, np.asarray(mean), np.exp(log_std)
+        return joint, np.asarray(mean), np.exp(log_std) * (settings.evaluation.actions != "greedy")
 
     opponents = collector.opponents(policies) if settings.others == "learning" else None
     with closing(collector.task.open(collector.shield, frozen=True)) as live:

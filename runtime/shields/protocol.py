@@ -52,6 +52,11 @@ class FlatAgent:
     def __init__(self, env: ParallelEnv, agent: Any) -> None:
         self.agent = agent
         self.spaces = AgentSpaces(str(agent), env.observation_space(agent), env.action_space(agent))
+        if self.spaces.box:
+            raise InputError(
+                f"{agent} has the continuous action space {self.spaces.action}. A shield and an "
+                "exact figure weigh each action's risk, so they need discrete actions."
+            )
         self.count = prod(self.spaces.sizes)
         space = self.spaces.action
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None

@@ -10,7 +10,7 @@ import numpy as np
 from ..envs.protocol import TimeStep
 from ..envs.wrappers.monitored import TeamInput
 from ..keys import Purpose, derive
-from .team import Behaviour, Decision, Draws, Team
+from .team.team import Behaviour, Decision, Draws, Team
 
 
 class Rollout(NamedTuple):
@@ -22,6 +22,8 @@ class Rollout(NamedTuple):
     letters: Any  # [step, environment, agent]: the labels as each monitor read them
     totals: dict[str, Any]  # of the episode so far, this step included
     last: TeamInput  # [environment]: where the next rollout starts
+    # If the team uses them: before and after each step, and [environment] at `last`.
+    global_states: tuple[Any, Any, Any] | None = None
 
 
 class Episodes(NamedTuple):

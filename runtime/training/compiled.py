@@ -14,7 +14,7 @@ from ..keys import Purpose, derive, root_key
 from ..trees import choose
 from .collector import Collector, Episodes, Frame, Rollout, training_draws
 from .program import Program
-from .team import Behaviour, Decision, Draws, Team
+from .team.team import Behaviour, Decision, Draws, Team
 
 _EVALUATION_BATCH = 50
 
@@ -27,6 +27,7 @@ class CompiledCollector(Collector):
         super().__init__(team)
         env.compact = {agent.index for agent in team if agent.layout}
         self.game, self.env = env.game, MonitoredEnv(env, [agent.monitor for agent in team])
+        self._env = env
         self.facts = {"collector": "compiled", "horizon": env.horizon}
         self.has_rewards = env.has_rewards
         self._start = Program(self._first_states)
@@ -44,7 +45,7 @@ class CompiledCollector(Collector):
 
         def advance(carry: Any, randomness: Any) -> tuple[Any, Any]:
             (envs, memory), (draws, chance, reset_keys) = carry, randomness
-            seen = jax.vmap(self.env.observe)(envs)
+            seen, before = jax.vmap(self.env.observe)(envs), self._global_states(envs)
             step_all = jax.vmap(self._step, (None, 0, 0, 0, 0, 0))
             envs, memory, decision, step, letters = step_all(
                 behaviour, envs, memory, seen, draws, chance
@@ -55,11 +56,17 @@ class CompiledCollector(Collector):
                 return jax.vmap(choose)(done, jax.vmap(self.env.reset)(reset_keys), envs)
 
             record = seen, decision, step._replace(labels={}), letters, envs.totals
-            return (jax.lax.cond(done.any(), restart, lambda: envs), memory), record
+            around = before, self._global_states(envs)
+            return (jax.lax.cond(done.any(), restart, lambda: envs), memory), (record, around)
 
         randomness = training_draws(self.team, root, update), chance, keys[1]
-        (envs, memory), record = jax.lax.scan(advance, (envs, memory), randomness)
-        return envs, memory, Rollout(*record, last=jax.vmap(self.env.observe)(envs))
+        (envs, memory), (record, around) = jax.lax.scan(advance, (envs, memory), randomness)
+        states = (*around, self._global_states(envs)) if self.team.uses_global_state else None
+        return (
+            envs,
+            memory,
+            Rollout(*record, last=jax.vmap(self.env.observe)(envs), global_states=states),
+        )
 
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
@@ -91,13 +98,17 @@ class CompiledCollector(Collector):
         while not done:
             played = advance(policies, root, episode, state, memory)
             state, memory, decision, step, _ = jax.device_get(played)
-            actions = {agent.name: int(decision.actions[agent.index][0]) for agent in self.team}
+            played = self._env.game_actions(np.concatenate(decision.actions))
+            actions = {agent.name: played[agent.index].tolist() for agent in self.team}
             yield frame(state, actions, step.labels)
             done = step.terminated or step.truncated
 
     def _first_states(self, root: jax.Array) -> EnvState:
         keys = jax.random.split(derive(root, Purpose.FIRST_RESET), self.team.rollout_shape[1])
         return jax.vmap(self.env.reset)(keys)
+
+    def _global_states(self, envs: EnvState) -> jax.Array | None:
+        return jax.vmap(self._env.global_state)(envs.inner) if self.team.uses_global_state else None
 
     def _step(
         self,

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..keys import Purpose, apart_seed
+from ..seeding import kept_globals
 from .collector import Collector, Episodes
 
 
@@ -35,3 +37,24 @@ def judge(collector: Collector, ends: Episodes, totals: bool = False) -> Evaluat
     }
     letters = np.bitwise_or.reduce(ends.letters)
     return EvaluationResult(np.stack(success, 1), letters, known, ends.digests, ends.cut)
+
+
+class Checkups(NamedTuple):
+    """Evaluations during training. All play the same episodes, which the final one does not."""
+
+    every: int  # steps
+    episodes: int
+
+    def take(self, collector: Collector, policies: Sequence[Any], seed: int) -> dict[str, Any]:
+        """Each measure that the task has, as a mean per agent."""
+        with kept_globals():  # from which the environments in training may draw
+            result = evaluate(
+                collector, policies, apart_seed(seed, Purpose.CHECKUPS), self.episodes
+            )
+        unknown = np.full(result.success.shape, np.nan)
+        found = {"return": result.totals.get("return", unknown)} if collector.has_rewards else {}
+        if collector.team[0].monitor.shown:
+            found["satisfaction"] = result.success
+        if (costs := result.totals.get("cost")) is not None:
+            found |= {"cost": costs, "violation_rate": costs > 0}
+        return {name: values.mean(0) for name, values in found.items()}

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from ..learners.ops.diagnostics import PROBES
-from .protocol_checks import OWN_ARRAYS
-from .team import Team
+from .team.protocol_checks import OWN_ARRAYS
+from .team.team import Team
 
 _CURVE_BINS = 50
 
@@ -38,9 +38,9 @@ def stack_logs(logs: Sequence[UpdateLog]) -> UpdateLog:
 
 
 class TrainingHistory:
-    """Named arrays that grow along their first axis: `episode_*` by episode, others by update.
+    """Named arrays that grow along their first axis: by episode, by evaluation or by update.
 
-    A second axis runs over the agents that learn.
+    The first two have names `episode_*` and `evaluation_*`. A second axis runs over the agents.
     """
 
     def __init__(
@@ -84,6 +84,18 @@ class TrainingHistory:
         totals = {k: x.sum(0).tolist() for k, x in outcomes.items() if np.isfinite(x).all()}
         return {"episodes": len(update), "totals": totals, "metrics": self.means(chunk)}
 
+    def add_evaluation(self, steps: int, means: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Take in an evaluation during training, and describe it for the progress log."""
+        for name, values in (means | {"step": np.array(steps)}).items():
+            self.parts[f"evaluation_{name}"].append(values[None])
+        return self._by_agent(means)
+
+    def evaluations(self) -> dict[str, Any]:
+        """The steps of all those evaluations, and by agent each measure's curve."""
+        arrays, prefix = self.arrays(), "evaluation_"
+        curves = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+        return {"steps": curves.pop("step").tolist(), "agents": self._by_agent(curves)}
+
     def arrays(self) -> dict[str, np.ndarray]:
         for parts in self.parts.values():
             parts[:] = [np.concatenate(parts)]
@@ -113,6 +125,11 @@ class TrainingHistory:
         ends = self._ends()
         sums = np.bincount(np.searchsorted(ends, self.arrays()["episode_step"]), values, len(ends))
         return (sums.astype(int) if values is None or values.dtype == bool else sums).tolist()
+
+    def _by_agent(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Arrays whose last axis is the agent's as builtins, with None for what is unknown."""
+        known = {name: np.ma.masked_invalid(values) for name, values in arrays.items()}
+        return {a.name: {k: v[..., a.index].tolist() for k, v in known.items()} for a in self.team}
 
     def _ends(self) -> np.ndarray:
         updates, training = len(self.arrays()["letters_seen"]), self.team[0].training

@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..keys import Purpose, derive, initial_key, root_key
+from ..keys import Purpose, derive, root_key
 from ..kinds.workspace import Workspace
 from ..learners import Trajectory
 from .checkpoint import TrainState, pack, pack_progress, unpack, unpack_progress
 from .collector import Collector, Rollout
-from .experience import next_monitor_states, trajectories, with_others
+from .evaluation import Checkups
 from .history import TrainingHistory, UpdateLog, stack_logs
 from .program import Program, working_clock
-from .protocol_checks import call, checked_metrics, initial_state, require_like, results
-from .team import Behaviour, wrapper_key
+from .team.experience import group_trajectory, next_monitor_states, trajectories
+from .team.protocol_checks import initial_state
+from .team.team import Behaviour, wrapper_key
 
 
 class Schedule(NamedTuple):
@@ -60,10 +61,7 @@ class Trainer:
     def initial_state(self, seed: int, learners: Sequence[Any] = ()) -> TrainState:
         """A run's first state, with fresh learners unless their states are given."""
         team, key = self.team, derive(root_key(seed), Purpose.WRAPPER_STATES)
-        learners = tuple(learners) or tuple(
-            initial_state(learner, initial_key(seed, learner.agent.index))
-            for learner in team.learners
-        )
+        learners = tuple(learners) or team.initial_states(seed)
         wrappers = tuple(
             tuple(initial_state(each, wrapper_key(key, agent, n)) for n, each in enumerate(own))
             for agent, own in zip(team, team.wrappers, strict=True)
@@ -80,6 +78,7 @@ class Trainer:
         seed: int,
         steps: int,
         probe_interval: int | None = None,
+        checkups: Checkups | None = None,
     ) -> Trained:
         """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
         started = working_clock()
@@ -89,10 +88,18 @@ class Trainer:
             state, history = unpack_progress(saved, state, self.collector, seed)
             state = jax.device_put(state) if self._learners_compile else state
             started -= saved["train_seconds"]
+        period = -(-checkups.every // self.steps_per_update) if checkups else schedule.updates
         while (done := int(state.update)) < schedule.updates:
-            count = min(self.chunk, schedule.updates - done)
+            pause = min(done - done % period + period, schedule.updates)
+            count = min(self.chunk, pause - done)
             state, logs = self.advance(state, schedule, count)
             facts = history.add(logs, done)
+            if checkups and done + count == pause:
+                paused = working_clock()
+                policies = jax.device_put(self.team.policies(state.learners))
+                found = checkups.take(self.collector, policies, seed)
+                facts["evaluation"] = history.add_evaluation(pause * self.steps_per_update, found)
+                started += working_clock() - paused
             if workspace:
                 workspace.progress((done + count) * self.steps_per_update, facts)
             if workspace and workspace.checkpoint_due():
@@ -156,19 +163,15 @@ class Trainer:
         if not self._learners_compile:
             experience = jax.device_get(experience)
 
-        def update(index: int, trajectory: Trajectory) -> tuple[Any, dict[str, Any]]:
-            learner, before = self.team.learners[index], state.learners[index]
-            if index in self.frozen:
-                return before, {}
-            result = call(learner, "update", before, trajectory, keys[index])
-            after, metrics = results(learner, "update", result, "state", "metrics")
-            require_like(learner, "update", "the state", after, before)
-            return after, checked_metrics(learner, metrics)
-
-        learners, metrics = zip(
-            *map(update, range(len(keys)), with_others(experience)), strict=True
-        )
-        state = state._replace(learners=learners, wrappers=wrappers, update=state.update + 1)
+        learners, logged = list(state.learners), {}
+        for leader in sorted(set(self.team.leaders) - set(self.frozen)):
+            trajectory = group_trajectory(self.team, experience, leader)
+            if not self._learners_compile:
+                trajectory = jax.device_get(trajectory)
+            update = self.team.members[leader].update
+            learners[leader], logged[leader] = update(learners[leader], trajectory, keys[leader])
+        metrics = tuple(logged.get(leader, {}) for leader in self.team.leaders)
+        state = state._replace(learners=tuple(learners), wrappers=wrappers, update=state.update + 1)
         return state, log._replace(metrics=metrics)
 
     def _wrap_and_log(

@@ -12,7 +12,8 @@ from ..keys import initial_key
 from ..learners.ppo import PPO
 from ..networks.folded.networks import FoldedNetworks
 from ..trees import from_arrays
-from .team import Team
+from .team.member import MemberState
+from .team.team import Team
 
 
 def first_release_progress(
@@ -29,7 +30,7 @@ def first_release_progress(
         return from_arrays(islice(left, len(jax.tree.leaves(like))), like)
 
     learners = []
-    for agent, learner, state in zip(team, team.learners, fresh.learners, strict=True):
+    for agent, learner, (state, _) in zip(team, team.learners, fresh.learners, strict=True):
         if not isinstance(learner, PPO):
             learners.append(from_arrays(jax.tree.leaves(snapshot[agent.index]), state))
             continue
@@ -46,5 +47,7 @@ def first_release_progress(
         if agent.monitor.shown:
             next(left)  # the potentials, which the fresh state has too
     envs, update = take((fresh.envs, fresh.update))
-    state = fresh._replace(learners=tuple(learners), envs=envs, update=update)
+    state = fresh._replace(
+        learners=tuple(MemberState(x, None) for x in learners), envs=envs, update=update
+    )
     return state, snapshot if isinstance(team.learners[0], PPO) else None

@@ -18,7 +18,7 @@ from ..envs.wrappers.monitored import EnvState, MonitoredEnv
 from ..keys import Purpose, derive, host_generator, root_key
 from .collector import Collector, Episodes, Frame, Rollout, training_draws
 from .program import Program
-from .team import Behaviour, Draws, Team
+from .team.team import Behaviour, Draws, Team
 from .transfer import PackedTeam
 
 _DRAW_BLOCK = 64  # evaluation steps whose randomness is drawn at once
@@ -63,14 +63,18 @@ class PythonCollector(Collector):
             self._envs.append(self.open_for_training())
             states.append(_reset(self._monitored(self._envs[-1]), seeds))
         monitored, draws = list(map(self._monitored, self._envs)), self._draws(root, update)
-        seen, decided, records = [], [], []
+        seen, decided, records, before, after = [], [], [], [], []
+        watched = self._envs if self.team.uses_global_state else []
         for t in range(shape[0]):
             seen.append(self._packed.pack(states, t))
             actions, memory, decision = self._packed(behaviour, memory, seen[-1], draws)
             decided.append(decision)
+            before += [env.global_state() for env in watched]
             for number, env in enumerate(monitored):
                 state, step, letters = env.step(states[number], actions[number])
                 records.append((step, letters, state.totals))
+                if watched:
+                    after.append(watched[number].global_state())
                 states[number] = _reset(env, seeds) if step.terminated or step.truncated else state
 
         def stacked(rows: Sequence[Any], dtype: type = np.float32) -> np.ndarray:
@@ -83,7 +87,7 @@ class PythonCollector(Collector):
         steps, letters, totals = zip(*records, strict=True)
         observations, reward, terminated, truncated, _, extras = zip(*steps, strict=True)
         by_agent = (zip(*own, strict=True) for own in zip(*observations, strict=True))
-        after = tuple(
+        following = tuple(
             Observation(stacked(vectors), None if masks[0] is None else stacked(masks, bool))
             for vectors, masks in by_agent
         )
@@ -91,18 +95,20 @@ class PythonCollector(Collector):
         rollout = Rollout(
             seen=self._packed.unpack(np.array(seen)),
             decisions=self._packed.decisions(np.array(decided)),
-            steps=TimeStep(after, stacked(reward), *ends, {}, by_name(extras)),
+            steps=TimeStep(following, stacked(reward), *ends, {}, by_name(extras)),
             letters=stacked(letters, np.int32),
             totals=by_name(totals),
             last=self._packed.unpack(self._packed.pack(states)),
         )
+        if watched:
+            last = np.array([env.global_state() for env in watched])
+            rollout = rollout._replace(global_states=(stacked(before), stacked(after), last))
         return None, memory, rollout
 
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
         """Raises InputError if the trained agents show that an inferred cap is none."""
-        self.close()
         with closing(self.open_env()) as env:
             ends = self.play_in(env, policies, seed, episodes, until_settled=until_settled)
         # They may be the first to reach the cap, so they are let play past it.

@@ -13,7 +13,7 @@ import numpy as np
 from ..envs.protocol import Observation
 from ..envs.wrappers.monitored import EnvState, TeamInput
 from .program import Program
-from .team import Behaviour, Decision, Draws, Team
+from .team.team import Behaviour, Decision, Draws, Team
 
 
 class PackedTeam:

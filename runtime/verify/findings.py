@@ -12,7 +12,6 @@ from ...spec.errors import InputError
 from ...spec.files import read_if_whole
 from ...spec.records.verification import Exact, Finding, Learned
 from ..envs.wrappers.monitored import EnvState
-from ..learners import StochasticLearner
 from ..learners.ppo import PPO
 from ..replay import stored_successes
 from ..saved import SavedProfile
@@ -47,12 +46,13 @@ def product_of(collector: CompiledCollector, policies: Sequence[Any]) -> Product
 @lru_cache(maxsize=4)
 def _logits_and_masks(collector: CompiledCollector) -> Program:
     """Each agent's logits and mask in a batch of states, by the functions that evaluation uses."""
-    learners: Any = collector.team.learners
 
     def at(policies: Sequence[Any], state: jax.Array, monitors: Any) -> Any:
         seen = collector.env.observe(EnvState(state, monitors, 0, {}))
-        each = zip(learners, policies, collector.team.inputs(seen, None, None), strict=True)
-        return [(learner.logits(policy, inputs), inputs.mask) for learner, policy, inputs in each]
+        each = zip(
+            collector.team.members, policies, collector.team.inputs(seen, None, None), strict=True
+        )
+        return [(member.logits(policy, inputs), inputs.mask) for member, policy, inputs in each]
 
     return Program(jax.vmap(at, (None, 0, 0)))
 
@@ -84,8 +84,8 @@ class Examiner:
     def _solve(self, request: Request) -> Iterator[Exact]:
         if not isinstance(self.collector, CompiledCollector):
             raise NotExactError("a PettingZoo environment does not list its states")
-        if not isinstance(self.team.learners[0], StochasticLearner):
-            raise NotExactError("the learner does not give its actions' probabilities")
+        if reason := self.team.members[0].why_no_probabilities:
+            raise NotExactError(reason)
         product = product_of(self.collector, self.policies)
         values = exact.satisfaction(product).tolist()
         for agent in (agent for agent in self.team if agent.name in request.solve):

@@ -9,14 +9,12 @@ import jax
 
 from ...spec.catalog import GAMES
 from ...spec.settings import Cer, Shaping, TemporalSettings
-from ..keys import Purpose, host_generator, initial_key
+from ..keys import Purpose, apart_seed, initial_key
+from ..learners.ops.moments import Moments
 from ..learners.ppo import PPO
 from ..training.collector import Collector
 from ..training.loop import Trainer
 from ..trees import require_finite
-
-# Above every study's seeds, and below what JSON's readers would round.
-_SEEDS = (2**32, 2**53)
 
 
 def response_settings(profile: TemporalSettings, *, cer: bool) -> TemporalSettings:
@@ -24,7 +22,7 @@ def response_settings(profile: TemporalSettings, *, cer: bool) -> TemporalSettin
     game = GAMES.get(profile.env)
     # A discount is harmless only where all episodes are known to be equally long.
     gamma = profile.training.gamma if game and not game.stops_early else 1.0
-    training = profile.training.model_copy(update={"gamma": gamma})
+    training = profile.training.model_copy(update={"gamma": gamma, "share_parameters": False})
     changes = {"training": training, "cer": profile.cer if cer else Cer(), "shaping": Shaping()}
     return profile.model_copy(update=changes | {"reward": "formula", "wrappers": ()})
 
@@ -38,15 +36,16 @@ def needs_fresh_critic(profile: TemporalSettings, response: TemporalSettings) ->
 def fresh_seed(run_seed: int, checkpoint: str, steps: int, episodes: int, *, cer: bool) -> int:
     """Another budget or checkpoint may have been chosen in view of the last try's episodes."""
     counters = (steps, episodes, int(cer), int(checkpoint, 16))
-    random = host_generator(run_seed, Purpose.VERIFICATION, *counters)
-    return int(random.integers(*_SEEDS))
+    return apart_seed(run_seed, Purpose.VERIFICATION, *counters)
 
 
 def with_fresh_critics(learner: PPO, state: Any, exported: Mapping[str, Any], seed: int) -> Any:
     """The saved actor beside new critics, under a new optimiser."""
     weights = learner.networks.initial_weights(initial_key(seed, learner.agent.index))
     weights["actor"] = exported["params"]["actor"]
-    return state._replace(networks=learner.networks.start(weights))
+    values = {name: Moments.empty() for name in state.learner.values}
+    fresh = state.learner._replace(networks=learner.networks.start(weights), values=values)
+    return state._replace(learner=fresh)
 
 
 def respond(

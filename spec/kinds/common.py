@@ -8,23 +8,28 @@ from typing import Any
 from pydantic import ConfigDict, Field, JsonValue
 
 from ..errors import suggest
-from ..manifest import Budget, Manifest
+from ..manifest import Budget, Evaluation, Manifest
 from ..parsing.findings import Findings, KeyPath
 from ..phrases import quoted
-from ..planning.activity import Condition, Gates
+from ..planning.activity import Condition, Gates, for_learners
 from ..settings import (
     AgentSettings,
     Horizon,
     Ippo,
+    Iql,
+    Mappo,
     Model,
     NamedCode,
+    PolicyEvaluation,
     Pr2Ippo,
     Training,
+    UserCode,
     is_import_path,
 )
 from .kind import Kind
 from .parts import learners_model
 
+NORMALISING = ("normalise_observations", "normalise_values")
 _OUTCOME_KEYS = {
     *("steps", "episodes", "train_seconds", "eval_seconds", "mean_length"),
     *("agents", "curve", "diagnostics"),
@@ -91,11 +96,17 @@ class UserLearnerChanges(Model):
     )
 
 
-PpoLearners = learners_model({"ippo": Ippo, "pr2_ippo": Pr2Ippo}, OpenLearners)
+Learners = learners_model(
+    {"ippo": Ippo, "mappo": Mappo, "pr2_ippo": Pr2Ippo, "iql": Iql}, OpenLearners
+)
 
 
-class PpoLearnerChanges(UserLearnerChanges, Ippo, Pr2Ippo):
+class LearnerChanges(UserLearnerChanges, Mappo, Pr2Ippo, Iql):
     """Any learner's own settings."""
+
+
+class AgentEvaluation(PolicyEvaluation, Evaluation):
+    """The evaluation of the frozen policies."""
 
 
 class Diagnostics(Model):
@@ -104,6 +115,21 @@ class Diagnostics(Model):
     interval: int = Field(
         default=0, ge=0, le=1_000_000_000, description="Updates between gradient probes; 0 is off."
     )
+
+
+CURVE_GATES = {
+    "evaluation.curve_episodes": (Condition("evaluation.every", bool, "with evaluation.every"),),
+    "evaluation.every": (),  # listed, so that the condition above is told its value
+}
+ON_POLICY = for_learners("ippo", "mappo", "pr2_ippo", users=True)
+_PPO_KEYS = ("epochs", "minibatches", "clip", "value_weight", "entropy_weight")
+# The settings that only some of `Learners` act on.
+LEARNER_GATES = {
+    **{f"training.{key}": (ON_POLICY,) for key in _PPO_KEYS},
+    "training.gae_lambda": (for_learners("ippo", "mappo", users=True),),
+    "evaluation.actions": (ON_POLICY,),  # IQL's trained policy is greedy anyway
+    **CURVE_GATES,
+}
 
 
 def environment_gates(games: Collection[str]) -> Gates:
@@ -125,9 +151,16 @@ def keys_of_other_kinds(own: str) -> dict[str, tuple[str, str]]:
     }
 
 
-def environment_of(manifest: Manifest, task: str) -> dict[str, Any]:
-    """A task's `env` setting, which is its name unless the manifest gives another."""
-    return {"env": manifest.tasks[task].env or task}
+def common_values(manifest: Manifest, task: str) -> dict[str, Any]:
+    """An arm's `evaluation`, and its `env`, which is the task's name unless it gives another."""
+    evaluation = {key: vars(manifest.evaluation)[key] for key in PolicyEvaluation.model_fields}
+    return {"env": manifest.tasks[task].env or task, "evaluation": PolicyEvaluation(**evaluation)}
+
+
+def normalising_defaults(manifest: Manifest, task: str) -> dict[str, Any]:
+    """Users' environments come in any units. Built-in games keep their published protocol."""
+    is_users = is_import_path(manifest.tasks[task].env or task)
+    return {f"training.{key}": is_users for key in NORMALISING}
 
 
 def has_episodes(outcome: dict[str, Any], own_keys: Collection[str]) -> bool:
@@ -140,9 +173,11 @@ def counts_episodes(outcome: dict[str, Any], counted: str) -> bool:
     return all(0 <= agent[counted] <= outcome["episodes"] for agent in outcome["agents"].values())
 
 
-def user_code_case(settings: AgentSettings) -> Hashable:
+def team_case(settings: AgentSettings) -> Hashable:
     """For a deep check: a user's class may read any setting, so each arm with one is a case."""
-    return settings.model_dump_json(exclude={"episodes"}) if settings.user_classes else None
+    if settings.needs_rehearsal:
+        return settings.model_dump_json(exclude={"episodes"})
+    return type(settings.learner)
 
 
 def check_environment(
@@ -165,20 +200,39 @@ def check_environment(
         findings.error(path, cause, "Raise that too.", premises=["max_episode_steps"])
 
 
-def check_minibatches(
+def check_training(
     settings: AgentSettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
     training = settings.training
+    if isinstance(settings.learner, Ippo | Pr2Ippo | UserCode):
+        _check_minibatches(settings, origins, findings)
+    if training.network == "cnn" and not is_import_path(settings.env):
+        cause = f"cnn needs images, and the built-in game {settings.env} gives vectors"
+        findings.error(origins["training.network"], cause, "Use mlp or gru there.")
+
+
+def _check_minibatches(
+    settings: AgentSettings, origins: Mapping[str, KeyPath], findings: Findings
+) -> None:
+    training, keys = settings.training, ("minibatches", "rollout_steps", "num_envs", "network")
     if _rollout_size(training) % training.minibatches:
-        keys = ("minibatches", "rollout_steps", "num_envs")
-        paths = [origins[f"training.{key}"] for key in keys if f"training.{key}" in origins]
-        findings.error(
-            max(paths, key=lambda path: path[0] == "variants"),
-            f"{training.minibatches} minibatches do not divide a rollout of {training.num_envs} × "
-            f"{training.rollout_steps} = {_rollout_size(training)} samples",
-            "Make minibatches a divisor of num_envs × rollout_steps.",
-            premises=keys,
-        )
+        keys, fix = keys[:3], "Make minibatches a divisor of num_envs × rollout_steps."
+        whole = f"a rollout of {training.num_envs} × {training.rollout_steps} = "
+        whole += f"{_rollout_size(training)} samples"
+    elif (
+        training.network == "gru"
+        and training.num_envs % training.minibatches
+        and not training.share_parameters  # then the number of agents counts too
+        and not isinstance(settings.learner, UserCode)
+    ):
+        fix = "Make minibatches a divisor of num_envs."
+        whole = f"{training.num_envs} environments, whose sequences gru trains on whole"
+    else:
+        return
+    paths = [origins[f"training.{key}"] for key in keys if f"training.{key}" in origins]
+    path = max(paths, key=lambda path: path[0] == "variants")
+    cause = f"{training.minibatches} minibatches do not divide {whole}"
+    findings.error(path, cause, fix, premises=keys)
 
 
 def _whole_rollouts(settings: AgentSettings, budget: int) -> int:
@@ -192,8 +246,9 @@ def _rollout_size(training: Training) -> int:
 # A `Kind`, with the defaults that suit agents in an environment.
 agent_kind = partial(
     Kind,
-    task_values=environment_of,
+    task_values=common_values,
+    task_defaults=normalising_defaults,
     round_budget=_whole_rollouts,
-    deep_case=user_code_case,
+    deep_case=team_case,
     no_policy=None,
 )

@@ -93,6 +93,8 @@ class Kind:
 
     # Planning
     task_values: Callable[[Any, str], Values] = lambda *_: {}  # settings derived for a task
+    # The defaults that depend on the task, by dotted key, in place of the models' own.
+    task_defaults: Callable[[Any, str], Values] = lambda *_: {}
     round_budget: Callable[[Any, int], int] = lambda _, budget: budget
     # The order of magnitude of a profile's duration, from its steps.
     rough_seconds: Callable[[Any, int], float] = lambda _, steps: 15 + steps / 2_000
@@ -165,7 +167,9 @@ class Kind:
 
     def base_settings(self, manifest: Manifest, task: str, learner: str) -> Iterator[Setting]:
         """What a task and a learner set, before a variant changes it."""
-        yield from written(manifest.tasks[task], ("tasks", task))
+        for key, value in self.task_defaults(manifest, task).items():
+            yield Setting(key, value, ("tasks", task, *key.split(".")), is_default=True)
+        yield from self.on_task(manifest, task, written(manifest.tasks[task], ("tasks", task)))
         for key, value in self.task_values(manifest, task).items():
             yield Setting(key, value, ("tasks", task, key), is_default=True)
         own = manifest.all_learners[learner]
@@ -175,6 +179,16 @@ class Kind:
                 yield Setting(f"learner.{key}", value, ("learners", learner), is_default=True)
         yield from written(own, ("learners", learner), "learner.")
         yield from (setting for setting in written(manifest, ()) if setting.key in self.gates)
+
+    def on_task(self, manifest: Manifest, task: str, settings: Iterable[Setting]) -> list[Setting]:
+        """Written settings, each marked as a default only if it is one on this task."""
+        defaults = self.task_defaults(manifest, task)
+        return [
+            each._replace(is_default=each.value == defaults[each.key])
+            if each.key in defaults
+            else each
+            for each in settings
+        ]
 
     def build_settings(self, manifest: Manifest, task: str, values: Values) -> Any:
         """An arm's settings, from its values. Each is valid already; `check_arm` combines them."""

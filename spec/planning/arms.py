@@ -47,7 +47,8 @@ def resolve_arms(
     changed: list[Setting] = []
     arms = []
     for cell in cells:
-        base, own = base_of(cell.task, cell.learner), changes[cell.variant]
+        base = base_of(cell.task, cell.learner)
+        own = kind.on_task(manifest, cell.task, changes[cell.variant])
         values = activity.resolve((cell.task, cell.learner), cell.variant, base, own)
         changed += _changed(base, own, kind)
         build_with = partial(build, cell, values, [*base, *own])

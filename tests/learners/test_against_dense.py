@@ -47,7 +47,8 @@ def check(settings):
         state, (_, trajectory, *_) = play(state._replace(update=np.int32(number)))
         rollout, key = dense_ppo.raw_rollout(agent, trajectory), jax.random.key(number)
         samples = dense_ppo.samples_of(agent, settings, params, rollout, potential, others)
-        learned, metrics = update(state.learners[1], trajectory, key)
+        learned, metrics = update(state.learners[1].learner, trajectory, key)
+        learned = state.learners[1]._replace(learner=learned)
         state = state._replace(learners=(state.learners[0], learned, *state.learners[2:]))
         if number == 2:
             check_diagnostics(metrics, samples, params["actor"], settings)
@@ -56,7 +57,7 @@ def check(settings):
             params, opt_state, samples, order, training, training.lr
         )
         assert metrics["total_loss"] == pytest.approx(loss, abs=1e-4)
-    exported, start = learner.export(state.learners[1], first_key), ravel_pytree(initial)[0]
+    exported, start = learner.export(state.learners[1].learner, first_key), ravel_pytree(initial)[0]
     ours, theirs = (ravel_pytree(tree)[0] - start for tree in (exported["params"], params))
     assert np.abs(theirs).max() > 5e-3
     assert np.linalg.norm(ours - theirs) < 2e-3 * np.linalg.norm(theirs)

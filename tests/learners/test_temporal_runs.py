@@ -82,10 +82,10 @@ def test_annealing_scales_the_step_by_the_share_of_updates_left():
 
     def largest_step(updates):
         state = trainer.initial_state(0)
-        before = np.array(state.learners[0].networks.params.rest)
+        before = np.array(state.learners[0].learner.networks.params.rest)
         state = state._replace(update=state.update + 3)
         state, _ = trainer.advance(state, Schedule(root_key(0), updates, 0), 1)
-        return np.abs(state.learners[0].networks.params.rest - before).max()
+        return np.abs(state.learners[0].learner.networks.params.rest - before).max()
 
     # Adam's first step moves a weight by the rate itself.
     assert largest_step(4) == pytest.approx(3e-4 / 4, rel=0.01)

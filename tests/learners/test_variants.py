@@ -85,7 +85,7 @@ def test_extreme_synthetic_returns_reach_the_actor_only_when_it_trains_on_them(v
 
     @jax.jit
     def actor_gradient(extreme):
-        _, samples = ppo.samples(state.learners[0], experience(trainer, state)[1][0])
+        _, samples = ppo.samples(state.learners[0].learner, experience(trainer, state)[1][0])
         wild = jnp.where(samples.factual, 0, extreme * jnp.cos(jnp.arange(len(samples.row))))
         batch = ppo.minibatches(samples._replace(advantage=samples.advantage + wild)).data
         outputs = {"actor": jnp.zeros((len(wild), 2)), "critic": jnp.zeros((len(wild), 1))}

@@ -14,7 +14,6 @@ from studyctl.runtime.envs.enumerable import EnumerableGame, Successors
 from studyctl.runtime.envs.features import Features
 from studyctl.runtime.envs.game import Step
 from studyctl.runtime.envs.games.pursuit import Pursuit
-from studyctl.runtime.keys import initial_key
 from studyctl.runtime.training.checkpoint import pack
 from studyctl.spec import compile_ltlf
 from studyctl.spec.files import write_bytes
@@ -81,7 +80,7 @@ def crash():
 
 def first_states(team, seed):
     """By agent, as a checkpoint would hold them."""
-    states = [each.init(initial_key(seed, each.agent.index)) for each in team.learners]
+    states = team.initial_states(seed)
     return jax.tree.map(np.array, team.export(states, seed))
 
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from studyctl.runtime.envs.game import Game, Step
 from studyctl.runtime.keys import root_key
 from studyctl.runtime.kinds import load_kind
-from studyctl.runtime.training.experience import trajectories, with_others
 from studyctl.runtime.training.loop import Schedule
+from studyctl.runtime.training.team.experience import group_trajectory, trajectories
 from studyctl.spec import load_study
 from studyctl.spec.profile import Profile
 from studyctl.spec.settings import Objective, TemporalSettings, Training
@@ -85,4 +85,6 @@ def experience(trainer, state, seed=0, probe_due=None):
     state, rollout = trainer.collect(state, Schedule(root, 1, None))
     when = {"progress": 0.0, "probe_due": probe_due}
     _, own = trajectories(trainer.team, rollout, state.wrappers, root, state.update, **when)
-    return state, with_others(own)
+    return state, [
+        group_trajectory(trainer.team, own, i) for i in dict.fromkeys(trainer.team.leaders)
+    ]

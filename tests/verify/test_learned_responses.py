@@ -8,6 +8,7 @@ from studyctl.runtime.environment import make_collector
 from studyctl.runtime.keys import initial_key
 from studyctl.runtime.kinds.temporal import verify
 from studyctl.runtime.training.checkpoint import pack, unpack, unpack_final
+from studyctl.runtime.training.team.member import MemberState
 from studyctl.runtime.verify import learned
 from studyctl.runtime.verify.request import Request
 from studyctl.spec.settings import Cer, Pr2Ippo
@@ -119,7 +120,8 @@ def test_a_response_starts_from_the_saved_state_or_from_its_actor_alone():
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actual, expected)
 
     assert_close(ppo.restore(exported, key), state)
-    fresh, new = learned.with_fresh_critics(ppo, state, exported, 5), ppo.init(initial_key(5, 1))
+    fresh = learned.with_fresh_critics(ppo, MemberState(state, None), exported, 5).learner
+    new = ppo.init(initial_key(5, 1))
     assert_close(ppo.policy(fresh), ppo.policy(state))
     assert_close(*(ppo.networks.weights(each.networks.params)["critic"] for each in (fresh, new)))
     assert_close(fresh.networks.opt_state, new.networks.opt_state)

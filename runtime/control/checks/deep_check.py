@@ -48,13 +48,13 @@ def deep_check(study: Study) -> Checked:
         except InputError as error:
             errors += _of_task(arm, [str(error)])
             broken.add(arm.task)
-    own = [arm for arm in study.arms if getattr(arm.settings, "user_classes", ())]
-    tried = _try_user_classes(runtime, [arm for arm in own if arm.task not in broken], study.base)
+    own = [arm for arm in study.arms if getattr(arm.settings, "needs_rehearsal", False)]
+    tried = _rehearse(runtime, [arm for arm in own if arm.task not in broken], study.base)
     found = errors + tried.errors, warnings + tried.warnings
     return Checked(*(list(dict.fromkeys(texts)) for texts in found))
 
 
-def _try_user_classes(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> Checked:
+def _rehearse(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> Checked:
     """Rehearse each arm, and find the settings that the user's classes never read."""
     errors, warnings = [], []
     first_with: dict[str, Arm] = {}  # by what is left of an arm without those settings

@@ -1,11 +1,13 @@
 """What the adapters of JAX libraries share: a Game around a pure `reset` and `step_env`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
 
 from ....spec.errors import InputError
 from ..game import Game, Step
@@ -18,8 +20,9 @@ class State(NamedTuple):
     """The library's state, with what the agents were last shown, which it may not determine."""
 
     inner: Any
-    observations: tuple[jax.Array, ...]  # a float32 vector per agent
+    observations: tuple[jax.Array, ...]  # a float32 vector or image per agent
     masks: tuple[jax.Array, ...] | None = None  # bool[actions] per agent
+    global_state: jax.Array | None = None
 
 
 class LibraryStep(NamedTuple):
@@ -38,18 +41,35 @@ class FunctionalGame(Game):
         # A first state often holds Python's 0 where later ones hold floats, but a scan's carry
         # must keep its types. So every state gets the types at which repeated steps settle.
         key = jax.ShapeDtypeStruct((2,), jnp.uint32)
-        actions = jax.ShapeDtypeStruct((len(self.agents),), jnp.int32)
+        actions = tuple(jax.ShapeDtypeStruct(box.shape, box.dtype) for box in self.action_boxes)
+        actions = actions or jax.ShapeDtypeStruct((len(self.agents),), jnp.int32)
         self._types, before = jax.eval_shape(self._start, key), None
         while self._types != before:
             before, after = self._types, jax.eval_shape(self._play, self._types, actions, key).state
             self._types = jax.tree.map(_widest, before, after)
+
+    def _set_actions(self, spaces: Sequence[Any]) -> None:
+        """From each agent's action space. Each library has its own classes of spaces."""
+        if all(hasattr(space, "n") for space in spaces):
+            self.num_actions = tuple(int(space.n) for space in spaces)
+        elif all(hasattr(space, "low") for space in spaces):
+            bounds = (
+                [np.full(s.shape, end, np.float32) for end in (s.low, s.high)] for s in spaces
+            )
+            self.action_boxes = tuple(Box(low, high) for low, high in bounds)
+        else:
+            found = ", ".join(dict.fromkeys(type(space).__name__ for space in spaces))
+            raise InputError(
+                f"The action spaces are of the types {found}. In a JAX environment all must be "
+                "Discrete, or all Box."
+            )
 
     @abstractmethod
     def _start(self, key: jax.Array) -> State:
         """The library's reset."""
 
     @abstractmethod
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
+    def _play(self, state: State, actions: Any, key: jax.Array) -> LibraryStep:
         """The library's step, without its automatic reset."""
 
     def reset(self, key: jax.Array) -> State:
@@ -59,8 +79,9 @@ class FunctionalGame(Game):
         """The half of the key that the library's own `step` passes to `step_env`."""
         return jax.random.key_data(jax.random.split(key)[0])
 
-    def step(self, state: State, actions: jax.Array, chance: jax.Array) -> Step:
-        outcome = self._play(state, jnp.asarray(actions, jnp.int32), chance)
+    def step(self, state: State, actions: Any, chance: jax.Array) -> Step:
+        joint = actions if self.action_boxes else jnp.asarray(actions, jnp.int32)
+        outcome = self._play(state, joint, chance)
         done = _scalar(outcome.done, bool)
         terminated = done & _scalar(outcome.done_without_limit, bool)
         rewards = jnp.stack([_scalar(reward, jnp.float32) for reward in outcome.rewards])
@@ -72,6 +93,9 @@ class FunctionalGame(Game):
 
     def action_mask(self, state: State, agent: int) -> jax.Array | None:
         return None if state.masks is None else state.masks[agent]
+
+    def global_state(self, state: State) -> jax.Array | None:
+        return state.global_state
 
     def _typed(self, state: State) -> State:
         return jax.tree.map(
@@ -90,15 +114,11 @@ def require_plain_step(env: Any, library: str) -> None:
         )
 
 
-def count_actions(agent: str, space: Any) -> int:
-    """The size of a Discrete action space. Each library has its own classes of spaces."""
-    if hasattr(space, "n"):
-        return int(space.n)
-    kind = "continuous" if hasattr(space, "low") else "unsupported"
-    raise InputError(
-        f"{agent} has the {kind} action space {type(space).__name__}. "
-        "A JAX environment needs Discrete actions."
-    )
+def shown(space: Any, observation: Any) -> jax.Array:
+    """An image keeps its shape, and anything else is flattened."""
+    vector, shape = flatten(space, observation), getattr(observation, "shape", ())
+    is_image = len(shape) in (2, 3) and vector.size == observation.size
+    return vector.reshape(shape) if is_image else vector
 
 
 def flatten(space: Any, observation: Any) -> jax.Array:

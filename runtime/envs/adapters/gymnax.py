@@ -10,9 +10,8 @@ from .functional import (
     FunctionalGame,
     LibraryStep,
     State,
-    count_actions,
-    flatten,
     require_plain_step,
+    shown,
 )
 
 
@@ -24,7 +23,7 @@ class GymnaxGame(FunctionalGame):
     def __init__(self, env: Any, params: Any = None) -> None:
         require_plain_step(env, "gymnax")
         self.env, self.params = env, env.default_params if params is None else params
-        self.num_actions = (count_actions("player_0", env.action_space(self.params)),)
+        self._set_actions([env.action_space(self.params)])
         self._space = env.observation_space(self.params)
         # In gymnax 1.1, `step` applies the time limit. In 0.0.9, `step_env` does, if it chooses to.
         self._tells_truncation = hasattr(env, "is_truncated")
@@ -35,9 +34,9 @@ class GymnaxGame(FunctionalGame):
 
     def _start(self, key: jax.Array) -> State:
         observation, inner = self.env.reset(key, self.params)
-        return State(inner, (flatten(self._space, observation),))
+        return State(inner, (shown(self._space, observation),))
 
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
+    def _play(self, state: State, actions: Any, key: jax.Array) -> LibraryStep:
         def play(params: Any) -> Any:
             return self.env.step_env(key, state.inner, actions[0], params)
 
@@ -47,5 +46,5 @@ class GymnaxGame(FunctionalGame):
             done = done | self.env.is_truncated(inner, self.params)
         elif self._limit:  # the compiler shares the work of the two steps
             without_limit = play(self.params.replace(max_steps_in_episode=NEVER))[3]
-        state = State(inner, (flatten(self._space, observation),))
+        state = State(inner, (shown(self._space, observation),))
         return LibraryStep(state, [reward], done, without_limit)

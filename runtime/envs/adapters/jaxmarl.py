@@ -13,9 +13,9 @@ from .functional import (
     FunctionalGame,
     LibraryStep,
     State,
-    count_actions,
     flatten,
     require_plain_step,
+    shown,
 )
 
 
@@ -32,7 +32,7 @@ class JaxMarlGame(FunctionalGame):
         # STORM numbers its agents, and takes and gives arrays in place of dictionaries.
         self._is_numbered = not isinstance(env.agents[0], str)
         self.agents = tuple(f"agent_{a}" if self._is_numbered else a for a in env.agents)
-        self.num_actions = tuple(count_actions(a, env.action_space(a)) for a in env.agents)
+        self._set_actions([env.action_space(agent) for agent in env.agents])
         self._spaces = [env.observation_space(agent) for agent in env.agents]
         if hasattr(env, "num_outer_steps"):  # a repeated game, which only time ends
             self.horizon = int(env.num_inner_steps * env.num_outer_steps)
@@ -52,7 +52,7 @@ class JaxMarlGame(FunctionalGame):
             )
         return self._state(inner, observations, {})
 
-    def _play(self, state: State, actions: jax.Array, key: jax.Array) -> LibraryStep:
+    def _play(self, state: State, actions: Any, key: jax.Array) -> LibraryStep:
         joint = actions if self._is_numbered else dict(zip(self.agents, actions, strict=True))
         observations, inner, rewards, dones, _ = self.env.step_env(key, state.inner, joint)
         without_limit = False
@@ -63,16 +63,21 @@ class JaxMarlGame(FunctionalGame):
         return LibraryStep(state, rewards, dones["__all__"], without_limit)
 
     def _state(self, inner: Any, observations: Any, dones: dict[str, Any]) -> State:
-        offered, vectors, masks = self._offered_masks(inner), [], []
-        for i, (agent, name) in enumerate(zip(self.env.agents, self.agents, strict=True)):
-            vectors.append(flatten(self._spaces[i], observations[agent]))
-            count = self.num_actions[i]
+        pairs = zip(self._spaces, self.env.agents, strict=True)
+        seen = tuple(shown(space, observations[agent]) for space, agent in pairs)
+        whole = None if self._is_numbered else observations.get("world_state")  # as in SMAX
+        masks = None if self.action_boxes else self._masks(inner, dones)
+        return State(inner, seen, masks, None if whole is None else flatten(None, whole))
+
+    def _masks(self, inner: Any, dones: dict[str, Any]) -> tuple[jax.Array, ...]:
+        offered, masks = self._offered_masks(inner), []
+        for agent, name, count in zip(self.env.agents, self.agents, self.num_actions, strict=True):
             mask = jnp.ones(count, bool) if offered is None else jnp.ravel(offered[agent]) != 0
             if mask.size != count:
                 raise InputError(f"{name}'s action mask has {mask.size} entries, not {count}.")
             first = jnp.arange(count) == mask.argmax()
             masks.append(jnp.where(dones.get(name, False), first, mask))
-        return State(inner, tuple(vectors), tuple(masks))
+        return tuple(masks)
 
     def _offered_masks(self, inner: Any) -> Any:
         """The environment's masks by agent, or None if it has none."""

@@ -10,7 +10,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from ....spec.errors import InputError
 from ....spec.phrases import listed
-from ...seeding import seed_globals
+from ...seeding import seed_globals, seeded_globals
 from ..live import Transition
 from ..protocol import Observation, TimeStep
 from .calls import call_reset, call_step, finite, reveal_spaces
@@ -149,6 +149,29 @@ class PythonEnv:
             for agent in self.everyone
             if terminations.get(agent) or truncations.get(agent) or agent not in self.env.agents
         ]
+
+    def global_state(self) -> np.ndarray:
+        """What the environment's `state` returns, as a vector."""
+        state = self.env.state()
+        try:
+            vector = np.array(state, np.float32).ravel()
+        except (TypeError, ValueError):
+            vector = np.array([nan])
+        if not np.isfinite(vector).all():
+            raise InputError(
+                f"The environment's state() must return an array of finite numbers, not "
+                f"{state!r:.200}. To do without it, set the learner's global_state to false."
+            )
+        return vector
+
+    def global_state_size(self) -> int | None:
+        """None if the environment has no global state. This resets it."""
+        with seeded_globals():
+            self.reset(0)
+            try:
+                return self.global_state().size
+            except NotImplementedError:
+                return None
 
     def fixed_actions(self, observations: Any, infos: Any, random: np.random.Generator) -> Any:
         return {

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ....spec.errors import InputError
+from ..boxes import Image
 
 _SLACK = 3  # a value is far outside its bounds once it passes them by this many times their width
 _FLOAT32 = np.dtype(np.float32)
@@ -32,6 +33,13 @@ class Flattener:
                 self._leaves, sizes, self._ends.tolist(), strict=True
             )
         ]
+        self.image = Image.among(
+            [
+                (part.start, leaf.shape)
+                for _, leaf, part, _ in self._parts
+                if isinstance(leaf, spaces.Box | spaces.MultiBinary)
+            ]
+        )
         self._is_plain = isinstance(space, spaces.Box) and space.dtype == _FLOAT32
         self._low, self._high = np.full((2, self.size), [[-_LARGEST], [_LARGEST]], np.float32)
         self._rounding = np.full(self.size, np.inf)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ....spec.errors import InputError
+from ..boxes import ActionBox
 from ..protocol import Observation
 from .observations import Flattener, require_flattenable
 
@@ -29,15 +30,19 @@ class AgentSpaces:
         self.was_cornered = False  # by a mask that allowed nothing
         if isinstance(action, HybridSpace):
             action, self.gaussians = action[0], spaces.flatdim(action[1])
-        if not isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
-            kind = "continuous" if isinstance(action, spaces.Box) else "unsupported"
+        self.box = ActionBox(action) if isinstance(action, spaces.Box) else None
+        if self.box:
+            self.gaussians, counts = self.box.size, ()
+        elif isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
+            counts = action.n if isinstance(action, spaces.Discrete) else action.nvec
+        else:
             raise InputError(
-                f"{agent} has the {kind} action space {action}. "
-                "The learners need Discrete or MultiDiscrete actions."
+                f"{agent} has the unsupported action space {action}. "
+                "The learners need Discrete, MultiDiscrete or Box actions."
             )
         require_flattenable(agent, observation)
-        self.agent, self.action = agent, action
-        counts = action.n if isinstance(action, spaces.Discrete) else action.nvec
+        self.agent = agent
+        self.action: Any = action
         self.sizes = tuple(np.ravel(counts).tolist())
         ends = np.cumsum((0, *self.sizes))
         self.mask_starts, self.width = ends[:-1], int(ends[-1])
@@ -47,7 +52,7 @@ class AgentSpaces:
         if self._declares_mask and len(keys) > 1:
             observation = spaces.Dict([item for item in keys.items() if item[0] != MASK_KEY])
         self.observation, self._flatten = observation, Flattener(agent, observation, strict=strict)
-        self.size = self._flatten.size
+        self.size, self.image = self._flatten.size, self._flatten.image
 
     def observe(
         self, observation: Any, info: Mapping[str, Any], *, final: bool = False, first: bool = False
@@ -83,17 +88,23 @@ class AgentSpaces:
 
     def env_action(self, choices: np.ndarray) -> Any:
         """Indices from 0, then any Gaussians, as a member of the action space."""
+        if self.box:
+            return self.box(choices)
         if self.gaussians:
             return self._member(choices[: -self.gaussians]), choices[-self.gaussians :]
         return self._member(choices)
 
     def uniform(self, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
         """Random choices among those allowed."""
+        if self.box:
+            return random.uniform(-1, 1, self.gaussians)
         choices = self._best(random.random(self.width), mask)
         return np.array([*choices, *random.standard_normal(self.gaussians)])
 
     def outermost(self, mask: np.ndarray | None, *, last: bool) -> np.ndarray:
         """The first or the last of the allowed choices."""
+        if self.box:
+            return np.full(self.gaussians, 1.0 if last else -1.0)
         choices = self._best(np.arange(self.width) * last / self.width, mask)
         return np.array([*choices, *np.zeros(self.gaussians)])
 

@@ -39,6 +39,7 @@ class CPO(StochasticLearner):
 
     Settings = Cpo
     compiled = False
+    takes_continuous = False
 
     def __init__(self, settings: Cpo, agent: Agent) -> None:
         super().__init__(settings, agent)
@@ -205,7 +206,7 @@ class CPO(StochasticLearner):
         return {
             "actor": flatten(weights["actor"]),
             **{name: adam_state(flatten(weights[name])) for name in weights if name != "actor"},
-            "partial_totals": np.zeros((self.agent.training.num_envs, 3), np.float32),
+            "partial_totals": np.zeros((self.agent.rollout_shape[1], 3), np.float32),
             "mean_totals": np.zeros(3),
         }
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 from math import e, log, pi, prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,11 @@ class Categoricals:
         return len(self.sizes)
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether an action holds real numbers."""
+        return self.length > len(self.sizes)
+
+    @property
     def joint_size(self) -> int:
         return prod(self.sizes)
 
@@ -44,7 +50,27 @@ class Categoricals:
 
     def sample(self, logits: jax.Array, noise: jax.Array) -> jax.Array:
         """An action [..., choice], by the Gumbel-max trick."""
-        return jnp.stack([part.argmax(-1) for part in self._split(logits + noise)], -1)
+        return self.greedy(logits + noise)
+
+    def greedy(self, scores: jax.Array) -> jax.Array:
+        """The action [..., choice] with the highest scores. Of equal ones it takes the first."""
+        return jnp.stack([part.argmax(-1) for part in self._split(scores)], -1)
+
+    def epsilon_greedy(self, scores: jax.Array, allowed: jax.Array, epsilon: Any) -> jax.Array:
+        """The logits of making each choice greedily, but uniformly with probability `epsilon`."""
+        parts = []
+        for own, may in zip(self._split(scores), self._split(allowed), strict=True):
+            best = jnp.where(may, own, -jnp.inf).argmax(-1, keepdims=True)
+            uniform = may / jnp.maximum(may.sum(-1, keepdims=True), 1)
+            parts.append((1 - epsilon) * (jnp.arange(own.shape[-1]) == best) + epsilon * uniform)
+        rest = scores[..., sum(self.sizes) :]  # the parameters of any Gaussians
+        logits = [jnp.maximum(jnp.log(part), _FORBIDDEN) for part in parts]
+        return jnp.concatenate([*logits, rest], -1)
+
+    def total(self, scores: jax.Array, action: jax.Array) -> jax.Array:
+        """The sum of the scores [..., width] of an action's choices."""
+        parts = self._split(scores)
+        return jnp.stack([pick(part, action[..., i]) for i, part in enumerate(parts)]).sum(0)
 
     def log_probs(self, logits: jax.Array) -> list[jax.Array]:
         return [jax.nn.log_softmax(part) for part in self._split(logits)]
@@ -79,12 +105,12 @@ class Categoricals:
         return (action * jnp.array(strides, jnp.int32)).sum(-1)
 
     def _split(self, values: jax.Array) -> list[jax.Array]:
-        return jnp.split(values, list(accumulate(self.sizes[:-1])), -1)
+        return jnp.split(values, list(accumulate(self.sizes)), -1)[:-1]
 
 
 @dataclass(frozen=True)
 class Augmented(Categoricals):
-    """Choices, then unclipped Gaussians, whose means and log deviations follow the logits.
+    """Any choices, then unclipped Gaussians, whose means and log deviations follow the logits.
 
     An action holds the indices as floats, then the raw draws, so it is stored exactly as taken.
     """
@@ -118,19 +144,20 @@ class Augmented(Categoricals):
 
     def sample(self, logits: jax.Array, noise: jax.Array) -> jax.Array:
         (mean, log_std), cut = self.gaussian(logits), self.choices.width
-        indices = self.choices.sample(logits[..., :cut], noise[..., :cut])
-        return jnp.concatenate([indices, mean + jnp.exp(log_std) * noise[..., cut:]], -1)
-
-    def log_probs(self, logits: jax.Array) -> list[jax.Array]:
-        return self.choices.log_probs(logits[..., : self.choices.width])
+        indices = [self.greedy(logits[..., :cut] + noise[..., :cut])] if self.sizes else []
+        return jnp.concatenate([*indices, mean + jnp.exp(log_std) * noise[..., cut:]], -1)
 
     def log_prob(self, logits: jax.Array, action: jax.Array) -> jax.Array:
         mean, log_std = self.gaussian(logits)
         density = norm.logpdf(action[..., len(self.sizes) :], mean, jnp.exp(log_std))
-        return super().log_prob(logits, action) + density.sum(-1)
+        return (super().log_prob(logits, action) if self.sizes else 0) + density.sum(-1)
 
     def entropy(self, logits: jax.Array) -> jax.Array:
-        return super().entropy(logits) + (self.gaussian(logits)[1] + log(2 * pi * e) / 2).sum(-1)
+        spread = (self.gaussian(logits)[1] + log(2 * pi * e) / 2).sum(-1)
+        return (super().entropy(logits) if self.sizes else 0) + spread
+
+    def allows(self, action: jax.Array, mask: jax.Array | None) -> jax.Array:
+        return jnp.isfinite(action).all() & (super().allows(action, mask) if self.sizes else True)
 
 
 def distribution(sizes: tuple[int, ...], gaussians: int = 0) -> Categoricals:

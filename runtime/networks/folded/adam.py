@@ -7,29 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ..plain import ADAM_EPSILON
-
-_BETA1, _BETA2 = 0.9, 0.999
+from ....spec.settings import Training
 
 
-def lazy_adam(lr: Any, max_norm: float, copies: Any) -> optax.GradientTransformation:
+def lazy_adam(lr: Any, training: Training, copies: Any) -> optax.GradientTransformation:
     """Equals `chain(clip_by_global_norm, adam)` on the plain weights; `copies` counts those.
 
     Folding the clipping and the bias corrections into scalars halves the passes over memory.
     Rows that get no gradient may be left out for a while, and brought up to date by `catch_up`.
     """
+    beta1, beta2, max_norm = training.adam_beta1, training.adam_beta2, training.max_grad_norm
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
         gradient = updates  # as optax names it
         norm = jnp.sqrt(inner_product(gradient, gradient, copies))
         scale, count = max_norm / jnp.maximum(norm, max_norm), state.count + 1
-        first, second = (1 - _BETA1) * scale, (1 - _BETA2) * scale**2
-        mu = jax.tree.map(lambda m, g: _BETA1 * m + first * g, state.mu, gradient)
-        nu = jax.tree.map(lambda v, g: _BETA2 * v + second * g * g, state.nu, gradient)
-        step, unbias = lr / (1 - _BETA1**count), 1 / (1 - _BETA2**count)
+        first, second = (1 - beta1) * scale, (1 - beta2) * scale**2
+        mu = jax.tree.map(lambda m, g: beta1 * m + first * g, state.mu, gradient)
+        nu = jax.tree.map(lambda v, g: beta2 * v + second * g * g, state.nu, gradient)
+        step, unbias = lr / (1 - beta1**count), 1 / (1 - beta2**count)
 
         def change(m: jax.Array, v: jax.Array, copies: jax.Array) -> jax.Array:
-            return -(step * m * copies / (jnp.sqrt(v * unbias) + ADAM_EPSILON))
+            return -(step * m * copies / (jnp.sqrt(v * unbias) + training.adam_epsilon))
 
         return jax.tree.map(change, mu, nu, copies), optax.ScaleByAdamState(count, mu, nu)
 
@@ -37,15 +36,15 @@ def lazy_adam(lr: Any, max_norm: float, copies: Any) -> optax.GradientTransforma
 
 
 def catch_up(
-    weight: jax.Array, state: Any, copies: Any, lr: jax.Array, steps: int
+    weight: jax.Array, state: Any, copies: Any, lr: jax.Array, training: Training, steps: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """An array and its two moments after `steps` steps with no gradient, in one pass."""
-    later = np.arange(1, steps + 1)
+    beta1, beta2, later = training.adam_beta1, training.adam_beta2, np.arange(1, steps + 1)
     count = state.count + later
-    first = lr * _BETA1**later / (1 - _BETA1**count)
-    second, root = jnp.sqrt(_BETA2**later / (1 - _BETA2**count)), jnp.sqrt(state.nu)
-    reach = sum(first[k] / (root * second[k] + ADAM_EPSILON) for k in range(steps))
-    return weight - state.mu * copies * reach, state.mu * _BETA1**steps, state.nu * _BETA2**steps
+    first = lr * beta1**later / (1 - beta1**count)
+    second, root = jnp.sqrt(beta2**later / (1 - beta2**count)), jnp.sqrt(state.nu)
+    reach = sum(first[k] / (root * second[k] + training.adam_epsilon) for k in range(steps))
+    return weight - state.mu * copies * reach, state.mu * beta1**steps, state.nu * beta2**steps
 
 
 def inner_product(left: Any, right: Any, copies: Any) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from ...envs.features import Features
 from ...trees import lookup
-from ..modules import Mlp
+from ..modules import Activation, Mlp
 
 FIRST = "first"  # the parameters of the first layers, beside those of each network's later ones
 
@@ -24,6 +24,7 @@ class FoldedMlp(nn.Module):
 
     sizes: Sequence[tuple[str, int]]  # each network's name and number of outputs
     hidden: Sequence[int]
+    activation: Activation
 
     @nn.compact
     def __call__(self, features: Features, monitor: jax.Array) -> dict[str, jax.Array]:
@@ -36,7 +37,7 @@ class FoldedMlp(nn.Module):
         hidden += jnp.matmul(with_bias, first["monitor"], precision="highest")
         blocks = jnp.split(hidden, len(self.sizes), -1)
         return {
-            name: Mlp(size, self.hidden[1:], name=name)(nn.tanh(block))
+            name: Mlp(size, self.hidden[1:], 1, self.activation, name=name)(self.activation(block))
             for (name, size), block in zip(self.sizes, blocks, strict=True)
         }
 

@@ -12,6 +12,7 @@ import optax
 from ...keys import initial_key
 from ...learners.protocol import Agent
 from ...trees import lookup
+from ..loading import activation_of
 from ..plain import InputTable, Loss, Minibatches, Networks, Optimised, Outputs, Weights, optimise
 from .active import ActiveFeatures, pays_off
 from .adam import catch_up, inner_product, lazy_adam
@@ -30,7 +31,7 @@ class FoldedNetworks(Networks):
         self.copies = self.packing.pack(self.multiplicity)
 
     def optimiser(self, lr: Any) -> optax.GradientTransformation:
-        return lazy_adam(lr, self.agent.training.max_grad_norm, self.copies)
+        return lazy_adam(lr, self.agent.training, self.copies)
 
     def weights(self, params: Packed) -> Weights:
         return self.packing.unpack(params)
@@ -42,7 +43,8 @@ class FoldedNetworks(Networks):
 
     def apply(self, weights: Weights, observation: Any, monitor_state: jax.Array) -> Outputs:
         sizes = [(name, size) for name, size in self.sizes.items() if name in weights]
-        module: Any = FoldedMlp(sizes, self.agent.training.hidden)
+        training = self.agent.training
+        module: Any = FoldedMlp(sizes, training.hidden, activation_of(training))
         monitor = self.agent.monitor.encode(monitor_state)
         return module.apply({"params": weights}, observation, monitor)
 
@@ -76,7 +78,9 @@ class FoldedNetworks(Networks):
             narrow = Optimised(part[0], optax.ScaleByAdamState(count, *part[1:]))
             (moved, (after, *moments)), logs = train(active.table, narrow, copies, active)
             idle = optax.ScaleByAdamState(count, mu.sparse, nu.sparse)
-            tables = catch_up(params.sparse, idle, self.copies.sparse, lr, steps)
+            tables = catch_up(
+                params.sparse, idle, self.copies.sparse, lr, self.agent.training, steps
+            )
             params, *moments = (
                 new._replace(sparse=active.put(whole, new.sparse))
                 for whole, new in zip(tables, (moved, *moments), strict=True)
@@ -136,5 +140,5 @@ class FoldedNetworks(Networks):
             return jax.lax.switch(batch[0].size, branches, params, *batch)
 
         distinct, capacities = deduplicate(self.agent, table, batches, seldom=seldom)
-        optimiser = lazy_adam(lr, self.agent.training.max_grad_norm, copies)
+        optimiser = lazy_adam(lr, self.agent.training, copies)
         return optimise(optimiser, gradient, state, (distinct, batches.data))

@@ -4,11 +4,12 @@ from typing import Any
 
 from ...catalog import GAMES
 from ...parsing.findings import Findings
-from ...planning.activity import for_learners, only_in
+from ...planning.activity import only_in
 from ..common import (
+    LEARNER_GATES,
     agent_kind,
     check_environment,
-    check_minibatches,
+    check_training,
     environment_gates,
     has_episodes,
     keys_of_other_kinds,
@@ -22,7 +23,7 @@ CONDITIONS = {
     **environment_gates(SAFETY_GAMES),
     "training.monitor_encoding": (only_in("temporal"),),
     "families.bound": (only_in("temporal or safety"),),
-    "training.gae_lambda": (for_learners("ippo", users=True),),
+    **LEARNER_GATES,
 }
 
 
@@ -59,7 +60,7 @@ RL = agent_kind(
     conditions=CONDITIONS,
     refused_keys=keys_of_other_kinds("rl"),
     check_tasks=check_tasks,
-    check_arm=check_minibatches,
+    check_arm=check_training,
     measures=measures,
     roles=Roles(code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ...manifest import Families, Manifest, Range
 from ...planning.bounds import Bound
-from ..common import AgentTask, AgentVariant, PpoLearnerChanges, PpoLearners
+from ..common import AgentEvaluation, AgentTask, AgentVariant, LearnerChanges, Learners
 from ..parts import learner_changes, learners_field, training_changes, variants_field
 from .settings import RlTraining
 
@@ -27,7 +27,7 @@ class RlVariant(AgentVariant):
     """What an arm changes."""
 
     training: RlTraining = training_changes(RlTraining)
-    learner: PpoLearnerChanges = learner_changes(PpoLearnerChanges)
+    learner: LearnerChanges = learner_changes(LearnerChanges)
 
 
 class RlFamilies(Families):
@@ -45,6 +45,7 @@ class RlManifest(Manifest):
 
     kind: Literal["rl"] = Field(description="The kind of study.", examples=["rl"])
     tasks: dict[str, RlTask] = Field(min_length=1, description="The tasks, by name.")
-    learners: PpoLearners = learners_field(PpoLearners)  # pyright: ignore[reportInvalidTypeForm]
+    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
     variants: dict[str, RlVariant] = variants_field(RlVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
+    evaluation: AgentEvaluation = Field(default_factory=AgentEvaluation.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: RlFamilies = Field(default_factory=RlFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]

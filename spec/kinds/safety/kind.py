@@ -6,13 +6,14 @@ from ...planning.activity import Condition, equals, for_learners, only_in
 from ...planning.shared import Need
 from ...settings import UserCode
 from ..common import (
+    CURVE_GATES,
     agent_kind,
+    common_values,
     counts_episodes,
     environment_gates,
-    environment_of,
     has_episodes,
     keys_of_other_kinds,
-    user_code_case,
+    team_case,
 )
 from ..kind import Measure, Roles, Threshold
 from .games import SAFETY_GAMES
@@ -24,13 +25,15 @@ from .shield import SHIELD_GATES
 _COLLECTION = {"collect_steps", "graph_delta", "max_states", "max_successors", "max_triples"}
 _PPO_KEYS = (
     *("epochs", "minibatches", "lr", "anneal_lr", "clip", "value_weight", "entropy_weight"),
-    *("max_grad_norm", "hidden", "network"),
+    *("max_grad_norm", "hidden", "network", "activation", "normalise_values"),
+    *("adam_beta1", "adam_beta2", "adam_epsilon"),
 )
-_PPO = for_learners("ippo", "ippo_lagrangian", users=True)
+_PPO = for_learners("ippo", "mappo", "ippo_lagrangian", users=True)
 _LIMITED = for_learners("ippo_lagrangian", "cpo", "icpo", users=True)
 
 CONDITIONS = {
     **SHIELD_GATES,
+    **CURVE_GATES,
     **environment_gates(SAFETY_GAMES),
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
@@ -49,7 +52,7 @@ CONDITIONS = {
 
 def task_values(manifest: SafetyManifest, task: str) -> dict[str, Any]:
     derived = {"limit": manifest.limit_of(task), "families.metric": manifest.families.metric}
-    return environment_of(manifest, task) | derived
+    return common_values(manifest, task) | derived
 
 
 def untrained_limits(settings: SafetySettings) -> dict[str, Any]:
@@ -118,5 +121,5 @@ SAFETY = agent_kind(
         modules=tuple(f"spec.kinds.safety.{name}" for name in ("learners", "settings", "shield")),
     ),
     is_outcome=is_outcome,
-    deep_case=lambda settings: (type(settings.learner), settings.shield, user_code_case(settings)),
+    deep_case=lambda settings: (settings.shield, team_case(settings)),
 )

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ...settings import Ippo, Model, Probability
+from ...settings import Ippo, Mappo, Model, Probability
 
 Width = Annotated[int, Field(ge=1, le=8192)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
@@ -77,4 +77,10 @@ class Icpo(Cpo):
     )
 
 
-SAFETY_LEARNERS = {"ippo": Ippo, "ippo_lagrangian": Lagrangian, "cpo": Cpo, "icpo": Icpo}
+SAFETY_LEARNERS = {
+    "ippo": Ippo,
+    "mappo": Mappo,
+    "ippo_lagrangian": Lagrangian,
+    "cpo": Cpo,
+    "icpo": Icpo,
+}

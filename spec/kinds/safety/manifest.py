@@ -5,8 +5,15 @@ from typing import Literal
 from pydantic import Field
 
 from ...manifest import Families, Manifest, Range
-from ...settings import Probability
-from ..common import AgentTask, AgentVariant, Diagnostics, OpenLearners, UserLearnerChanges
+from ...settings import Mappo, Probability
+from ..common import (
+    AgentEvaluation,
+    AgentTask,
+    AgentVariant,
+    Diagnostics,
+    OpenLearners,
+    UserLearnerChanges,
+)
 from ..parts import (
     learner_changes,
     learners_field,
@@ -23,7 +30,7 @@ from .shield import Shield
 Learners = learners_model(SAFETY_LEARNERS, OpenLearners)
 
 
-class LearnerChanges(UserLearnerChanges, Lagrangian, Icpo):
+class LearnerChanges(UserLearnerChanges, Lagrangian, Mappo, Icpo):
     """Any learner's own settings."""
 
     cost_gae_lambda: Probability = Field(  # pyright: ignore[reportAssignmentType]
@@ -83,6 +90,7 @@ class SafetyManifest(Manifest):
     tasks: dict[str, SafetyTask] = Field(min_length=1, description="The tasks, by name.")
     learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
     variants: dict[str, SafetyVariant] = variants_field(SafetyVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
+    evaluation: AgentEvaluation = Field(default_factory=AgentEvaluation.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: SafetyFamilies = Field(default_factory=SafetyFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from ...errors import InputError, closest, suggest
 from ...parsing.findings import Findings, KeyPath
 from ...phrases import quoted
-from ...settings import UserCode, is_import_path
-from ..common import check_environment, check_minibatches
+from ...settings import Ippo, is_import_path
+from ..common import check_environment, check_training
 from .games import SAFETY_GAMES
-from .learners import Cpo, Lagrangian
+from .learners import Lagrangian
 from .manifest import SafetyManifest
 from .settings import BUILT_IN_OTHERS, SafetySettings
 
@@ -32,8 +32,7 @@ def check_tasks(manifest: SafetyManifest, findings: Findings) -> None:
 
 def check_arm(settings: SafetySettings, origins: Mapping[str, KeyPath], findings: Findings) -> None:
     learner = settings.learner
-    if not isinstance(learner, Cpo):
-        check_minibatches(settings, origins, findings)
+    check_training(settings, origins, findings)
     if isinstance(learner, Lagrangian) and learner.initial_multiplier > learner.max_multiplier:
         cause = f"this exceeds the arm's max_multiplier, {learner.max_multiplier:g}"
         findings.error(origins["learner.initial_multiplier"], cause, "Lower it.")
@@ -57,7 +56,7 @@ def _check_shield(
     settings: SafetySettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
     shield, task, enabled = settings.shield, origins["env"][1], origins["shield.enabled"]
-    if settings.constrained or isinstance(settings.learner, UserCode):
+    if type(settings.learner) is not Ippo:
         cause = "shields go with ippo only, and this variant is crossed with another learner"
         findings.error(enabled, cause, "Use blocks to keep it to ippo.")
     if settings.limit is None and settings.cost_limit is not None:
@@ -67,7 +66,10 @@ def _check_shield(
     if game and shield.graph == "exact" and game.states > shield.max_states:
         cause = f"{settings.env} has {game.states:,} states, which is more"
         findings.error(origins["shield.max_states"], cause, "Raise it.")
-    if shield.opponents == "live" and settings.others not in BUILT_IN_OTHERS:
+    if shield.opponents == "live" and settings.training.network == "gru":
+        cause = "live needs the others' action probabilities in each state, which gru cannot give"
+        findings.error(origins["shield.opponents"], cause, "Use worst_case or model, or mlp.")
+    elif shield.opponents == "live" and settings.others not in BUILT_IN_OTHERS:
         findings.error(
             origins["shield.opponents"],
             f"live needs the others' action probabilities, which a function on {task} cannot give",

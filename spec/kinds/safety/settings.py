@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ...settings import AgentSettings, Discount, Ippo, Training, UserCode
+from ...settings import AgentSettings, Discount, Ippo, Mappo, Training, UserCode
 from .learners import Cpo, Icpo, Lagrangian
 from .shield import Shield
 
@@ -30,7 +30,7 @@ class SafetySettings(AgentSettings):
     cost_limit: CostLimit | None = None  # on an episode's mean cost
     training: SafetyTraining = SafetyTraining()  # pyright: ignore[reportIncompatibleVariableOverride]
     # Each class refuses the further keys of those after it, so a full dump is read as its own.
-    learner: Ippo | Lagrangian | Cpo | Icpo | UserCode = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
+    learner: Ippo | Mappo | Lagrangian | Cpo | Icpo | UserCode = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
         default=Ippo(), union_mode="left_to_right"
     )
     shield: Shield = Shield()

@@ -6,13 +6,15 @@ from ...catalog import GAMES
 from ...planning.activity import equals, for_learners
 from ...settings import TemporalSettings
 from ..common import (
+    LEARNER_GATES,
+    ON_POLICY,
     agent_kind,
+    common_values,
     counts_episodes,
     environment_gates,
-    environment_of,
     has_episodes,
     keys_of_other_kinds,
-    user_code_case,
+    team_case,
 )
 from ..kind import Measure, Roles, Threshold
 from .manifest import TemporalManifest
@@ -23,18 +25,18 @@ _CORRECTED = equals("cer.update_mode", "corrected")
 _ENVIRONMENT = environment_gates(GAMES)
 
 CONDITIONS = {
-    "cer.update_mode": (_CER,),
-    "cer.ratio_cap": (_CER, _CORRECTED),
-    "cer.trace_cap": (_CER, _CORRECTED, for_learners("ippo")),
+    "cer.update_mode": (_CER, ON_POLICY),
+    "cer.ratio_cap": (_CER, _CORRECTED, ON_POLICY),
+    "cer.trace_cap": (_CER, _CORRECTED, for_learners("ippo", "mappo", users=True)),
     "shaping.discount": (equals("shaping.enabled", True),),
     **_ENVIRONMENT,
     "labeller": _ENVIRONMENT["env_args"],
-    "training.gae_lambda": (for_learners("ippo", users=True),),
+    **LEARNER_GATES,
 }
 
 
 def task_values(manifest: TemporalManifest, task: str) -> dict[str, Any]:
-    return environment_of(manifest, task) | {"diagnostics_interval": manifest.diagnostics.interval}
+    return common_values(manifest, task) | {"diagnostics_interval": manifest.diagnostics.interval}
 
 
 def is_outcome(settings: TemporalSettings, outcome: dict[str, Any]) -> bool:
@@ -84,7 +86,7 @@ TEMPORAL = agent_kind(
         thresholds=("objectives.*.threshold", "objectives.*.comparator"),
     ),
     is_outcome=is_outcome,
-    deep_case=lambda settings: (settings.reward, user_code_case(settings)),
+    deep_case=lambda settings: (settings.reward, team_case(settings)),
     replayable=True,
     verifiable=True,
 )

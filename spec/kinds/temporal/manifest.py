@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ...manifest import Families, Manifest
 from ...settings import Cer, Discount, Objective, Reward, Shaping, Training
-from ..common import AgentTask, AgentVariant, Diagnostics, PpoLearnerChanges, PpoLearners
+from ..common import AgentEvaluation, AgentTask, AgentVariant, Diagnostics, LearnerChanges, Learners
 from ..parts import (
     learner_changes,
     learners_field,
@@ -50,7 +50,7 @@ class TemporalVariant(AgentVariant):
     cer: Cer = switch_field(Cer)
     shaping: Shaping = switch_field(Shaping)
     training: Training = training_changes(Training)
-    learner: PpoLearnerChanges = learner_changes(PpoLearnerChanges)
+    learner: LearnerChanges = learner_changes(LearnerChanges)
 
 
 class TemporalFamilies(Families):
@@ -66,7 +66,8 @@ class TemporalManifest(Manifest):
 
     kind: Literal["temporal"] = Field(default="temporal", description="The kind of study.")
     tasks: dict[str, TemporalTask] = Field(min_length=1, description="The tasks, by name.")
-    learners: PpoLearners = learners_field(PpoLearners)  # pyright: ignore[reportInvalidTypeForm]
+    learners: Learners = learners_field(Learners)  # pyright: ignore[reportInvalidTypeForm]
     variants: dict[str, TemporalVariant] = variants_field(TemporalVariant)  # pyright: ignore[reportIncompatibleVariableOverride]
+    evaluation: AgentEvaluation = Field(default_factory=AgentEvaluation.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     families: TemporalFamilies = Field(default_factory=TemporalFamilies.model_construct)  # pyright: ignore[reportIncompatibleVariableOverride]
     diagnostics: Diagnostics = Field(default_factory=Diagnostics.model_construct)

@@ -7,8 +7,8 @@ from ...errors import suggest
 from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
 from ...parsing.findings import Findings, KeyPath
 from ...phrases import quoted
-from ...settings import TemporalSettings, UserCode, is_import_path
-from ..common import check_environment, check_minibatches
+from ...settings import CER_WITH_MEMORY, TemporalSettings, is_import_path
+from ..common import check_environment, check_training
 from .manifest import TemporalManifest, TemporalTask
 
 
@@ -38,9 +38,12 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
 def check_arm(
     settings: TemporalSettings, origins: Mapping[str, KeyPath], findings: Findings
 ) -> None:
-    check_minibatches(settings, origins, findings)
+    check_training(settings, origins, findings)
     if settings.cer.enabled:
         _check_cer(settings, origins, findings)
+    if settings.training.share_parameters and len(settings.objectives) == 1:
+        cause = "the task has one agent, who has nobody to share with"
+        findings.error(origins["training.share_parameters"], cause, "Leave it out on that task.")
     game, gamma = GAMES.get(settings.env), settings.training.gamma
     if settings.reward == "environment":
         if game:
@@ -68,10 +71,9 @@ def _check_cer(
     if settings.wrappers:
         fix = "Put the wrappers in a variant that has no CER."
         findings.error(origins["wrappers"], f"wrappers {own_rewards}", fix)
-    if isinstance(settings.learner, UserCode):
-        cause = "CER is part of the built-in learners' update, and this variant is crossed with "
-        cause += f"your own learner, {origins['learner.reference'][1]}"
-        findings.error(origins["cer.enabled"], cause, "Use blocks to keep it to built-in learners.")
+    if settings.training.network == "gru":
+        fix = "Use mlp in the variants with CER."
+        findings.error(origins["training.network"], CER_WITH_MEMORY, fix)
 
 
 def _check_labeller(name: str, task: TemporalTask, findings: Findings) -> None:

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...spec.errors import InputError
-from ..extensions import calling, name_of
-from ..trees import first_difference, from_arrays, to_arrays
+from ....spec.errors import InputError
+from ...extensions import calling, name_of
+from ...trees import first_difference, from_arrays, to_arrays
 
 _NUMERIC = jax.Array | np.ndarray | np.generic | int | float
-OWN_ARRAYS = ("episode_", "letters_")  # begin the names of the history's own arrays
+OWN_ARRAYS = ("episode_", "evaluation_", "letters_")  # begin the names of the history's own arrays
 
 
 def call(instance: Any, method: str, *arguments: Any) -> Any:
@@ -53,10 +53,11 @@ def checked_action(instance: Any, method: str, action: Any) -> jax.Array:
     actions = instance.agent.actions
     with calling(instance, method):
         action = jnp.asarray(action)
-    has_gaussians = actions.length > len(actions.sizes)
+    has_gaussians = actions.is_continuous
     if action.size != actions.length or not (has_gaussians or action.dtype.kind in "iu"):
         found = f"{action.dtype}{list(action.shape)}"
-        cause = f"must return an action of the form int32[{actions.length}], not {found}"
+        dtype = "float32" if has_gaussians else "int32"
+        cause = f"must return an action of the form {dtype}[{actions.length}], not {found}"
         raise _broken(instance, method, cause)
     return action.reshape(-1) if has_gaussians else action.reshape(-1).astype(jnp.int32)
 

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...spec.errors import InputError
-from ..envs.wrappers import Wrapper
-from ..envs.wrappers.monitored import TeamInput
-from ..extensions import calling, name_of
-from ..keys import initial_key
-from ..learners import Agent, AgentInput, Learner, StochasticLearner
-from ..trees import choose
-from .protocol_checks import call, checked_action, checked_observation, require_like, results
+from ....spec.errors import InputError
+from ...envs.wrappers import Wrapper
+from ...envs.wrappers.monitored import TeamInput
+from ...extensions import name_of
+from ...keys import initial_key
+from ...learners import Agent, AgentInput, Learner, StochasticLearner
+from ...trees import choose
+from .member import Member, MemberPolicy, MemberState
+from .protocol_checks import call, checked_action, checked_observation
 
 _NO_ACTION, _FORBIDDEN_ACTION = 1, 2  # bits for the faults that compiled code can only report
 
@@ -44,8 +45,12 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Team:
-    learners: tuple[Learner, ...]
+    """Agents that share parameters form a group. Its first agent's state serves all of them."""
+
+    members: tuple[Member, ...]
     wrappers: tuple[tuple[Wrapper, ...], ...]  # by agent, the innermost first
+    leaders: tuple[int, ...]  # by agent, the first of its group
+    uses_global_state: bool = False
     # The settings that users' classes were given and have not read, as pydantic's `exclude`.
     unread: dict[str, Any] = field(default_factory=dict)
 
@@ -59,6 +64,10 @@ class Team:
         return self.learners[index].agent
 
     @property
+    def learners(self) -> tuple[Learner, ...]:
+        return tuple(member.learner for member in self.members)
+
+    @property
     def rollout_shape(self) -> tuple[int, int]:
         return self[0].training.rollout_steps, self[0].training.num_envs
 
@@ -67,24 +76,41 @@ class Team:
         wrappers = (wrapper for own in self.wrappers for wrapper in own)
         return any(each.overrides("observe") or each.overrides("action") for each in wrappers)
 
-    def policies(self, states: Sequence[Any], learning: Collection[int] = ()) -> list[Any]:
+    def group(self, leader: int) -> list[int]:
+        return [index for index, first in enumerate(self.leaders) if first == leader]
+
+    def others(self, index: int) -> list[int]:
+        """In agent order, but with its leader in its own place, so that a group's lists align."""
+        leader = self.leaders[index]
+        return [leader if i == index else i for i in range(len(self)) if i != leader]
+
+    def initial_states(self, seed: int) -> tuple[MemberState | None, ...]:
+        """By agent, with None for one that uses its leader's."""
+        return tuple(
+            member.init(initial_key(seed, i)) if self.leaders[i] == i else None
+            for i, member in enumerate(self.members)
+        )
+
+    def policies(self, states: Sequence[Any], learning: Collection[int] = ()) -> list[MemberPolicy]:
         """What each agent acts on: its evaluation policy, unless it is among those `learning`."""
         return [
-            call(learner, "policy" if index in learning else "evaluation_policy", states[index])
-            for index, learner in enumerate(self.learners)
+            member.policy(states[self.leaders[i]], learning=i in learning)
+            for i, member in enumerate(self.members)
         ]
 
     def export(self, states: Sequence[Any], seed: int) -> dict[str, Any]:
-        """Each agent's final state, by name, as a checkpoint holds it."""
+        """Each agent's final state, by name, as a checkpoint holds it. Each has a whole copy."""
         return {
-            agent.name: call(learner, "export", state, initial_key(seed, agent.index))
-            for agent, learner, state in zip(self, self.learners, states, strict=True)
+            agent.name: self.members[first].export(states[first], initial_key(seed, first))
+            for agent, first in zip(self, self.leaders, strict=True)
         }
 
     def restore(self, exported: Mapping[str, Any], seed: int) -> list[Any]:
         return [
-            call(learner, "restore", exported[agent.name], initial_key(seed, agent.index))
-            for agent, learner in zip(self, self.learners, strict=True)
+            member.restore(exported[member.agent.name], initial_key(seed, i))
+            if self.leaders[i] == i
+            else None
+            for i, member in enumerate(self.members)
         ]
 
     def initial_memory(self) -> tuple[Any, ...]:
@@ -116,17 +142,17 @@ class Team:
         """One step in one environment: its joint action, the next memory, and the record."""
         memory = choose(seen.length == 0, self.initial_memory(), tuple(memory))
         wrapping, rows = (behaviour.wrapper_states, draws.wrappers), []
-        for learner, inputs in zip(self.learners, self.inputs(seen, *wrapping), strict=True):
-            agent, i = learner.agent, learner.agent.index
-            action, after, extras = act(
-                learner, behaviour.policies[i], memory[i], inputs, draws.learners[i]
+        for member, inputs in zip(self.members, self.inputs(seen, *wrapping), strict=True):
+            agent, i = member.agent, member.agent.index
+            action, after, extras = member.act(
+                behaviour.policies[i], memory[i], inputs, draws.learners[i]
             )
             played = action
             for wrapper, state, key in reversed(self._active(agent, "action", *wrapping)):
                 played = checked_action(
                     wrapper, "action", call(wrapper, "action", state, inputs, played, key)
                 )
-            fault = self._fault(learner, inputs, played, seen.observations[i].mask)
+            fault = self._fault(member.learner, inputs, played, seen.observations[i].mask)
             rows.append((played, after, action, extras, fault))
         played, memory, *decision = zip(*rows, strict=True)
         return jnp.concatenate(played), memory, Decision(*decision)
@@ -136,6 +162,8 @@ class Team:
         for learner, fault in zip(self.learners, faults, strict=True):
             if fault is not None and np.any(fault & _NO_ACTION):
                 raise InputError("The game's action mask allows no action in a running episode.")
+            if fault is not None and np.any(fault) and not learner.agent.actions.sizes:
+                raise FloatingPointError(f"{learner.agent.name}'s action is not finite")
             if fault is not None and np.any(fault):
                 raise InputError(
                     f"{learner.agent.name} took an action that is out of range or masked out. "
@@ -165,15 +193,3 @@ class Team:
 
 def wrapper_key(key: jax.Array, agent: Agent, number: int) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(key, agent.index), number)
-
-
-def act(
-    learner: Learner, policy: Any, memory: Any, inputs: AgentInput, draw: Any
-) -> tuple[jax.Array, Any, Any]:
-    """The learner's `act`, with its results checked."""
-    result = call(learner, "act", policy, memory, inputs, draw)
-    action, after, extras = results(learner, "act", result, "action", "memory", "extras")
-    require_like(learner, "act", "the memory", after, memory)
-    with calling(learner, "act"):
-        extras = jax.tree.map(jnp.asarray, extras)
-    return checked_action(learner, "act", action), after, extras

@@ -1,17 +1,20 @@
 """From the team's rollout to the trajectory that each learner is given."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from ..envs.wrappers.monitored import TeamInput
-from ..keys import Purpose, derive
-from ..learners import Agent, AgentInput, Trajectory
-from .collector import Rollout, training_draws
+from ...envs.wrappers.monitored import TeamInput
+from ...keys import Purpose, derive
+from ...learners import Agent, AgentInput, Trajectory
+from ..collector import Rollout, training_draws
 from .protocol_checks import call, require_like, results
 from .team import Team, wrapper_key
+
+_INPUTS = ("inputs", "next_inputs", "last_inputs")
 
 
 def trajectories(
@@ -76,14 +79,54 @@ def trajectories(
         return tuple(states), trajectory
 
     states, own_trajectories = zip(*map(wrapped, team), strict=True)
+    if team.learners[0].centralised:
+        own_trajectories = _with_contexts(team, own_trajectories, rollout.global_states)
     return states, own_trajectories
 
 
-def with_others(trajectories: Sequence[Trajectory]) -> list[Trajectory]:
-    return [
-        own._replace(others=(*trajectories[:i], *trajectories[i + 1 :]))
-        for i, own in enumerate(trajectories)
-    ]
+def _with_contexts(
+    team: Team, trajectories: Sequence[Trajectory], global_states: Sequence[Any] | None
+) -> tuple[Trajectory, ...]:
+    def with_context(index: int, when: str) -> AgentInput:
+        own: AgentInput = getattr(trajectories[index], when)
+        others = [getattr(trajectories[i], when) for i in team.others(index)]
+        if global_states is None:
+            parts = [own.vector[..., :0], *(each.vector for each in others)]
+        else:
+            monitors = (each.agent.monitor.encode(each.monitor_state) for each in others)
+            parts = [global_states[_INPUTS.index(when)], *monitors]
+        return replace(own, context=jnp.concatenate(parts, -1))
+
+    return tuple(
+        own._replace(**{when: with_context(index, when) for when in _INPUTS})
+        for index, own in enumerate(trajectories)
+    )
+
+
+def group_trajectory(team: Team, trajectories: Sequence[Trajectory], leader: int) -> Trajectory:
+    """What a group's learner is given: its agents' trajectories side by side, with `others`."""
+    group = team.group(leader)
+    others = zip(*map(team.others, group), strict=True)
+    own, *others = (_side_by_side([trajectories[i] for i in each]) for each in (group, *others))
+    return own._replace(others=tuple(others))
+
+
+def _side_by_side(trajectories: Sequence[Trajectory]) -> Trajectory:
+    """Agents of equal spaces as the first of them, in so many times the environments."""
+    first = trajectories[0]
+    if len(trajectories) == 1:
+        return first
+    is_masked = any(each.inputs.mask is not None for each in trajectories)
+
+    def joined(name: str) -> Any:
+        parts = [getattr(each, name) for each in trajectories]
+        if name in _INPUTS:
+            parts = [replace(x, mask=x.allowed if is_masked else None) for x in parts]
+            parts = [replace(x, agent=first.inputs.agent) for x in parts]
+        axis = 0 if name == "last_inputs" else 1
+        return jax.tree.map(lambda *x: jnp.concatenate(x, axis) if jnp.ndim(x[0]) else x[0], *parts)
+
+    return Trajectory(*map(joined, Trajectory._fields))
 
 
 def next_monitor_states(team: Team, rollout: Rollout) -> tuple[jax.Array, ...]:
