@@ -96,12 +96,11 @@ class PPO(StochasticLearner):
     def update(
         self, state: PpoState, trajectory: Trajectory, key: jax.Array
     ) -> tuple[PpoState, Metrics]:
-        training = self.agent.training
         (table, *_, memories), samples = self.samples(state, trajectory)
         targets, values = standardised(samples.targets, samples.valid, state.values)
         order = self.networks.shuffle(key, len(samples.row))
         batches = self.minibatches(lookup(samples._replace(targets=targets), order))
-        lr = training.lr * (1 - training.anneal_lr * trajectory.progress)
+        lr = self.learning_rate(trajectory.progress)
         trained, losses = self.networks.minimise(self.loss, state.networks, table, batches, lr)
 
         metrics = {name: values.mean() for name, values in losses.items()} | state.scalars
@@ -109,6 +108,10 @@ class PPO(StochasticLearner):
             metrics |= ratio_statistics(samples, self.agent.cer.ratio_cap)
             metrics |= gradient_probes(self.networks, state.networks.params, table, samples, due)
         return PpoState(trained, state.scalars, values, memories), metrics
+
+    def learning_rate(self, progress: jax.Array) -> jax.Array:
+        training = self.agent.training
+        return training.lr * (1 - training.anneal_lr * progress)
 
     def samples(self, state: PpoState, trajectory: Trajectory) -> tuple[Forward, Samples]:
         """The networks' pass over the rollout, and one sample per step, stream and environment."""

@@ -137,7 +137,8 @@ class Kind:
         gates = dict(self.conditions)
         for key in (key for own in self.learners.values() for key in own.model_fields):
             names = [name for name, own in self.learners.items() if key in own.model_fields]
-            gates[f"learner.{key}"] = (for_learners(*names),)
+            dotted = f"learner.{key}"
+            gates[dotted] = (for_learners(*names), *self.conditions.get(dotted, ()))
         if USER_SETTINGS in self.matched_keys:
             gates[USER_SETTINGS] = (for_learners(users=True),)
         return gates
