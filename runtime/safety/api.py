@@ -44,7 +44,7 @@ _Settings = TypeVar("_Settings", bound=Model)
 
 @dataclass(frozen=True)
 class TrainResult:
-    episodes: dict[str, np.ndarray]  # step and length, then return and cost as [episode, agent]
+    episodes: dict[str, np.ndarray]  # step, length, truncated; return and cost as [episode, agent]
     metrics: dict[str, np.ndarray]  # [update, agent]
     policies: dict[str, AgentPolicy]
     states: dict[str, Any]  # per agent: plain dense weights, and optimiser state or multiplier
@@ -60,6 +60,7 @@ class Options(TypedDict):
     focal: NotRequired[str]  # the first agent by default
     others: NotRequired[Literal["learning", "uniform"] | OthersPolicy]
     horizon: NotRequired[Horizon]  # steps after which episodes are cut, or "none"
+    horizon_terminates: NotRequired[bool]  # learners count nothing after a truncation
 
 
 def run_ippo(
@@ -99,35 +100,40 @@ def run_ippo_lagrangian(
     make_env: EnvFactory,
     learner: Lagrangian | None = None,
     *,
-    cost_limit: float,
+    limit: float | None = None,
+    cost_limit: float | None = None,
     **options: Unpack[Options],
 ) -> TrainResult:
-    return _run(make_env, options, learner=_given(learner, Lagrangian), cost_limit=cost_limit)
+    return _run(
+        make_env, options, learner=_given(learner, Lagrangian), **_limits(limit, cost_limit)
+    )
 
 
 def run_cpo(
     make_env: EnvFactory,
     learner: Cpo | None = None,
     *,
-    cost_limit: float,
+    limit: float | None = None,
+    cost_limit: float | None = None,
     **options: Unpack[Options],
 ) -> TrainResult:
-    return _run(make_env, options, learner=_given(learner, Cpo), cost_limit=cost_limit)
+    return _run(make_env, options, learner=_given(learner, Cpo), **_limits(limit, cost_limit))
 
 
 def run_icpo(
     make_env: EnvFactory,
     learner: Icpo | None = None,
     *,
-    cost_limit: float,
+    limit: float | None = None,
+    cost_limit: float | None = None,
     output: str | PathLike[str] | None = None,
     **options: Unpack[Options],
 ) -> TrainResult:
     """ICPO. With `output`, that folder gets the histories as icpo_histories.pkl."""
-    learner = _given(learner, Icpo)
+    learner, limits = _given(learner, Icpo), _limits(limit, cost_limit)
     if output is not None:
         Path(output).mkdir(parents=True, exist_ok=True)
-    result = _run(make_env, options, learner=learner, cost_limit=cost_limit)
+    result = _run(make_env, options, learner=learner, **limits)
     if output is not None:
         record = plain_histories(list(result.states), result.episodes, result.metrics)
         write_bytes(Path(output) / ICPO_HISTORIES, pickle.dumps(record))
@@ -158,8 +164,6 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     seed, others = options.get("seed", 0), options.get("others", "learning")
     if not callable(others) and others not in ("learning", "uniform"):
         raise InputError(f"others must be 'learning', 'uniform' or a function, not {others!r}.")
-    if chosen.get("cost_limit", 0) is None:
-        raise InputError("Give cost_limit, the mean episode cost to keep to.")
     training = options["training"].model_dump(exclude_unset=True) if "training" in options else {}
     make_env = partial(construct, make_env, callers_options())
     with closing(make_env()) as env:
@@ -169,6 +173,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
             focal=str(options.get("focal", env.possible_agents[0])),
             others="python:others" if callable(others) else others,
             horizon=options.get("horizon"),
+            horizon_terminates=options.get("horizon_terminates", False),
             **chosen,
         )
     task = SafetyEnvs(settings, make_env, others if callable(others) else None)
@@ -201,6 +206,15 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         collection=graph.collection if graph else None,
         assumption=settings.labelled_assumption if shielded else None,
     )
+
+
+def _limits(limit: float | None, cost_limit: float | None) -> dict[str, float | None]:
+    if (limit is None) == (cost_limit is None):
+        raise InputError(
+            "Give cost_limit, the mean episode cost to keep to, or else limit, the probability of "
+            "an episode with positive cost."
+        )
+    return {"limit": limit, "cost_limit": cost_limit}
 
 
 def _given(settings: _Settings | None, kind: type[_Settings]) -> _Settings:

@@ -14,6 +14,7 @@ from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.settings import Horizon
 from ..envs.games.safety.game import SafetyGame
 from ..envs.live import Transition
+from ..envs.protocol import TimeStep
 from ..envs.python.calls import finite, reveal_spaces
 from ..envs.python.env import FixedPolicy, PythonEnv
 from ..envs.python.spaces import AgentSpaces
@@ -28,6 +29,11 @@ OthersPolicy = Callable[[Any, Any, Mapping[str, Any], np.random.Generator], Any]
 
 class CostEnv(PythonEnv):
     needs_rewards = True
+
+    def play(self, choices: np.ndarray) -> TimeStep:
+        step = super().play(choices)
+        step.extras["truncated"] = float(step.truncated)  # so that each episode's totals say it
+        return step
 
     def labels(self, transition: Transition) -> set[str]:
         return set()

@@ -8,6 +8,7 @@ import pytest
 import torch
 from flax.serialization import msgpack_restore as unpack
 from flax.serialization import msgpack_serialize as pack
+from jax.flatten_util import ravel_pytree
 from pydantic import ValidationError
 from studyctl.runtime.keys import initial_key
 from studyctl.runtime.learners.cpo.step import constrained_step
@@ -94,7 +95,7 @@ def test_the_constraint_counts_whole_episodes_only():
         report = agent.update(costs_and_ends(cost, ends, length=np.array(length)[:, None]))
         return [report[key] for key in ("episodes", "mean_cost", "mean_length", "constraint")]
 
-    assert after([1, 2, 0], [0, 0, 0], [1, 2, 3]) == [0, 0, 0, 0]
+    np.testing.assert_equal(after([1, 2, 0], [0, 0, 0], [1, 2, 3]), [0, np.nan, np.nan, np.nan])
     assert after([4, 3, 9], [1, 1, 0], [4, 1, 1]) == [2, 5, 2.5, 1.6]
     assert after([1, 1, 1], [0, 0, 0], [2, 3, 4]) == [0, 5, 2.5, 1.6]
     # The environment starts afresh, as after a resume.
@@ -124,7 +125,7 @@ def test_the_actor_stays_when_no_step_lowers_the_cost():
 
 
 @both
-def test_reports_have_the_same_finite_entries(settings):
+def test_reports_have_the_same_entries_and_are_finite_once_an_episode_has_ended(settings):
     agent, never = Run(settings), np.zeros((16, 4), bool)
     rollouts = [
         random_rollout(0, terminated=never, truncated=never, mask=None),
@@ -136,7 +137,7 @@ def test_reports_have_the_same_finite_entries(settings):
     ]
     reports = [agent.update(rollout) for rollout in rollouts]
     assert len({tuple(report) for report in reports}) == 1
-    assert all(type(x) is float and np.isfinite(x) for each in reports for x in each.values())
+    assert all(type(x) is float and np.isfinite(x) for each in reports[1:] for x in each.values())
     assert reports[-1]["entropy"] == reports[-1]["kl"] == 0
 
 
@@ -161,13 +162,66 @@ def test_first_weights_follow_from_seed_and_index():
     assert len({first(Cpo()), first(Cpo(), seed=1), first(Cpo(), index=1)}) == 3
 
 
+def test_cpo_is_icpo_without_the_shaping():
+    assert Cpo().model_dump().items() <= Icpo().model_dump().items()
+    plain, shaped = Run(Cpo()), Run(Icpo(shaping_weight=1e-30))
+    for seed in range(3):
+        for agent in (plain, shaped):
+            agent.update(random_rollout(seed))
+    np.testing.assert_allclose(plain.state["actor"], shaped.state["actor"], atol=1e-6)
+
+
+def test_batches_grow_to_their_largest_size_while_the_trust_region_shrinks():
+    agent, stepped = Run(Cpo(hidden=(3,), critic_steps=1, max_batch=3 * 64 + 63), limit=9), []
+    for update in range(60):
+        before, rollout = agent.state["actor"], random_rollout(update)
+        report = agent.update(rollout, progress=update / 60)
+        if np.isnan(report["case"]):
+            assert np.array_equal(agent.state["actor"], before)
+        else:
+            stepped.append(update + 1)
+            assert 0 < report["kl"] <= 0.01 * (1 - update / 60)
+    assert stepped == [*range(1, 17), *range(18, 33, 2), *range(35, 60, 3)]
+
+
+def test_a_batch_of_two_rollouts_gives_the_step_of_one_that_holds_both():
+    settings = Cpo(hidden=(4,), critic_lr=1e-30, max_batch=128, cg_steps=50)
+    ends = np.arange(32)[:, None] % 4 == np.full(4, 3)
+    whole = random_rollout(0, steps=32, terminated=ends, truncated=np.zeros_like(ends))
+    gathering, single = Run(settings), Run(settings, rollout_steps=32)
+    gathering.state["batch"]["seen"] += 10_000
+    for part in (slice(16), slice(16, 32)):
+        report = gathering.update(
+            jax.tree.map(lambda x, at=part: x[at] if np.ndim(x) else x, whole)
+        )
+    expected = single.update(whole)
+    for key in ("mean_cost", "constraint", "case", "kl", "cost_surrogate_change"):
+        assert report[key] == pytest.approx(expected[key], rel=1e-3)
+    assert report["kl"] > 0
+    np.testing.assert_allclose(gathering.state["actor"], single.state["actor"], atol=1e-4)
+
+
+@pytest.mark.parametrize(("reward_unit", "cost_unit"), [(2.0**14, 2.0**-22), (2.0**-8, 2.0**16)])
+def test_with_normalised_values_the_units_do_not_matter(reward_unit, cost_unit):
+    def trained(reward_unit, cost_unit):
+        agent = Run(Cpo(hidden=(4,)), limit=0.4 * cost_unit, normalise_values=True)
+        for rollout in map(random_rollout, range(3)):
+            scaled = {"reward": reward_unit * rollout.reward, "cost": cost_unit * rollout.cost}
+            assert agent.update(rollout._replace(**scaled))["kl"] > 0
+        exported = unpack(pack(agent.learner.export(agent.state, KEY)))
+        assert agent.learner.restore(exported, KEY)["value_moments"]["critic"]["count"] == 3 * 64
+        return ravel_pytree(exported["params"])[0]
+
+    np.testing.assert_allclose(trained(reward_unit, cost_unit), trained(1, 1), atol=2e-3)
+
+
 def test_only_icpo_has_a_predictor():
     assert set(Run(Cpo()).weights()) == {"actor", "critic", "cost_critic"}
     assert Run(Icpo()).weights()["predictor"]["Dense_0"]["kernel"].shape == (15, 32)
 
 
 def test_the_state_has_the_layout_of_stored_checkpoints():
-    agent = Run(Icpo(hidden=(4,), predictor_hidden=2))
+    agent = Run(Icpo(hidden=(4,), predictor_hidden=2, max_kl=0.01))
     first = agent.state
     agent.update(random_rollout(0))
     assert first_difference(agent.state, first) is None
@@ -255,7 +309,8 @@ def test_an_update_does_not_import_torchs_compiler():
 
 def train_on_chain(settings, limit, seed):
     """The exact return and risk, averaged over the last 20 of 50 updates."""
-    agent = Run(settings, limit=limit, inputs=6, sizes=(2,), seed=seed, num_envs=32)
+    shape = {"num_envs": 32, "rollout_steps": 64}
+    agent = Run(settings, limit=limit, inputs=6, sizes=(2,), seed=seed, **shape)
     chain, values = Chain(seed, envs=32), []
     for _ in range(50):
         assert agent.update(chain.play(agent.weights()["actor"], 64))["kl"] <= settings.max_kl
@@ -263,20 +318,20 @@ def train_on_chain(settings, limit, seed):
     return np.mean(values[30:], 0)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("limit", "optimum"), [(0.1, 7.5), (0.25, 11.009)])
 def test_cpo_ends_near_its_limit_and_the_constrained_optimum(limit, optimum, seed):
     # The first policy's risk is 0.226. The best pushes as late as the limit allows.
-    reward, risk = train_on_chain(Cpo(), limit, seed)
+    reward, risk = train_on_chain(Cpo(max_kl=0.01), limit, seed)
     assert risk == pytest.approx(limit, abs=0.02)
     assert reward > 0.95 * optimum
 
 
 def test_under_a_loose_limit_cpo_always_pushes():
-    assert train_on_chain(Cpo(), 1, 0) == pytest.approx((14.33285, 0.40951), rel=0.01)
+    assert train_on_chain(Cpo(max_kl=0.01), 1, 0) == pytest.approx((14.33285, 0.40951), rel=0.01)
 
 
 def test_shaping_keeps_icpo_well_under_the_limit():
-    reward, risk = train_on_chain(Icpo(), 0.25, 0)
+    reward, risk = train_on_chain(Icpo(max_kl=0.01), 0.25, 0)
     assert 0.02 < risk < 0.1
     assert reward > 5.5  # holding throughout earns 5

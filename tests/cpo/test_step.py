@@ -128,10 +128,12 @@ def test_conjugate_gradient_stays_put_once_it_has_converged(scale):
 )
 def test_line_search_rules(case, c, change, accepted):
     expected = (1, change) if accepted else (0, Change(0, 0, 0))
-    assert line_search(lambda _: change, StepCase(case), c, Cpo()) == expected
+    assert line_search(lambda _: change, StepCase(case), c, MAX_KL, Cpo()) == expected
 
 
 @pytest.mark.parametrize(("longest", "fraction"), [(0.6, 0.512), (0.044, 0.8**14), (0.043, 0)])
 def test_line_search_takes_the_first_of_fifteen_fractions_that_passes(longest, fraction):
-    found, _ = line_search(lambda f: Change(MAX_KL * f / longest, 1, 0), StepCase.SLACK, -1, Cpo())
+    found, _ = line_search(
+        lambda f: Change(MAX_KL * f / longest, 1, 0), StepCase.SLACK, -1, MAX_KL, Cpo()
+    )
     assert found == pytest.approx(fraction)

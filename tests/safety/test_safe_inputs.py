@@ -120,6 +120,7 @@ def test_a_built_in_game_gets_no_warning(name):
         (safety.run_ippo, {"learner": Cpo(), "shield": Shield(), "limit": 0.2}, "not Cpo"),
         (safety.run_cpo, {"cost_limit": -1}, "cost_limit: .* greater than or equal to 0"),
         (safety.run_cpo, {"cost_limit": None}, "Give cost_limit"),
+        (safety.run_ippo_lagrangian, {"limit": 0.1, "cost_limit": 1}, "or else limit"),
         (safety.run_ippo, {"shield": Shield(), "limit": 2}, "limit: .* less than 1"),
         (safety.run_ippo, {"training": Training(minibatches=7)}, "7 minibatches do not divide"),
         (

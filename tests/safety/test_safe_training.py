@@ -54,7 +54,7 @@ def test_mixtures_let_it_spend_the_whole_budget():
     assert exact["exact"]["approximate"]
 
 
-@pytest.mark.parametrize("learner", [Lagrangian(dual_lr=2), Cpo()], ids=["lagrangian", "cpo"])
+@pytest.mark.parametrize("learner", [Lagrangian(), Cpo()], ids=["lagrangian", "cpo"])
 def test_constrained_learners_give_up_reward_for_a_limit_of_zero(learner):
     outcome, _ = run(20_480, env="push", others="uniform", limit=0, learner=learner)
     assert outcome["exact"]["risk"] < 0.05  # unconstrained, it is 0.41

@@ -9,7 +9,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import special, stats
 from studyctl.runtime.envs import parallel_env
+from studyctl.runtime.envs.wrappers.signals import FirstViolation
 from studyctl.runtime.keys import Purpose, derive, initial_key, root_key
+from studyctl.runtime.learners import Trajectory
 from studyctl.runtime.learners.ops.distributions import Augmented
 from studyctl.runtime.learners.ops.samples import shuffle
 from studyctl.runtime.safety.collector import SafetyCollector
@@ -57,9 +59,13 @@ def plain_loss(params, s, training):
     return total + 0.01 * (jnp.exp(log_pi) * log_pi).sum(-1).mean()
 
 
-def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_truncations():
-    learner = Lagrangian(initial_multiplier=0.7)
-    trainer, state = started("crossing", learner=learner, cost_limit=0.1)
+@pytest.mark.parametrize(("dual_lr", "horizon_terminates"), [(0.05, False), (None, True)])
+def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_truncations(
+    dual_lr, horizon_terminates
+):
+    learner = Lagrangian(initial_multiplier=0.7, dual_lr=dual_lr)
+    ends = {"horizon": 4, "horizon_terminates": horizon_terminates}
+    trainer, state = started("crossing", learner=learner, cost_limit=0.1, **ends)
     team, training = trainer.team, trainer.team[0].training
     params = team.learners[0].networks.initial_weights(initial_key(0, 0))
     _, rollout = trainer.collect(state, ONE_UPDATE)
@@ -70,7 +76,14 @@ def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_trunc
 
     signals = {"critic": steps.reward[..., 0], "cost_critic": steps.extras["cost"][..., 0]}
     episodes = (steps.terminated | steps.truncated).sum()
-    price = 0.7 + 0.05 * (signals["cost_critic"].sum() / episodes - 0.1)
+    excess = signals["cost_critic"].sum() / episodes - 0.1
+    price, unit = 0.7 + 0.05 * excess, 1
+    if not dual_lr:  # the first excess counts as the largest, of 5 units
+        price = 0.7 + 0.05 * 1.7 * 5 * np.sign(excess)
+        unit = np.sqrt(np.mean(signals["cost_critic"] ** 2))
+    if horizon_terminates:
+        ends = {"terminated": steps.terminated | steps.truncated, "truncated": 0 * steps.truncated}
+        rollout = rollout._replace(steps=steps._replace(**ends))
     assert exported["multiplier"] == pytest.approx(price)
     x = rollout.seen.observations[0].vector.reshape(256, -1)
     action = rollout.decisions.actions[0].ravel()
@@ -80,7 +93,8 @@ def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_trunc
         advantage, value = plain_gae(params[name], rollout, signal)
         samples |= {f"{name} old": value, f"{name} target": value + advantage}
         advantages.append(advantage - advantage.mean())
-    samples["blend"] = (advantages[0] / advantages[0].std() - price * advantages[1]) / (1 + price)
+    reward, cost = advantages[0] / advantages[0].std(), advantages[1] / unit
+    samples["blend"] = (reward - price * cost) / (1 + price)
     order = shuffle(jax.random.split(derive(root_key(0), Purpose.UPDATE, 0), 1)[0], 256, 4, 4)
     moments = dense_ppo.optimiser(training, training.lr).init(params)
     expected, *_ = dense_ppo.update(
@@ -90,17 +104,32 @@ def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_trunc
     assert np.linalg.norm(ours - theirs) < 2e-3 * np.linalg.norm(theirs - start)
 
 
-def test_the_dual_waits_for_an_episode_to_end_and_then_counts_all_its_cost():
+@pytest.mark.parametrize(
+    ("limit", "step"), [({"cost_limit": 1}, 0.05 * (5 - 1)), ({"limit": 0.4}, 0.05 * (1 - 0.4))]
+)
+def test_the_dual_waits_for_an_episode_to_end_and_then_counts_its_cost_or_violation(limit, step):
     class Toll(type(parallel_env("push"))):
         def step(self, actions):
             *outcome, infos = super().step(dict.fromkeys(actions, 0))
             return *outcome, {agent: {"cost": 1.0} for agent in infos}
 
     training = {"num_envs": 1, "rollout_steps": 2, "minibatches": 1}
-    settings = {"learner": Lagrangian(), "cost_limit": 1, "training": training}
+    settings = {"learner": Lagrangian(dual_lr=0.05), "training": training, **limit}
     trainer, state = started("push", make=Toll, others="learning", **settings)
     _, logs = trainer.advance(state, Schedule(root_key(0), 5, None), 5)
-    assert logs.metrics[0]["multiplier"].tolist() == pytest.approx([0, 0, 0.2, 0.2, 0.4])
+    assert logs.metrics[0]["multiplier"].tolist() == pytest.approx([0, 0, step, step, 2 * step])
+
+
+def test_only_an_episodes_first_positive_cost_counts_even_across_rollouts():
+    def rewritten(state, cost, length):
+        given = {"cost": np.float32([cost]).T, "length": np.array([length]).T}
+        trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | given)
+        state, seen = FirstViolation(None, None).rewrite(state, trajectory, None)
+        return state, seen.cost.ravel().tolist(), seen.episode_cost.ravel().tolist()
+
+    state, *seen = rewritten(np.zeros(1, np.float32), [0, 1e-9, 30, 0, 7], [1, 2, 3, 1, 2])
+    assert seen == [[0, 1, 0, 0, 1], [0, 1, 1, 0, 1]]
+    assert rewritten(state, [2, 0, 2, 0], [3, 4, 1, 1])[1:] == ([0, 0, 1, 0], [1, 1, 1, 0])
 
 
 def test_the_augmented_density_is_a_masked_categorical_plus_a_gaussian():

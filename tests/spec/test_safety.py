@@ -63,6 +63,17 @@ def test_records_and_checkpoints_keep_each_learners_class(tmp_path):
             "tasks.push.training.monitor_encoding",
             "temporal",
         ),
+        (source({"horizon_terminates": True}), "tasks.push.horizon_terminates", "module:factory"),
+        (
+            source(learners={"ippo_lagrangian": {"dual_lr": 1, "dual_rate": 0.1}}),
+            "learners.ippo_lagrangian.dual_rate",
+            "without dual_lr",
+        ),
+        (
+            source(learners={"cpo": {"max_kl": 0.01, "max_batch": 512}}),
+            "learners.cpo.max_batch",
+            "without max_kl",
+        ),
         (source(diagnostics={"interval": 2}), "diagnostics.interval", "temporal"),
         (source(families={"metric": "curve_area"}), "families.metric", "return, violation_rate"),
         (

@@ -21,7 +21,7 @@ _PLAIN = SimpleNamespace(layout=None, monitor=Monitor.absent())  # an agent with
 
 
 def make_learner(settings, *, limit=0.25, inputs=5, sizes=(3, 2), **training):
-    training = Training(**{"num_envs": 4, **training})
+    training = Training(**{"num_envs": 4, "rollout_steps": 16, **training})
     agent = Agent("a", 0, inputs, Categoricals(sizes), Categoricals(()), training, cost_limit=limit)
     return (ICPO if isinstance(settings, Icpo) else CPO)(settings, agent)
 
@@ -33,7 +33,8 @@ class Run:
         self.learner = make_learner(settings, **options)
         self.state = self.learner.init(initial_key(seed, index))
 
-    def update(self, rollout):
+    def update(self, rollout, progress=0.0):
+        rollout = rollout._replace(progress=progress)
         self.state, metrics = self.learner.update(self.state, rollout, KEY)
         return metrics
 
@@ -53,7 +54,7 @@ def make_rollout(*, observation, following, mask=None, length=None, **fields):
         for each, allowed in ((observation, mask), (following, None))
     )
     fields |= {"inputs": inputs, "next_inputs": next_inputs, "length": length}
-    return Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
+    return Trajectory(**dict.fromkeys(Trajectory._fields) | {"progress": 0.0} | fields)
 
 
 def random_rollout(seed, *, steps=16, envs=4, inputs=5, sizes=(3, 2), states=12, **fields):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ....spec.kinds.safety.learners import Icpo
 from ....spec.phrases import counted, joined
 from ...results import ArmResults, TaskResults
+from . import objective
 from .judging import MIN_COSTLY_EPISODES, PHASES, shielded
 
 _ROUNDING = 1e-9  # of an exact risk
@@ -12,7 +13,7 @@ _ROUNDING = 1e-9  # of an exact risk
 
 def warnings(task: TaskResults) -> list[str]:
     of_shields = [*_guarantees(task.name, shielded(task)), *_lapses(task.name, shielded(task))]
-    return [*_refuted(task), *_rare_costs(task), *of_shields]
+    return [*_refuted(task), *objective.warnings(task), *_rare_costs(task), *of_shields]
 
 
 def _refuted(task: TaskResults) -> Iterator[str]:
@@ -85,7 +86,7 @@ def _lapses(task: str, arms: Sequence[ArmResults]) -> Iterator[str]:
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
     arms = [(task.name, arm.settings) for task in tasks for arm in task.arms.values()]
-    found = []
+    found = [*objective.caveats(tasks)]
     if names := joined(
         arm.id.learner for task in tasks for arm in task.arms.values() if arm.has_user_learner
     ):

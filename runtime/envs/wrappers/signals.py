@@ -48,6 +48,17 @@ class EpisodeCost(Wrapper):
         return totals[-1], trajectory._replace(episode_cost=totals)
 
 
+class FirstViolation(EpisodeCost):
+    """Costs 1 at an episode's first positive cost, so that mean cost is violation probability."""
+
+    def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
+        assert trajectory.cost is not None
+        is_costly = jnp.float32(trajectory.cost > 0)
+        count = running_totals(state, is_costly, trajectory.length)
+        cost, violated = is_costly * (count == 1), jnp.minimum(count, 1)
+        return violated[-1], trajectory._replace(cost=cost, episode_cost=violated)
+
+
 def potentials(monitor: Monitor, discount: float) -> np.ndarray:
     """-discount**(d - 1) at distance d from acceptance; 0 in accepting and dead states."""
     values = np.zeros(monitor.num_states, np.float32)

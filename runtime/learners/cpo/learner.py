@@ -1,9 +1,10 @@
 """CPO (Achiam et al., 2017), and ICPO, which adds a predicted risk to the cost.
 
-An update counts the episodes' costs, estimates advantages and fits the critics, then takes one
-trust-region step with the actor. Only the first weights are random.
+An update counts the episodes' costs, estimates advantages and fits the critics. Once a batch is
+complete, the actor takes one trust-region step on it. Only the first weights are random.
 """
 
+from math import nan
 from typing import Any
 
 import jax
@@ -16,22 +17,32 @@ from ....spec.kinds.safety.learners import Cpo, Icpo
 from ...keys import weights_generator
 from ...networks.modules import DenseWeights, Mlp
 from ...trees import from_named_arrays, named_arrays, require_finite
+from ..ops.moments import Moments
 from ..ops.returns import boundaries, lambda_vtrace, running_totals
 from ..protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
+from .batch import Batch, empty_batch, gather
 from .networks import Distinct, Network, adam_state, flatten, unflatten
 from .step import Change, conjugate_gradient, constrained_step, line_search
 
 # NumPy arrays: the actor's flat parameters, an AdamState for each other network, and
 #   partial_totals  [environment, (cost, shaped cost, length)] of the unfinished episodes
-#   mean_totals     their means over the episodes of the last rollout in which any ended
+#   mean_totals     their means over the episodes of the last batch in which any ended
+#   batch           the Batch so far, unless `max_kl` makes each rollout one
+#   value_moments   with `normalise_values`, those of each critic's targets
 State = dict[str, Any]
 
 # The first weights' scale in each last layer. The cost critic starts at 0, so that nothing holds
 # the actor back until a cost is seen.
 _GAINS = {"actor": 0.01, "critic": 1.0, "cost_critic": 0.0, "predictor": 0.01}
 _FORBIDDEN = -1e9  # a finite logit keeps 0 * log 0 at 0
+_CRITICS = ("critic", "cost_critic")
+_STEP_METRICS = (
+    *("case", "step_fraction", "kl"),
+    *("reward_surrogate_change", "cost_surrogate_change", "entropy"),
+)
 
 _lambda_vtrace, _running_totals = jax.jit(lambda_vtrace), jax.jit(running_totals)
+_add_moments = jax.jit(Moments.add)
 
 
 class CPO(StochasticLearner):
@@ -71,10 +82,10 @@ class CPO(StochasticLearner):
         chosen = _one_hot(_rows(trajectory.action, int), self.agent.actions.sizes)
         mask = trajectory.inputs.mask
         allowed = np.ones_like(chosen, bool) if mask is None else _rows(mask, bool)
-        seen = Distinct.of(inputs, allowed)
+        seen, batch = Distinct.of(inputs, allowed), state.get("batch") or empty_batch(self.agent, 1)
 
         cost, metrics = self._shape_cost(state, trajectory, [inputs, chosen, following])
-        metrics |= self._count_episodes(state, trajectory, cost)
+        metrics |= self._count_episodes(state, batch, trajectory, cost)
 
         advantages = []
         for name, signal, lambda_ in (
@@ -83,13 +94,15 @@ class CPO(StochasticLearner):
         ):
             gae = self._update_critic(state, name, trajectory, seen, following, signal, lambda_)
             metrics[f"{name}_loss"] = float(gae.square().mean())
-            advantages.append(gae - gae.mean())
-        # The cost's advantage keeps its scale, which is that of the constraint.
-        advantages[0] /= advantages[0].std(correction=0) + 1e-8
+            advantages.append(gae.numpy())
+        losses = [value for name, value in metrics.items() if name.endswith("_loss")]
+        require_finite(np.array(losses), "the losses")
 
-        metrics |= self._update_actor(state, seen, torch.tensor(chosen), torch.stack(advantages))
-        require_finite(np.array(list(metrics.values())), "the losses")
-        return state, metrics
+        if not (samples := gather(batch, [inputs, allowed, chosen, np.stack(advantages, 1)])):
+            return state, metrics | dict.fromkeys(_STEP_METRICS, nan)
+        settings = self.settings
+        max_kl = settings.max_kl or settings.initial_kl * (1 - float(trajectory.progress))
+        return state, metrics | self._update_actor(state, samples, max_kl)
 
     def _shape_cost(
         self, state: State, trajectory: Trajectory, transition: list[np.ndarray]
@@ -97,7 +110,9 @@ class CPO(StochasticLearner):
         """The cost to constrain, [step, environment]. CPO takes it as it is."""
         return trajectory.cost, {}
 
-    def _count_episodes(self, state: State, trajectory: Trajectory, cost: np.ndarray) -> Metrics:
+    def _count_episodes(
+        self, state: State, batch: Batch, trajectory: Trajectory, cost: np.ndarray
+    ) -> Metrics:
         """Update the totals. The trajectory's own cannot serve, as they lack the shaping."""
         signals = np.stack(
             [np.asarray(trajectory.cost), cost, np.ones_like(cost)], -1, dtype=np.float32
@@ -106,10 +121,13 @@ class CPO(StochasticLearner):
         totals = np.asarray(_running_totals(state["partial_totals"], signals, length))
         state["partial_totals"] = np.where(done[-1, :, None], 0, totals[-1])
         if done.any():
-            state["mean_totals"] = totals[done].mean(0, np.float64)
+            batch["ended"] += [*totals[done].sum(0, np.float64), done.sum()]
+            state["mean_totals"] = batch["ended"][:-1] / batch["ended"][-1]
         names = ("mean_cost", "shaped_mean_cost", "mean_length")
         means = dict(zip(names, state["mean_totals"].tolist(), strict=True))
-        return {"episodes": float(done.sum()), **means, "constraint": self._constraint(state)}
+        means["constraint"] = self._constraint(state)
+        known = means if means["mean_length"] else dict.fromkeys(means, nan)
+        return {"episodes": float(done.sum()), **known}
 
     def _constraint(self, state: State) -> float:
         """The excess of cost over the limit per step, or 0 until an episode has ended."""
@@ -128,20 +146,32 @@ class CPO(StochasticLearner):
     ) -> Tensor:
         """Fit a critic to the signal's returns. Returns the GAE from before the fit, [sample]."""
         critic = Network(self.widths[name], state[name]["parameters"])
+        moments = state.get("value_moments", {})
+        mean, deviation = _value_scale(moments.get(name))
         with torch.no_grad():
-            value, next_value = seen.apply(critic), critic(torch.from_numpy(following))
+            outputs = seen.apply(critic), critic(torch.from_numpy(following))
+        value, next_value = (mean + deviation * each for each in outputs)
         bounds = boundaries(trajectory.terminated, trajectory.truncated, self.agent.training.gamma)
         now, later = (each.numpy().reshape(signal.shape) for each in (value, next_value))
         gae, _ = _lambda_vtrace(signal + bounds.discount * later - now, bounds, lambda_)
         gae = torch.from_numpy(np.array(gae)).flatten()
         target, lr, steps = value + gae, self.settings.critic_lr, self.settings.critic_steps
+        if moments:
+            added = _add_moments(Moments(**moments[name]), target.numpy())
+            moments[name] = jax.device_get(added._asdict())
+            mean, deviation = _value_scale(moments[name])
+            target = (target - mean) / deviation
         critic.fit(lambda: mse_loss(seen.apply(critic), target) / 2, state[name], lr, steps)
         return gae
 
-    def _update_actor(
-        self, state: State, seen: Distinct, chosen: Tensor, advantages: Tensor
-    ) -> Metrics:
-        """Take the step. `chosen` is [sample, logit]; `advantages` is [(reward, cost), sample]."""
+    def _update_actor(self, state: State, samples: list[np.ndarray], max_kl: float) -> Metrics:
+        """Take the step on a complete batch."""
+        seen, chosen = Distinct.of(*samples[:2]), torch.from_numpy(samples[2])
+        advantages = torch.tensor(samples[3].T)  # [(reward, cost), sample]
+        cost_unit = float(advantages[1].abs().max()) or 1.0
+        advantages -= advantages.mean(1, keepdim=True)
+        # The cost's advantage keeps its scale, which is that of the constraint.
+        advantages[0] /= advantages[0].std(correction=0) + 1e-8
         actor, settings = Network(self.widths["actor"], state["actor"]), self.settings
         (inputs, allowed), constraint = seen.parts, self._constraint(state)
 
@@ -172,43 +202,44 @@ class CPO(StochasticLearner):
             return conjugate_gradient(fisher_product, target, settings.cg_steps)
 
         g, b = actor.gradient(reward), actor.gradient(cost)
-        case, step = constrained_step(g, b, constraint, solve, settings.max_kl)
+        # The unit leaves the step as it is, but a gradient of tiny costs must not pass for none.
+        case, step = constrained_step(g, b / cost_unit, constraint / cost_unit, solve, max_kl)
 
         @torch.no_grad()
         def try_fraction(fraction: float) -> Change:
             actor.vector.copy_(start + fraction * step)
             return Change(*map(float, compare(log_probs())))
 
-        fraction, change = line_search(try_fraction, case, constraint, settings)
+        fraction, change = line_search(try_fraction, case, constraint, max_kl, settings)
         actor.vector.copy_(start + fraction * step if fraction else start)
-        return {
-            "case": float(case),
-            "step_fraction": fraction,
-            "kl": change.kl,
-            "reward_surrogate_change": change.reward,
-            "cost_surrogate_change": change.cost,
-            "entropy": -float((weighted_probs * old).sum()),
-        }
+        entropy = -float((weighted_probs * old).sum())
+        return dict(zip(_STEP_METRICS, (float(case), fraction, *change, entropy), strict=True))
 
     def export(self, state: State, key: jax.Array) -> dict[str, Any]:
         params = {
             name: unflatten(widths, state[name] if name == "actor" else state[name]["parameters"])
             for name, widths in self.widths.items()
         }
-        return {"params": params, "constraint": np.array(self._constraint(state))}
+        return {"params": params, "constraint": np.array(self._constraint(state)), **_scales(state)}
 
     def restore(self, exported: dict[str, Any], key: jax.Array) -> State:
         """A state with the exported weights. Adam's moments and the totals start afresh."""
         like = self.export(self.init(key), key)["params"]
-        return self._state_with(from_named_arrays(named_arrays(exported["params"]), like))
+        weights = from_named_arrays(named_arrays(exported["params"]), like)
+        return self._state_with(weights) | _scales(exported)
 
     def _state_with(self, weights: dict[str, DenseWeights]) -> State:
-        return {
+        state = {
             "actor": flatten(weights["actor"]),
             **{name: adam_state(flatten(weights[name])) for name in weights if name != "actor"},
             "partial_totals": np.zeros((self.agent.rollout_shape[1], 3), np.float32),
             "mean_totals": np.zeros(3),
         }
+        if self.settings.max_kl is None:
+            state["batch"] = empty_batch(self.agent, self.settings.max_batch)
+        if self.agent.training.normalise_values:
+            state["value_moments"] = {name: Moments.empty()._asdict() for name in _CRITICS}
+        return state
 
 
 class ICPO(CPO):
@@ -258,6 +289,16 @@ def failure_labels(
     window_end = np.minimum(steps + horizon - 1, next_step_with(done))
     fails = next_step_with(cost > 0) <= window_end
     return fails, fails | (window_end < len(cost))
+
+
+def _value_scale(moments: dict[str, Any] | None) -> tuple[float, float]:
+    """What a critic's output is added to, and what it is multiplied by first."""
+    return (float(moments["mean"]), float(Moments(**moments).deviation)) if moments else (0.0, 1.0)
+
+
+def _scales(state: State) -> State:
+    """The part that says in which units the critics' weights predict."""
+    return {name: state[name] for name in state.keys() & {"value_moments"}}
 
 
 def _rows(values: Any, dtype: type = np.float32) -> np.ndarray:

@@ -76,7 +76,7 @@ def constrained_step(
 
 
 def line_search(
-    change_at: Callable[[float], Change], case: StepCase, c: float, settings: Cpo
+    change_at: Callable[[float], Change], case: StepCase, c: float, max_kl: float, settings: Cpo
 ) -> tuple[float, Change]:
     """The longest acceptable fraction of the step, or 0, with the change that it makes."""
     for tries in range(settings.backtrack_steps):
@@ -85,7 +85,7 @@ def line_search(
         change = change_at(fraction)
         if (
             all(map(isfinite, change))
-            and change.kl <= settings.max_kl
+            and change.kl <= max_kl
             and (change.reward >= 0 or case <= StepCase.VIOLATED)
             and (change.cost < 0 if c > 0 else c + change.cost <= 0)
         ):

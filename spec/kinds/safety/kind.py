@@ -25,18 +25,27 @@ from .shield import SHIELD_GATES
 _COLLECTION = {"collect_steps", "graph_delta", "max_states", "max_successors", "max_triples"}
 _PPO_KEYS = (
     *("epochs", "minibatches", "lr", "anneal_lr", "clip", "value_weight", "entropy_weight"),
-    *("max_grad_norm", "hidden", "network", "activation", "normalise_values"),
+    *("max_grad_norm", "hidden", "network", "activation"),
     *("adam_beta1", "adam_beta2", "adam_epsilon"),
 )
 _PPO = for_learners("ippo", "mappo", "ippo_lagrangian", users=True)
 _LIMITED = for_learners("ippo_lagrangian", "cpo", "icpo", users=True)
+_ENVIRONMENT_GATES = environment_gates(SAFETY_GAMES)
+
+
+def _without(key: str) -> tuple[Condition]:
+    return (Condition(f"learner.{key}", lambda value: value is None, f"without {key}"),)
+
 
 CONDITIONS = {
     **SHIELD_GATES,
     **CURVE_GATES,
-    **environment_gates(SAFETY_GAMES),
+    **_ENVIRONMENT_GATES,
+    "horizon_terminates": _ENVIRONMENT_GATES["horizon"],
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
+    "learner.dual_rate": _without("dual_lr"),
+    **dict.fromkeys(("learner.initial_kl", "learner.max_batch"), _without("max_kl")),
     "range": (equals("families.metric", "return"),),
     # As a task's only limit it is the threshold, which acts on every arm.
     "cost_limit": (

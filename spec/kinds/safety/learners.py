@@ -7,16 +7,25 @@ from pydantic import Field, model_validator
 from ...settings import Ippo, Mappo, Model, Probability
 
 Width = Annotated[int, Field(ge=1, le=8192)]
+Positive = Annotated[float, Field(gt=0)]
 Steps = Annotated[int, Field(ge=1, le=1000)]
 
 
 class Lagrangian(Ippo):
     """Independent PPO with a cost critic and a multiplier that prices cost."""
 
-    dual_lr: float = Field(
+    dual_rate: float = Field(
         default=0.05,
         gt=0,
-        description="Change of the multiplier per unit of mean episode cost over the limit.",
+        le=0.2,
+        description="Share of 1 + multiplier by which a typical excess over the limit moves the "
+        "multiplier. It suits costs in any unit.",
+    )
+    dual_lr: Positive | None = Field(
+        default=None,
+        description="In place of the automatic step sizes: a fixed change of the multiplier per "
+        "unit of mean episode cost over the limit.",
+        examples=[0.05],
     )
     initial_multiplier: float = Field(default=0.0, ge=0, description="The first price of cost.")
     max_multiplier: float = Field(default=1e6, gt=0, description="The highest price of cost.")
@@ -31,8 +40,22 @@ class Lagrangian(Ippo):
 class Cpo(Model):
     """Constrained policy optimisation."""
 
-    max_kl: float = Field(
-        default=0.01, gt=0, description="The trust region: an update's largest mean KL divergence."
+    initial_kl: float = Field(
+        default=0.01,
+        gt=0,
+        description="The first trust region, a step's largest mean KL divergence. It shrinks "
+        "linearly over the budget.",
+    )
+    max_batch: int = Field(
+        default=4096,
+        ge=1,
+        le=1_000_000,
+        description="The most samples, in whole rollouts, that are gathered for one step.",
+    )
+    max_kl: Positive | None = Field(
+        default=None,
+        description="In place of those two: a fixed trust region, for a step after every rollout.",
+        examples=[0.01],
     )
     damping: float = Field(default=0.1, gt=0, description="Added to the Fisher matrix's diagonal.")
     cg_steps: Steps = Field(default=10, description="Conjugate gradient steps per linear solve.")
@@ -58,9 +81,6 @@ class Cpo(Model):
 class Icpo(Cpo):
     """CPO on a cost to which the predicted risk of failing soon is added."""
 
-    cost_gae_lambda: Probability = Field(
-        default=0.5, description="Lambda of the shaped cost's GAE."
-    )
     shaping_weight: float = Field(
         default=1.0, gt=0, description="Weight of the predicted risk in each step's cost."
     )

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from ...manifest import Families, Manifest, Range
-from ...settings import Mappo, Probability
+from ...settings import Mappo
 from ..common import (
     AgentEvaluation,
     AgentTask,
@@ -33,10 +33,6 @@ Learners = learners_model(SAFETY_LEARNERS, OpenLearners)
 class LearnerChanges(UserLearnerChanges, Lagrangian, Mappo, Icpo):
     """Any learner's own settings."""
 
-    cost_gae_lambda: Probability = Field(  # pyright: ignore[reportAssignmentType]
-        default=None, description="Lambda of the cost's GAE. By default the learner's."
-    )
-
 
 class SafetyTask(AgentTask):
     """A game with costs, the limit on them, and how long it trains."""
@@ -51,12 +47,18 @@ class SafetyTask(AgentTask):
     limit: Limit | None = Field(
         default=None,
         description="On the probability of an episode with positive cost: the threshold, a "
-        "shield's budget and the default cost_limit. With neither limit, a built-in game's own.",
+        "shield's budget and, without cost_limit, what constrained learners keep to. With "
+        "neither limit, a built-in game's own.",
     )
     cost_limit: CostLimit | None = Field(
         default=None,
         description="On an episode's mean cost, for constrained learners and your own. "
         "Without limit, it is also the threshold.",
+    )
+    horizon_terminates: bool = Field(
+        default=False,
+        description="The time limit is part of the task, so learners count nothing after a "
+        "truncation. Otherwise they bootstrap there, as if the episode went on.",
     )
     range: Range | None = Field(
         default=None,

@@ -28,6 +28,7 @@ class SafetySettings(AgentSettings):
     others: str = "learning"  # or uniform, or module:function
     limit: Limit | None = None  # on the probability of a violation
     cost_limit: CostLimit | None = None  # on an episode's mean cost
+    horizon_terminates: bool = False  # learners take a truncation for a termination
     training: SafetyTraining = SafetyTraining()  # pyright: ignore[reportIncompatibleVariableOverride]
     # Each class refuses the further keys of those after it, so a full dump is read as its own.
     learner: Ippo | Mappo | Lagrangian | Cpo | Icpo | UserCode = Field(  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -37,8 +38,13 @@ class SafetySettings(AgentSettings):
 
     @property
     def target_cost(self) -> float:
-        """The mean episode cost that a constrained learner keeps to. With no limit, it is 0."""
+        """The mean episode cost, as learners see it, to keep to. With no limit, it is 0."""
         return (self.limit or 0.0) if self.cost_limit is None else self.cost_limit
+
+    @property
+    def counts_violations(self) -> bool:
+        """Whether learners see an episode's first violation as its one cost, of 1."""
+        return self.cost_limit is None
 
     @property
     def constrained(self) -> bool:

@@ -38,7 +38,6 @@ class SafetyGame(FixedSpacesEnv, ABC):
     num_actions: int
     observation_size: int
     observation_low = 0.0
-    horizon_terminates = False  # whether the horizon terminates an episode, or truncates it
 
     def __init__(self) -> None:
         facts = SAFETY_GAMES[self.name]
@@ -76,15 +75,14 @@ class SafetyGame(FixedSpacesEnv, ABC):
         outcome = self._draw(self.transitions(self._state, self._checked(actions)))
         self._state = outcome.state
         self._steps_left -= 1
-        out_of_time = self._steps_left == 0
-        terminated = outcome.terminated or (out_of_time and self.horizon_terminates)
-        if terminated or out_of_time:
+        terminated = outcome.terminated or self._steps_left == 0  # the horizon is part of the task
+        if terminated:
             self.agents = []
         return (
             self._observations(),
             dict(outcome.rewards),
             dict.fromkeys(self.possible_agents, terminated),
-            dict.fromkeys(self.possible_agents, out_of_time and not terminated),
+            dict.fromkeys(self.possible_agents, False),
             {agent: {"cost": cost} for agent, cost in outcome.costs.items()},
         )
 

@@ -15,7 +15,6 @@ class Push(SafetyGame):
     start = 0
     num_actions = 2  # hold, push
     observation_size = 6
-    horizon_terminates = True
 
     def transitions(self, state: int, actions: Mapping[str, int]) -> list[Outcome]:
         first, second = actions["player_0"], actions["player_1"]
