@@ -23,6 +23,7 @@ from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.collector import SafetyCollector
 from ..safety.env import SafetyEnvs
 from ..safety.exact import exact_figures, list_graph
+from ..safety.objective import describe_objective
 from ..saved import SavedProfile
 from ..shields import Graph
 from ..training.checkpoint import pack, unpack
@@ -100,6 +101,7 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         "training": {"episodes": len(violated), "violations": int(violated.sum())},
         "collection": _collection(graph),
         "shield": events,
+        "objective": describe_objective(settings, focal, episodes, metrics, tested),
     }
 
 

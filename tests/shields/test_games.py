@@ -24,15 +24,13 @@ def test_games_follow_the_pettingzoo_interface(name):
         assert all(seen in env.observation_space(agent) for agent, seen in observations.items())
 
 
-@pytest.mark.parametrize(
-    ("name", "terminates"), [("push", True), ("crossing", False), ("dial", True), ("lake", False)]
-)
-def test_how_the_horizon_ends_an_episode(name, terminates):
+@pytest.mark.parametrize("name", SAFETY_GAMES)
+def test_the_horizon_terminates_an_episode(name):
     env = parallel_env(name)
     env.reset(seed=0)
     for _ in range(SAFETY_GAMES[name].horizon):
         _, _, terminated, truncated, infos = env.step(dict.fromkeys(env.agents, 0))
-    assert (terminated["player_0"], truncated["player_0"]) == (terminates, not terminates)
+    assert (terminated["player_0"], truncated["player_0"]) == (True, False)
     assert infos == {"player_0": {"cost": 0}, "player_1": {"cost": 0}}
     with pytest.raises(RuntimeError, match="reset"):
         env.step({"player_0": 0, "player_1": 0})

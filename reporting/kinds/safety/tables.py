@@ -33,6 +33,7 @@ from ...sections.tables import (
 )
 from ..episodes import design, explain_intervals, interval_columns
 from .judging import EXACT_FIGURES, PHASES, focal_entry, shielded
+from .objective import bootstraps
 
 _LEGEND = (
     "Figures are the focal agent's, over evaluation episodes with frozen policies, unless they say "
@@ -186,10 +187,11 @@ def _exact_row(arm: ArmResults) -> Row | None:
     )
     if not (returns or risks or optima):
         return None
+    endless = bootstraps(arm)  # then it did not train for what the optimum is of
     shares = [
         each["return"] / each["optimum"]
         for each in exact
-        if each["return"] is not None and (each["optimum"] or 0) > 0
+        if each["return"] is not None and (each["optimum"] or 0) > 0 and not endless
     ]
     return {
         "Arm": arm.label,

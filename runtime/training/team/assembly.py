@@ -12,7 +12,7 @@ from ...envs.boxes import Image
 from ...envs.features import Layout
 from ...envs.monitor import Monitor
 from ...envs.wrappers import Wrapper
-from ...envs.wrappers.signals import EpisodeCost, FormulaReward, PotentialShaping
+from ...envs.wrappers.signals import EpisodeCost, FirstViolation, FormulaReward, PotentialShaping
 from ...extensions import checked_settings, load_class, noting_reads
 from ...learners import Agent, Learner, StochasticLearner
 from ...learners.ops.distributions import Categoricals
@@ -83,6 +83,7 @@ def assemble(
     changes_observations = any(found.overrides("observe") for found, _ in wrappers)
     takes_features = learner.takes_features and not learner.centralised
     shared = {"training": training, "base": base}
+    shared["finite_horizon"] = getattr(settings, "horizon_terminates", False)
     if takes_features and settings.training.network == "mlp" and not changes_observations:
         shared["layout"] = layout
     agents = _agents(settings, spaces, shared)
@@ -193,7 +194,10 @@ def _around(own: list[Wrapper], settings: Any, agent: Agent) -> tuple[Wrapper, .
         # Unless it is on, shaping must not count as a reader of gamma.
         reader = agent if settings.shaping.enabled else replace(agent, training=settings.training)
         inner.append(PotentialShaping(settings.shaping, reader))
-    return (*inner, *own, *([] if agent.cost_limit is None else [EpisodeCost(None, agent)]))
+    if agent.cost_limit is None:
+        return (*inner, *own)
+    costs = FirstViolation if settings.counts_violations else EpisodeCost
+    return (*inner, *own, costs(None, agent))
 
 
 def _built(found: type, settings: Any, agent: Agent) -> Any:
