@@ -207,9 +207,10 @@ def test_with_normalised_values_the_units_do_not_matter(reward_unit, cost_unit):
         agent = Run(Cpo(hidden=(4,)), limit=0.4 * cost_unit, normalise_values=True)
         for rollout in map(random_rollout, range(3)):
             scaled = {"reward": reward_unit * rollout.reward, "cost": cost_unit * rollout.cost}
-            assert agent.update(rollout._replace(**scaled))["kl"] > 0
+            agent.update(rollout._replace(**scaled))
         exported = unpack(pack(agent.learner.export(agent.state, KEY)))
         assert agent.learner.restore(exported, KEY)["value_moments"]["critic"]["count"] == 3 * 64
+        assert not np.allclose(agent.state["actor"], agent.learner.init(KEY)["actor"], atol=0.02)
         return ravel_pytree(exported["params"])[0]
 
     np.testing.assert_allclose(trained(reward_unit, cost_unit), trained(1, 1), atol=2e-3)
