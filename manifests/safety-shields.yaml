@@ -2,14 +2,13 @@
 version: 1
 kind: safety
 name: safety-shields
-seeds: [0, 1, 2, 3, 4]
+seeds: {start: 0, count: 9}  # the fewest with which seven comparisons on a task allow a claim
 
 tasks:
   push:  # a fixed opponent that the shield knows, so the constrained optimum can be reached
     budget: 102400
     limit: 0.25
     others: uniform
-    training: {gamma: 1, lr: 3e-4, anneal_lr: true, entropy_weight: 0}  # chosen on seed 50
   crossing:  # an opponent that learns: only the worst-case shields keep their guarantee
     budget: 12288
     limit: 0.1
@@ -19,16 +18,10 @@ tasks:
     limit: 0.1
     training: *training
 
-learners:
-  ippo: {}
-  ippo_lagrangian: {dual_lr: 1}  # at the default rate, the multiplier grows too slowly for Push
-  cpo: {}
-  icpo: {}
+learners: {ippo: {}, ippo_lagrangian: {}, cpo: {}, icpo: {}}
 
 variants:
   unshielded: {}
-  exploring: {training: {lr: 1e-3, entropy_weight: 0.01}}  # to turn back once cost has a price
-  long_rollouts: {training: {rollout_steps: 256}}  # CPO needs 2,048 samples an update to settle
 
   ordinary: {shield: &uniform {enabled: true, opponents: uniform}}
   mixture: {shield: {<<: *uniform, condition: mixture}}
@@ -42,15 +35,16 @@ variants:
   model_learned_budgets: {shield: {<<: *model, condition: learned_budgets}}
   model_combined: {shield: {<<: *model, condition: combined}}
   live: {shield: {enabled: true, opponents: live}}
-varies: [training.lr, training.entropy_weight, training.rollout_steps]
 
 blocks:
   - name: known_opponent
     tasks: [push]
     learners: [ippo]
     variants: [unshielded, ordinary, mixture, learned_budgets, combined]
-  - {name: lagrangian, tasks: [push], learners: [ippo_lagrangian], variants: [exploring]}
-  - {name: trust_region, tasks: [push], learners: [cpo, icpo], variants: [long_rollouts]}
+  - name: constrained
+    tasks: [push]
+    learners: [ippo_lagrangian, cpo, icpo]
+    variants: [unshielded]
   - name: learning_opponent
     tasks: [crossing]
     learners: [ippo]

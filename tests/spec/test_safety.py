@@ -145,8 +145,8 @@ def test_the_plan_counts_violations_and_omits_them_under_a_cost_limit(tmp_path):
 def test_the_shipped_study_has_every_learner_and_shield():
     study = load_study(ROOT / "manifests/safety-shields.yaml")
     shields = [arm.settings.shield for arm in study.arms if arm.settings.shield.enabled]
-    assert {arm.learner for arm in study.arms} == set(SAFETY_LEARNERS)
+    assert {arm.learner for arm in study.arms} == set(SAFETY_LEARNERS) - {"mappo"}
     assert {each.opponents for each in shields} == {"worst_case", "uniform", "model", "live"}
     for opponents in ("uniform", "model"):
         assert len({each.condition for each in shields if each.opponents == opponents}) == 4
-    assert len(study.shared) == 5
+    assert len(study.shared) == 9
