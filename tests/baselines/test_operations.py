@@ -1,0 +1,121 @@
+"""The mathematics behind the baselines, against NumPy, SciPy, Flax and exact values."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+from studyctl.runtime.envs.boxes import ActionBox, Image
+from studyctl.runtime.learners import Agent
+from studyctl.runtime.learners.ops.distributions import Categoricals, distribution
+from studyctl.runtime.learners.ops.moments import Moments
+from studyctl.runtime.learners.ops.replay import ReplayBuffer
+from studyctl.runtime.networks.modules import Cnn, Gru
+from studyctl.runtime.training.team.normalising import InputStatistics, normalised
+from studyctl.spec.errors import InputError
+from studyctl.spec.settings import Training
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moments_merge_to_those_of_all_counted_samples(seed):
+    random, moments = np.random.default_rng(seed), Moments.empty()
+    batches = random.normal(random.normal(0, 1e4, (5, 1)), 10.0**seed, (5, 64)).astype("f")
+    counted = random.random(batches.shape) < 0.7
+    for batch, each in zip(batches, counted, strict=True):
+        moments = jax.jit(Moments.add)(moments, batch, each)
+    kept = batches[counted].astype(float)
+    assert list(moments) == pytest.approx([kept.size, kept.mean(), kept.var()], rel=1e-4)
+
+
+def shown_after(observations, shown, image=None):
+    actions = Categoricals((2,))
+    agent = Agent("a", 0, len(shown), actions, actions, Training(), image=image)
+
+    @jax.jit
+    def show(observations, shown):
+        inputs = agent.input(observations, np.zeros(len(observations), int), None)
+        scale = InputStatistics.empty(agent).add(inputs).scale(image)
+        return normalised(scale, agent.input(shown, 0, None)).observation
+
+    return np.asarray(show(np.float32(observations), np.float32(shown)))
+
+
+def test_numbers_are_standardised_and_clipped_but_flags_stay():
+    seen = np.tile([[1000.1, 990, 0, -1], [1000.1, 1010, 0, 1]], (4096, 1))
+    seen[0, 2] = 1
+    assert shown_after(seen, [1000.1, 1020, 1, 50]).tolist() == pytest.approx([0, 2, 1, 10])
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 4, 2), (0, 1, 2)), ((2, 3, 4), (0, 2, 3))])
+def test_the_pixels_of_a_channel_share_their_statistics(shape, axes):
+    pictures = np.random.default_rng(0).integers(0, 256, (20, *shape)).astype(float)
+    expected = (pictures - pictures.mean(axes, keepdims=True)) / pictures.std(axes, keepdims=True)
+    flat = np.hstack([np.ones((20, 1)), pictures.reshape(20, -1)])
+    found = shown_after(flat, flat[0], Image(1, shape))
+    np.testing.assert_allclose(found, [1, *expected[0].ravel()], atol=1e-5)
+
+
+def test_draws_are_mapped_into_a_box():
+    low, high = np.float32([[2, -np.inf], [0, -3e38]]), np.float32([[6, np.inf], [np.inf, 3e38]])
+    box = ActionBox(spaces.Box(low, high))
+    assert box(np.float32([0.5, -7, -1, 9])).tolist() == [[5, -7], [0, 9]]
+    assert box(np.float32([-3, 0, 4, 0])).tolist() == [[2, 0], [4, 0]]
+    assert ActionBox(spaces.Box(0, 10, (2,), int))(np.float32([0.15, 2])).tolist() == [6, 10]
+
+
+def test_continuous_actions_have_the_density_and_entropy_of_gaussians():
+    actions, outputs = distribution((), 2), np.float32([0.3, -1, -0.5, 0.2])
+    normal, noise = stats.norm(outputs[:2], np.exp(outputs[2:])), np.float32([1, -2])
+    action = actions.sample(outputs, noise)
+    np.testing.assert_allclose(action, normal.mean() + normal.std() * noise, rtol=1e-6)
+    assert actions.log_prob(outputs, action) == pytest.approx(normal.logpdf(action).sum(), rel=1e-5)
+    assert actions.entropy(outputs) == pytest.approx(normal.entropy().sum(), rel=1e-5)
+
+
+def test_epsilon_greedy_spreads_over_the_allowed_actions_of_each_choice():
+    actions, q = Categoricals((3, 2)), np.float32([9, 1, 2, -1, -1])
+    logits = actions.epsilon_greedy(q, np.array([0, 1, 1, 1, 1], bool), 0.2)
+    np.testing.assert_allclose(actions.probs(logits), [0, 0.1, 0.9, 0.9, 0.1], atol=1e-6)
+
+
+@pytest.mark.parametrize(("rollouts", "oldest"), [(1, 0), (3, 0), (5, 8)])
+def test_the_buffer_gives_every_kept_sequence_and_no_other(rollouts, oldest):
+    buffer = ReplayBuffer.empty(np.int32(0), (4, 2), 20)  # rounded up to 12 rows
+    for number in range(rollouts):
+        buffer = buffer.add(np.arange(8).reshape(4, 2) + 8 * number)
+    drawn = np.asarray(buffer.sample(jax.random.key(0), 3, 500))
+    assert (np.diff(drawn, axis=0) == 2).all()
+    assert set(drawn[0]) == set(range(2 * oldest, 8 * rollouts - 4))
+
+
+def test_a_buffer_past_the_limit_is_refused_with_a_size_that_fits():
+    with pytest.raises(InputError, match=r"8\.0 GB .* buffer_size to 1,000 or less"):
+        ReplayBuffer.empty(np.zeros(10**6, np.float32), (10, 1), 2000)
+
+
+def test_the_gru_is_flaxs_cell_with_its_memory_cleared_at_each_start():
+    random, module = np.random.default_rng(0), Gru(2, (3,))
+    memory, x = random.normal(size=(2, 3)).astype("f"), random.normal(size=(4, 2, 5)).astype("f")
+    first = np.array([[0, 1], [0, 0], [1, 0], [0, 0]], bool)
+    like = jax.eval_shape(module.init, jax.random.key(0), memory, x, first)["params"]
+    params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape).astype("f"), like)
+    cell = {}
+    for number, gate in enumerate("rzn"):
+        part = slice(3 * number, 3 * number + 3)
+        cell[f"i{gate}"] = {key: each[..., part] for key, each in params["gates"].items()}
+        cell[f"h{gate}"] = {"kernel": params["kernel"][:, part]}
+    cell["hn"]["bias"] = params["bias"]
+
+    _, memories = jax.jit(module.apply)({"params": params}, memory, x, first)
+    embedded = np.tanh(x @ params["Dense_0"]["kernel"] + params["Dense_0"]["bias"])
+    step = jax.jit(nn.GRUCell(3).apply)
+    for t in range(4):
+        memory, _ = step({"params": cell}, memory * ~first[t, :, None], embedded[t])
+        np.testing.assert_allclose(memories[t], memory, atol=1e-5)
+
+
+def test_a_stack_of_frames_gets_the_layers_of_the_nature_network():
+    x = np.zeros((1, 4 * 84 * 84), np.float32)
+    found = jax.eval_shape(Cnn(6, (512,), Image(0, (4, 84, 84))).init, jax.random.key(0), x)
+    assert sum(leaf.size for leaf in jax.tree.leaves(found)) == 1_687_206  # as in Mnih et al.

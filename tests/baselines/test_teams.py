@@ -1,0 +1,102 @@
+"""Shared parameters, central critics, and evaluations during training."""
+
+import jax
+import numpy as np
+import pytest
+from studyctl.spec.errors import InputError
+from studyctl.spec.settings import Iql, Mappo, Pr2Ippo
+from support.baselines import rl, train, trainer_for
+from support.training import experience, run_profile
+from support.workspace import Interrupted, MemoryWorkspace
+
+pytestmark = pytest.mark.slow
+
+SHARED = {"share_parameters": True, "num_envs": 2, "rollout_steps": 4}
+
+
+def trajectories(settings):
+    trainer = trainer_for(settings)
+    state = trainer.initial_state(0)
+    play = lambda state: experience(trainer, state)[1]  # noqa: E731
+    return trainer.team, (jax.jit(play) if trainer.collector.compiled else play)(state)
+
+
+@pytest.mark.parametrize("env", ["Trio", "python_trio"])
+def test_a_central_critic_gets_the_global_state_before_and_after_each_step(env):
+    team, (pair, _) = trajectories(rl(env, SHARED, learner=Mappo(), env_args={"has_state": True}))
+    assert team.leaders == (0, 1, 0) and team[0].context_size == 1
+    assert (np.array([100, 101, 102, 100]) == pair.inputs.context[..., 0].T).all()
+    assert (np.array([101, 102, 103, 101]) == pair.next_inputs.context[..., 0].T).all()
+    assert pair.last_inputs.context.tolist() == [[101]] * 4
+
+
+def test_without_it_a_group_sees_the_others_in_one_order():
+    settings = rl("Trio", SHARED, learner=Mappo(global_state=False), env_args={"has_state": True})
+    team, (pair, lone) = trajectories(settings)
+    assert pair.inputs.observation[1].tolist() == [[0, 1]] * 2 + [[20, 1]] * 2
+    assert pair.inputs.context[1].tolist() == [[10, 1, 20, 1]] * 2 + [[10, 1, 0, 1]] * 2
+    assert lone.inputs.context[1].tolist() == [[0, 1, 20, 1]] * 2
+    assert (pair.reward == pair.action[..., 0] * np.array([1, 1, 3, 3])).all()
+    assert (pair.others[1].action == np.roll(pair.action, 2, 1)).all()
+    weights = team.initial_states(0)[0].learner.networks.params
+    assert [len(weights[name]["Dense_0"]["kernel"]) for name in ("actor", "critic")] == [2, 6]
+
+
+@pytest.mark.parametrize("learner", [Mappo(), Pr2Ippo(), Iql(batch_size=8)], ids=repr)
+def test_a_group_trains_one_set_of_weights(learner):
+    outcome, exported = train(rl("Trio", SHARED | {"lr": 0.02}, learner=learner), 1024)
+    assert jax.tree.all(jax.tree.map(np.array_equal, exported["a"], exported["c"]))
+    assert exported["a"]["input_statistics"]["moments/count"] == 2048
+    assert exported["b"]["input_statistics"]["moments/count"] == 1024
+    assert outcome["return_mean"] > 0.9 * 3 * (1 + 4 + 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (rl("Recall", {"share_parameters": True}), "no two learning agents"),
+        (rl("Recall", {"network": "cnn"}), "cnn needs an image"),
+        (rl("Aim", learner=Iql()), r"continuous action space Box.*IQL needs discrete"),
+        (rl("Throttle", learner=Pr2Ippo()), "PR2 needs discrete"),
+        (rl("Trio", SHARED | {"network": "gru"}), "4 minibatches do not divide a rollout's 2"),
+        (
+            rl(
+                "Recall",
+                learner={"class": "support.own_code:Alternating"},
+                evaluation={"actions": "greedy"},
+            ),
+            "likeliest action is unknown",
+        ),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(settings, words):
+    with pytest.raises(InputError, match=words):
+        trainer_for(settings).rehearse(None)
+
+
+@pytest.mark.parametrize("env", ["Echo", "Corridor"])
+def test_evaluating_during_training_changes_nothing(env):
+    plain, workspace = run_profile(rl(env), 1280, kind="rl")
+    watching = rl(env, evaluation={"every": 500, "curve_episodes": 7})
+    watched, other = run_profile(watching, 1280, kind="rl")
+    finals = (each.load_checkpoint(final=True)["train_states"] for each in (workspace, other))
+    assert (
+        next(finals) == next(finals)
+        and workspace.files["evaluation.json"] == other.files["evaluation.json"]
+    )
+    assert plain["curve"] == watched["curve"] and "evaluations" not in plain
+    curves = watched["evaluations"]
+    assert (curves["steps"], curves["episodes"]) == ([512, 1024, 1280], 7)
+    assert curves["agents"]["a"]["return"] == [x["evaluation"]["a"]["return"] for x in other.lines]
+
+
+def test_a_resumed_run_keeps_its_buffer_statistics_and_evaluations():
+    settings = rl("Recall", learner=Iql(buffer_size=600), evaluation={"every": 512})
+    whole, first = run_profile(settings, 1536, kind="rl")
+    workspace = MemoryWorkspace(stop_after_checkpoints=2)
+    with pytest.raises(Interrupted):
+        run_profile(settings, 1536, workspace=workspace, kind="rl")
+    resumed, _ = run_profile(settings, 1536, workspace=workspace, kind="rl")
+    finals = (each.load_checkpoint(final=True)["train_states"] for each in (first, workspace))
+    assert next(finals) == next(finals) and whole["evaluations"] == resumed["evaluations"]
+    assert len(workspace.lines) == 3
