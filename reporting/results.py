@@ -84,6 +84,11 @@ class ArmResults:
         """Whether the learner is a user's class, of which nothing may be assumed."""
         return isinstance(getattr(self.settings, "learner", None), UserCode)
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether evaluation takes each agent's best action, in place of a sampled one."""
+        return getattr(getattr(self.settings, "evaluation", None), "actions", None) == "greedy"
+
     @cached_property
     def judgements(self) -> dict[int, Judgement]:
         return {seed: each.judgement for seed, each in self.by_seed.items() if each.judgement}

@@ -108,6 +108,7 @@ def _profile(analysis: Analysis, result: ProfileResult) -> dict[str, Any]:
         **_standing(analysis, task, verdict=verdict),
         "metrics": {name: judgement and judgement.value(name) for name in task.metrics},
         **(judgement.fields if judgement else analysis.reporter.pending_fields),
+        **({"evaluations": outcome["evaluations"]} if "evaluations" in outcome else {}),
     }
 
 

@@ -13,7 +13,7 @@ from ..formats.cells import Cell, Header, Row, estimate, number, span
 from ..formats.elements import Element, folded
 from ..formats.plots import MAX_ROWS, Plot, draw_row, left_out, legend_below, name_rows, short
 from ..results import ArmResults, Judgement, TaskResults
-from ..sections.environment import cap_clause
+from ..sections.environment import cap_clause, greedy_clause
 from ..sections.tables import arm_table, profile_table
 from ..statistics.estimates import mean_of_known, t_interval
 
@@ -28,7 +28,8 @@ def conclusions(task: TaskResults, partial: bool) -> list[str]:
         return ", with t intervals as description" * several
 
     return [
-        f"Mean {metric.label} on {task.name}{cap_clause(task)}{note(name)}: {means}."
+        f"Mean {metric.label} on {task.name}{cap_clause(task)}{greedy_clause(task)}"
+        f"{note(name)}: {means}."
         for name, metric in task.metrics.items()
         if (
             means := joined(

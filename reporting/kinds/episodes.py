@@ -6,7 +6,7 @@ from ...spec.manifest import Families
 from ...spec.phrases import counted, joined, shortened
 from ..formats.cells import MAX_CHARACTERS, Header, Row, ends
 from ..results import ArmResults, TaskResults
-from ..sections.environment import cap_clause
+from ..sections.environment import cap_clause, greedy_clause
 from ..settings import as_text
 from ..statistics.estimates import LEVELS, VERDICTS
 
@@ -35,7 +35,7 @@ def design(task: TaskResults, gamma_note: str = "") -> str:
     return (
         f"{_environment(task)} "
         f"{task.trained_with}{gamma and f' at gamma {gamma}{gamma_note}'}, and evaluated on "
-        f"{counted(task.settings.episodes, 'episode')}."
+        f"{counted(task.settings.episodes, 'episode')}{greedy_clause(task)}."
     )
 
 
@@ -45,7 +45,8 @@ def certification(task: TaskResults, partial: bool) -> list[str]:
     counts = [_verdicts(arm) for arm in arms[:MAX_NAMED_ARMS]]
     if rest := len(arms) - len(counts):
         counts.append(f"the tables have {counted(rest, 'more arm')}")
-    return [f"Corrected verdicts on {task.name}{cap_clause(task)}: {'; '.join(counts)}."]
+    played = cap_clause(task) + greedy_clause(task)
+    return [f"Corrected verdicts on {task.name}{played}: {'; '.join(counts)}."]
 
 
 def _verdicts(arm: ArmResults) -> str:

@@ -7,7 +7,8 @@ from ...spec.manifest import Families
 from ..formats.elements import Element, folded
 from ..formats.plots import Plot
 from ..results import Metric, TaskResults
-from ..sections.curves import RETURN, curves_by_arm, episode_curves
+from ..sections.curves import RETURN, curves_by_arm
+from ..sections.evaluations import EVALUATED_RETURN, agents_curves
 from ..sections.tables import agent_table, diagnostics_table, mean_and_sd, profile_table
 from ..statistics.estimates import METRIC_DIGITS
 from . import defaults
@@ -45,6 +46,7 @@ def _details(task: TaskResults) -> list[Element]:
 
 def _plots(task: TaskResults) -> list[Plot]:
     curves = curves_by_arm(task, "curves", "the agents' summed return", [RETURN])
+    curves += curves_by_arm(task, "evaluations", "the agents' summed return", [EVALUATED_RETURN])
     return [*curves, *defaults.plots(task)]
 
 
@@ -55,7 +57,7 @@ REPORTER = Reporter(
     legend=_legend,
     setup=lambda task, declared: [design(task)],
     packages=PACKAGES,
-    curves=episode_curves,
+    curves=agents_curves,
     details=_details,
     plots=_plots,
     plots_title="Return in training and in evaluation",

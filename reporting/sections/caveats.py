@@ -1,9 +1,10 @@
-"""The caveats that any kind of study can have: on its environments' seeds and on users' code."""
+"""The caveats that any kind of study can have: on seeds, evaluation and users' code."""
 
 from collections.abc import Iterator, Sequence
 
 from ...spec.phrases import joined
 from ..results import TaskResults
+from .environment import greedy_clause
 
 
 def shared_caveats(tasks: Sequence[TaskResults]) -> Iterator[str]:
@@ -22,6 +23,11 @@ def shared_caveats(tasks: Sequence[TaskResults]) -> Iterator[str]:
         yield (
             f"On {names}, all seeds share what the environment's constructor drew at random. The "
             "results hold for that one draw."
+        )
+    if names := joined(task.name for task in tasks if greedy_clause(task)):
+        yield (
+            f"On {names}, results with greedy actions hold for the policies that always take "
+            "their best action. The policies that explored in training may do better or worse."
         )
     arms = [arm for task in tasks for arm in task.arms.values()]
     if names := joined(

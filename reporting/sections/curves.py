@@ -12,15 +12,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from ...spec.phrases import joined, plural
 from ...spec.planning.bounds import t_half_width
 from ..formats.plots import COLOURS, RULE, Plot, left_out, legend_below, short
 from ..results import ArmResults, TaskResults
+from .environment import greedy_clause
 
 MAX_SEED_LINES = 10
 ARM_STYLES = list(product((("-", "o"), ("--", "s")), COLOURS))  # (dashes, marker), colour
 SHARE = (0.0, 1.0)
 _GRID_POINTS = 100
 _COLUMNS = 3
+_MAX_MARKERS = 40  # on a line
 
 # For each bin of training: the `steps` at its end, the `episodes` that ended in it, and their sums.
 Curve = dict[str, Any]
@@ -42,6 +45,7 @@ class Panel(NamedTuple):
     rule: tuple[str, float] | None = None  # the name and height of a dotted line
     title: str = ""
     bounds: tuple[float, float] = (-np.inf, np.inf)  # that no value can leave
+    evaluated: bool = False  # whether it is of evaluations during training, and not of training
 
 
 class _Line(NamedTuple):
@@ -136,6 +140,7 @@ def curves_by_learner(
     cells = [
         (panel._replace(title=f"{learner}: {panel.title}"), lines)
         for learner, lines in rows.items()
+        if not panels[0].evaluated or _evaluation_sizes(lines)
         for panel in panels
     ]
     draw = partial(_draw, columns=len(panels), step="environment steps", one_scale=True)
@@ -155,8 +160,18 @@ def _plot(
         for outcome in line.arm.outcomes
     ):
         return []
-    most = max(len(line.arm.judgements) for _, lines in cells for line in lines)
+    drawn = [line for _, lines in cells for line in lines]
     caption = f"{task.name}: {subject} during training. "
+    if cells[0][0].evaluated:
+        drawn = [line for line in drawn if _evaluation_sizes([line])]
+        sizes = _evaluation_sizes(drawn)
+        caption = (
+            f"{task.name}: {subject} in periodic evaluations, not in training episodes. At each, "
+            f"the frozen policies played {joined(f'{size:,}' for size in sizes)} "
+            f"{plural('episode', max(sizes))} apart from the final evaluation's"
+            f"{greedy_clause(task)}. No claim rests on these curves. "
+        )
+    most = max(len(line.arm.judgements) for line in drawn)
     if most == 1:
         caption += "Each line is a single seed, so there is no band."
     else:
@@ -164,11 +179,17 @@ def _plot(
             "Bold lines are means over seeds, on the steps that they all span. Bands are pointwise "
             f"{100 * (1 - task.delta):g}% t intervals of the mean, and description only."
         )
-        if any(len(line.arm.judgements) == 1 for _, lines in cells for line in lines):
+        if any(len(line.arm.judgements) == 1 for line in drawn):
             caption += " An arm with one seed has no band."
     thin = 1 < most <= MAX_SEED_LINES  # a mean of few seeds would hide one that collapsed
     caption += " Thin lines are seeds. The axis is fitted to them, and may cut a band." * thin
     return [Plot(f"{name}-{task.name}", caption + cut, partial(draw, task, cells, thin))]
+
+
+def _evaluation_sizes(lines: Sequence[_Line]) -> list[int]:
+    """The numbers of episodes in these arms' periodic evaluations. Empty if they made none."""
+    records = (outcome.get("evaluations") for line in lines for outcome in line.arm.outcomes)
+    return sorted({record["episodes"] for record in records if record and record["steps"]})
 
 
 def _draw(
@@ -186,7 +207,7 @@ def _draw(
     handles, rules, extents = {}, {}, []
     for number, (panel, lines) in enumerate(cells):
         axes = figure.add_subplot(rows, columns, number + 1, title=short(panel.title))
-        axes.set(xlabel=step, ylabel=short(panel.label))
+        axes.set(xlabel="steps trained" if panel.evaluated else step, ylabel=short(panel.label))
         extents.append([])
         for line in lines:
             if seeds := [each for each in map(panel.series, line.arm.outcomes) if each]:
@@ -203,7 +224,7 @@ def _draw(
         extents = [_with_near([y for extent in extents for y in extent], heights)] * len(cells)
     for axes, (panel, _), extent in zip(figure.axes, cells, extents, strict=True):
         rules |= _fit(axes, panel, extent if one_scale else _with_near(extent, _heights(panel)))
-    figure.suptitle(short(task.name))
+    figure.suptitle(short(task.name) + ": periodic evaluations" * cells[0][0].evaluated)
     legend_below(figure, [*handles.items(), *rules.items()])
 
 
@@ -253,4 +274,6 @@ def _draw_arm(
     if thin:
         axes.plot(steps, values.T, color=colour, linewidth=0.6, alpha=0.35, zorder=1.9)
     style = {"linewidth": 1.8, "linestyle": line.dashes, "marker": "o" if len(steps) == 1 else ""}
+    if panel.evaluated and 1 < len(steps) <= _MAX_MARKERS:
+        style |= {"marker": "o", "markersize": 4}
     return axes.plot(steps, mean, color=colour, **style)[0], [shown.min(), shown.max()]

@@ -1,8 +1,8 @@
-"""What trial play showed of a task's environment, where that bears on the results."""
+"""How a task's episodes were played, where that bears on the results."""
 
 from typing import Any
 
-from ...spec.phrases import counted
+from ...spec.phrases import counted, joined
 from ..formats.cells import Row, whole
 from ..results import TaskResults
 
@@ -20,6 +20,13 @@ def cap_clause(task: TaskResults) -> str:
     attribute = task.environment.get("cap_attribute")
     source = f" (the environment's {attribute})" if attribute else ""
     return f", on episodes cut at an inferred cap of {counted(cap, 'step')}{source}"
+
+
+def greedy_clause(task: TaskResults) -> str:
+    """A clause that names the arms that are evaluated on greedy actions. Empty if none is."""
+    if not (greedy := [arm.label for arm in task.arms.values() if arm.is_greedy]):
+        return ""
+    return ", with greedy actions" + f" for {joined(greedy)}" * (len(greedy) < len(task.arms))
 
 
 def cap_column(task: TaskResults) -> Row:

@@ -26,7 +26,7 @@ from ..formats.elements import Element, Table
 from ..results import ArmResults, TaskResults
 from ..statistics.comparisons import PairedComparison
 from ..statistics.estimates import VERDICTS
-from .environment import cap_clause
+from .environment import cap_clause, greedy_clause
 from .marks import default_thresholds, mark_of
 
 MAX_DECIMALS = 6
@@ -198,4 +198,9 @@ def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> I
             yield f"{'Verdicts' if mark == 'adjusted' else 'Results'} on {names} are {mark}."
     yield from (
         f"{task.name} was run{clause[1:]}." for task in tasks if (clause := cap_clause(task))
+    )
+    yield from (
+        f"{task.name} was evaluated{clause[1:]}."
+        for task in tasks
+        if (clause := greedy_clause(task))
     )

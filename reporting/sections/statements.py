@@ -128,6 +128,9 @@ def _context(analysis: Analysis, comparison: PairedComparison, *sides: ArmResult
     task, digits = comparison.task, f"z{comparison.task.metric.digits}"
     worst = (f"{number(comparison.worst(side), digits).text} for {side.label}" for side in sides)
     text = f"The worst seed gives {' and '.join(worst)}."
+    arms = (part.arms[side.id] for part in task.parts or [task] for side in sides)
+    if greedy := joined(arm.label for arm in arms if arm.is_greedy):
+        text += f" Evaluation took greedy actions for {greedy}."
     if task.parts:
         return text
     for metric in analysis.beside(task.name):

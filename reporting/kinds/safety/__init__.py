@@ -1,6 +1,6 @@
 """Reports on studies of learning under a limit on cost."""
 
-from ...sections.curves import episode_curves
+from ...sections.evaluations import agents_curves
 from ..episodes import PACKAGES, certification
 from ..reporter import Reporter
 from . import figures, judging, notes, tables
@@ -16,7 +16,7 @@ REPORTER = Reporter(
     setup=tables.setup,
     default_thresholds=tables.default_thresholds,
     packages=PACKAGES,
-    curves=episode_curves,
+    curves=agents_curves,
     overview=tables.overview,
     details=tables.details,
     arm_fields=lambda task, arm: {},

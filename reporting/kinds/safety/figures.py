@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from ...formats.plots import RULE, Plot, left_out, legend_below, short
 from ...results import ArmResults, Judgement, TaskResults
 from ...sections.curves import ARM_STYLES, RETURN, SHARE, Panel, curves_by_arm, episode_means
+from ...sections.evaluations import EVALUATED_RETURN, evaluation_panel
 from .judging import focal_entry
 
 
@@ -25,9 +26,18 @@ def plots(task: TaskResults) -> list[Plot]:
     rule = None if limit is None else ("limit", limit)
     violations = episode_means(itemgetter("violations"))
     panels = [RETURN, Panel("violation rate", violations, rule, bounds=SHARE)]
+    cost_limit = task.settings.cost_limit
+    evaluated = [
+        EVALUATED_RETURN,
+        evaluation_panel("violation rate", "violation_rate", rule=rule, bounds=SHARE),
+        evaluation_panel(
+            "cost", "cost", rule=None if cost_limit is None else ("limit", cost_limit)
+        ),
+    ]
     return [
         Plot(f"risk-{task.name}", caption, partial(_draw_risk, task.name, arms)),
         *curves_by_arm(task, "curves", "the focal agent's return and violation rate", panels),
+        *curves_by_arm(task, "evaluations", "the focal agent's return and risk", evaluated),
     ]
 
 

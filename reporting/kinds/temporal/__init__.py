@@ -1,6 +1,6 @@
 """Reports on studies of temporal objectives."""
 
-from ...sections.curves import episode_curves
+from ...sections.evaluations import agents_curves
 from ..episodes import PACKAGES, certification
 from ..reporter import Reporter
 from . import figures, judging, notes, tables, verification
@@ -19,7 +19,7 @@ REPORTER = Reporter(
     described_settings=("objectives",),
     default_thresholds=tables.default_thresholds,
     packages=PACKAGES,
-    curves=episode_curves,
+    curves=agents_curves,
     overview=tables.overview,
     details=tables.details,
     plots=figures.plots,

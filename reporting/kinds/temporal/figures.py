@@ -3,6 +3,7 @@
 from ...formats.plots import Plot, left_out
 from ...results import TaskResults
 from ...sections.curves import RETURN, SHARE, Panel, curves_by_arm, curves_by_learner, episode_means
+from ...sections.evaluations import EVALUATED_RETURN, evaluation_panel
 
 MAX_AGENTS = 4
 
@@ -20,4 +21,14 @@ def plots(task: TaskResults) -> list[Plot]:
     found = curves_by_learner(task, "curves", "raw, unshaped satisfaction", panels, cut)
     if all("returns" in curve for curve in curves):
         found += curves_by_arm(task, "returns", "the agents' summed return", [RETURN])
-    return found
+    evaluated = [
+        evaluation_panel(
+            "satisfaction", f"satisfaction.{agent}", rule=each.rule, title=agent, bounds=SHARE
+        )
+        for agent, each in zip(agents, panels, strict=False)
+    ]
+    return [
+        *found,
+        *curves_by_learner(task, "evaluations", "satisfaction", evaluated, cut),
+        *curves_by_arm(task, "evaluated_returns", "the agents' summed return", [EVALUATED_RETURN]),
+    ]

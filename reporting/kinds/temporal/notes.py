@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from ....spec.phrases import counted, joined, plural
 from ....spec.settings import Pr2Ippo
 from ...results import TaskResults
+from ...settings import active_settings
 
 
 def warnings(task: TaskResults) -> list[str]:
@@ -74,7 +75,9 @@ def _rewards(tasks: Sequence[TaskResults]) -> Iterator[str]:
 
 def _biases(tasks: Sequence[TaskResults]) -> Iterator[str]:
     built_in = (arm for task in tasks for arm in task.arms.values() if not arm.has_user_learner)
-    arms = [arm for arm in built_in if arm.settings.cer.enabled]
+    replaying = (arm for arm in built_in if arm.settings.cer.enabled)
+    # A learner that is off-policy needs no correction, and ignores the mode.
+    arms = [arm for arm in replaying if "cer.update_mode" in active_settings("temporal", arm)]
     if corrected := [arm for arm in arms if arm.settings.cer.update_mode == "corrected"]:
         yield (
             f"Importance weighting ({joined(arm.id.variant for arm in corrected)}) remains biased. "

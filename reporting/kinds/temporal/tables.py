@@ -88,15 +88,17 @@ def overview(task: TaskResults) -> list[Element]:
 
 def details(task: TaskResults) -> list[Element]:
     profiles = profile_table(task, _profile_columns) + agent_table(task, _agent_columns)
-    built_in = [arm for arm in task.started_arms if not arm.has_user_learner]
+    ppo = [arm for arm in task.started_arms if _logs_ratios(arm)]
     users = [arm for arm in task.started_arms if arm.has_user_learner]
+    others = [arm for arm in task.started_arms if not (arm.has_user_learner or _logs_ratios(arm))]
     diagnostics: list[Element] = []
-    if any(arm.settings.cer.enabled or arm.settings.diagnostics_interval for arm in built_in):
+    if any(arm.settings.cer.enabled or arm.settings.diagnostics_interval for arm in ppo):
         diagnostics = [
             _DIAGNOSTICS_NOTE,
-            *table(f"diagnostics-{task.name}", _diagnostics(built_in, _DIAGNOSTICS)),
-            *table(f"probes-{task.name}", _diagnostics(built_in, _PROBES)),
+            *table(f"diagnostics-{task.name}", _diagnostics(ppo, _DIAGNOSTICS)),
+            *table(f"probes-{task.name}", _diagnostics(ppo, _PROBES)),
         ]
+    diagnostics += diagnostics_table(task, others, name="learners")
     return [
         *folded("Every profile and agent", profiles),
         *folded("Training diagnostics", diagnostics),
@@ -192,6 +194,12 @@ def _agent_columns(entry: dict[str, Any]) -> Row:
         **interval_columns(entry, "Satisfaction"),
         **mean_and_sd(entry, "return"),
     }
+
+
+def _logs_ratios(arm: ArmResults) -> bool:
+    """Whether the learner is built in and logs PPO's importance ratios or gradient probes."""
+    names = {name for outcome in arm.outcomes for log in agents_logs(outcome) for name in log}
+    return not arm.has_user_learner and not names.isdisjoint(_DIAGNOSTICS | _PROBES)
 
 
 def _diagnostics(arms: Sequence[ArmResults], names: dict[str, str]) -> Iterator[Row]:
