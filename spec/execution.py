@@ -2,12 +2,19 @@
 
 import math
 import re
+from importlib.util import find_spec
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from .errors import InputError
 from .parsing.variables import EXPANDED
 from .settings import Model
+
+NEEDS_TENSORBOARD = (
+    "execution.tensorboard needs the package tensorboard. Install studyctl with its `tensorboard` "
+    "extra; in a checkout: pip install '.[tensorboard]'"
+)
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([dhms])"
@@ -165,7 +172,17 @@ class Execution(Model):
         description="Patterns of files that your code reads but that decide no result, such as "
         "cache/*. A change to them stops no run.",
     )
+    tensorboard: bool = Field(
+        default=False,
+        description="Write TensorBoard event files. It needs the `tensorboard` extra.",
+    )
     slurm: Slurm | None = Field(default=None, description="Settings of the Slurm executor.")
+
+    def require_extras(self) -> None:
+        """Raise if a setting needs a package that is not installed."""
+        # A folder of logs named tensorboard is found too, as a package without an origin.
+        if self.tensorboard and not getattr(find_spec("tensorboard"), "origin", None):
+            raise InputError(NEEDS_TENSORBOARD)
 
     @property
     def stall_seconds(self) -> float | None:

@@ -33,6 +33,8 @@ from .executors.machine import WorkerSlots, allowed_cores
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
 from .lock import controller_lock, stop_requests
+from .tensorboard.files import is_behind, remove_events
+from .tensorboard.follower import check_interpreter
 from .work_queue import Slot, WorkQueue
 
 
@@ -58,6 +60,7 @@ class Run:
 
     def __init__(self, study: Study, options: RunOptions, score: Score = lambda *_: None) -> None:
         self._options, self._execution, self._score = options, study.manifest.execution, score
+        self._execution.require_extras()
         if options.output is None and study.file_name:
             study = replace(study, output=folder_of(study.base / study.file_name, study.output))
         self.paths = StudyPaths((options.output or study.output).resolve())
@@ -73,6 +76,8 @@ class Run:
             self.executor, self._execution, self.paths, study.base, self.paths.root
         )
         self._template = self._backend.template
+        if self._execution.tensorboard:
+            check_interpreter(self._backend.python)
 
     def start(self) -> bool:
         """Run or resume the study. Returns False if it was interrupted or cancelled."""
@@ -88,6 +93,8 @@ class Run:
                 list(catch_up(ledger, read, self._execution, self.executor, display.say))
                 self._retune()
             stored = self._admit(ledger, stored, display.say)
+            if self._execution.tensorboard:
+                self._write_missing_events(display.say)
             with stop_requests(paths) as should_stop:
                 while True:  # again whenever tuning has made a choice, with the same workers
                     self._work(ledger, executor, display, blank, should_stop)
@@ -128,6 +135,8 @@ class Run:
             if search.best and search.best.values and search.best.name != recorded.get(name):
                 say(f"Tuning chose {point_text(search.best.values)} for {name}.")
         admission = self._assess(ledger.state, stored)
+        for item in admission.superseded:  # or TensorBoard would show the archive's runs too
+            remove_events(self.paths.item(item))
         stored, added = admit(self.paths, ledger, stored, self.study, admission)
         for amendment in added:
             say(f"Amendment: {amendment.sentence}")
@@ -136,6 +145,15 @@ class Run:
         if admission.superseded:
             self._retune()
         return stored
+
+    def _write_missing_events(self, say: Say) -> None:
+        """Give event files to the items that finished without them."""
+        from .tensorboard.mirror import Mirror
+
+        for files in (self.paths.item(item.id) for item in self._all_items):
+            if files.result.exists() and is_behind(files):
+                Mirror(files).finish()
+        say(f"To watch: tensorboard --logdir {shlex.quote(str(self.paths.root))}")
 
     def _work(
         self,

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
+from ..progress import LoggedCurves, Point
+
 MAX_POINTS = 100
 
 
@@ -12,23 +14,20 @@ def curves_from(lines: Iterable[dict[str, Any]]) -> dict[str, dict[str, list[flo
 
     A resumed attempt replaces all that was logged from its own first step on.
     """
-    points: dict[str, list[tuple[float, float]]] = {}
-    attempts: dict[str, str] = {}
+    curves = LoggedCurves()
     for line in lines:
         step = line["steps"]
         for name, value in line["values"].items():
-            if attempts.get(name) != line["attempt"]:
-                attempts[name] = line["attempt"]
-                points[name] = [point for point in points.get(name, ()) if point[0] < step]
+            curves.begin(name, line["attempt"], step)
             if value is not None:
-                points[name].append((step, value))
-    return {name: _binned(logged) for name, logged in points.items() if logged}
+                curves.points[name].append(Point(step, value))
+    return {name: _binned(logged) for name, logged in curves.points.items() if logged}
 
 
-def _binned(points: list[tuple[float, float]]) -> dict[str, list[float]]:
+def _binned(points: list[Point]) -> dict[str, list[float]]:
     """The means of runs of neighbouring steps. The values of one step are averaged first."""
     by_step: dict[float, list[float]] = {}
-    for step, value in points:
+    for step, value, _ in points:
         by_step.setdefault(step, []).append(value)
     steps = sorted(by_step)
     count = min(len(steps), MAX_POINTS)

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -36,6 +36,7 @@ from ..executors.executor import (
     JobSpec,
     WrongCode,
 )
+from ..tensorboard.follower import Follower
 from .artifacts import Artifacts
 from .children import guard_children, memory_mib
 from .claims import claim
@@ -87,6 +88,8 @@ class TrainingWork:
         self._paths = paths
         self._read_plan()
         self._recorder: Recorder | None = None
+        # Started before the recorder listens, so that it counts as no program of a profile.
+        self._follower = Follower() if self._study.manifest.execution.tensorboard else None
         os.chdir(self._study.base)
 
     def _read_plan(self) -> None:
@@ -131,10 +134,13 @@ class TrainingWork:
         try:
             kind = load_kind(self._study.kind)
             artifacts.begin()
-            if isinstance(work, SharedStage):
-                artifacts.publish(kind.prepare(work.need.name, work.profile, artifacts))
-            else:
-                artifacts.publish(kind.run(work, artifacts))
+            files = self._paths.item(item)
+            with self._follower.following(files) if self._follower else nullcontext():
+                if isinstance(work, SharedStage):
+                    outcome = kind.prepare(work.need.name, work.profile, artifacts)
+                else:
+                    outcome = kind.run(work, artifacts)
+            artifacts.publish(outcome)
         except (Exception, SystemExit) as error:
             if is_disk_full(error):
                 raise

@@ -1,0 +1,1 @@
+"""TensorBoard event files, as a view of each work item's progress.jsonl."""
