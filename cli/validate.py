@@ -31,6 +31,7 @@ def _is_valid(argument: Path | None, *, deep: bool) -> bool:
     try:
         path = find_manifest(argument)
         study = load_study(path)
+        study.manifest.execution.require_extras()
     except InputError as error:
         typer.echo(str(error), err=True)
         return False

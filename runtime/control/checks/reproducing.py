@@ -125,7 +125,7 @@ def _part_of(study: Study, base: Path, chosen: Mapping[str, Profile]) -> Study:
         if kept := tuple(seed for seed in arm.seeds if seed in wanted):
             arms.append(replace(arm, seeds=kept))
     execution = study.manifest.execution.model_copy(
-        update={"checkpoint_every": _NO_PERIODIC_CHECKPOINTS}
+        update={"checkpoint_every": _NO_PERIODIC_CHECKPOINTS, "tensorboard": False}
     )
     manifest = study.manifest.model_copy(update={"execution": execution})
     return replace(
