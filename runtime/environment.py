@@ -123,7 +123,12 @@ def opener(settings: Any, base: Path, traits: Traits) -> Callable[..., PythonEnv
 
 def team_for(settings: Any, env: PythonEnv, base: Path) -> Team:
     spaces = {
-        s.agent: Spaces(s.size, distribution(s.sizes, s.gaussians), s.image, str(s.action))
+        s.agent: Spaces(
+            s.size,
+            distribution(s.sizes, s.gaussians, s.box and s.box.draw_bounds),
+            s.image,
+            str(s.action),
+        )
         for s in env.spaces
     }
     return assemble(settings, spaces, base, env.global_state_size)
@@ -152,9 +157,9 @@ def _compiled_collector(settings: Any, game: Game, base: Path) -> CompiledCollec
     env = CompiledEnv(game, settings.env)
     if _trains_on_rewards(settings) and not env.has_rewards:
         raise InputError(f"{settings.env} has no rewards to train on. Give its Step `rewards`.")
-    actions = [(distribution((), each.size), str(each.space)) for each in env.boxes] or [
-        (distribution((count,)), f"Discrete({count})") for count in game.num_actions
-    ]
+    actions = [
+        (distribution((), each.size, each.draw_bounds), str(each.space)) for each in env.boxes
+    ] or [(distribution((count,)), f"Discrete({count})") for count in game.num_actions]
     spaces = {
         name: Spaces(size, own, image, text)
         for name, (size, image), (own, text) in zip(game.agents, env.observed, actions, strict=True)

@@ -22,6 +22,8 @@ class ActionBox:
         is_bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
         low, high = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
         self._centre, self._radius = (low + high) / 2, (high - low) / 2
+        ends = np.where(is_bounded, -1, self._low), np.where(is_bounded, 1, self._high)
+        self.draw_bounds = tuple(tuple(end.ravel().tolist()) for end in ends)  # lowest and highest
 
     def __call__(self, draws: Any) -> Any:
         """From [size] to the Box's shape and type, for NumPy's arrays and for traced ones."""

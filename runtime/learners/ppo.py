@@ -193,6 +193,8 @@ class PPO(StochasticLearner):
         critic = batch.critic_share * self.critic_loss(outputs, batch.targets)
         entropy = batch.actor_share * actions.entropy(logits)
         total = actor + scale * (training.value_weight * critic - training.entropy_weight * entropy)
+        if actions.is_continuous:  # far past a bound all draws act alike, and give no way back
+            total += scale * batch.actor_share * actions.overshoot(logits)
 
         ratio = batch.actor_share * jnp.exp(jnp.minimum(log_ratio, MAX_LOG_RATIO))
         names = ("total_loss", "actor_loss", "critic_loss", "entropy", "ppo_ratio")

@@ -111,9 +111,10 @@ def test_the_lagrangian_holds_a_continuous_action_to_its_limit():
 
 
 def test_observations_near_a_thousand_are_learned_by_default(tmp_path):
-    task = "env: support.baselines:Echo, budget: 6144, objectives: {a: {formula: 'G !miss'}}"
-    text = f"seeds: [0]\nevaluation: {{episodes: 200}}\ntasks: {{echo: {{{task}, training: {{lr: 1e-3}}}}}}"
-    outcome, _ = run_profile(load(tmp_path, text).profiles[0].settings, 6144)
+    task = {"env": "support.baselines:Echo", "budget": 6144, "training": {"lr": 1e-3}}
+    task["objectives"] = {"a": {"formula": "G !miss"}}
+    study = load(tmp_path, {"tasks": {"echo": task}, "evaluation.episodes": 200})
+    outcome, _ = run_profile(study.profiles[0].settings, 6144)
     assert outcome["agents"]["a"]["successes"] >= 195
 
 

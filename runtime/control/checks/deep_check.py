@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -49,18 +48,18 @@ def deep_check(study: Study) -> Checked:
             errors += _of_task(arm, [str(error)])
             broken.add(arm.task)
     own = [arm for arm in study.arms if getattr(arm.settings, "needs_rehearsal", False)]
-    tried = _rehearse(runtime, [arm for arm in own if arm.task not in broken], study.base)
+    tried = _rehearse(runtime, [arm for arm in own if arm.task not in broken], study)
     found = errors + tried.errors, warnings + tried.warnings
     return Checked(*(list(dict.fromkeys(texts)) for texts in found))
 
 
-def _rehearse(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> Checked:
+def _rehearse(runtime: ModuleType, arms: Sequence[Arm], study: Study) -> Checked:
     """Rehearse each arm, and find the settings that the user's classes never read."""
     errors, warnings = [], []
     first_with: dict[str, Arm] = {}  # by what is left of an arm without those settings
     for arm in {(each.name, point_name(each.point)): each for each in arms}.values():
         try:
-            unread = runtime.rehearse(arm.settings, base)
+            unread = runtime.rehearse(arm.settings, study.base)
         except InputError as error:
             errors += _of_task(arm, [str(error)])
             continue
@@ -79,7 +78,10 @@ def _rehearse(runtime: ModuleType, arms: Sequence[Arm], base: Path) -> Checked:
                 "Read it there, or use blocks to leave one of them out."
             )
             errors += _of_task(arm, [cause])
-        elif keys := _dotted(dump(include=unread, exclude_defaults=True)):
+            continue
+        defaults = KINDS[study.kind].task_defaults(study.manifest, arm.task)
+        idle = _dotted(dump(include=unread, exclude_defaults=True))
+        if keys := [key for key, value in idle.items() if defaults.get(key, ...) != value]:
             text = f"With the learner {arm.learner}, your code never reads {listed(keys)}."
             warnings += _of_task(arm, [text])
     return Checked(errors, warnings)

@@ -84,6 +84,10 @@ class Categoricals:
         log_probs = jnp.concatenate(self.log_probs(logits), -1)
         return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
+    def overshoot(self, logits: jax.Array) -> Any:
+        """The squared distance by which the means of continuous actions pass their bounds."""
+        return 0
+
     def probs(self, logits: jax.Array) -> jax.Array:
         return jnp.exp(jnp.concatenate(self.log_probs(logits), -1))
 
@@ -116,6 +120,8 @@ class Augmented(Categoricals):
     """
 
     gaussians: int
+    # The draws beyond which each is clipped on its way to the environment, if any is.
+    bounds: tuple[tuple[float, ...], tuple[float, ...]] | None = None
 
     @property
     def choices(self) -> Categoricals:
@@ -156,12 +162,18 @@ class Augmented(Categoricals):
         spread = (self.gaussian(logits)[1] + log(2 * pi * e) / 2).sum(-1)
         return (super().entropy(logits) if self.sizes else 0) + spread
 
+    def overshoot(self, logits: jax.Array) -> Any:
+        if self.bounds is None:
+            return 0
+        mean, (low, high) = self.gaussian(logits)[0], jnp.array(self.bounds)
+        return ((mean - mean.clip(low, high)) ** 2).sum(-1)
+
     def allows(self, action: jax.Array, mask: jax.Array | None) -> jax.Array:
         return jnp.isfinite(action).all() & (super().allows(action, mask) if self.sizes else True)
 
 
-def distribution(sizes: tuple[int, ...], gaussians: int = 0) -> Categoricals:
-    return Augmented(sizes, gaussians) if gaussians else Categoricals(sizes)
+def distribution(sizes: tuple[int, ...], gaussians: int = 0, bounds: Any = None) -> Categoricals:
+    return Augmented(sizes, gaussians, bounds) if gaussians else Categoricals(sizes)
 
 
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:
