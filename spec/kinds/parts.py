@@ -1,6 +1,7 @@
 """Fields and models from which the kinds build their manifests."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from pydantic import Field, create_model
@@ -14,6 +15,13 @@ def learners_model(learners: Mapping[str, type[Model]], base: type[Model] = Mode
         name: (own, Field(default_factory=own)) for name, own in learners.items()
     }
     return create_model("Learners", __base__=base, __doc__="Each learner's own settings.", **fields)
+
+
+def with_default(model: type[Model], name: str, default: Any) -> Any:
+    """A model's field with another default, for a subclass. It keeps its limits and description."""
+    field = copy(model.model_fields[name])
+    field.default = default
+    return field
 
 
 def learners_field(model: type[Model]) -> Any:
