@@ -3,10 +3,8 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-
-from .limits import MAX_STATES, FormulaTooLargeError, WorkBudget
 
 
 @dataclass(frozen=True)
@@ -14,7 +12,7 @@ class Dfa:
     """A complete automaton that starts in state 0. A letter is a bit mask of true propositions."""
 
     propositions: tuple[str, ...]  # sorted; the first is the lowest bit of a letter
-    transitions: tuple[tuple[int, ...], ...]  # [state][letter]
+    table: tuple[bytes, ...] = field(repr=False)  # [state][letter]: the next state
     accepting: tuple[bool, ...]  # [state]
 
     @property
@@ -22,10 +20,19 @@ class Dfa:
         return len(self.accepting)
 
     @cached_property
+    def transitions(self) -> tuple[tuple[int, ...], ...]:
+        """The table as tuples, which take eight times its memory."""
+        return tuple(map(tuple, self.table))
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest that is equal for equivalent formulas over the same propositions."""
-        tables = json.dumps([self.propositions, self.transitions, self.accepting])
-        return hashlib.sha256(tables.encode()).hexdigest()
+        # That of the JSON of [propositions, transitions, accepting], one row at a time.
+        digest = hashlib.sha256(f"[{json.dumps(self.propositions)}, [".encode())
+        for state, row in enumerate(self.table):
+            digest.update(f"{', ' if state else ''}{json.dumps(list(row))}".encode())
+        digest.update(f"], {json.dumps(self.accepting)}]".encode())
+        return digest.hexdigest()
 
     def letter(self, labels: Collection[str]) -> int:
         """The letter for one step's labels. Those that the formula does not mention are ignored."""
@@ -37,7 +44,7 @@ class Dfa:
         """Whether the formula holds on `trace`, which is one set of labels for each step."""
         state = 0
         for labels in trace:
-            state = self.transitions[state][self.letter(labels)]
+            state = self.table[state][self.letter(labels)]
         return self.accepting[state]
 
     def outcomes(self, horizon: int | None = None, *, stops_early: bool = True) -> set[bool]:
@@ -45,7 +52,7 @@ class Dfa:
 
         Episodes have `horizon` steps, or with `stops_early` any number from 1 to that.
         """
-        successors = [set(row) for row in self.transitions]
+        successors = [set(filter(row.__contains__, range(self.num_states))) for row in self.table]
         states = {0}
         for _ in range(horizon or self.num_states):
             reached = set().union(*(successors[state] for state in states))
@@ -57,46 +64,15 @@ class Dfa:
         return {self.accepting[state] for state in states}
 
 
-def minimal_dfa(
-    propositions: tuple[str, ...],
-    transitions: Sequence[Sequence[int]],
-    accepting: Sequence[bool],
-    budget: WorkBudget,
+def canonical_dfa(
+    propositions: tuple[str, ...], table: Sequence[bytes], accepting: Sequence[bool]
 ) -> Dfa:
-    """Merge equivalent states, and number the rest breadth-first with letters ascending."""
-    class_of = _equivalence_classes(transitions, accepting, budget)
-    representatives = [0]
-    number_of = {class_of[0]: 0}
-    for state in representatives:
-        for successor in transitions[state]:
-            if class_of[successor] not in number_of:
-                number_of[class_of[successor]] = len(representatives)
-                representatives.append(successor)
-    if len(representatives) > MAX_STATES:
-        raise FormulaTooLargeError(
-            f"the formula needs {len(representatives):,} states, and the limit is {MAX_STATES}"
-        )
-    rows = (
-        tuple(number_of[class_of[successor]] for successor in transitions[state])
-        for state in representatives
-    )
-    return Dfa(propositions, tuple(rows), tuple(accepting[state] for state in representatives))
-
-
-def _equivalence_classes(
-    transitions: Sequence[Sequence[int]], accepting: Sequence[bool], budget: WorkBudget
-) -> list[int]:
-    """Each state's class of equivalent states, by Moore's partition refinement."""
-    columns = set(zip(*transitions, strict=True))  # letters that act alike count once
-    class_of = [int(accepts) for accepts in accepting]
-    while True:
-        budget.spend(len(accepting) * (1 + len(columns) // 8))
-        successors = ([class_of[state] for state in column] for column in columns)
-        numbers: dict[tuple[int, ...], int] = {}
-        refined = [
-            numbers.setdefault(signature, len(numbers))
-            for signature in zip(class_of, *successors, strict=True)
-        ]
-        if len(numbers) == len(set(class_of)):
-            return refined
-        class_of = refined
+    """Renumbers the states breadth-first from state 0, with letters ascending."""
+    order, others = [0], set(range(1, len(table)))
+    for state in order:
+        found = sorted(filter(table[state].__contains__, others), key=table[state].index)
+        order += found
+        others.difference_update(found)
+    numbers = bytes.maketrans(bytes(order), bytes(range(len(order))))
+    rows = tuple(table[state].translate(numbers) for state in order)
+    return Dfa(propositions, rows, tuple(accepting[state] for state in order))

@@ -4,9 +4,9 @@ from ..errors import InputError
 
 MAX_CHARACTERS = 4000
 MAX_DEPTH = 100
-MAX_PROPOSITIONS = 10
-MAX_STATES = 256
-MAX_WORK = 2_000_000  # counted rather than timed, so that every machine accepts the same formulas
+MAX_PROPOSITIONS = 16
+MAX_STATES = 256  # so that a state fits in a byte
+MAX_WORK = 4_000_000  # counted rather than timed, so that every machine accepts the same formulas
 
 
 class FormulaError(InputError):
@@ -23,6 +23,10 @@ class FormulaTooLargeError(FormulaError):
         self, cause: str, fix: str = "Simplify it, or move part of it into a label."
     ) -> None:
         super().__init__(cause, fix)
+
+
+class FormulaWarning(UserWarning):
+    """Other tools would read the formula differently."""
 
 
 class WorkBudget:
