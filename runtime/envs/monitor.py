@@ -9,8 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...spec import compile_ltlf
+from ...spec.ltlf import compile_with_warnings
 from ..trees import lookup
+
+# Past this, a record has the table's fingerprint, since the table can have millions of entries.
+_RECORDED_PROPOSITIONS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +29,9 @@ class Monitor:
 
     @classmethod
     def compile(cls, formula: str, encoding: str) -> "Monitor":
-        dfa = compile_ltlf(formula)
-        transitions, accepting = np.array(dfa.transitions, np.int32), np.array(dfa.accepting)
+        dfa, _ = compile_with_warnings(formula)  # which `validate` has shown
+        transitions = np.array([np.frombuffer(row, np.uint8) for row in dfa.table], np.int32)
+        accepting = np.array(dfa.accepting)
         return cls(dfa.propositions, transitions, accepting, dfa.fingerprint, encoding == "one_hot")
 
     @classmethod
@@ -36,11 +40,10 @@ class Monitor:
         return cls((), np.zeros((1, 1), np.int32), np.zeros(1, bool), "", False, shown=False)
 
     def to_record(self) -> dict[str, Any]:
-        return {
-            "propositions": list(self.propositions),
-            "transitions": self.transitions.tolist(),
-            "accepting": self.accepting.tolist(),
-        }
+        record = {"propositions": list(self.propositions), "accepting": self.accepting.tolist()}
+        if len(self.propositions) > _RECORDED_PROPOSITIONS:
+            return record | {"fingerprint": self.fingerprint}
+        return record | {"transitions": self.transitions.tolist()}
 
     @property
     def num_states(self) -> int:
@@ -56,6 +59,11 @@ class Monitor:
         """Per state, whether no letter leaves it."""
         return (self.transitions == np.arange(self.num_states)[:, None]).all(1)
 
+    @cached_property
+    def _bytes(self) -> np.ndarray:
+        """The transitions as one flat, narrow array, since compiled programs hold a copy."""
+        return self.transitions.astype(np.uint8).ravel()
+
     def letter(self, labels: Mapping[str, Any]) -> Any:
         """The letter for truth values by proposition. One that is not listed is false."""
         return sum(labels.get(name, 0) * (1 << bit) for bit, name in enumerate(self.propositions))
@@ -65,7 +73,10 @@ class Monitor:
         return np.array([self.letter({name: True}) for name in propositions], np.int32)
 
     def step(self, state: Any, letter: Any) -> Any:
-        return _read(self.transitions.ravel(), state * self.transitions.shape[1] + letter)
+        index = state * self.transitions.shape[1] + letter
+        if isinstance(index, jax.Array):
+            return lookup(self._bytes, index).astype(jnp.int32)
+        return self.transitions.ravel()[index]
 
     def accepts(self, state: Any) -> Any:
         return _read(self.accepting, state)

@@ -107,6 +107,10 @@ class _Builder:
                 return self.join(either, cases)
             case "X" | "X[!]" | "WX", (operand,):
                 return self.obligation(now(operand), may_end=(formula.operator == "WX") == holds)
+            case ("F", (Formula("|", terms),)) | ("G", (Formula("&", terms),)):
+                # Term by term, since G (F a & F b & ...) is small and its operand is not.
+                parts = (now(Formula(formula.operator, (term,))) for term in terms)
+                return self.join(both if formula.operator == "G" else either, parts)
             case "F", (operand,):
                 return loop(now(operand), true, weak=False)
             case "G", (operand,):

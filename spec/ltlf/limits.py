@@ -6,7 +6,7 @@ MAX_CHARACTERS = 4000
 MAX_DEPTH = 100
 MAX_PROPOSITIONS = 16
 MAX_STATES = 256  # so that a state fits in a byte
-MAX_WORK = 4_000_000  # counted rather than timed, so that every machine accepts the same formulas
+MAX_WORK = 2_000_000  # counted rather than timed, so that every machine accepts the same formulas
 
 
 class FormulaError(InputError):

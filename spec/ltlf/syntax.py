@@ -23,13 +23,13 @@ IMPLIES: "->" | "=>"
 _OR: "||" | "|"
 _AND: "&&" | "&"
 BINARY: /[URWM]\b/
-UNARY: /[!~]|<>|\[\]|X\[!\]|(WX|[XFG])(?=(WX|[XFG])*\b)/
+UNARY: /[!~]|<>|\[\]|X ?\[!\]|(WX|[XFG])(?=(WX|[XFG])*\b)/
 NAME: /[a-z_][A-Za-z0-9_]*/
 QUOTED: /"[^"\n]+"/
 %ignore /\s+/
 """
 CONSTANTS = ("true", "false", "last")
-SPELLINGS = {"~": "!", "<>": "F", "[]": "G", "=>": "->", "<=>": "<->"}
+SPELLINGS = {"~": "!", "<>": "F", "[]": "G", "=>": "->", "<=>": "<->", "X [!]": "X[!]"}
 SYNTAX_HELP = (
     "The operators are ! & | -> <-> X WX F G U R W M. A proposition starts with a lower-case "
     "letter or stands in double quotes."
@@ -38,9 +38,8 @@ SYNTAX_HELP = (
 OTHER_READINGS = {
     r"(^| )-> ->": "ltlf2dfa groups it to the left",
     r"<-> <->": "ltlf2dfa takes it to mean that all of its terms are equal",
-    r"(^| )-> <->": "Spot binds -> no tighter than <->",
-    r"^[UR ]*R U[UR ]*$": "ltlf2dfa binds R tighter than U",
-    r"([WM]) (?!\1)|[UR] [WM]": "not all tools bind U, R, W and M alike",
+    r"(^| )-> <->": "Spot binds -> and <-> alike, from the right",
+    r"R U": "ltlf2dfa binds R tighter than U",
 }
 
 
@@ -49,7 +48,7 @@ class Formula(NamedTuple):
     operands: tuple["Formula", ...] = ()
     name: str = ""
     depth: int = 0
-    bracketed: bool = False
+    bracketed: bool = False  # as it was written
 
     def parts(self) -> Iterator["Formula"]:
         """The formula and all its subformulas, from left to right."""

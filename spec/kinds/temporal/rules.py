@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ...catalog import GAMES, GameFacts
 from ...errors import suggest
-from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
+from ...ltlf import FormulaError, FormulaTooLargeError, compile_with_warnings
 from ...parsing.findings import Findings, KeyPath
 from ...phrases import quoted
 from ...settings import TemporalSettings, UserCode, is_import_path
@@ -24,15 +24,22 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
         if ("tasks", name, "objectives") not in findings.replaced:
             _check_agents(task, games[name], ("tasks", name), findings)
             _check_exclusive(task, games[name], ("tasks", name, "exclusive"), findings)
+    too_large: dict[str, FormulaError] = {}  # each can take a second to refuse
     for name, task in manifest.tasks.items():
         for agent, objective in task.objectives.items():
             path = ("tasks", name, "objectives", agent, "formula")
             try:
+                if objective.formula in too_large:
+                    raise too_large[objective.formula]
                 _check_formula(objective.formula, task, games[name], path, findings)
             except FormulaError as error:
                 findings.error(path, error.cause, error.fix)
                 if isinstance(error, FormulaTooLargeError):
-                    return  # each further one could take as long to refuse
+                    # Without its traceback, which holds all that was built.
+                    too_large[objective.formula] = error.with_traceback(None)
+                if len(too_large) == 3:
+                    findings.advise(path, "Any later formulas were not checked.")
+                    return
 
 
 def check_arm(
@@ -120,7 +127,9 @@ def _check_exclusive(
 def _check_formula(
     formula: str, task: TemporalTask, game: GameFacts | None, path: KeyPath, findings: Findings
 ) -> None:
-    dfa = compile_ltlf(formula)
+    dfa, warnings = compile_with_warnings(formula)
+    for text in warnings:
+        findings.warn(path, text)
     for name in dfa.propositions:
         if game and name not in game.propositions:
             cause = f"the game has no proposition {quoted(name)}"
