@@ -37,7 +37,7 @@ SYNTAX_HELP = (
 # Patterns in the operators of a chain without brackets, and how other tools read it.
 OTHER_READINGS = {
     r"(^| )-> ->": "ltlf2dfa groups it to the left",
-    r"<-> <->": "ltlf2dfa takes it to mean that all of its terms are equal",
+    r"<->.*<->": "ltlf2dfa takes it to mean that all of its terms are equal",
     r"(^| )-> <->": "Spot binds -> and <-> alike, from the right",
     r"R U": "ltlf2dfa binds R tighter than U",
 }
@@ -134,7 +134,9 @@ def grouping_warnings(formula: Formula) -> tuple[str, ...]:
         if id(part) not in covered and (links := _chain(part)):
             covered.update(map(id, links))
             operators = " ".join(link.operator for link in links)
-            if others := [text for key, text in OTHER_READINGS.items() if re.search(key, operators)]:
+            if others := [
+                text for key, text in OTHER_READINGS.items() if re.search(key, operators)
+            ]:
                 warnings.append(
                     f"a chain is read as `{shortened(str(part), 200, tail=80)}`, but "
                     f"{', and '.join(others)}. Add brackets to say which you mean."

@@ -1,4 +1,6 @@
+import hashlib
 import itertools
+import json
 import os
 import random
 import re
@@ -9,7 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from studyctl.spec import compile_ltlf
-from studyctl.spec.ltlf import FormulaError, FormulaTooLargeError
+from studyctl.spec.ltlf import FormulaError, FormulaTooLargeError, FormulaWarning, construction
+from studyctl.spec.ltlf.syntax import parse
+from support.spec import load, problems
+
+pytestmark = pytest.mark.filterwarnings("error::studyctl.spec.ltlf.FormulaWarning")
 
 NAMES = ("a", "b", "c")
 LETTERS = [{name for bit, name in enumerate(NAMES) if n >> bit & 1} for n in range(8)]
@@ -17,11 +23,11 @@ UNARY = ("!", "X", "WX", "F", "G")
 BINARY = ("&", "|", "->", "<->", "U", "R")
 
 
-def random_tree(rng, depth, constants=("true", "false", "last")):
+def random_tree(rng, depth, binary=(*BINARY, "W", "M")):
     if depth == 0 or rng.random() < 0.1:
-        return (rng.choice(NAMES * 3 + constants),)
-    operator = rng.choice(UNARY + BINARY)
-    operands = (random_tree(rng, depth - 1, constants) for _ in range(1 + (operator in BINARY)))
+        return (rng.choice(NAMES * 3 + ("true", "false", "last")),)
+    operator = rng.choice(UNARY + binary)
+    operands = (random_tree(rng, depth - 1, binary) for _ in range(1 + (operator in binary)))
     return (operator, *operands)
 
 
@@ -51,6 +57,8 @@ def holds(tree, trace):
         "<->": lambda: p() == q(),
         "U": lambda: any(q(i) and all(map(p, range(i))) for i in steps),
         "R": lambda: all(q(i) or any(map(p, range(i))) for i in steps),
+        "W": lambda: all(p(i) or any(map(q, range(i + 1))) for i in steps),
+        "M": lambda: any(p(i) and all(map(q, range(i + 1))) for i in steps),
     }
     return meanings[operator]() if operator in meanings else operator in trace[0]
 
@@ -107,8 +115,9 @@ def mona_automaton(formula, folder):
 @pytest.mark.slow
 def test_generated_formulas_have_the_language_that_mona_finds(tmp_path):
     rng = random.Random(2)
-    formulas = [text(random_tree(rng, 3)) for _ in range(120)]
-    formulas += ["F a & G !b", "!a U b & c", "a | b & c -> X a <-> WX b", "a U b U c", "GF a"]
+    formulas = [text(random_tree(rng, 3, BINARY)) for _ in range(120)]
+    formulas += ["F a & G !b", "!a U b & c", "a <-> b | c & a -> X b", "a U b U c", "GF a"]
+    formulas += ["a U b R c", "a R b R c"]  # chains that get no warning
     for formula in formulas:
         dfa = compile_ltlf(formula)
         start, accepting, step = mona_automaton(formula, tmp_path)
@@ -156,9 +165,17 @@ def test_state_ids_of_the_benchmark_monitors(formula, transitions, accepting):
     [
         ("!a U b", "(!a) U b"),
         ("a U b R c", "a U (b R c)"),
-        ("a -> b -> c", "a -> (b -> c)"),
         ("a & b U c", "a & (b U c)"),
         ("G!a", "!F a"),
+        ("~a&&b||c", "(!a & b) | c"),
+        ("a<=>b=>c", "a <-> (b -> c)"),
+        ("[](a => <>b)", "G (a -> F b)"),
+        ("X[]<>a", "X G F a"),
+        ("GX[!]X [!] a | WX b", "G X X a | WX b"),
+        ("X!a", "X (!a)"),
+        ("a W b", "(a U b) | G a"),
+        ("a M b", "b U (a & b)"),
+        ("a W WX b M c & a", "(a W ((WX b) M c)) & a"),
         ("XWX\n a", 'X (WX ("a"))'),
     ],
 )
@@ -168,6 +185,67 @@ def test_equivalent_formulas_share_a_fingerprint(formula, meaning):
 
 def test_fingerprints_tell_languages_and_names_apart():
     assert len({compile_ltlf(f).fingerprint for f in ("F a", "F b", "G a", "X a", "WX a")}) == 5
+
+
+def test_a_fingerprint_is_the_digest_of_the_tables():
+    for formula in ("true", 'F "é" & G !b'):
+        dfa = compile_ltlf(formula)
+        tables = json.dumps([dfa.propositions, dfa.transitions, dfa.accepting])
+        assert dfa.fingerprint == hashlib.sha256(tables.encode()).hexdigest()
+
+
+def test_generated_formulas_keep_the_fingerprints_of_the_first_release():
+    rng = random.Random(3)
+    formulas = [text(random_tree(rng, 4, BINARY)) for _ in range(300)]
+    joined = "".join(compile_ltlf(formula).fingerprint for formula in formulas)
+    assert hashlib.sha256(joined.encode()).hexdigest()[:16] == "170e568bd18bc724"
+
+
+def test_parts_too_large_to_minimise_give_the_same_automaton(monkeypatch):
+    rng = random.Random(4)
+    formulas = [text(random_tree(rng, 4)) for _ in range(100)]
+    expected = list(map(compile_ltlf, formulas))
+    monkeypatch.setattr(construction._Builder.minimised, "__defaults__", (3,))
+    assert [construction.build_dfa(parse(formula)) for formula in formulas] == expected
+
+
+def test_propositions_may_be_named_like_operators():
+    dfa = compile_ltlf('aWb & w & m & "W" & "M" & "a && b" & X "X[!]"')
+    assert dfa.propositions == ("M", "W", "X[!]", "a && b", "aWb", "m", "w")
+
+
+@pytest.mark.parametrize(
+    ("formula", "reading", "other"),
+    [
+        ("a -> b -> c", "a -> (b -> c)", "ltlf2dfa groups it to the left"),
+        ('G (a => !b => X c => "A b")', 'a -> (!b -> (X c -> "A b"))', "ltlf2dfa groups"),
+        ("a <-> b <-> c", "a <-> (b <-> c)", "ltlf2dfa takes it to mean that all"),
+        ("a R b U c", "a R (b U c)", "ltlf2dfa binds R tighter"),
+        ("a -> b <-> c", "(a -> b) <-> c", "Spot binds"),
+    ],
+)
+def test_chains_that_other_tools_group_differently(formula, reading, other):
+    with pytest.warns(FormulaWarning, match=re.escape(f"`{reading}`, but {other}")) as caught:
+        dfa = compile_ltlf(formula)
+    assert len(caught) == 1
+    assert dfa == compile_ltlf(f"G ({reading})" if formula.startswith("G") else reading)
+
+
+def objectives(*formulas):
+    entries = {f"agent_{i}": {"formula": formula} for i, formula in enumerate(formulas)}
+    return {"task.env": "mine:make", "task.objectives": entries}
+
+
+def test_a_manifest_warns_of_a_chain_at_its_key(tmp_path):
+    (warning,) = load(tmp_path, objectives("a -> (b -> c)", "a -> b -> c")).warnings
+    assert "agent_1.formula: a chain is read as `a -> (b -> c)`" in warning
+
+
+def test_a_manifest_shows_up_to_three_different_formulas_that_are_too_large(tmp_path):
+    formulas = [f"F ({name} & {'X ' * 8}last)" for name in "aabcd"]
+    found = problems(tmp_path, objectives(*formulas))
+    assert [each.path[3] for each in found] == [f"agent_{i}" for i in range(4)]
+    assert ["were not checked" in each.fix for each in found] == [False, False, False, True]
 
 
 def test_labels_are_sets_of_any_names():
@@ -183,7 +261,10 @@ def test_labels_are_sets_of_any_names():
         ("", "ends too early"),
         ("F (a & b", "Close the parenthesis"),
         ("a &", "Add an operand"),
-        ("a && b", "'&' at character 4"),
+        ("a &&& b", "'&' at character 5"),
+        ("a Wb", "'Wb' at character 3"),
+        ("X[!] a & X b", "both X.!. and a plain X"),
+        ("GX a | X[!] b", "Write WX where the trace may end"),
         ("Fgoal", "'Fgoal' at character 1"),
         ("a b", "'b' at character 3"),
     ],
@@ -196,10 +277,10 @@ def test_syntax_errors(formula, words):
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        (" & ".join(f"p{i}" for i in range(11)), "11 propositions"),
+        (" & ".join(f"p{i}" for i in range(17)), "17 propositions"),
         (f"F (a & {'X ' * 8}last)", "needs 512 states"),
         (f"G (a -> {'X ' * 30}b)", "too large to build"),
-        (" & ".join(f"({'X ' * i}a | {'X ' * i}b)" for i in range(30)), "too large to build"),
+        (" & ".join(f"F p{i}" for i in range(16)), "too large to build"),
         ("!" * 3000 + "a", "nests more than 100"),
         ("a & " * 1000 + "a", "longer than 4,000"),
     ],
@@ -210,16 +291,56 @@ def test_limits(formula, words):
         compile_ltlf(formula)
 
 
+def nested(template, count, innermost):
+    return "".join(template.format(i) for i in range(count)) + innermost + ")" * count
+
+
+RELAY = [f"(s{i} -> F s{i + 1})" for i in range(15)]
+
+
+@pytest.mark.parametrize(
+    ("formula", "states"),
+    [
+        (nested("s{} U (", 8, "s8"), 10),
+        (nested("s{} U (", 15, "s15"), 17),
+        (f"G (ask -> {nested('(give | X ', 15, 'give')})", 17),
+        (f"G (ask -> {nested('(give | X ', 45, 'give')})", 47),
+        (" & ".join(f"G {each}" for each in RELAY[:9]), 10),
+        (f"G ({' & '.join(RELAY)})", 16),
+        (" & ".join(f"G F s{i}" for i in range(16)), 2),
+        (" & ".join(f"({'X ' * i}a | {'X ' * i}b)" for i in range(30)), 32),
+        (f"G (a -> {'X ' * 30}b) & G !a", 2),  # the first part alone has 2**30 states
+    ],
+    ids=range(9),
+)
+def test_small_automata_of_long_formulas(formula, states):
+    assert compile_ltlf(formula).num_states == states
+
+
+def test_sixteen_propositions_in_any_order():
+    rng = random.Random(5)
+    names = rng.sample([f"p{i}" for i in range(16)], 16)
+    tree = (names[0],)
+    for name in names[1:]:
+        tree = ("U", (name,), tree)
+    dfa = compile_ltlf(text(tree))
+    traces = [[set(rng.sample(names, 5)) for _ in range(rng.randint(1, 4))] for _ in range(300)]
+    expected = [holds(tree, trace) for trace in traces]
+    assert list(map(dfa.accepts, traces)) == expected and len(set(expected)) == 2
+
+
 def test_formulas_at_the_limits_compile():
     assert compile_ltlf(" & ".join(f"F p{i}" for i in range(8))).num_states == 256
     assert compile_ltlf("X " * 100 + "a").num_states == 103
     assert compile_ltlf("a <-> (" * 100 + "a" + ")" * 100).num_states == 3
+    assert compile_ltlf("G (a & " * 50 + "b" + ")" * 50).num_states == 2
     assert compile_ltlf("(" * 1900 + "a" + ")" * 1900).num_states == 3
 
 
-TOKENS = st.sampled_from([*NAMES, *UNARY, *BINARY, "(", ")", " ", '"', "last"])
+TOKENS = st.sampled_from([*NAMES, *UNARY, *BINARY, *'()" WM~', "X[!]", "[]", "<>", "last"])
 
 
+@pytest.mark.filterwarnings("ignore::studyctl.spec.ltlf.FormulaWarning")
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
 @given(st.lists(TOKENS | st.text(max_size=2), max_size=8), st.sampled_from(["", " "]))
 def test_any_text_compiles_or_is_refused_with_a_fix(tokens, space):
