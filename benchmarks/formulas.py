@@ -23,6 +23,7 @@ from ltlf2dfa.parser.ltlf import LTLfParser
 from studyctl.spec import Dfa, compile_ltlf
 from studyctl.spec.ltlf import FormulaTooLargeError, compile_with_warnings
 from studyctl.spec.ltlf.limits import MAX_PROPOSITIONS, MAX_STATES
+from studyctl.spec.ltlf.syntax import grouping_warnings, parse
 
 MONA_SECONDS = 5
 ltlf2dfa_parser = cache(LTLfParser)
@@ -98,7 +99,8 @@ def main(datasets: Path, folder: Path) -> None:
     compile_ltlf("true")  # builds the parser
     times = {}
     for formula, name in formulas(datasets).items():
-        theirs = mona(formula, folder)
+        tree = parse(formula)  # the files group chains as we do, and ltlf2dfa does not
+        theirs = mona(str(tree) if grouping_warnings(tree) else formula, folder)
         seconds, dfa = timed(compiled, formula)
         if "states" not in theirs:
             outcome = f"{'compiled' if dfa else 'refused'}, and MONA did not finish"

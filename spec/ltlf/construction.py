@@ -21,6 +21,9 @@ from .syntax import Formula
 
 Clause = frozenset[int]  # of obligations
 Dnf = frozenset[Clause]
+Operation = Callable[[int, int], int]  # on edges
+
+WEAK = ("WX", "G", "R", "W")  # the operators that let the trace end
 
 # A larger part stays as it is, and only those of its states are built that the whole reaches.
 PART_STATES = 4 * MAX_STATES
@@ -77,12 +80,12 @@ class _Builder:
         def now(operand: Formula, sign: bool = True) -> int:
             return self.part(operand, holds == sign)
 
-        def loop(stop: int, go_on: int, *, weak: bool) -> int:
-            """The formula that means: `stop`, or else `go_on` and itself from the next step."""
-            self.compare_states(stop)
-            self.compare_states(go_on)
-            itself = self.obligation(false, may_end=weak == holds)
-            self.state_edges[itself] = either(stop, both(go_on, itself))
+        def loop(left: int, right: int, outer: Operation, inner: Operation) -> int:
+            """A formula that unfolds to itself, as `a U b` does to `b | (a & X (a U b))`."""
+            self.compare_states(left)
+            self.compare_states(right)
+            itself = self.obligation(false, may_end=(formula.operator in WEAK) == holds)
+            self.state_edges[itself] = outer(right, inner(left, itself))
             return self.minimised(self.state_edges[itself])
 
         match formula.operator, formula.operands:
@@ -106,23 +109,22 @@ class _Builder:
                 cases = (both(now(left, sign), now(right, sign)) for sign in (True, False))
                 return self.join(either, cases)
             case "X" | "X[!]" | "WX", (operand,):
-                return self.obligation(now(operand), may_end=(formula.operator == "WX") == holds)
+                return self.obligation(now(operand), may_end=(formula.operator in WEAK) == holds)
             case ("F", (Formula("|", terms),)) | ("G", (Formula("&", terms),)):
                 # Term by term, since G (F a & F b & ...) is small and its operand is not.
                 parts = (now(Formula(formula.operator, (term,))) for term in terms)
                 return self.join(both if formula.operator == "G" else either, parts)
             case "F", (operand,):
-                return loop(now(operand), true, weak=False)
+                return loop(true, now(operand), either, both)
             case "G", (operand,):
-                return loop(false, now(operand), weak=True)
+                return loop(false, now(operand), both, either)
             case "U" | "W", (left, right):
-                return loop(now(right), now(left), weak=formula.operator == "W")
+                return loop(now(left), now(right), either, both)
             case "M" | "R", (left, right):
-                stop = self.join(both, [now(left), now(right)])
-                return loop(stop, now(right), weak=formula.operator == "R")
+                return loop(now(left), now(right), both, either)
         raise AssertionError(formula.operator)
 
-    def join(self, operation: Callable[[int, int], int], parts: Iterable[int]) -> int:
+    def join(self, operation: Operation, parts: Iterable[int]) -> int:
         return reduce(lambda left, right: self.minimised(operation(left, right)), parts)
 
     # States
@@ -272,4 +274,4 @@ def _holds_when_empty(formula: Formula) -> bool:
             return values[1] or not values[0]
         case "<->":
             return values[0] == values[1]
-    return formula.operator in ("true", "last", "WX", "G", "R", "W")
+    return formula.operator in ("true", "last", *WEAK)
