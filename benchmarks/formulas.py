@@ -25,7 +25,7 @@ from studyctl.spec.ltlf import FormulaTooLargeError, compile_with_warnings
 from studyctl.spec.ltlf.limits import MAX_PROPOSITIONS, MAX_STATES
 from studyctl.spec.ltlf.syntax import grouping_warnings, parse
 
-MONA_SECONDS = 5
+MONA_SECONDS = 20
 ltlf2dfa_parser = cache(LTLfParser)
 
 
@@ -55,7 +55,8 @@ def mona(formula: str, folder: Path) -> dict[str, Any]:
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         command = ["prlimit", f"--cpu={MONA_SECONDS}", f"--as={2**31}", "mona", "-q", "-u", "-xw"]
         output = subprocess.run([*command, folder / "formula.mona"], capture_output=True, text=True)
-        result = {"seconds": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before}
+        after = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        result: dict[str, Any] = {"seconds": after - before}
         if output.returncode == 0:
             # Its first state reads a dummy letter.
             result["states"] = int(re.findall(r"states: (\d+)", output.stdout)[0]) - 1
