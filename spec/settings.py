@@ -280,3 +280,5 @@ class TemporalSettings(AgentSettings):
     cer: Cer = Cer()
     shaping: Shaping = Shaping()
     diagnostics_interval: int = 0
+    # For verify's responses: agents that shared their parameters go on with a copy each.
+    trains_apart: bool = Field(default=False, exclude=True)

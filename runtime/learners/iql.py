@@ -16,6 +16,7 @@ from ..networks.choice import make_networks
 from ..networks.plain import Optimised, Weights
 from .ops.cer import counterfactual_step
 from .ops.replay import ReplayBuffer
+from .ops.returns import running_totals
 from .protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
 
 
@@ -37,7 +38,8 @@ class IqlState(NamedTuple):
     target: Weights
     buffer: ReplayBuffer
     epsilon: Any
-    largest_reward: Any  # in magnitude, so far
+    returns: Any  # [environment]: the episode's rewards so far, the earlier ones discounted
+    largest_return: Any  # of those, in magnitude
 
 
 class EpsilonGreedy(NamedTuple):
@@ -83,7 +85,10 @@ class IQL(StochasticLearner):
     ) -> tuple[IqlState, Metrics]:
         settings, training = self.settings, self.agent.training
         buffer = state.buffer.add(self.transitions(trajectory))
-        largest = jnp.maximum(state.largest_reward, jnp.abs(trajectory.reward).max())
+        returns = running_totals(
+            state.returns, trajectory.reward, trajectory.length, training.gamma
+        )
+        largest = jnp.maximum(state.largest_return, jnp.abs(returns).max())
         # CER's rewards are 0 or 1, whatever really happened.
         rescales = training.normalise_values and not self.agent.cer.enabled
         unit = jnp.where(rescales & (largest > 0), largest, 1)
@@ -115,7 +120,9 @@ class IQL(StochasticLearner):
         metrics = {name: values.mean() for name, values in logs.items()} | {
             "epsilon": state.epsilon
         }
-        return IqlState(networks, target, buffer, jnp.float32(epsilon), largest), metrics
+        return IqlState(
+            networks, target, buffer, jnp.float32(epsilon), returns[-1], largest
+        ), metrics
 
     def transitions(self, trajectory: Trajectory) -> Transition:
         """What the buffer keeps of a rollout, [step, environment]."""
@@ -194,4 +201,5 @@ class IQL(StochasticLearner):
         )
         buffer = ReplayBuffer.empty(example, agent.rollout_shape, self.settings.buffer_size)
         epsilon = np.float32(self.settings.initial_epsilon)
-        return IqlState(networks, networks.params, buffer, epsilon, np.float32(0))
+        returns = np.zeros(agent.rollout_shape[1], np.float32)
+        return IqlState(networks, networks.params, buffer, epsilon, returns, np.float32(0))

@@ -60,9 +60,12 @@ def test_a_variant_is_compared_with_the_tasks_own_default(tmp_path):
         ),
         ({"evaluation.curve_episodes": 5}, "evaluation.curve_episodes", "with evaluation.every"),
         (
-            OWN | {"task.objectives.player_1": DROP, "task.training.share_parameters": True},
+            {
+                "task.objectives.player_1.formula": "F both_stag",
+                "task.training.share_parameters": True,
+            },
             "task.training.share_parameters",
-            "nobody to share with",
+            "anybody to share with",
         ),
     ],
 )

@@ -1,12 +1,16 @@
 """Shared parameters, central critics, and evaluations during training."""
 
+from functools import reduce
+from itertools import product
+
 import jax
 import numpy as np
 import pytest
+from studyctl.spec import compile_ltlf
 from studyctl.spec.errors import InputError
 from studyctl.spec.settings import Iql, Mappo, Pr2Ippo
 from support.baselines import rl, train, trainer_for
-from support.training import experience, run_profile
+from support.training import experience, run_profile, study_arm
 from support.workspace import Interrupted, MemoryWorkspace
 
 pytestmark = pytest.mark.slow
@@ -100,3 +104,14 @@ def test_a_resumed_run_keeps_its_buffer_statistics_and_evaluations():
     finals = (each.load_checkpoint(final=True)["train_states"] for each in (first, workspace))
     assert next(finals) == next(finals) and whole["evaluations"] == resumed["evaluations"]
     assert len(workspace.lines) == 3
+
+
+def test_mirrored_formulas_share_one_automaton_under_their_own_names():
+    settings = study_arm("territory", share_parameters=True)
+    team = trainer_for(settings).team
+    assert team.leaders == (0, 0) and team[0].monitor.transitions is team[1].monitor.transitions
+    dfa, monitor = compile_ltlf(settings.objectives["player_1"].formula), team[1].monitor
+    labels = [(), *((name,) for name in dfa.propositions), dfa.propositions]
+    for trace in product(labels, repeat=2):
+        letters = (monitor.letter(dict.fromkeys(step, True)) for step in trace)
+        assert monitor.accepts(reduce(monitor.step, letters, 0)) == dfa.accepts(trace)

@@ -55,14 +55,16 @@ def lambda_vtrace(
     return td_error + decay * later, steps[0] + steps[1] * later
 
 
-def running_totals(before: jax.Array, values: jax.Array, length: jax.Array) -> jax.Array:
-    """Per step, the undiscounted sum of its episode's values so far.
+def running_totals(
+    before: jax.Array, values: jax.Array, length: jax.Array, decay: float = 1.0
+) -> jax.Array:
+    """Per step, the sum of its episode's values so far, each step's times `decay` at the next.
 
     `before` is the last row of the previous rollout's result, and `length` is the trajectory's.
     """
 
     def add(total: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total = jnp.where(step[1] == 1, 0, total) + step[0]
+        total = jnp.where(step[1] == 1, 0, decay * total) + step[0]
         return total, total
 
     return jax.lax.scan(add, before, (values, length))[1]

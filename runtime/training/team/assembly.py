@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from ....spec.errors import InputError
+from ....spec.ltlf.renaming import form_and_names
 from ....spec.settings import UserCode
 from ...envs.boxes import Image
 from ...envs.features import Layout
@@ -86,7 +87,10 @@ def assemble(
     if takes_features and settings.training.network == "mlp" and not changes_observations:
         shared["layout"] = layout
     agents = _agents(settings, spaces, shared)
-    leaders = _leaders(settings, agents, list(spaces.values()))
+    leaders = tuple(range(len(agents)))
+    if settings.training.share_parameters:
+        agents, groups = _grouped(settings, agents, list(spaces.values()))
+        leaders = leaders if getattr(settings, "trains_apart", False) else groups
     agents = [replace(each, group_size=leaders.count(leaders[each.index])) for each in agents]
     state_size = None
     if learner.centralised:
@@ -148,25 +152,32 @@ def _agents(settings: Any, spaces: Mapping[str, Spaces], shared: dict[str, Any])
     return agents
 
 
-def _leaders(settings: Any, agents: Sequence[Agent], spaces: Sequence[Spaces]) -> tuple[int, ...]:
-    """By agent, the first with which it shares parameters.
+def _grouped(
+    settings: Any, agents: Sequence[Agent], spaces: Sequence[Spaces]
+) -> tuple[list[Agent], tuple[int, ...]]:
+    """The agents, and for each the first with which it shares parameters.
 
-    A monitor's state is an input, so it must mean the same to all that share.
+    A monitor's state is an input, so each agent takes its leader's automaton, with its own names.
     """
-    if not settings.training.share_parameters:
-        return tuple(range(len(agents)))
+    objectives = getattr(settings, "objectives", {})
+    forms = [form_and_names(objectives[a.name].formula) if objectives else ((), ()) for a in agents]
     first: dict[Hashable, int] = {}
-    leaders = tuple(
-        first.setdefault((own, a.monitor.transitions.tobytes(), a.monitor.accepting.tobytes()), i)
-        for i, (a, own) in enumerate(zip(agents, spaces, strict=True))
-    )
+    leaders = tuple(first.setdefault((spaces[i], form), i) for i, (form, _) in enumerate(forms))
     if len(first) == len(agents):
-        alike = "equal spaces" + " and formulas of the same form" * agents[0].monitor.shown
+        alike = "equal spaces" + " and formulas of the same form" * bool(objectives)
         raise InputError(
             f"share_parameters would do nothing: no two learning agents of {settings.env} have "
             f"{alike}. Leave it out on this task."
         )
-    return leaders
+
+    def aligned(agent: Agent, leader: int) -> Agent:
+        own = dict(zip(forms[leader][1], forms[agent.index][1], strict=True))
+        monitor = agents[leader].monitor
+        names = tuple(own[name] for name in monitor.propositions)
+        monitor = replace(monitor, propositions=names, fingerprint=agent.monitor.fingerprint)
+        return replace(agent, monitor=monitor)
+
+    return list(map(aligned, agents, leaders)), leaders
 
 
 def _with_context(agent: Agent, agents: Sequence[Agent], state_size: int | None) -> Agent:

@@ -1,6 +1,7 @@
 """Rules for the environments, agents, formulas and arms of a temporal study."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ...catalog import GAMES, GameFacts
 from ...errors import suggest
@@ -48,9 +49,8 @@ def check_arm(
     check_training(settings, origins, findings)
     if settings.cer.enabled:
         _check_cer(settings, origins, findings)
-    if settings.training.share_parameters and len(settings.objectives) == 1:
-        cause = "the task has one agent, who has nobody to share with"
-        findings.error(origins["training.share_parameters"], cause, "Leave it out on that task.")
+    if settings.training.share_parameters:
+        _check_sharing(settings, origins["training.share_parameters"], findings)
     game, gamma = GAMES.get(settings.env), settings.training.gamma
     if settings.reward == "environment":
         if game:
@@ -81,6 +81,17 @@ def _check_cer(
     if settings.training.network == "gru":
         fix = "Use mlp in the variants with CER."
         findings.error(origins["training.network"], CER_WITH_MEMORY, fix)
+
+
+def _check_sharing(settings: TemporalSettings, path: KeyPath, findings: Findings) -> None:
+    from ...ltlf.renaming import form_and_names  # the parser is slow to import
+
+    with suppress(FormulaError):  # which is reported where the formula stands
+        forms = [form_and_names(each.formula)[0] for each in settings.objectives.values()]
+        if len(set(forms)) == len(forms):
+            cause = f"no agent of {settings.env} has anybody to share with: that takes formulas "
+            cause += "that are the same but for the names of their propositions"
+            findings.error(path, cause, "Leave it out on that task.")
 
 
 def _check_labeller(name: str, task: TemporalTask, findings: Findings) -> None:
