@@ -2,8 +2,11 @@
 
 import ast
 import hashlib
+import os
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib.machinery import PathFinder
@@ -53,10 +56,35 @@ def module_name(file: str) -> str:
 
 def source_digest(path: Path) -> str:
     """A digest that ignores comments, docstrings and layout, in every version of Python."""
+    source = path.read_bytes()
     try:
-        tree = ast.parse(path.read_bytes())
+        return _kept_digest(source) if path.is_relative_to(PACKAGE) else _syntax_digest(source)
     except (SyntaxError, ValueError, RecursionError):  # which importing it will explain
         return file_digest(path)
+
+
+def user_cache() -> Path:
+    """The folder in which this user's programs keep what they can compute again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+
+
+def _kept_digest(source: bytes) -> str:
+    """The digest, kept under a hash of the bytes, as every run and worker needs studyctl's own."""
+    entry = user_cache() / "studyctl/sources" / hashlib.sha256(source).hexdigest()
+    if not entry.is_absolute():  # there is no home folder
+        return _syntax_digest(source)
+    with suppress(OSError):
+        if re.fullmatch(b"[0-9a-f]{16}", kept := entry.read_bytes()):  # or it is half written
+            return kept.decode()
+    digest = _syntax_digest(source)
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        entry.write_text(digest)
+    return digest
+
+
+def _syntax_digest(source: bytes) -> str:
+    tree = ast.parse(source)
     tokens: list[str] = []
     waiting: list[Any] = [tree]
     while waiting:

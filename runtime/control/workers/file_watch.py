@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ....spec.records.provenance import MISSING, Used, contents_of, listing_digest, places_of
+from ....spec.records.sources import user_cache
 
 STANDARD_LIBRARY = Path(os.__file__).parent
 
@@ -255,10 +256,9 @@ def absolute(name: Any) -> str:
 
 def _library_folders() -> list[Path]:
     """Where the libraries that studyctl uses keep their caches and preferences."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     names = ("JAX_COMPILATION_CACHE_DIR", "HF_HOME", "HF_HUB_CACHE", "MPLCONFIGDIR")
     chosen = (Path(text).absolute() for text in map(os.environ.get, names) if text)
-    defaults = (cache / name for name in ("studyctl", "huggingface", "matplotlib"))
+    defaults = (user_cache() / name for name in ("studyctl", "huggingface", "matplotlib"))
     return [*chosen, *defaults, Path.home() / ".config/matplotlib"]
 
 
