@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := $(BIN)/pytest --maxprocesses 8 --dist loadfile
+PIP := $(BIN)/python -m pip
+INSTALL := $(PIP) install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo quick test lint wheel soak
+.PHONY: demo quick test lint wheel bytecode soak
 
 demo: .venv/core
 	$(BIN)/studyctl run manifests/quickstart.yaml
@@ -22,6 +23,10 @@ lint: .venv/dev
 
 wheel: .venv/dev
 	.ci/wheel
+
+# Compiles the modules that the tests import, once rather than in each of their workers.
+bytecode: .venv/dev
+	$(BIN)/pytest --collect-only -qqq
 
 soak: .venv/dev
 	$(BIN)/pytest -m soak

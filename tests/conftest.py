@@ -26,5 +26,11 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT
 gc.set_threshold(50_000)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the slow files, so that the quick ones keep every worker busy to the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 def pytest_collection_finish():
     gc.freeze()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import cache
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from typing import NamedTuple
 
 _EXTRA = re.compile(r"extra\s*==\s*['\"]([^'\"]+)")
 _OWN_EXTRAS = ("cpo", "cmr")
@@ -15,15 +16,30 @@ def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+class _Package(NamedTuple):
+    name: str
+    version: str
+    files: Distribution
+
+
+def _described(files: Distribution) -> _Package:
+    """Reads only the two headers, since parsing all of every package's metadata takes long."""
+    text = files.read_text("METADATA") or files.read_text("PKG-INFO") or files.read_text("") or ""
+    headers = text.partition("\n\n")[0]
+    found = (re.search(rf"(?im)^{key}:[ \t]*(.*)", headers) for key in ("Name", "Version"))
+    name, version = (header[1] if header else "" for header in found)
+    return _Package(name, version, files)
+
+
 @cache
-def _installed() -> dict[str, Distribution]:
+def _installed() -> dict[str, _Package]:
     # The first on the path is the one that is imported.
-    named = ((package.metadata["Name"], package) for package in reversed(list(distributions())))
-    return {name: package for name, package in named if name}
+    packages = map(_described, reversed(list(distributions())))
+    return {package.name: package for package in packages if package.name}
 
 
 @cache
-def _by_normal_name() -> dict[str, Distribution]:
+def _by_normal_name() -> dict[str, _Package]:
     return {normal_name(name): package for name, package in _installed().items()}
 
 
@@ -37,9 +53,11 @@ def build_of(name: str) -> str | None:
     """A package's version. One from a folder or a repository keeps its version through edits, so
     a digest of its files follows."""
     package = _by_normal_name().get(name)
-    if package is None or package.read_text("direct_url.json") is None:
-        return package and package.version
-    rows = sorted(row for row in _rows(package) if "=" in row and _top_level(row))
+    if package is None:
+        return None
+    if package.files.read_text("direct_url.json") is None:
+        return package.version
+    rows = sorted(row for row in _rows(package.files) if "=" in row and _top_level(row))
     return f"{package.version}, build {hashlib.sha256(repr(rows).encode()).hexdigest()[:8]}"
 
 
@@ -74,7 +92,7 @@ def own_requirements() -> set[str]:
         name = waiting.pop()
         if name not in found and name in _by_normal_name():
             found.add(name)
-            for line in _by_normal_name()[name].requires or ():
+            for line in _by_normal_name()[name].files.requires or ():
                 extra = _EXTRA.search(line)
                 if not extra or (name == "studyctl" and extra[1] in _OWN_EXTRAS):
                     waiting.append(normal_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]))
@@ -86,8 +104,8 @@ def _holders() -> dict[str, set[str]]:
     """Packages by top-level module. importlib's packages_distributions takes a second on torch."""
     holders = defaultdict(set)
     for name, package in _by_normal_name().items():
-        starts = {row.partition("/")[0] for row in _rows(package)}
-        declared = (package.read_text("top_level.txt") or "").split()
+        starts = {row.partition("/")[0] for row in _rows(package.files)}
+        declared = (package.files.read_text("top_level.txt") or "").split()
         for module in filter(None, (*map(_top_level, starts), *declared)):
             holders[module].add(name)
     return holders

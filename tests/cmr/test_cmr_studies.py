@@ -85,10 +85,12 @@ variants:
     refinements: {project: both, feedback: 0.5}
 control: plain
 evaluation: {samples: 2, points: 2}
-blocks:
+blocks:  # task by task, since a worker starts afresh for each change of task
   - {name: rl, tasks: [whole], learners: [grpo]}
-  - {name: parts, tasks: [top, lora], learners: [grpo], variants: [plain]}
-  - {name: distil, tasks: [top, lora], learners: [opd], variants: [plain, after_calls]}
+  - {name: top, tasks: [top], learners: [grpo], variants: [plain]}
+  - {name: distil-top, tasks: [top], learners: [opd], variants: [plain, after_calls]}
+  - {name: lora, tasks: [lora], learners: [grpo], variants: [plain]}
+  - {name: distil-lora, tasks: [lora], learners: [opd], variants: [plain, after_calls]}
 """.replace("DEVICE", DEVICE)
 REWARD = """
 import sys

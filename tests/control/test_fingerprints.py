@@ -1,8 +1,10 @@
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 from pydantic import create_model
 from studyctl.spec import Profile
+from studyctl.spec.records import packages, sources
 from studyctl.spec.records.fingerprints import Fingerprinter
 from studyctl.spec.records.sources import find_module, own_modules, source_digest
 from studyctl.spec.settings import Cer, Objective, TemporalSettings, Training
@@ -78,6 +80,32 @@ def test_comments_docstrings_and_layout_are_no_change_but_code_is(tmp_path, sour
 def test_a_digest_is_the_same_in_every_version_of_python(tmp_path):
     (tmp_path / "game.py").write_bytes(SOURCE + b"class A(B, c=d):\n    e: int = f'{g!r:>3} h'\n")
     assert source_digest(tmp_path / "game.py") == "1c603976c421e1ef"
+
+
+def test_kept_digests_follow_edits_and_survive_a_damaged_or_unusable_cache(tmp_path, monkeypatch):
+    file, cache = tmp_path / "module.py", tmp_path / "cache"
+    digests = {}
+    for text in ("A = 1", "A = 2"):
+        file.write_text(text)
+        digests[text] = source_digest(file)
+    monkeypatch.setattr(sources, "PACKAGE", tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    for text in (*digests, *digests):
+        file.write_text(text)
+        assert source_digest(file) == digests[text]
+
+    entries = list(cache.glob("studyctl/sources/*"))
+    assert {entry.read_text() for entry in entries} == set(digests.values())
+    for entry in entries:
+        entry.write_text(entry.read_text()[:5])
+    assert source_digest(file) == digests["A = 2"]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(file))
+    assert source_digest(file) == digests["A = 2"]
+
+
+def test_versions_are_those_that_importlib_reads():
+    found = packages.versions()
+    assert "numpy" in found and found == {name: version(name) for name in found}
 
 
 def test_only_code_that_computes_is_pinned():
