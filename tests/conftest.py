@@ -22,7 +22,7 @@ os.environ.setdefault("XLA_FLAGS", " ".join(_flags))
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC"):
     os.environ[name] = "1"
 
-# Tracing makes many short-lived objects, and each full search for cycles walks all of torch and JAX.
+# Tracing makes many short-lived objects, and a full search for cycles walks all of torch and JAX.
 gc.set_threshold(50_000)
 
 
