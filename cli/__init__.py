@@ -1,5 +1,6 @@
 """The `studyctl` command."""
 
+import atexit
 import gc
 import os
 import sys
@@ -52,6 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
     # Plans and results are many objects that all stay. At Python's default, searching them for
     # cycles takes a third of the time of loading a large study.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # or Python searches them all again on its way out
     try:
         app(arguments, prog_name="studyctl")
     except InputError as error:
