@@ -94,7 +94,7 @@ class TrainingHistory:
         """The steps of all those evaluations, and by agent each measure's curve."""
         arrays, prefix = self.arrays(), "evaluation_"
         curves = {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-        return {"steps": curves.pop("step").tolist(), "agents": self._by_agent(curves)}
+        return {"steps": curves.pop("step", np.zeros(0)).tolist(), "agents": self._by_agent(curves)}
 
     def arrays(self) -> dict[str, np.ndarray]:
         for parts in self.parts.values():

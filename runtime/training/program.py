@@ -3,11 +3,11 @@
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 
+from ...spec.records.sources import user_cache
 from ..heartbeat import beat
 
 
@@ -17,8 +17,7 @@ def configure_jax() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_disable_most_optimizations", False)  # it changes rounding
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "studyctl" / "jax"))
+        jax.config.update("jax_compilation_cache_dir", str(user_cache() / "studyctl" / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

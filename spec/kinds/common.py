@@ -163,6 +163,12 @@ def normalising_defaults(manifest: Manifest, task: str) -> dict[str, Any]:
     return {f"training.{key}": is_users for key in NORMALISING}
 
 
+def curve_settings(evaluation: Mapping[str, Any]) -> list[str]:
+    """The settings that decide the evaluations during training, if there are any."""
+    names = PolicyEvaluation.model_fields if evaluation["evaluation.every"] else ()
+    return [f"evaluation.{name}" for name in names]
+
+
 def has_episodes(outcome: dict[str, Any], own_keys: Collection[str]) -> bool:
     """Whether an outcome has the keys of every evaluation, a kind's own, and an episode."""
     return outcome.keys() >= {*_OUTCOME_KEYS, *own_keys} and outcome["episodes"] >= 1

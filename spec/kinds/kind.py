@@ -50,8 +50,9 @@ class Roles(NamedTuple):
     # Those of an arm's settings that decide neither, as pydantic's `exclude`.
     neither: Callable[[Any], dict[str, Any]] = lambda _: {}
     code: Sequence[str] = ()  # settings whose text may be `module:name`
-    # Dotted settings of the evaluation that act during training, so that no checkpoint serves.
-    in_training: tuple[str, ...] = ()
+    # Of a profile's dotted evaluation settings, those that act during training, so that no
+    # checkpoint serves when they change.
+    in_training: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
     thresholds: Sequence[str] = ()  # patterns of the dotted settings that decide a verdict
     modules: tuple[str, ...] = ()  # how the names of the modules that only this kind needs start
     ordered: Sequence[str] = ()  # dotted settings in which the order of the keys affects training

@@ -16,7 +16,7 @@ def released(tmp_path, monkeypatch):
 
     def unpack(name):
         with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
+            archive.extractall(tmp_path)
         return tmp_path / name
 
     monkeypatch.setattr(sys, "path", list(sys.path))

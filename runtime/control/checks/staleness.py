@@ -46,7 +46,7 @@ class Survey:
 
 def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str) -> Survey:
     """Compare stored work with the plan, and with what the workers' `python` would load today."""
-    settings, keys, sources, tried = {}, {}, {}, {}
+    settings, keys, acting, sources, tried = {}, {}, {}, {}, {}
     for item in items:
         result = read_result(results.paths, item.id)
         is_planned = result and item.fingerprint.digests.items() <= result["digests"].items()
@@ -56,6 +56,8 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
             if not result:
                 settings[item.id].pop("evaluation", None)
             keys[item.id] = _changed_keys(item.fingerprint, digests, stored, settings[item.id])
+            if keys[item.id]:
+                acting[item.id] = results.roles.in_training(item.fingerprint.values["evaluation"])
             source = digests.get("source")
             if result or results.paths.item(item.id).has_checkpoint():
                 sources[item.id] = source, results.provenance(item.id, source)
@@ -72,7 +74,7 @@ def survey(results: Results, items: Sequence[WorkItem], base: Path, python: str)
     for item, parts in settings.items():
         source = changed[id(sources[item][1])] if item in sources else []
         if parts or source:
-            retrains = "training" in parts or keys[item].intersection(results.roles.in_training)
+            retrains = "training" in parts or keys[item].intersection(acting.get(item, ()))
             stale[item] = Stale(
                 [phrase for part in PARTS for phrase in parts.get(part, ())],
                 source,

@@ -10,6 +10,7 @@ from ..common import (
     agent_kind,
     check_environment,
     check_training,
+    curve_settings,
     environment_gates,
     has_episodes,
     keys_of_other_kinds,
@@ -62,7 +63,7 @@ RL = agent_kind(
     check_tasks=check_tasks,
     check_arm=check_training,
     measures=measures,
-    roles=Roles(code=("env",), modules=("spec.kinds.rl",)),
+    roles=Roles(in_training=curve_settings, code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,
     replayable=True,
 )

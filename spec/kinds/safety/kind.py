@@ -10,6 +10,7 @@ from ..common import (
     agent_kind,
     common_values,
     counts_episodes,
+    curve_settings,
     environment_gates,
     has_episodes,
     keys_of_other_kinds,
@@ -114,6 +115,7 @@ SAFETY = agent_kind(
     counted=("violations", "allowed"),
     needs=needs,
     roles=Roles(
+        in_training=curve_settings,
         neither=untrained_limits,
         code=("env", "others"),
         thresholds=("limit", "cost_limit"),

@@ -11,6 +11,7 @@ from ..common import (
     agent_kind,
     common_values,
     counts_episodes,
+    curve_settings,
     environment_gates,
     has_episodes,
     keys_of_other_kinds,
@@ -76,6 +77,7 @@ TEMPORAL = agent_kind(
     measures=measures,
     rough_seconds=lambda settings, steps: 15 + steps / (20_000 if settings.env in GAMES else 2_000),
     roles=Roles(
+        in_training=curve_settings,
         neither=lambda _: {
             "objectives": {"__all__": {"threshold", "comparator"}},
             "exclusive": True,
