@@ -12,6 +12,7 @@ from .report import show
 from .run import EXIT_INTERRUPTED, JOBS_GO_ON, ONE_PASS, Executor, Jobs, Once, stopping_on_os_errors
 
 _MAX_BUDGET = 2_000_000_000
+_MAX_SIBLINGS = 1000
 
 
 def verify(
@@ -45,12 +46,22 @@ def verify(
             min=1,
             max=MAX_EPISODES,
             metavar="N",
-            help="Episodes per learned response; by default as many as the study's.",
+            help="Episodes per deviation and per mixed team; by default as many as the study's, "
+            "but at most 100 for a team.",
         ),
     ] = None,
     cer: Annotated[
         bool, typer.Option("--cer", help="Let responses keep the profile's CER settings.")
     ] = False,
+    siblings: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=_MAX_SIBLINGS,
+            metavar="N",
+            help="How many of its arm's other seeds each profile meets; by default 9.",
+        ),
+    ] = None,
     threshold: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,7 +77,7 @@ def verify(
     once: Once = False,
     base: Base = None,
 ) -> None:
-    """Find what each agent would gain by deviating. Run it again to resume."""
+    """Find what agents gain by deviating, and how seeds play together. Run it again to resume."""
     from ..reporting import write_verification
     from ..runtime.verify.command import Verify, VerifyOptions
     from ..spec.records import read_ledger, read_study
@@ -81,6 +92,7 @@ def verify(
         budget=budget,
         episodes=episodes,
         cer=cer,
+        siblings=siblings,
         thresholds=threshold or (),
         reason=reason,
         executor=executor.value if executor else None,

@@ -1,15 +1,20 @@
 """Plain studies: train on the environment's reward, then evaluate the frozen policies' return."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ...spec.kinds.rl.settings import RlSettings
 from ...spec.profile import Profile
+from ...spec.records.verification import Record
 from ..jax_options import default_options
 from ..policy import Policy
 from ..saved import SavedProfile
 from ..training.collector import Frame
 from ..training.team.team import Team
+from ..verify.request import Request
+from ..verify.siblings import Crossing
+from ..verify.subject import Subject
 from . import agents
 from .workspace import Workspace
 
@@ -45,3 +50,11 @@ def load_policy(saved: SavedProfile) -> Policy:
 def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, list[Frame]]:
     settings = RlSettings.model_validate(saved.config)
     return agents.replay_episode(settings, saved, episode, render=render)
+
+
+def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[Record]:
+    """The returns of teams with an agent from another seed."""
+    settings = RlSettings.model_validate(saved.config)
+    with default_options():
+        collector = agents.make_trainer(settings, saved.base, agents.stored_traits(saved)).collector
+        yield from Crossing(Subject(saved, collector, checkpoint), request).findings()

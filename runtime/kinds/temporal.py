@@ -11,7 +11,7 @@ import numpy as np
 
 from ...spec.catalog import GAMES
 from ...spec.profile import Profile
-from ...spec.records.verification import Finding
+from ...spec.records.verification import Record
 from ...spec.settings import Shaping, TemporalSettings
 from ..envs.python.traits import Traits
 from ..envs.wrappers import Wrapper
@@ -111,7 +111,7 @@ def replay(saved: SavedProfile, episode: int, *, render: bool) -> tuple[Team, li
     return agents.replay_episode(settings, saved, episode, render=render)
 
 
-def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[Finding]:
+def verify(saved: SavedProfile, request: Request, checkpoint: str) -> Iterator[Record]:
     """What agents gain by deviating. `checkpoint` is the digest that the findings carry."""
     from ..verify.findings import Examiner  # SciPy is of no use to training
     from ..verify.learned import needs_fresh_critic, response_settings

@@ -9,7 +9,7 @@ from ...spec.records.fingerprints import isolation_key
 from ...spec.records.paths import StudyPaths
 from ...spec.records.results import read_result
 from ...spec.records.states import is_disk_full, write_failure
-from ...spec.records.verification import checkpoint_digest, note_responses, records_folder
+from ...spec.records.verification import Checkpoints, note_responses, records_folder
 from ..control.executors.executor import JobSpec
 from ..kinds import load_kind
 from .request import Search
@@ -59,9 +59,9 @@ class Verifying:
         if (profile := self._profiles.get(item)) is None:
             raise InputError("It is no longer in the study's plan.")
         search = Search.from_record(read_json(self._work.search))
-        request = search.request(self._paths, profile)
-        # Should the file be replaced in between, this order leaves the findings stale, not wrong.
-        checkpoint = checkpoint_digest(self._paths, item)
+        # Should a file be replaced in between, this order leaves the findings stale, not wrong.
+        checkpoints = Checkpoints(self._paths)
+        request, checkpoint = search.request(checkpoints, profile), checkpoints.of(item)
         saved = SavedProfile(self._paths.item(item).root, search.base)
         with saved.at_base():
             for finding in load_kind(profile.kind).verify(saved, request, checkpoint):

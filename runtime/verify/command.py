@@ -17,6 +17,7 @@ from ...spec.execution import Resources
 from ...spec.files import drop_torn_line, read_if_whole, write_json
 from ...spec.kinds import KINDS
 from ...spec.phrases import listed, one_line, printable
+from ...spec.profile import Profile
 from ...spec.records import read_study
 from ...spec.records.location import base_of
 from ...spec.records.paths import StudyPaths
@@ -24,6 +25,7 @@ from ...spec.records.results import read_result
 from ...spec.records.states import read_failure
 from ...spec.records.verification import (
     AdjustedThresholds,
+    Checkpoints,
     Failure,
     clear_failure,
     note_responses,
@@ -40,7 +42,7 @@ from ..control.items import WorkItem, matching, work_items
 from ..control.ledger import Ledger
 from ..control.lock import controller_lock, stop_requests
 from ..control.reconciler import Settled
-from .request import Search
+from .request import SIBLINGS, Search, agents_of, has_objectives
 
 _MEMORY_MIB = 4000  # of a local worker
 
@@ -55,6 +57,7 @@ class VerifyOptions:
     budget: int | None = None
     episodes: int | None = None
     cer: bool = False
+    siblings: int | None = None
     thresholds: Sequence[str] = ()  # VALUE or AGENT=VALUE
     reason: str | None = None
     executor: str | None = None
@@ -74,7 +77,7 @@ class Verify:
         if not self._kind.verifiable:
             able = listed(name for name, kind in KINDS.items() if kind.verifiable)
             raise InputError(
-                f"A study of kind {self._study.kind} has no equilibrium to verify. "
+                f"A study of kind {self._study.kind} has nothing to verify. "
                 f"`verify` takes {able} studies; `studyctl report` judges this one."
             )
         if options.reason is not None and not options.thresholds:
@@ -82,19 +85,27 @@ class Verify:
 
         chosen = matching(self._study.profiles, options.only).difference(options.not_needed)
         profiles = [profile for profile in self._study.profiles if profile.id in chosen]
-        every_task = {
-            task: [each.agent for each in self._kind.thresholds(self._study.manifest, task)]
-            for task in dict.fromkeys(profile.task for profile in self._study.profiles)
-        }
-        self._agents = {profile.task: every_task[profile.task] for profile in profiles}
-        self._check_agents("--agent", options.agents)
-        self.thresholds = list(self._adjusted())
+        self._agents: dict[str, list[str]] = {}
+        for profile in profiles:
+            if not self._agents.get(profile.task):
+                self._agents[profile.task] = agents_of(self.paths, profile)
         self._search = Search(
-            (options.base or base_of(self._study, self.paths.root)).resolve(),
-            {task: self._deviating(agents) for task, agents in every_task.items()},
-            *(options.learned, options.budget, options.episodes, options.cer),
+            base=(options.base or base_of(self._study, self.paths.root)).resolve(),
+            agents=sorted(set(options.agents)),
+            learned=options.learned,
+            budget=options.budget,
+            episodes=options.episodes,
+            cer=options.cer,
+            siblings=SIBLINGS if options.siblings is None else options.siblings,
+            seeds=self._needed_seeds(),
         )
-        profiles = [profile for profile in profiles if self._search.agents[profile.task]]
+        if any(self._agents.values()):
+            self._check_agents("--agent", options.agents)
+        if not has_objectives(self._study.profiles[0]):
+            profiles = self._in_teams(profiles)
+        self.thresholds = list(self._adjusted())
+        if options.agents:
+            profiles = [p for p in profiles if self._search.deviating(self._agents[p.task])]
         self.trained = [
             p for p in profiles if self.paths.item(p.id).checkpoint(final=True).is_file()
         ]
@@ -105,9 +116,14 @@ class Verify:
                 "final checkpoint. `studyctl run` trains them."
             )
         self._executor = self._choose_executor()
-        self.lacking = {
-            p.id for p in self.trained if not self._search.request(self.paths, p).is_empty
-        }
+        checkpoints = Checkpoints(self.paths)
+        requests = {p.id: self._search.request(checkpoints, p) for p in self.trained}
+        self.lacking = {item for item, request in requests.items() if not request.is_empty}
+        has_siblings = any(request.siblings.checkpoints for request in requests.values())
+        if not (has_siblings or has_objectives(self.trained[0])):
+            raise InputError(
+                "Cross-play needs two trained seeds of an arm. Add seeds, and `studyctl run` them."
+            )
         self.failed: set[str] = set()
         self.unfinished = 0  # the profiles that `start` left waiting or in flight
 
@@ -143,6 +159,34 @@ class Verify:
         found = (read_findings(self.paths, profile.id) for profile in self.trained)
         return not self._options.learned and all(findings.exact for findings in found)
 
+    def _needed_seeds(self) -> dict[str, list[int]]:
+        """By arm. A sibling need not be among the profiles that --only chooses."""
+        seeds: dict[str, list[int]] = {}
+        for profile in sorted(self._study.profiles, key=lambda each: each.seed):
+            if profile.id not in self._options.not_needed:
+                seeds.setdefault(profile.arm_name, []).append(profile.seed)
+        return seeds
+
+    def _in_teams(self, profiles: list[Profile]) -> list[Profile]:
+        """In a study without objectives, those with several agents, which can be crossed."""
+        options = self._options
+        only = f"In a study of kind {self._study.kind}, `verify` only measures cross-play"
+        unused = {
+            "--learned": options.learned,
+            "--budget": options.budget,
+            "--cer": options.cer,
+            "--threshold": options.thresholds,
+            "--siblings 0": options.siblings == 0,
+        }
+        if given := [name for name, value in unused.items() if value]:
+            raise InputError(f"{only}. Leave out {listed(given)}.")
+        if teams := [profile for profile in profiles if len(self._agents[profile.task]) != 1]:
+            return teams
+        raise InputError(
+            f"{only}, which needs several learning agents. Each chosen task has one; "
+            "`studyctl report` compares its seeds."
+        )
+
     def _choose_executor(self) -> str:
         """As `run` does, but locally with --jobs, or where the folder has left its cluster."""
         options = self._options
@@ -155,7 +199,7 @@ class Verify:
         if not wanted:
             return []
         work, search, state = ledger.paths, self._search.to_record(), ledger.state
-        if state.live and not search.items() <= (read_if_whole(work.search) or search).items():
+        if state.live and not self._search.has_options_of(read_if_whole(work.search) or search):
             raise InputError(
                 "Jobs of a `verify` with other options are in flight. Repeat that command until "
                 "they have ended, or stop them with `studyctl cancel`."
@@ -194,10 +238,6 @@ class Verify:
             Failure(reason=printable(entry.reason or ""), traceback=traceback).write(records)
             self.failed.add(entry.item)
 
-    def _deviating(self, agents: list[str]) -> list[str]:
-        named = self._options.agents
-        return [agent for agent in agents if not named or agent in named]
-
     def _check_agents(self, option: str, names: Sequence[str]) -> None:
         known = dict.fromkeys(agent for agents in self._agents.values() for agent in agents)
         for name in names:
@@ -216,7 +256,8 @@ class Verify:
                 )
         bare, stored = given.pop(None, None), read_thresholds(self.paths)
         for task, agents in self._agents.items():
-            chosen = given if bare is None else dict.fromkeys(self._deviating(agents), bare) | given
+            deviating = self._search.deviating(agents)
+            chosen = given if bare is None else dict.fromkeys(deviating, bare) | given
             if values := {agent: chosen[agent] for agent in agents if agent in chosen}:
                 earlier = (old.reason for old in stored if (old.task, old.values) == (task, values))
                 reason = printable(self._options.reason or "") or next(earlier, None)

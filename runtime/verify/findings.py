@@ -1,8 +1,7 @@
-"""From a saved profile to its findings: exact where that can be, learned otherwise."""
+"""From a saved profile to its findings: exact where that can be, sampled otherwise."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from time import process_time
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
@@ -10,18 +9,19 @@ import numpy as np
 
 from ...spec.errors import InputError
 from ...spec.files import read_if_whole
-from ...spec.records.verification import Exact, Finding, Learned
+from ...spec.records.verification import Exact, Learned, Record
 from ..envs.wrappers.monitored import EnvState
 from ..learners.ppo import PPO
 from ..replay import stored_successes
 from ..saved import SavedProfile
 from ..training.collector import Collector
 from ..training.compiled import CompiledCollector
-from ..training.evaluation import evaluate
 from ..training.program import Program
 from . import exact, learned
-from .product import NotExactError, Product, explore
+from .product import NotExactError, Policies, Product, explore, played_by
 from .request import Request
+from .siblings import Crossing
+from .subject import Subject
 
 _REPLAYED = 1000  # evaluation episodes
 _ROUNDING_SHARE = 0.01  # of them may end otherwise, as another processor breaks a near tie
@@ -30,6 +30,10 @@ _BATCH = 512  # states for which the actors are compiled
 
 def product_of(collector: CompiledCollector, policies: Sequence[Any]) -> Product:
     """The product of the game with its monitors, in which the agents follow these policies."""
+    return explore(collector.game, collector.env.monitors, _on_states(collector, policies))
+
+
+def _on_states(collector: CompiledCollector, policies: Sequence[Any]) -> Policies:
     program = _logits_and_masks(collector)
 
     def logits(states: np.ndarray, monitor_states: Sequence[np.ndarray]) -> Any:
@@ -40,7 +44,7 @@ def product_of(collector: CompiledCollector, policies: Sequence[Any]) -> Product
             parts.append(jax.device_get(program(policies, state, tuple(monitors))))
         return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
 
-    return explore(collector.game, collector.env.monitors, logits)
+    return logits
 
 
 @lru_cache(maxsize=4)
@@ -57,44 +61,57 @@ def _logits_and_masks(collector: CompiledCollector) -> Program:
     return Program(jax.vmap(at, (None, 0, 0)))
 
 
-class Examiner:
+class Examiner(Subject):
+    """A profile of a temporal study."""
+
     def __init__(
         self, saved: SavedProfile, collector: Collector, checkpoint: str, *, fresh_critic: bool
     ) -> None:
         """The collector's team has the settings with which responses train."""
-        self.saved, self.collector, self.team = saved, collector, collector.team
-        self.checkpoint = checkpoint
+        super().__init__(saved, collector, checkpoint)
         self.fresh_critic = fresh_critic and isinstance(self.team.learners[0], PPO)
-        self._check_agents()
-        self.policies = saved.policies_for(self.team)
         if saved.changes and isinstance(collector, CompiledCollector):
             self._check_game()
-        self._clock = process_time()
 
-    def findings(self, request: Request) -> Iterator[Finding]:
+    def findings(self, request: Request) -> Iterator[Record]:
         why_not_exact = None
         if request.solve:
-            try:
-                yield from self._solve(request)
-            except NotExactError as error:
-                why_not_exact = str(error)
+            if isinstance(self._product, Product):
+                yield from self._solve(self._product, request)
+            else:
+                why_not_exact = self._product
         if request.respond and (why_not_exact or request.always_learn):
             yield from self._learn(request, why_not_exact)
+        solve = None
+        if request.siblings.missing and isinstance(self._product, Product):
+            solve = partial(self._satisfaction, self._product)
+        yield from Crossing(self, request, solve).findings()
 
-    def _solve(self, request: Request) -> Iterator[Exact]:
+    @cached_property
+    def _product(self) -> Product | str:
+        """The product under the profile's policies, or why there is none."""
         if not isinstance(self.collector, CompiledCollector):
-            raise NotExactError("a PettingZoo environment does not list its states")
+            return "a PettingZoo environment does not list its states"
+        if any(agent.actions.is_continuous for agent in self.team):
+            return "continuous actions cannot be listed"
         if reason := self.team.members[0].why_no_probabilities:
-            raise NotExactError(reason)
-        product = product_of(self.collector, self.policies)
+            return reason
+        try:
+            return product_of(self.collector, self.policies)
+        except NotExactError as error:
+            return str(error)
+
+    def _satisfaction(self, product: Product, policies: Sequence[Any]) -> np.ndarray:
+        assert isinstance(self.collector, CompiledCollector)
+        return exact.satisfaction(played_by(product, _on_states(self.collector, policies)))
+
+    def _solve(self, product: Product, request: Request) -> Iterator[Exact]:
         values = exact.satisfaction(product).tolist()
         for agent in (agent for agent in self.team if agent.name in request.solve):
             best = exact.best_response(product, agent.index)
             yield Exact(
-                checkpoint=self.checkpoint,
-                agent=agent.name,
-                seconds=self._lap(),
-                satisfaction={each.name: values[each.index] for each in self.team},
+                **self.stamp(agent.name),
+                satisfaction=self.by_agent(values),
                 best_response=max(best, values[agent.index]),  # rounding may have put it below
                 nodes=len(product.accepting),
             )
@@ -104,42 +121,21 @@ class Examiner:
         seed = learned.fresh_seed(
             bundle["run_seed"], self.checkpoint, steps, episodes, cer=request.cer
         )
-        # An episode's randomness depends on the seed and its number alone, which pairs the two.
-        kept = self._successes(self.policies, seed, episodes)
+        kept = self.successes(self.policies, seed, episodes)
         for agent in (agent for agent in self.team if agent.name in request.respond):
             states, learner = self.saved.states_for(self.team), self.team.learners[agent.index]
             if self.fresh_critic and isinstance(learner, PPO):
                 saved = states[agent.index], self.saved.exported[agent.name]
                 states[agent.index] = learned.with_fresh_critics(learner, *saved, seed)
             policies = learned.respond(self.collector, agent.index, states, seed=seed, steps=steps)
-            deviated = self._successes(policies, seed, episodes)
-            before, after = kept[:, agent.index], deviated[:, agent.index]
             yield Learned(
-                checkpoint=self.checkpoint,
-                agent=agent.name,
-                seconds=self._lap(),
+                **self.trial(agent, kept, policies, seed),
                 steps=steps,
-                episodes=episodes,
                 cer=request.cer,
-                successes={each.name: int(kept[:, each.index].sum()) for each in self.team},
-                gained=int((after & ~before).sum()),
-                lost=int((before & ~after).sum()),
-                seed=seed,
                 gamma=agent.training.gamma,
                 fresh_critic=self.fresh_critic,
                 why_not_exact=why_not_exact,
             )
-
-    def _successes(self, policies: Sequence[Any], seed: int, episodes: int) -> np.ndarray:
-        return evaluate(self.collector, policies, seed, episodes, totals=False).success
-
-    def _check_agents(self) -> None:
-        """The source may have changed, and a monitor's numbering is part of a policy's input."""
-        for agent in self.team:
-            if self.saved.bundle["monitors"].get(agent.name) != agent.monitor.to_record():
-                raise InputError(
-                    f"{agent.name}'s formula no longer compiles to the monitor in its checkpoint."
-                )
 
     def _check_game(self) -> None:
         """An upgrade of studyctl may have changed a game's rules, which its episodes would show."""
@@ -147,14 +143,10 @@ class Examiner:
         if not evaluation:
             return
         bits = stored_successes(evaluation, self.team)[:_REPLAYED]
-        again = self._successes(self.policies, self.saved.bundle["run_seed"], len(bits))
+        again = self.successes(self.policies, self.saved.bundle["run_seed"], len(bits))
         if (others := int((again != bits).any(1).sum())) > _ROUNDING_SHARE * len(bits):
             raise InputError(
                 f"studyctl or its libraries have changed since this profile ran, and {others} of "
                 f"its first {len(bits)} evaluation episodes now end otherwise. Verify it with the "
                 "release that trained it."
             )
-
-    def _lap(self) -> float:
-        before, self._clock = self._clock, process_time()
-        return round(self._clock - before, 3)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from ...spec.catalog import GAMES
-from ...spec.settings import Cer, Shaping, TemporalSettings
+from ...spec.settings import Cer, Ippo, Shaping, TemporalSettings
 from ..keys import Purpose, apart_seed, initial_key
 from ..learners.ops.moments import Moments
 from ..learners.ppo import PPO
@@ -28,9 +28,12 @@ def response_settings(profile: TemporalSettings, *, cer: bool) -> TemporalSettin
 
 
 def needs_fresh_critic(profile: TemporalSettings, response: TemporalSettings) -> bool:
-    """Whether the saved critic predicts some other return than the response's."""
+    """Whether the saved critic predicts another return than the response's, or from other input."""
     other_reward = profile.shaping.enabled or profile.wrappers or profile.reward != "formula"
-    return bool(other_reward) or profile.training.gamma != response.training.gamma
+    # A shared critic that reads several other agents has learned them in its group's order.
+    reads_others = type(profile.learner) is not Ippo and len(profile.objectives) > 2
+    other_order = profile.training.share_parameters and reads_others
+    return bool(other_reward or other_order) or profile.training.gamma != response.training.gamma
 
 
 def fresh_seed(run_seed: int, checkpoint: str, steps: int, episodes: int, *, cer: bool) -> int:
@@ -51,7 +54,10 @@ def with_fresh_critics(learner: PPO, state: Any, exported: Mapping[str, Any], se
 def respond(
     collector: Collector, responder: int, states: Sequence[Any], *, seed: int, steps: int
 ) -> list[Any]:
-    """All policies, after one agent has trained on from its state."""
+    """All evaluation policies, after one agent has trained on from its state.
+
+    It explores as its learner does, while the others play as they do in evaluation.
+    """
     trainer = _with_one_learner(collector, responder)
     with closing(collector):
         # Counting updates from 0 starts the learning rate's schedule anew.

@@ -57,6 +57,7 @@ class Decisions(NamedTuple):
     """The nodes in which agents still act. A branch is a joint move with one of its outcomes."""
 
     node: np.ndarray  # int[decision]
+    state: tuple[np.ndarray, ...]  # int[decision]: the game's, and then each monitor's
     policies: tuple[NodePolicy, ...]  # per agent
     target: np.ndarray  # int[decision, joint move, outcome]: the node reached
     chance: np.ndarray  # float, of the same shape: its probability, given the joint move
@@ -81,14 +82,23 @@ def explore(game: Game, monitors: Sequence[Monitor], policies: Policies) -> Prod
         raise NotExactError("the game does not list its states")
     listed, index, batches = _ProductGame(game, monitors, policies), StateIndex(), []
     for nodes, step in search(listed, index):
-        played, possible = step.extras
+        state, played, possible = step.extras
         target, chance = np.zeros(possible.shape, np.int32), np.zeros(possible.shape)
         target[possible], chance[possible] = step.target, step.probability
-        batches.append(Decisions(nodes, played, target, chance))
+        batches.append(Decisions(nodes, state, played, target, chance))
     _, *states = np.unravel_index(index.states, listed.shape)
     accepting = [monitor.accepting[q] for monitor, q in zip(monitors, states, strict=True)]
     decisions = jax.tree.map(lambda *blocks: np.concatenate(blocks), *batches)
     return Product(np.stack(accepting, 1), decisions, game.horizon)
+
+
+def played_by(product: Product, policies: Policies) -> Product:
+    """The same product under other policies. Its nodes are those of any allowed play."""
+    decisions = product.decisions
+    outputs = policies(decisions.state[0], decisions.state[1:])
+    pairs = zip(outputs, decisions.policies, strict=True)
+    played = tuple(_policy(*output, old.moves) for output, old in pairs)
+    return product._replace(decisions=decisions._replace(policies=played))
 
 
 class _ProductGame:
@@ -111,7 +121,7 @@ class _ProductGame:
         self.batch_size = min(_BATCH_NODES, max(1, _BATCH_BRANCHES // self.branches))
 
     def transitions(self, states: list[int]) -> Transitions:
-        """The extras are the policies, and bool[state, joint move, outcome]: what can happen."""
+        """The extras: the states' parts, the policies, and the branches that can happen."""
         game, (state, *before) = self.game, np.unravel_index(states, self.shape)
         moves, step = game.moves(state)
         outputs = zip(self.policies(state, before), moves or [None] * len(before), strict=True)
@@ -133,7 +143,7 @@ class _ProductGame:
         listed = playable[..., None] & (step.probability != 0)
         origin = np.flatnonzero(listed) // listed.shape[-1]
         outcomes = (x[listed] for x in np.broadcast_arrays(step.probability, target, ended))
-        return Transitions(playable, origin, *outcomes, extras=(played, possible))
+        return Transitions(playable, origin, *outcomes, extras=((state, *before), played, possible))
 
     def check_size(self, found: int, expanded: int) -> None:
         _limit(found, MAX_NODES, "reachable pairs of state and monitor states")

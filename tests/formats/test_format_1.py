@@ -136,7 +136,7 @@ def test_verify_keeps_the_stored_findings(released, studyctl, name, options):
     summary = output(project) / "verify/summary.json"
     stored = read(summary)
     summary.unlink()
-    printed = studyctl("verify", output(project), *options.split())
+    printed = studyctl("verify", output(project), *options.split(), "--siblings", 0)
     assert "0 profiles to verify" in printed
     assert_holds(read(summary), without(stored, (*PROSE, "format_version")))
 

@@ -1,20 +1,26 @@
 """Games, planted policies and saved studies for the tests of verification."""
 
+import math
 import os
 import pickle
 from functools import cache
 from itertools import product
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from scipy.special import softmax
+from studyctl.cli import main
 from studyctl.runtime.environment import make_collector
 from studyctl.runtime.envs.enumerable import EnumerableGame, Successors
 from studyctl.runtime.envs.features import Features
-from studyctl.runtime.envs.game import Step
+from studyctl.runtime.envs.game import Game, Step
 from studyctl.runtime.envs.games.pursuit import Pursuit
-from studyctl.runtime.training.checkpoint import pack
+from studyctl.runtime.kinds.temporal import verify
+from studyctl.runtime.training.checkpoint import pack, unpack_final
+from studyctl.runtime.verify.request import Request
 from studyctl.spec import compile_ltlf
 from studyctl.spec.files import write_bytes
 from studyctl.spec.records import write_study
@@ -65,6 +71,31 @@ TANGLE = "support.deviations:Tangle"
 TANGLE_FORMULAS = {"a": "F (p & X q)", "b": "(p U q) & F !p"}
 
 
+class Vault(Game):
+    """It opens only if `a` presses key 2 twelve times running. Both earn 1 whenever they agree."""
+
+    agents, num_actions, propositions, horizon = ("a", "b"), (3, 3), ("right", "same"), 12
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, actions, chance):
+        same = actions[0] == actions[1]
+        return Step(state, jnp.array([actions[0] == 2, same]), jnp.array(False), same * jnp.ones(2))
+
+    def observe(self, state, agent):
+        return jnp.ones(1)
+
+
+class ListedVault(Vault, EnumerableGame):
+    num_states, start = 1, 0
+
+    def successors(self, state, actions):
+        state, a, b = np.broadcast_arrays(state, *np.moveaxis(np.asarray(actions), -1, 0))
+        labels, state = np.stack([a == 2, a == b], -1)[..., None, :], state[..., None]
+        return Successors(state, np.ones(state.shape), labels, np.zeros(state.shape, bool))
+
+
 def skirmish(agents, horizon, *, factored=True):
     """Pursuit with everyone at a door, so that a few steps decide it."""
     game = Pursuit(agents)
@@ -72,6 +103,12 @@ def skirmish(agents, horizon, *, factored=True):
     if not factored:
         game.moves = lambda states: EnumerableGame.moves(game, states)
     return game
+
+
+def studyctl(*arguments):
+    with pytest.raises(SystemExit) as ending:
+        main([str(argument) for argument in arguments])
+    return ending.value.code
 
 
 def crash():
@@ -95,15 +132,16 @@ def random_weights(team, seed, sharpness=100):
     """Policies that depend strongly on the observation and on the monitor."""
     weights = {name: state["params"] for name, state in first_states(team, seed).items()}
     for own in weights.values():
-        own["actor"][f"Dense_{len(own['actor']) - 1}"]["kernel"] *= sharpness
+        output_layer(own["actor"])["kernel"] *= sharpness
     return weights
 
 
 class BruteForce:
     """Walks the tree of all histories, judging whole traces, with plain dense networks."""
 
-    def __init__(self, game, settings, weights):
-        self.game, self.weights = game, weights
+    def __init__(self, game, settings, weights, *, scales=None, greedy=False):
+        """`scales` holds each agent's mean and deviation of its observation."""
+        self.game, self.weights, self.scales, self.greedy = game, weights, scales, greedy
         self.dfas = [compile_ltlf(settings.objectives[name].formula) for name in game.agents]
         self.one_hot = settings.training.monitor_encoding == "one_hot"
         self.policy, self.outcomes = cache(self.policy), cache(self.outcomes)
@@ -111,6 +149,9 @@ class BruteForce:
     def policy(self, agent, state, monitor):
         seen = self.game.observe(jnp.int32(state), agent)
         x = self.game.layout.expand(seen) if isinstance(seen, Features) else seen
+        if self.scales:
+            mean, deviation = self.scales[self.game.agents[agent]]
+            x = (x - mean) / deviation
         shown = np.eye(self.dfas[agent].num_states)[monitor] if self.one_hot else [monitor]
         x = np.concatenate([x, shown])
         layers = self.weights[self.game.agents[agent]]["actor"]
@@ -119,7 +160,8 @@ class BruteForce:
             x = (np.tanh(x) if number else x) @ layer["kernel"] + layer["bias"]
         mask = self.game.action_mask(state, agent)
         allowed = np.arange(len(x)) if mask is None else np.flatnonzero(mask)
-        return dict(zip(allowed.tolist(), softmax(x[allowed]), strict=True))
+        chances = np.eye(len(allowed))[x[allowed].argmax()] if self.greedy else softmax(x[allowed])
+        return dict(zip(allowed.tolist(), chances, strict=True))
 
     def outcomes(self, state, actions):
         names = np.array(self.game.propositions)
@@ -152,12 +194,17 @@ def run(dfa, trace):
     return state
 
 
+def output_layer(actor):
+    layers = next((each for name, each in actor.items() if name.startswith("Mlp")), actor)
+    return layers[f"Dense_{len(layers) - 1}"]
+
+
 def planted_bundle(settings, biases, seed=0, base=TESTS):
     """A checkpoint whose agents ignore all that they see, and play by these logits."""
     team = make_collector(settings, base).team
     states = first_states(team, seed)
     for agent in team:
-        last = states[agent.name]["params"]["actor"][f"Dense_{len(settings.training.hidden)}"]
+        last = output_layer(states[agent.name]["params"]["actor"])
         last["kernel"] *= 0
         last["bias"] += np.float32(biases.get(agent.name, 0))
     return {
@@ -166,7 +213,24 @@ def planted_bundle(settings, biases, seed=0, base=TESTS):
         "config": settings.model_dump(mode="json"),
         "run_seed": seed,
         "monitors": {agent.name: agent.monitor.to_record() for agent in team},
+        "sizes": {agent.name: [agent.input_size, agent.actions.width] for agent in team},
     }
+
+
+def findings(bundle, agents, steps, episodes=1000, *, learn=True):
+    """What verifying this checkpoint finds, for these agents."""
+    exported = unpack_final(bundle["train_states"])
+    saved = SimpleNamespace(bundle=bundle, base=TESTS, metadata={}, changes=[], exported=exported)
+    saved.config = bundle["config"]
+    saved.states_for = lambda team: team.restore(exported, 0)
+    saved.policies_for = lambda team: team.policies(saved.states_for(team))
+    return list(verify(saved, Request(agents, agents, learn, steps, episodes, False), "abc123"))
+
+
+def lower_bound(response):
+    """Hoeffding's, at 1%, for differences between -1 and 1."""
+    gain = (response.gained - response.lost) / response.episodes
+    return gain - math.sqrt(2 * math.log(100) / response.episodes)
 
 
 def save_bundle(paths, profile, bundle):

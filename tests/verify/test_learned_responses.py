@@ -1,18 +1,13 @@
-import math
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pytest
 from studyctl.runtime.environment import make_collector
 from studyctl.runtime.keys import initial_key
-from studyctl.runtime.kinds.temporal import verify
-from studyctl.runtime.training.checkpoint import pack, unpack, unpack_final
+from studyctl.runtime.training.checkpoint import pack, unpack
 from studyctl.runtime.training.team.member import MemberState
 from studyctl.runtime.verify import learned
-from studyctl.runtime.verify.request import Request
 from studyctl.spec.settings import Cer, Pr2Ippo
-from support.deviations import TESTS, planted_bundle
+from support.deviations import TESTS, findings, lower_bound, planted_bundle
 from support.environments import MIXED, MIXED_FORMULAS
 from support.spec import HUNT
 from support.training import settings_for, study_arm
@@ -20,14 +15,6 @@ from support.training import settings_for, study_arm
 pytestmark = pytest.mark.slow
 
 HUNTERS = dict.fromkeys(("player_0", "player_1"), HUNT)
-
-
-def findings(bundle, agent, steps, episodes=1000):
-    exported = unpack_final(bundle["train_states"])
-    saved = SimpleNamespace(bundle=bundle, base=TESTS, metadata={}, changes=[], exported=exported)
-    saved.states_for = lambda team: team.restore(exported, 0)
-    saved.policies_for = lambda team: team.policies(saved.states_for(team))
-    return list(verify(saved, Request((agent,), (agent,), True, steps, episodes, False), "abc123"))
 
 
 def hunt(variant, **biases):
@@ -42,15 +29,9 @@ def hunt(variant, **biases):
     return bundle
 
 
-def lower_bound(response):
-    """Hoeffding's, at 1%, for differences between -1 and 1."""
-    gain = (response.gained - response.lost) / response.episodes
-    return gain - math.sqrt(2 * math.log(100) / response.episodes)
-
-
 @pytest.mark.parametrize("variant", ["corrected", "rm_shaping"])
 def test_a_planted_deviation_is_found_and_its_bound_stays_below_the_exact_gain(variant):
-    exact, response = findings(hunt(variant, player_1=[0, 2]), "player_0", 12_800)
+    exact, response = findings(hunt(variant, player_1=[0, 2]), ["player_0"], 12_800)
     gain = exact.best_response - exact.satisfaction["player_0"]
     assert 0.3 < lower_bound(response) < gain
     assert (response.gained - response.lost) / 1000 == pytest.approx(gain, abs=0.1)
@@ -58,7 +39,9 @@ def test_a_planted_deviation_is_found_and_its_bound_stays_below_the_exact_gain(v
 
 
 def test_an_equilibrium_shows_no_gain():
-    exact, response = findings(hunt("no_cer", player_0=[0, 30], player_1=[0, 30]), "player_0", 640)
+    exact, response = findings(
+        hunt("no_cer", player_0=[0, 30], player_1=[0, 30]), ["player_0"], 640
+    )
     assert exact.best_response == pytest.approx(exact.satisfaction["player_0"], abs=1e-9)
     assert (response.successes["player_0"], response.gained, response.lost) == (1000, 0, 0)
 
@@ -72,7 +55,7 @@ def test_episodes_are_paired_and_the_others_stay_frozen(monkeypatch):
         return jax.device_put(before)
 
     monkeypatch.setattr(learned, "respond", undone)
-    _, response = findings(bundle, "player_0", 640)
+    _, response = findings(bundle, ["player_0"], 640)
     assert 100 < response.successes["player_0"] < 900
     assert response.gained == response.lost == 0
     same = [jax.tree.all(jax.tree.map(np.array_equal, a, b)) for a, b in trained]
@@ -82,7 +65,7 @@ def test_episodes_are_paired_and_the_others_stay_frozen(monkeypatch):
 def test_a_pettingzoo_environment_gets_a_learned_response():
     settings = settings_for(MIXED, MIXED_FORMULAS, training={"entropy_weight": 0.1})
     bundle = planted_bundle(settings.model_copy(update={"learner": Pr2Ippo()}), {})
-    (response,) = findings(bundle, "dial", 3200, episodes=200)
+    (response,) = findings(bundle, ["dial"], 3200, episodes=200)
     assert "PettingZoo" in response.why_not_exact
     assert 0.4 < lower_bound(response) < 0.75  # guessing the cue twice succeeds one time in four
 

@@ -2,24 +2,17 @@ import json
 import pickle
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from studyctl.cli import main
 from studyctl.runtime import load_policy
-from studyctl.runtime.control import backend
-from studyctl.runtime.control.executors.local import LocalExecutor
-from studyctl.runtime.control.workers.worker import Worker
-from studyctl.runtime.kinds import temporal
 from studyctl.runtime.verify import product
 from studyctl.spec import InputError, load_study
 from studyctl.spec.records import read_study, write_study
 from studyctl.spec.records.amendments import History
 from studyctl.spec.records.paths import StudyPaths
 from studyctl.spec.records.verification import read_findings, read_verification, records_folder
-from support.deviations import TESTS, planted_bundle, planted_study, save_bundle
+from support.deviations import TESTS, planted_bundle, planted_study, save_bundle, studyctl
 from support.manual import blocks
 from support.spec import ROOT
 
@@ -30,39 +23,9 @@ TRAINING = {"num_envs": 4, "rollout_steps": 16, "anneal_lr": True, "lr": 3e-3}
 ALWAYS_STAG = {"player_1": [0, 30]}
 
 
-def studyctl(*arguments):
-    with pytest.raises(SystemExit) as ending:
-        main([str(argument) for argument in arguments])
-    return ending.value.code
-
-
 @pytest.fixture
 def planted(tmp_path):
     return planted_study(tmp_path, {"seeds": [0, 1], "task.training": TRAINING}, ALWAYS_STAG)
-
-
-@pytest.fixture
-def worked(monkeypatch):
-    """Does the workers' part of verifying in this process, and lists the requests."""
-    done, verify = [], temporal.verify
-
-    class InProcess(LocalExecutor):
-        def submit(self, spec, group):
-            if spec.work != "verify":
-                return super().submit(spec, group)
-            assert Worker(spec).carry_out(replace(spec, memory_mib=None)) is None
-            return "0"
-
-        def wait(self, seconds):
-            return super().wait(seconds) if self._workers else True
-
-    def listed(saved, request, checkpoint):
-        done.append(SimpleNamespace(profile="/".join(saved.folder.parts[-5:]), request=request))
-        return verify(saved, request, checkpoint)
-
-    monkeypatch.setattr(backend, "LocalExecutor", InProcess)
-    monkeypatch.setattr(temporal, "verify", listed)
-    return done
 
 
 def study_files(root):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .....spec.planning.bounds import COMPARATORS, error_rates
-from .....spec.records.verification import Learned, ProfileFindings
+from .....spec.records.verification import MixedTeam, ProfileFindings, Trial
 from ....results import ArmResults, ProfileResult, TaskResults
 from ....statistics.estimates import LEVELS, paired_lower_bound
+from ...cross_play.teams import needed_teams
 
 ROUNDING = 1e-9  # of an exact probability
 
@@ -41,9 +42,24 @@ class VerifiedProfile:
 
     @property
     def lower_bounds(self) -> list[float]:
-        """A lower bound on the best gain of each agent that has a learned response."""
+        """A lower bound on the best gain of each agent whose deviations had a trial."""
         bounds = (each["gain_lower_bound"] for each in self.agents.values())
         return [bound for bound in bounds if bound is not None]
+
+    def trials(self, sort: str) -> list[tuple[str, dict[str, Any]]]:
+        """Each agent with each of its `learned` or `borrowed` trials."""
+        return [(agent, trial) for agent, entry in self.agents.items() for trial in entry[sort]]
+
+    @property
+    def exact_siblings(self) -> dict[str, dict[str, Any]]:
+        """By agent, the sibling whose policy gains most, where that is known exactly."""
+        entries = self.agents.items()
+        return {agent: each["exact_sibling"] for agent, each in entries if each["exact_sibling"]}
+
+    @property
+    def sampled_siblings(self) -> bool:
+        """Whether siblings' policies were tried by sampling."""
+        return any(each["siblings"] and not each["exact_sibling"] for each in self.agents.values())
 
     @property
     def nash_conv_lower_bound(self) -> float | None:
@@ -65,25 +81,36 @@ class VerifiedProfile:
 
 def judge(task: TaskResults, stored: Mapping[str, ProfileFindings]) -> list[VerifiedProfile]:
     return [
-        VerifiedProfile(arm, result, findings, _agents(task, result, findings))
+        VerifiedProfile(arm, result, findings, _agents(task, arm, result, findings))
         for arm in task.arms.values()
         for result in arm.by_seed.values()
         if (findings := stored.get(result.profile.id))
     ]
 
 
-def _agents(task: TaskResults, result: ProfileResult, findings: ProfileFindings) -> dict[str, Any]:
+def _agents(
+    task: TaskResults, arm: ArmResults, result: ProfileResult, findings: ProfileFindings
+) -> dict[str, Any]:
     agents = task.settings.objectives
     # Over every agent and planned profile, verified or not: any of them could have been chosen.
     delta = error_rates(task.delta, len(agents), task.family_size)["corrected"]
     entries = {}
     for agent in agents:
-        responses = [each for each in findings.learned if each.agent == agent]
-        learned = [_learned(each, delta, findings.responses_tried(agent)) for each in responses]
-        bounds = [each["lower_bound"] for each in learned]
+        tried = findings.trials(agent)
+        learned = [_trial(each, delta, tried) for each in findings.learned if each.agent == agent]
+        borrowed = [
+            _trial(each, delta, tried)
+            for each in findings.borrowed
+            if each.agent == agent and each.sibling in arm.by_seed
+        ]
+        teams = [each for each in needed_teams(arm, findings.mixed) if each.agent == agent]
+        bounds = [each["lower_bound"] for each in (*learned, *borrowed)]
         entries[agent] = {
             "exact": _exact(task, agent, result, findings),
             "learned": learned,
+            "siblings": [each.sibling for each in teams],
+            "exact_sibling": _exact_sibling(teams),
+            "borrowed": borrowed,
             # Keeping one's policy gains 0, so the best deviation gains no less.
             "gain_lower_bound": max(0.0, *bounds) if bounds else None,
         }
@@ -111,14 +138,22 @@ def _exact(
     }
 
 
-def _learned(response: Learned, delta: float, tried: int) -> dict[str, Any]:
-    # One may go on trying until a response passes. The r-th then had at most delta / (r (r + 1)),
+def _exact_sibling(teams: list[MixedTeam]) -> dict[str, Any] | None:
+    gains = {each.sibling: each.gain for each in teams if each.exact and each.gain is not None}
+    if not gains:
+        return None
+    best = max(gains, key=gains.__getitem__)
+    return {"sibling": best, "gain": gains[best]}
+
+
+def _trial(trial: Trial, delta: float, tried: int) -> dict[str, Any]:
+    # One may go on trying until a deviation passes. The r-th then had at most delta / (r (r + 1)),
     # and those shares sum to delta; delta / r would not.
     share = delta / (tried * (tried + 1))
-    gained, lost, episodes = response.gained, response.lost, response.episodes
+    gained, lost, episodes = trial.gained, trial.lost, trial.episodes
     return {
-        **response.model_dump(exclude={"checkpoint", "agent", "successes"}),
-        "successes": response.successes[response.agent],
+        **trial.model_dump(exclude={"checkpoint", "sibling_checkpoint", "agent", "successes"}),
+        "successes": trial.successes[trial.agent],
         "gain": (gained - lost) / episodes,
         "lower_bound": paired_lower_bound(gained, lost, episodes, share),
         "error_rate": share,

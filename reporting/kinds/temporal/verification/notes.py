@@ -8,8 +8,11 @@ from .judging import ROUNDING, VerifiedProfile
 
 
 def findings(task: TaskResults, profiles: Sequence[VerifiedProfile]) -> list[str]:
-    """A paragraph on the task's exact and learned responses, or none if it has neither."""
-    sentences = [*_exact(profiles), *_learned(profiles)]
+    """A paragraph on the task's deviations, or none if it has had none."""
+    sentences = [*_exact(profiles), *_exact_siblings(profiles)]
+    sentences += [*_learned(profiles), *_borrowed(profiles)]
+    if any(each.lower_bounds and not max(each.lower_bounds) for each in profiles):
+        sentences.append("A lower bound of 0 does not show an equilibrium.")
     return [" ".join([f"Verification of {task.name}.", *sentences])] if sentences else []
 
 
@@ -38,9 +41,29 @@ def _range(ordered: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(f"{end:.3g}" for end in (ordered[0], ordered[-1])))
 
 
+def _exact_siblings(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
+    found = [(each, *entry) for each in profiles for entry in each.exact_siblings.items()]
+    if not found:
+        return
+    profile, agent, best = max(found, key=lambda each: each[2]["gain"])
+    if best["gain"] > ROUNDING:
+        yield (
+            f"The most that another seed's policy gains is exactly {best['gain']:.3g}, "
+            f"{_borrowing(profile, agent, best['sibling'])}."
+        )
+    else:
+        tried = counted(sum(bool(each.exact_siblings) for each in profiles), "profile")
+        yield f"None of the other seeds' policies that were tried gains in {tried}."
+
+
+def _borrowing(profile: VerifiedProfile, agent: str, sibling: int) -> str:
+    own = f"{profile.arm.label} seed {profile.result.profile.seed}"
+    return f"when {agent} in {own} plays as in seed {sibling}"
+
+
 def _learned(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
-    bounds = [max(each.lower_bounds) for each in profiles if each.lower_bounds]
-    if not bounds:
+    trials = filter(None, (each.trials("learned") for each in profiles))
+    if not (bounds := [max(trial["lower_bound"] for _, trial in own) for own in trials]):
         return
     tried = counted(len(bounds), "profile")
     if shown := sum(bound > 0 for bound in bounds):
@@ -50,18 +73,25 @@ def _learned(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
         )
     else:
         yield f"No learned response is shown to gain in {tried}."
-    if shown < len(bounds):
-        yield "A lower bound of 0 does not show an equilibrium."
+
+
+def _borrowed(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
+    if not (met := [each for each in profiles if each.sampled_siblings or each.trials("borrowed")]):
+        return
+    tried = counted(len(met), "profile")
+    trials = ((each, *entry) for each in met for entry in each.trials("borrowed"))
+    if shown := [each for each in trials if each[2]["lower_bound"] > 0]:
+        profile, agent, best = max(shown, key=lambda each: each[2]["lower_bound"])
+        yield (
+            f"Another seed's policy is shown to gain in {len({id(each[0]) for each in shown})} of "
+            f"{tried}; the highest corrected lower bound is {best['lower_bound']:.3g}, "
+            f"{_borrowing(profile, agent, best['sibling'])}."
+        )
+    else:
+        yield f"No other seed's policy is shown to gain in {tried}."
 
 
 def warnings(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
-    if failed := [each.result.name for each in profiles if each.findings.failure]:
-        yield f"Verification failed for {joined(failed)}."
-    if stale := [each.result.name for each in profiles if each.findings.is_outdated]:
-        yield (
-            f"Findings on an earlier checkpoint of {joined(stale)} are left out. "
-            "Run `studyctl verify` again."
-        )
     if missed := [each.result.name for each in profiles if False in _covered([each], "corrected")]:
         yield (
             f"A corrected interval misses the exact satisfaction in {joined(missed)}. That should "
@@ -69,7 +99,7 @@ def warnings(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
         )
     if contradicted := [each.result.name for each in profiles if _beats_the_best(each)]:
         yield (
-            f"A learned response's lower bound exceeds the exact gain in {joined(contradicted)}. "
+            f"A deviation's lower bound exceeds the exact gain in {joined(contradicted)}. "
             "That should be rarer than δ."
         )
 
@@ -105,5 +135,14 @@ def legend(profiles: Sequence[VerifiedProfile], *, paired: bool) -> Iterator[str
             "A learned response gives only a lower bound on the best gain, since a better one may "
             f"exist, so it never certifies an equilibrium. It is played {played} "
             "fresh episodes. The bounds hold together, at 1 − δ, over the family's planned "
-            "profiles, their agents and every response tried."
+            "profiles, their agents and every deviation that had such a trial."
+        )
+
+
+def sibling_legend(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
+    if any(each.sampled_siblings for each in profiles):
+        yield (
+            "An agent's policies from other seeds of its arm are deviations too. If some seem to "
+            "gain in a first sample, the best has a trial on fresh episodes, as a learned response "
+            "does. Its bound rests on that trial alone."
         )

@@ -1,11 +1,11 @@
 """A task's verification as tables: arms at a glance, then every agent and response."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ....formats.cells import (
     Header,
     Row,
-    clipped,
     combined,
     number,
     out_of,
@@ -32,17 +32,13 @@ def deviations(task: TaskResults, profiles: Sequence[VerifiedProfile]) -> list[E
     arms = (_arm_row(members[0].arm, members) for members in by_arm.values())
     exact = (row for each in profiles for row in _exact_rows(each))
     learned = (row for each in profiles for row in _learned_rows(each))
+    borrowed = (row for each in profiles for row in _borrowed_rows(each))
     return [
         *table(f"verification-{task.name}", arms),
         *folded("Exact values of every agent", table(f"best_responses-{task.name}", exact)),
         *folded("Every learned response", table(f"learned_responses-{task.name}", learned)),
+        *folded("Trials of other seeds' policies", table(f"sibling_trials-{task.name}", borrowed)),
     ]
-
-
-def failures(profiles: Sequence[VerifiedProfile]) -> Iterator[Row]:
-    for each in profiles:
-        if failure := each.findings.failure:
-            yield {"Not verified": each.result.name, "Reason": clipped(failure.reason)}
 
 
 def _arm_row(arm: ArmResults, profiles: Sequence[VerifiedProfile]) -> Row:
@@ -75,26 +71,38 @@ def _agent_columns(profile: VerifiedProfile, agent: str) -> Row:
 def _exact_rows(profile: VerifiedProfile) -> Iterator[Row]:
     for agent, exact in profile.exact.items():
         covered = {level: yes_or_no(holds) for level, holds in exact["covered"].items()}
+        sibling: Row = {}
+        if best := profile.exact_siblings.get(agent):
+            sibling["Best other seed"] = whole(best["sibling"])
+            sibling["Gain with its policy"] = number(best["gain"], f"z{_GAIN}")
         yield _agent_columns(profile, agent) | {
             "Satisfaction": number(exact["satisfaction"], _EXACT),
             "Meets threshold": yes_or_no(exact["meets_threshold"]),
             "Best response": number(exact["best_response"], _EXACT),
             "Gain (upper bound)": number(exact["gain"], _GAIN),
+            **sibling,
             "Covered: nominal, corrected": combined("{nominal}, {corrected}", **covered),
         }
 
 
 def _learned_rows(profile: VerifiedProfile) -> Iterator[Row]:
-    for agent, entry in profile.agents.items():
-        for response in entry["learned"]:
-            changed = {key: whole(response[key]) for key in ("gained", "lost")}
-            yield _agent_columns(profile, agent) | {
-                "Steps": number(response["steps"], ",d"),
-                "CER": yes_or_no(response["cer"]),
-                Header("Own successes/episodes", "Own successes"): out_of(
-                    response["successes"], response["episodes"]
-                ),
-                "Episodes: gained, lost": combined("{gained}, {lost}", **changed),
-                "Gain, estimate": signed(response["gain"]),
-                "Gain, corrected lower bound": signed_apart(response["lower_bound"]),
-            }
+    for agent, trial in profile.trials("learned"):
+        settings: Row = {"Steps": number(trial["steps"], ",d"), "CER": yes_or_no(trial["cer"])}
+        yield _agent_columns(profile, agent) | settings | _trial_columns(trial)
+
+
+def _borrowed_rows(profile: VerifiedProfile) -> Iterator[Row]:
+    for agent, trial in profile.trials("borrowed"):
+        source: Row = {"Policy of seed": whole(trial["sibling"])}
+        yield _agent_columns(profile, agent) | source | _trial_columns(trial)
+
+
+def _trial_columns(trial: dict[str, Any]) -> Row:
+    changed = {key: whole(trial[key]) for key in ("gained", "lost")}
+    own = out_of(trial["successes"], trial["episodes"])
+    return {
+        Header("Own successes/episodes", "Own successes"): own,
+        "Episodes: gained, lost": combined("{gained}, {lost}", **changed),
+        "Gain, estimate": signed(trial["gain"]),
+        "Gain, corrected lower bound": signed_apart(trial["lower_bound"]),
+    }
