@@ -97,7 +97,7 @@ def _write_verification(analysis: Analysis) -> Report:
     elements = [
         Heading(1, f"Verification of {name}"),
         *section("Conclusions", bullets(conclusions)),
-        *section("Findings", marked_sections(analysis, found.elements)),
+        *section("Findings", marked_sections(analysis, found.without_plots)),
     ]
     with _writing_in(report.folder):
         write_json(report.json, {"name": name, "conclusions": conclusions, **found.record})

@@ -23,6 +23,11 @@ class VerificationReport:
     elements: list[Element] = field(default_factory=list)
     record: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def without_plots(self) -> list[Element]:
+        """For the summary that `verify` writes. Only `report` draws."""
+        return [each for each in self.elements if not isinstance(each, Plot)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reporter:

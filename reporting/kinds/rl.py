@@ -10,7 +10,7 @@ from ..results import Metric, TaskResults
 from ..sections.curves import RETURN, curves_by_arm, episode_curves
 from ..sections.tables import agent_table, diagnostics_table, mean_and_sd, profile_table
 from ..statistics.estimates import METRIC_DIGITS
-from . import defaults
+from . import cross_play, defaults
 from .episodes import PACKAGES, design
 from .reporter import Reporter
 
@@ -59,4 +59,5 @@ REPORTER = Reporter(
     details=_details,
     plots=_plots,
     plots_title="Return in training and in evaluation",
+    verification=cross_play.verified,
 )

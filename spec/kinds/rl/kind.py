@@ -65,4 +65,5 @@ RL = agent_kind(
     roles=Roles(code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,
     replayable=True,
+    verifiable=True,
 )
