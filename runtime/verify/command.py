@@ -16,7 +16,7 @@ from ...spec.errors import InputError, suggest
 from ...spec.execution import Resources
 from ...spec.files import drop_torn_line, read_if_whole, write_json
 from ...spec.kinds import KINDS
-from ...spec.phrases import listed, one_line, printable
+from ...spec.phrases import joined, one_line, printable
 from ...spec.profile import Profile
 from ...spec.records import read_study
 from ...spec.records.location import base_of
@@ -75,7 +75,7 @@ class Verify:
         self._study, _ = read_study(self.paths)
         self._kind = KINDS[self._study.kind]
         if not self._kind.verifiable:
-            able = listed(name for name, kind in KINDS.items() if kind.verifiable)
+            able = joined(name for name, kind in KINDS.items() if kind.verifiable)
             raise InputError(
                 f"A study of kind {self._study.kind} has nothing to verify. "
                 f"`verify` takes {able} studies; `studyctl report` judges this one."
@@ -179,7 +179,7 @@ class Verify:
             "--siblings 0": options.siblings == 0,
         }
         if given := [name for name, value in unused.items() if value]:
-            raise InputError(f"{only}. Leave out {listed(given)}.")
+            raise InputError(f"{only}. Leave out {joined(given)}.")
         if teams := [profile for profile in profiles if len(self._agents[profile.task]) != 1]:
             return teams
         raise InputError(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -77,8 +77,7 @@ class Search:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        given = {name: record[name] for name in cls.__dataclass_fields__}
-        return cls(**given | {"base": Path(record["base"])})
+        return cls(Path(record["base"]), *(record[each.name] for each in fields(cls)[1:]))
 
     def has_options_of(self, record: dict[str, Any]) -> bool:
         """The seeds are no option: a run beside `verify` may change them."""

@@ -155,7 +155,9 @@ def test_verify_finds_the_stored_exact_values_again(released, studyctl):
         for item in EXPECTED["hunt"]["exact"]
     }
     assert_holds(found, EXPECTED["hunt"]["exact"], 1e-5)  # the logits are float32
-    assert_holds(read(folder / "verify/summary.json"), stored, 1e-5)
+    summary = read(folder / "verify/summary.json")
+    assert_holds(summary, stored, 1e-5)
+    assert summary["cross_play"]
 
 
 def test_verify_learns_a_response_in_a_pettingzoo_environment(released, studyctl):

@@ -231,7 +231,7 @@ def test_a_plain_study_gets_returns_and_no_claim_of_equilibrium(tmp_path, worked
 @pytest.mark.parametrize(
     ("seeds", "agents", "options", "words"),
     [
-        (2, "ab", "--learned --threshold 0.5", "Leave out --learned, --threshold"),
+        (2, "ab", "--learned --threshold 0.5", "Leave out --learned and --threshold"),
         (2, "ab", "--agent c", "no chosen task has an agent 'c'"),
         (2, "a", "", "needs several learning agents"),
         (1, "ab", "", "needs two trained seeds"),

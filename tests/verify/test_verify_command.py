@@ -64,9 +64,9 @@ def test_only_what_is_missing_stale_or_damaged_is_done(planted, worked):
 
     worked.clear()
     save_bundle(paths, first, planted_bundle(first.settings, {}))
-    next(records_folder(paths, second.id).iterdir()).write_text('{"format_version": 1}')
+    next(records_folder(paths, second.id).glob("exact-*")).write_text('{"format_version": 1}')
     stale = read_findings(paths, first.id)
-    assert (stale.exact, len(stale.stale)) == ((), 2)
+    assert (stale.exact, len(stale.stale)) == ((), 4)  # of two agents, with one sibling
     assert studyctl("verify", paths.root) == 0
     assert [len(job.request.solve) for job in worked] == [2, 1]
     assert read_findings(paths, first.id).stale == ()
@@ -186,7 +186,7 @@ def test_bad_options_are_refused_before_anything_is_written(planted, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "words"), [("safety", "takes temporal studies"), ("temporal", "final checkpoint")]
+    ("kind", "words"), [("safety", "takes temporal and rl"), ("temporal", "final checkpoint")]
 )
 def test_a_study_with_nothing_to_verify_is_refused(kind, words, tmp_path, capsys):
     write_study(
@@ -203,9 +203,9 @@ def test_the_documented_example_runs(tmp_path, monkeypatch, worked):
     for line in commands.splitlines():
         assert studyctl(*shlex.split(line, comments=True)[1:]) == 0
     folder = Path("exports/hunt")
-    (findings,) = read_verification(folder, load_study("hunt.yaml")).profiles.values()
-    assert (len(findings.exact), len(findings.learned)) == (2, 0)
-    (profile,) = json.loads((folder / "summary.json").read_text())["profiles"]
+    findings, _ = read_verification(folder, load_study("hunt.yaml")).profiles.values()
+    assert (len(findings.exact), len(findings.learned), len(findings.mixed)) == (2, 0, 2)
+    profile, _ = json.loads((folder / "summary.json").read_text())["profiles"]
     low, high = profile["agents"]["player_0"]["nominal"]
     assert low <= findings.exact[0].satisfaction["player_0"] <= high
     assert "adjusted" in (folder / "summary.md").read_text().lower()

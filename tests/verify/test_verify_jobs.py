@@ -88,8 +88,8 @@ def test_the_plan_is_indexed_once(project):
 
 
 def test_slurm_jobs_are_cancelled_and_then_verify(project):
-    slurm = {"poll": "0.2s", "grace": "0s", "launcher": "python", "profiles_per_job": 2}
-    study, paths = plant(project, executor="slurm", slurm=slurm)
+    slurm = {"poll": "0.2s", "grace": "0s", "launcher": "python", "profiles_per_job": 4}
+    study, paths = plant(project, seeds=(0, 1), executor="slurm", slurm=slurm)
     (project.root / ".gitignore").write_text("")  # so git sees the folder, which must not count
     with closing(Cluster()) as cluster:
         cluster.start()
@@ -111,5 +111,8 @@ def test_slurm_jobs_are_cancelled_and_then_verify(project):
         waverer, _ = read_findings(paths, profile.id).exact
         # The last two steps must both be stag, and the first agent tosses a coin for each.
         assert waverer.satisfaction["player_0"] == pytest.approx(0.25)
+        assert {team.sibling for team in read_findings(paths, profile.id).mixed} == {
+            1 - profile.seed
+        }
     events = map(json.loads, paths.verification.ledger.read_text().splitlines())
     assert [event["executor"] for event in events if event["event"] == "intent"] == ["slurm"] * 2

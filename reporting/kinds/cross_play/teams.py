@@ -30,7 +30,7 @@ class Quantity(NamedTuple):
 
 
 SATISFACTION = Quantity("satisfaction", "mean satisfaction", "satisfaction", fmean, ".3f")
-RETURN = Quantity("return", "summed return", "returns", sum, ".4g")
+RETURN = Quantity("return", "summed return", "returns", sum, ".5g")
 
 
 @dataclass(frozen=True)
