@@ -124,7 +124,7 @@ class StudyPaths:
 
     @property
     def responses(self) -> Path:
-        """Every response that `verify` has learned, whether or not its record remains."""
+        """Every trial that `verify` has made, whether or not its record remains."""
         return self.root / "responses.jsonl"
 
     @property
