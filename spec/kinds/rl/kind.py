@@ -66,4 +66,5 @@ RL = agent_kind(
     roles=Roles(in_training=curve_settings, code=("env",), modules=("spec.kinds.rl",)),
     is_outcome=is_outcome,
     replayable=True,
+    verifiable=True,
 )
