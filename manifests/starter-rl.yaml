@@ -8,7 +8,7 @@ tasks:
     budget: 20000
 variants:
   base: {}
-  fast: {training: {lr: 1e-3}}  # the default is 3e-4
+  fast: {training: {lr: 3e-3}}  # the default is 1e-3
 varies: [training.lr]
 control: {variant: base}
 evaluation: {episodes: 100}

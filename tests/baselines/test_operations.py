@@ -7,10 +7,13 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 from studyctl.runtime.envs.boxes import ActionBox, Image
+from studyctl.runtime.envs.features import Features, Layout
+from studyctl.runtime.keys import initial_key
 from studyctl.runtime.learners import Agent
 from studyctl.runtime.learners.ops.distributions import Categoricals, distribution
 from studyctl.runtime.learners.ops.moments import Moments
 from studyctl.runtime.learners.ops.replay import ReplayBuffer
+from studyctl.runtime.networks.choice import make_networks
 from studyctl.runtime.networks.modules import Cnn, Gru
 from studyctl.runtime.training.team.normalising import InputStatistics, normalised
 from studyctl.spec.errors import InputError
@@ -119,3 +122,16 @@ def test_a_stack_of_frames_gets_the_layers_of_the_nature_network():
     x = np.zeros((1, 4 * 84 * 84), np.float32)
     found = jax.eval_shape(Cnn(6, (512,), Image(0, (4, 84, 84))).init, jax.random.key(0), x)
     assert sum(leaf.size for leaf in jax.tree.leaves(found)) == 1_687_206  # as in Mnih et al.
+
+
+@pytest.mark.parametrize("layout", [None, Layout.plain(3)])
+def test_the_activation_acts_in_plain_and_in_folded_networks(layout):
+    actions, x = Categoricals((2,)), np.float32([[1, -2, 3]])
+    agent = Agent("a", 0, 3, actions, actions, Training(activation="relu"), layout=layout)
+    networks = make_networks(agent, {"actor": 2})
+    weights = networks.initial_weights(initial_key(0, 0))
+    first, second, last = (layer["kernel"] for layer in weights["actor"].values())
+    expected = ((x @ first).clip(0) @ second).clip(0) @ last
+    own = networks.weights(networks.start(weights).params)
+    found = jax.jit(networks.apply)(own, Features.plain(x) if layout else x, np.zeros(1, int))
+    np.testing.assert_allclose(found["actor"], expected, atol=1e-6)

@@ -10,7 +10,7 @@ from studyctl.spec import compile_ltlf
 from studyctl.spec.errors import InputError
 from studyctl.spec.settings import Iql, Mappo, Pr2Ippo
 from support.baselines import rl, train, trainer_for
-from support.training import experience, run_profile, study_arm
+from support.training import LOCK, LOCK_FORMULAS, experience, run_profile, settings_for, study_arm
 from support.workspace import Interrupted, MemoryWorkspace
 
 pytestmark = pytest.mark.slow
@@ -104,6 +104,15 @@ def test_a_resumed_run_keeps_its_buffer_statistics_and_evaluations():
     finals = (each.load_checkpoint(final=True)["train_states"] for each in (first, workspace))
     assert next(finals) == next(finals) and whole["evaluations"] == resumed["evaluations"]
     assert len(workspace.lines) == 3
+
+
+def test_cer_is_refused_for_a_learner_that_would_ignore_it_and_for_a_users_recurrent_network():
+    for changes, words in [
+        ({"learner": {"class": "support.own_code:Alternating"}}, "would ignore CER"),
+        ({"training": {"network": "studyctl.runtime.networks.modules:Gru"}}, "whose memory holds"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            trainer_for(settings_for(LOCK, LOCK_FORMULAS, "cer", **changes))
 
 
 def test_mirrored_formulas_share_one_automaton_under_their_own_names():

@@ -18,6 +18,7 @@ from support.training import LOCK, LOCK_FORMULAS, ROOT, experience, settings_for
 pytestmark = pytest.mark.slow
 
 SMALL = {"epochs": 2, "lr": 2e-3, "max_grad_norm": 0.2, "hidden": (16, 16)}
+ADAM = {"adam_beta1": 0.7, "adam_beta2": 0.95, "adam_epsilon": 1e-4}
 LOOSE_CAPS = Cer(enabled=True, update_mode="corrected", ratio_cap=1.02, trace_cap=0.9)
 ARMS = {
     "table, corrected PR2": lambda: study_arm("stag_hunt", "pr2_ippo", "corrected", **SMALL),
@@ -28,9 +29,11 @@ ARMS = {
     "ids, three-agent PR2": lambda: study_arm("capture_3", **SMALL).model_copy(
         update={"learner": Pr2Ippo()}
     ),
-    "active features, critic only": lambda: study_arm("territory", "ippo", "critic_only", **SMALL),
+    "active features, critic only": lambda: study_arm(
+        "territory", "ippo", "critic_only", **SMALL, **ADAM
+    ),
     "shared features": lambda: study_arm("harvest", **SMALL),
-    "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL),
+    "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL | ADAM),
 }
 
 

@@ -111,7 +111,7 @@ def test_settings_are_read_as_env_args_are(tmp_path, monkeypatch):
         ({"learners.mine.class": "my.Mine"}, "learners.mine.class", "form module:name"),
         (OWN | {"learners.mine.beta": 1}, "learners.mine.beta", "The keys are: class, settings"),
         (OWN | {"learners.mine.settings": [1]}, "learners.mine.settings", "must be a mapping"),
-        ({"tasks.t.training.network": "gru"}, "tasks.t.training.network", "mlp, module:name"),
+        ({"tasks.t.training.network": "lstm"}, "tasks.t.training.network", "cnn, module:name"),
         ({"tasks.t.training.network": {}}, "tasks.t.training.network.class", "is missing"),
         ({"tasks.t.wrappers": ["bonus"]}, "tasks.t.wrappers[0]", "form module:name"),
         ({"tasks.t.wrappers": "a:b"}, "tasks.t.wrappers", "must be a list"),
@@ -139,7 +139,6 @@ def test_mistakes(tmp_path, kind, changes, path, words):
 @pytest.mark.parametrize(
     ("kind", "changes", "path", "words"),
     [
-        ("temporal", OWN | CER, "variants.other.cer.enabled", "your own learner, mine"),
         ("temporal", WRAPPED | CER, "variants.other.wrappers", "its own rewards"),
         ("temporal", CER | {"tasks.t.wrappers": ["a:b"]}, "tasks.t.wrappers", "its own rewards"),
         ("temporal", REWARD | CER, "variants.other.reward", "its own rewards"),
@@ -154,7 +153,7 @@ def test_mistakes(tmp_path, kind, changes, path, words):
             "safety",
             {"learners.cpo": {}, "tasks.t.training.network": "a:B"},
             "tasks.t.training.network",
-            "only for ippo, ippo_lagrangian and your own learner",
+            "only for ippo, mappo, ippo_lagrangian and your own learner",
         ),
     ],
 )

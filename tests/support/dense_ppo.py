@@ -27,7 +27,8 @@ def forward(weights, x):
 
 
 def optimiser(training, lr):
-    return optax.chain(optax.clip_by_global_norm(training.max_grad_norm), optax.adam(lr, eps=1e-5))
+    adam = optax.adam(lr, training.adam_beta1, training.adam_beta2, training.adam_epsilon)
+    return optax.chain(optax.clip_by_global_norm(training.max_grad_norm), adam)
 
 
 def raw_rollout(agent, trajectory):

@@ -124,7 +124,7 @@ def cer_wins(profile):
 RL = {
     "kind": "rl",
     "tasks": {"pole": {"env": "my_game:make_env", "budget": 1024}},
-    "variants": {"base": {}, "fast": {"training": {"lr": 0.001}}},
+    "variants": {"base": {}, "fast": {"training": {"lr": 0.003}}},
     "varies": ["training.lr"],
     "control": {"variant": "base"},
 }
