@@ -1,10 +1,11 @@
 """Rules for the environments, agents, formulas and arms of a temporal study."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ...catalog import GAMES, GameFacts
 from ...errors import suggest
-from ...ltlf import FormulaError, FormulaTooLargeError, compile_ltlf
+from ...ltlf import FormulaError, FormulaTooLargeError, compile_with_warnings
 from ...parsing.findings import Findings, KeyPath
 from ...phrases import quoted
 from ...settings import CER_WITH_MEMORY, TemporalSettings, is_import_path
@@ -24,15 +25,22 @@ def check_tasks(manifest: TemporalManifest, findings: Findings) -> None:
         if ("tasks", name, "objectives") not in findings.replaced:
             _check_agents(task, games[name], ("tasks", name), findings)
             _check_exclusive(task, games[name], ("tasks", name, "exclusive"), findings)
+    too_large: dict[str, FormulaError] = {}  # each can take a second to refuse
     for name, task in manifest.tasks.items():
         for agent, objective in task.objectives.items():
             path = ("tasks", name, "objectives", agent, "formula")
             try:
+                if objective.formula in too_large:
+                    raise too_large[objective.formula]
                 _check_formula(objective.formula, task, games[name], path, findings)
             except FormulaError as error:
                 findings.error(path, error.cause, error.fix)
                 if isinstance(error, FormulaTooLargeError):
-                    return  # each further one could take as long to refuse
+                    # Without its traceback, which holds all that was built.
+                    too_large[objective.formula] = error.with_traceback(None)
+                if len(too_large) == 3:
+                    findings.advise(path, "Any later formulas were not checked.")
+                    return
 
 
 def check_arm(
@@ -41,9 +49,8 @@ def check_arm(
     check_training(settings, origins, findings)
     if settings.cer.enabled:
         _check_cer(settings, origins, findings)
-    if settings.training.share_parameters and len(settings.objectives) == 1:
-        cause = "the task has one agent, who has nobody to share with"
-        findings.error(origins["training.share_parameters"], cause, "Leave it out on that task.")
+    if settings.training.share_parameters:
+        _check_sharing(settings, origins["training.share_parameters"], findings)
     game, gamma = GAMES.get(settings.env), settings.training.gamma
     if settings.reward == "environment":
         if game:
@@ -74,6 +81,17 @@ def _check_cer(
     if settings.training.network == "gru":
         fix = "Use mlp in the variants with CER."
         findings.error(origins["training.network"], CER_WITH_MEMORY, fix)
+
+
+def _check_sharing(settings: TemporalSettings, path: KeyPath, findings: Findings) -> None:
+    from ...ltlf.renaming import form_and_names  # the parser is slow to import
+
+    with suppress(FormulaError):  # which is reported where the formula stands
+        forms = [form_and_names(each.formula)[0] for each in settings.objectives.values()]
+        if len(set(forms)) == len(forms):
+            cause = f"no agent of {settings.env} has anybody to share with: that takes formulas "
+            cause += "that are the same but for the names of their propositions"
+            findings.error(path, cause, "Leave it out on that task.")
 
 
 def _check_labeller(name: str, task: TemporalTask, findings: Findings) -> None:
@@ -122,7 +140,9 @@ def _check_exclusive(
 def _check_formula(
     formula: str, task: TemporalTask, game: GameFacts | None, path: KeyPath, findings: Findings
 ) -> None:
-    dfa = compile_ltlf(formula)
+    dfa, warnings = compile_with_warnings(formula)
+    for text in warnings:
+        findings.warn(path, text)
     for name in dfa.propositions:
         if game and name not in game.propositions:
             cause = f"the game has no proposition {quoted(name)}"
