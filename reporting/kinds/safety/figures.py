@@ -13,6 +13,7 @@ from ...results import ArmResults, Judgement, TaskResults
 from ...sections.curves import ARM_STYLES, RETURN, SHARE, Panel, curves_by_arm, episode_means
 from ...sections.evaluations import EVALUATED_RETURN, evaluation_panel
 from .judging import focal_entry
+from .objective import bootstraps
 
 
 def plots(task: TaskResults) -> list[Plot]:
@@ -62,7 +63,7 @@ def _draw_risk(task: str, arms: Sequence[ArmResults], figure: Figure) -> None:
     limit = settings.cost_limit if on_cost else settings.limit
     handles.append(("limit", axes.axvline(limit, **RULE)))
     # Opponents that learn end differently in each profile, and so does the optimum.
-    if settings.others != "learning":
+    if settings.others != "learning" and not any(map(bootstraps, arms)):
         stored = (j.fields["exact"]["optimum"] for arm in arms for j in arm.judgements.values())
         if optima := [optimum for optimum in stored if optimum is not None]:
             star = axes.plot([limit], [fmean(optima)], "k*", markersize=14, markerfacecolor="none")
