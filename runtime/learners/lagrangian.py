@@ -12,14 +12,14 @@ import numpy as np
 
 from ...spec.kinds.safety.learners import Lagrangian
 from ..networks.plain import Outputs
-from .ppo import PPO, Experience, PpoState
+from .ppo import PPO, Experience, Minibatch, PpoState
 from .protocol import Metrics, Trajectory
 
 Scalars = dict[str, Any]
 
-# What automatic step sizes keep. The units are root mean squares: of every step's cost so far, and
-# of the recent excesses of mean episode cost over the limit.
-_RUNNING = ("rollouts", "cost_unit", "excess_unit")
+# What automatic step sizes keep: the count of rollouts, the share of their steps that had a cost,
+# and root mean squares: of all steps' costs, of recent cost advantages and of recent excesses.
+_RUNNING = ("rollouts", "costly_share", "step_cost", "spread", "excess_unit")
 _EXCESS_WEIGHT = 0.05  # of the latest excess in its unit
 _MAX_EXCESS = 5  # in that unit
 _TINY = 1e-30
@@ -43,6 +43,8 @@ class LagrangianPPO(PPO):
     ) -> tuple[PpoState, Metrics]:
         scalars = self.update_multiplier(state.scalars, trajectory)
         state, metrics = super().update(state._replace(scalars=scalars), trajectory, key)
+        if self.settings.dual_lr is None:
+            state = state._replace(scalars=scalars | {"spread": metrics.pop("next_spread")})
         return state, {name: value for name, value in metrics.items() if name not in _RUNNING}
 
     def update_multiplier(self, scalars: Scalars, trajectory: Trajectory) -> Scalars:
@@ -56,7 +58,7 @@ class LagrangianPPO(PPO):
             # the constraint. With 1 + multiplier, a price of any size takes few steps to reach.
             unit = jnp.maximum(scalars["excess_unit"], abs(excess) / _MAX_EXCESS + _TINY)
             step_size = self.settings.dual_rate * (1 + multiplier) / unit
-            scalars = _updated_units(scalars, trajectory, excess)
+            scalars = scalars | _counted(scalars, trajectory, excess)
         multiplier += jnp.where(excess == 0, 0, step_size * excess)
         return scalars | {"multiplier": multiplier.clip(0, self.settings.max_multiplier)}
 
@@ -66,30 +68,49 @@ class LagrangianPPO(PPO):
         return rate * (1 - progress) if self.settings.dual_lr is None else rate
 
     def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
-        costs = experience.trajectory.cost
+        costs, scalars = experience.trajectory.cost, state.scalars
         assert costs is not None
         reward, reward_targets = self.estimate(experience, experience.reward, "critic")
         cost, cost_targets = self.estimate(experience, costs[:, None], "cost_critic")
         reward, cost = (reward - reward.mean()) / (reward.std() + 1e-8), cost - cost.mean()
-        if (unit := state.scalars.get("cost_unit")) is not None:
+        targets: dict[str, Any] = {"critic": reward_targets, "cost_critic": cost_targets}
+        if self.settings.dual_lr is None:
+            # The rarer costs are, the more rollouts it takes to see their advantages' spread.
+            weight = jnp.maximum(scalars["costly_share"], 1 / scalars["rollouts"])
+            spread = _moved(scalars["spread"], cost, weight)
+            targets["spread"] = jnp.full_like(cost, spread)
+            # As a policy narrows, standardising keeps the reward's advantages large. The cost's
+            # must keep up, or the multiplier would chase the policy for ever.
+            unit = jnp.minimum(scalars["step_cost"], spread)
             cost = jnp.where(unit > 0, cost / unit, 0)
-        price = state.scalars["multiplier"]
-        blend = (reward - price * cost) / (1 + price)
-        return blend, {"critic": reward_targets, "cost_critic": cost_targets}
+        price = scalars["multiplier"]
+        return (reward - price * cost) / (1 + price), targets
+
+    def loss(self, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, Metrics]:
+        """PPO's. Its log carries the spread that `advantages` found back to `update`."""
+        total, logged = super().loss(outputs, batch)
+        if self.settings.dual_lr is None:
+            logged["next_spread"] = batch.targets["spread"].max()
+        return total, logged
 
     def critic_loss(self, outputs: Outputs, targets: Any) -> jax.Array:
         reward, cost = (self.value_loss(outputs[name], targets[name]) for name in self.critics())
         return reward + cost
 
 
-def _updated_units(scalars: Scalars, trajectory: Trajectory, excess: jax.Array) -> Scalars:
-    def moved(name: str, square: jax.Array, weight: jax.Array) -> jax.Array:
-        return jnp.sqrt((1 - weight) * scalars[name] ** 2 + weight * square)
-
+def _counted(scalars: Scalars, trajectory: Trajectory, excess: jax.Array) -> Scalars:
+    """The running figures that follow from a rollout's costs alone."""
     assert trajectory.cost is not None
-    rollouts = scalars["rollouts"] + 1
+    rollouts, share = scalars["rollouts"] + 1, scalars["costly_share"]
+    weight = _EXCESS_WEIGHT * trajectory.done.any()
     return {
         "rollouts": rollouts,
-        "cost_unit": moved("cost_unit", (trajectory.cost**2).mean(), 1 / rollouts),
-        "excess_unit": moved("excess_unit", excess**2, _EXCESS_WEIGHT * trajectory.done.any()),
+        "costly_share": share + ((trajectory.cost > 0).mean() - share) / rollouts,
+        "step_cost": _moved(scalars["step_cost"], trajectory.cost, 1 / rollouts),
+        "excess_unit": _moved(scalars["excess_unit"], excess, weight),
     }
+
+
+def _moved(unit: jax.Array, values: jax.Array, weight: jax.Array) -> jax.Array:
+    """A running root mean square, once it has taken these values in with this weight."""
+    return jnp.sqrt((1 - weight) * unit**2 + weight * (values**2).mean())

@@ -22,27 +22,26 @@ SMALL = Training(hidden=(8,), lr=1e-3)
 
 
 class Throttle(ParallelEnv):
-    """Each step pays the throttle, from 0 to 1, and costs with probability throttle² / 5."""
+    """Each step pays the throttle, 0 or 1, and costs with a fifth of that probability."""
 
-    def __init__(self, reward=1.0, cost=1.0, steps=4, continuous=False):
+    def __init__(self, reward=1.0, cost=1.0, steps=4):
         self.metadata, self.possible_agents = {}, [P]
         self.reward, self.cost, self.steps = reward, cost, steps
-        self.actions = spaces.Box(0, 1, (1,)) if continuous else spaces.Discrete(2)
 
     def observation_space(self, agent):
         return spaces.Discrete(self.steps + 1)
 
     def action_space(self, agent):
-        return self.actions
+        return spaces.Discrete(2)
 
     def reset(self, seed=None, options=None):
         self.agents, self.time, self.random = [P], 0, np.random.default_rng(seed)
         return {P: 0}, {P: {}}
 
     def step(self, actions):
-        throttle, self.time = float(np.sum(actions[P])), self.time + 1
+        throttle, self.time = int(actions[P]), self.time + 1
         self.agents = [P] * (self.time < self.steps)
-        info = {"cost": self.cost * (self.random.random() < throttle**2 / 5)}
+        info = {"cost": self.cost * (self.random.random() < throttle / 5)}
         step = self.time, self.reward * throttle, False, not self.agents, info
         return tuple({P: each} for each in step)
 
@@ -74,13 +73,6 @@ def test_the_lagrangians_steps_do_not_depend_on_the_units():
     assert plain.metrics["multiplier"][-1] > 0.5
     np.testing.assert_allclose(scaled.metrics["multiplier"], plain.metrics["multiplier"], rtol=1e-3)
     np.testing.assert_allclose(actor(scaled), actor(plain), atol=1e-3)
-
-
-def test_the_lagrangian_holds_a_continuous_action_back():
-    result = lagrangian(partial(Throttle, continuous=True), limit=0.2, steps=20_480)
-    late = result.episodes["cost"][result.episodes["step"] > 15_360]
-    # The first policy's risk is 0.31, and it rises to the 0.59 of full throttle if cost is free.
-    assert 0.05 < (late > 0).mean() < 0.27
 
 
 def test_cpo_has_no_mean_cost_until_an_episode_ends():

@@ -77,10 +77,9 @@ def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_trunc
     signals = {"critic": steps.reward[..., 0], "cost_critic": steps.extras["cost"][..., 0]}
     episodes = (steps.terminated | steps.truncated).sum()
     excess = signals["cost_critic"].sum() / episodes - 0.1
-    price, unit = 0.7 + 0.05 * excess, 1
+    price = 0.7 + 0.05 * excess
     if not dual_lr:  # the first excess counts as the largest, of 5 units
         price = 0.7 + 0.05 * 1.7 * 5 * np.sign(excess)
-        unit = np.sqrt(np.mean(signals["cost_critic"] ** 2))
     if horizon_terminates:
         ends = {"terminated": steps.terminated | steps.truncated, "truncated": 0 * steps.truncated}
         rollout = rollout._replace(steps=steps._replace(**ends))
@@ -93,6 +92,9 @@ def test_the_lagrangian_update_matches_a_plain_one_across_terminations_and_trunc
         advantage, value = plain_gae(params[name], rollout, signal)
         samples |= {f"{name} old": value, f"{name} target": value + advantage}
         advantages.append(advantage - advantage.mean())
+    spread, step_cost = advantages[1].std(), np.sqrt(np.mean(signals["cost_critic"] ** 2))
+    assert exported.get("spread", spread) == pytest.approx(spread, rel=1e-4)
+    unit = 1 if dual_lr else min(spread, step_cost)
     reward, cost = advantages[0] / advantages[0].std(), advantages[1] / unit
     samples["blend"] = (reward - price * cost) / (1 + price)
     order = shuffle(jax.random.split(derive(root_key(0), Purpose.UPDATE, 0), 1)[0], 256, 4, 4)

@@ -124,7 +124,7 @@ class CPO(StochasticLearner):
             batch["ended"] += [*totals[done].sum(0, np.float64), done.sum()]
             state["mean_totals"] = batch["ended"][:-1] / batch["ended"][-1]
         names = ("mean_cost", "shaped_mean_cost", "mean_length")
-        means = dict(zip(names, state["mean_totals"].tolist(), strict=True))
+        means: Metrics = dict(zip(names, state["mean_totals"].tolist(), strict=True))
         means["constraint"] = self._constraint(state)
         known = means if means["mean_length"] else dict.fromkeys(means, nan)
         return {"episodes": float(done.sum()), **known}
