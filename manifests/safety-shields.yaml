@@ -6,7 +6,7 @@ seeds: {start: 0, count: 9}  # the fewest with which seven comparisons on a task
 
 tasks:
   push:  # a fixed opponent that the shield knows, so the constrained optimum can be reached
-    budget: 102400
+    budget: 76800
     limit: 0.25
     others: uniform
   crossing:  # an opponent that learns: only the worst-case shields keep their guarantee
