@@ -1,5 +1,6 @@
 """Learners train on what is judged, whatever its unit, and the report says where they did not."""
 
+import runpy
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,15 @@ from jax.flatten_util import ravel_pytree
 from pettingzoo import ParallelEnv
 from studyctl.runtime import safety
 from studyctl.runtime.kinds import safety as kind
+from studyctl.runtime.safety.env import SafetyEnvs
+from studyctl.runtime.safety.exact import list_graph
+from studyctl.runtime.shields import constrained_optimum, exact_graph
+from studyctl.spec import load_study
 from studyctl.spec.kinds.safety.learners import Cpo, Lagrangian
 from studyctl.spec.kinds.safety.settings import SafetySettings
 from studyctl.spec.settings import Training
 from support.reports import Folder
-from support.training import run_profile
+from support.training import ROOT, run_profile
 
 pytestmark = pytest.mark.slow
 
@@ -152,3 +157,12 @@ def test_a_truncated_task_gets_no_share_of_the_optimum(tmp_path, env, stored, is
 def test_a_multiplier_that_had_not_settled_is_reported(tmp_path, multiplier, cost_mean, words):
     conclusions, _ = report(tmp_path, "push", **objective(False, multiplier, cost_mean))
     assert words in conclusions if words else "multiplier" not in conclusions
+
+
+@pytest.mark.parametrize("task", ["mine", "regatta"])
+def test_the_examples_games_are_sound_and_their_limits_bind(task):
+    folder = ROOT / "examples/constrained"
+    settings = next(a.settings for a in load_study(folder / "study.yaml").arms if a.task == task)
+    game = runpy.run_path(folder / "games.py")[task.title()]
+    assert list_graph(SafetyEnvs(settings, game)).reason is None
+    assert constrained_optimum(exact_graph(game()), 0.99).risk > 1.5 * settings.limit

@@ -38,7 +38,7 @@ def _endless(task: TaskResults) -> Iterator[str]:
 
 
 def _unsettled(task: TaskResults) -> Iterator[str]:
-    climbing, capped = [], []
+    climbing, capped, is_fixed = [], [], False
     for arm in task.started_arms:
         stored = (outcome.get("objective", {}).get("last_quarter") for outcome in arm.outcomes)
         over = [each["multiplier"] for each in stored if _is_over(each, arm.settings.target_cost)]
@@ -50,13 +50,14 @@ def _unsettled(task: TaskResults) -> Iterator[str]:
             first, last = map(median, zip(*rose, strict=True))
             change = f"{'at the median ' * (len(rose) > 1)}from {first:.3g} to {last:.3g}"
             climbing.append(f"{arm.label} ({len(rose)} of {seeds}, {change})")
+            is_fixed |= arm.settings.learner.dual_lr is not None
         if count := sum(last >= highest for _, last in over):
             capped.append(f"{arm.label} ({count} of {seeds})")
     if climbing:
         yield (
             f"On {task.name}, the multiplier of {joined(climbing)} was still climbing in the last "
             "quarter of training, with costs above the limit. Those seeds had not converged: "
-            "train for longer, or check that the limit can be met."
+            f"{'remove dual_lr, ' * is_fixed}train for longer, or check that the limit can be met."
         )
     if capped:
         yield (
