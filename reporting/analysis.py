@@ -37,6 +37,7 @@ class Analysis:
     tasks: dict[str, TaskResults]
     counts: dict[str, int]
     comparisons: list[PairedComparison]
+    withdrawals: list[str]  # the sentences of the kind's `cross_check`
     manifest_notice: str | None = None  # says that the manifest has changed since the run
 
     @property
@@ -89,7 +90,8 @@ class Analysis:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return [warning for task in self.started_tasks for warning in self.reporter.warnings(task)]
+        own = (warning for task in self.started_tasks for warning in self.reporter.warnings(task))
+        return [*self.withdrawals, *own]
 
     @cached_property
     def caveats(self) -> list[str]:
@@ -127,6 +129,7 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
             study_variants=variants,
             environment=_environment(folder, members),
         )
+    withdrawals = [sentence for task in tasks.values() for sentence in reporter.cross_check(task)]
 
     statuses = Counter(result.state.status for result in results)
     counts = {
@@ -144,7 +147,9 @@ def analyse(folder: StudyFolder, manifest: Path | None = None) -> Analysis:
     )
     pilots = [ProfileResult(pilot, folder.states[pilot.id], None) for pilot in study.pilots]
     notice = manifest_notice(study, folder.path, manifest)
-    return Analysis(folder, reporter, results, pilots, tasks, counts, comparisons, notice)
+    return Analysis(
+        folder, reporter, results, pilots, tasks, counts, comparisons, withdrawals, notice
+    )
 
 
 def paired_differences(folder: StudyFolder) -> dict[tuple[str, str, ArmId, ArmId], list[float]]:

@@ -40,6 +40,9 @@ class Reporter:
     pending_fields: dict[str, Any] = field(default_factory=dict)
     arm_fields: Callable[[TaskResults, ArmResults], dict[str, Any]] = defaults.arm_fields
 
+    # Looks at a task's judgements together, and removes from their fields what they refute.
+    # Its sentences say why, and come before all other warnings.
+    cross_check: Callable[[TaskResults], list[str]] = lambda task: []
     # Sentences on what a task came to, given whether the study is unfinished.
     conclusions: Callable[[TaskResults, bool], list[str]] = defaults.conclusions
     # Sentences on results that may not mean what they seem to. They join the conclusions.
