@@ -23,6 +23,7 @@ from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.collector import SafetyCollector
 from ..safety.env import SafetyEnvs
 from ..safety.exact import exact_figures, list_graph
+from ..safety.model import certified_episodes, graph_tallies, trial_warnings
 from ..saved import SavedProfile
 from ..shields import Graph
 from ..training.checkpoint import pack, unpack
@@ -31,7 +32,9 @@ from ..training.program import configure_jax, working_clock
 from . import agents
 from .workspace import Workspace
 
-_CHECK_STEPS = 1000  # of a learned graph's collection
+# Of a learned graph's collection in a deep check. A user's is then tested against other play.
+_BUILT_IN_CHECK_STEPS, _CHECK_STEPS = 1000, 50_000
+_SAMPLED = {"env", "env_args", "focal", "horizon"}  # what decides the result of that test
 
 
 class _Shared:
@@ -71,12 +74,15 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     learned = workspace.load_shared("graph")["graph"] if settings.learns_graph else None
     graph = Graph.from_record(unpack(learned)) if learned else shared.exact
     collector, trainer = shared.trainer(graph)
+    models = {"declared": shared.listing.graph or shared.exact, "learned": learned and graph}
+    collector.count_steps({name: each for name, each in models.items() if each})
     agents.describe(workspace, settings, trainer)
     policies, evaluation, history, outcome = agents.train_and_evaluate(
         profile, workspace, trainer, trainer.initial_state(profile.seed), graph=learned
     )
     started = working_clock()
     outcome["exact"] = exact_figures(collector, policies, shared.listing)
+    outcome["model"] = {"graphs": graph_tallies(collector, profile.steps, profile.seed)}
     outcome["eval_seconds"] += working_clock() - started
     team, focal, tested = trainer.team, collector.focal.index, evaluation.totals
     raw = agents.raw_episodes(team, evaluation._replace(digests=()), "return", "cost")
@@ -87,7 +93,10 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         names = [agent.name for agent in team]
         workspace.write_pickle(ICPO_HISTORIES, plain_histories(names, episodes, metrics))
     violated, traits = episodes["cost"][:, focal] > 0, shared.task.traits
-    events = {"evaluation": _events(tested), "training": _events(episodes)} if graph else None
+    phases, events = {"evaluation": tested, "training": episodes}, None
+    if graph:
+        events = {phase: _events(each) for phase, each in phases.items()}
+        outcome["model"]["certified"] = certified_episodes(collector, phases)
     if evaluation.cut and traits.cap_attribute and not traits.hidden_cap:
         outcome["inferred_cap"] = traits.horizon  # it had seemed to keep that by itself
     outcome["curve"]["returns"] = history.binned(episodes["return"][:, focal])
@@ -104,26 +113,34 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
 
 
 def check(settings: SafetySettings, base: Path) -> list[str]:
-    """Play at random, in the shield if it is exact. Raises InputError, or returns warnings."""
+    """Play at random, in the shield if it is exact, and test a user's graphs against play.
+
+    Raises InputError, or returns warnings.
+    """
     return agents.checked(settings.env, partial(_check, settings, base))
 
 
 def _check(settings: SafetySettings, base: Path) -> list[str]:
+    is_built_in, learned = settings.env in SAFETY_GAMES, None
     if settings.learns_graph:
-        brief = settings.shield.model_copy(update={"collect_steps": _CHECK_STEPS})
-        _task(settings.model_copy(update={"shield": brief}), base).graph(seed=0)
+        most = _BUILT_IN_CHECK_STEPS if is_built_in else _CHECK_STEPS
+        steps = min(most, settings.shield.collect_steps)
+        brief = settings.shield.model_copy(update={"collect_steps": steps})
+        learned = _task(settings.model_copy(update={"shield": brief}), base).graph(seed=0)
     collector = _trial_collector(settings, base)
     with closing(collector.open_for_training()) as env:
         for seed in range(agents.CHECK_EPISODES):
             list(env.random_episode(seed))
     warnings = collector.traits.warnings(settings.env)
-    if (
-        settings.env not in SAFETY_GAMES
-        and (listing := list_graph(collector.task)).offered
-        and listing.reason
-    ):
+    if is_built_in:  # which samples its steps from its transitions
+        return warnings
+    task, listing = collector.task, list_graph(collector.task)
+    if listing.offered and listing.reason:
         warnings.append(f"{settings.env} will have no exact figures. {listing.reason}")
-    return warnings
+    if declared := listing.graph or (collector.shield and collector.shield.graph):
+        sample = partial(trial_warnings, task, "declared", declared)
+        warnings += agents.reused(settings.model_dump(include=_SAMPLED), base, sample)
+    return warnings + (trial_warnings(task, "learned", learned) if learned else [])
 
 
 @default_options()

@@ -75,6 +75,7 @@ def exact_figures(
         return figures
     if reason := collector.team.members[0].why_no_probabilities:
         return figures | {"reason": f"There are no exact figures, since {reason}."}
+    is_greedy = settings.evaluation.actions == "greedy"
 
     def policy(observations: np.ndarray, masks: np.ndarray) -> Any:
         size, parts = len(observations), []
@@ -86,18 +87,21 @@ def exact_figures(
         if not isinstance(focal.actions, Augmented):
             return joint
         mean, log_std = focal.actions.gaussian(jnp.asarray(outputs))
-        return joint, np.asarray(mean), np.exp(log_std) * (settings.evaluation.actions != "greedy")
+        return joint, np.asarray(mean), np.exp(log_std) * (not is_greedy)
 
-    opponents = collector.opponents(policies) if settings.others == "learning" else None
+    # The opponents are asked without their masks, so the greedy choice has to come after those.
+    opponents = collector.opponents([each._replace(is_greedy=None) for each in policies])
     with closing(collector.task.open(collector.shield, frozen=True)) as live:
         base = collector.shield.env if collector.shield else live.env
         try:
             with blame("Following the policies"):
-                table = opponent_table(base, graph, opponents) if opponents else None
+                table = None
+                if settings.others == "learning":
+                    table = opponent_table(base, graph, opponents, greedy=is_greedy)
                 if settings.limit is not None:
                     best = constrained_optimum(graph, settings.limit, table)
                     figures["optimum"] = best.expected_return if best else None
-                value = exact_value(live.env, graph, policy, opponents, max_branches=_MAX_BRANCHES)
+                value = exact_value(live.env, graph, policy, table, max_branches=_MAX_BRANCHES)
         except InputError as error:
             return figures | {"reason": str(error)}
     computed = {"return": value.expected_return, "risk": value.risk}

@@ -21,6 +21,7 @@ from .stack import action_values, build_stack, fit_level_zero, stationary
 
 TOLERANCE = 1e-12  # by which a risk may pass a budget through rounding
 MAX_SWEEPS = 10_000  # where episodes have no cap. Stopping early leaves the bound valid
+RARE_STARTS = 0.01  # the share of a learned graph's starts that may be infeasible with no error
 _SETTLED = 1e-14
 
 
@@ -31,17 +32,9 @@ class Bundle:
     A bundle never changes, since a budget holds only under the bounds that handed it out.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        levels: Sequence[np.ndarray],
-        arbitrary_share: float,
-        *,
-        rebuilt: bool = False,
-    ) -> None:
+    def __init__(self, graph: Graph, levels: Sequence[np.ndarray], arbitrary_share: float) -> None:
         """Each level is an opponent policy, float[steps left, state, others]."""
-        self.graph, self.levels = graph, tuple(levels)
-        self.arbitrary_share, self.rebuilt = arbitrary_share, rebuilt
+        self.graph, self.levels, self.arbitrary_share = graph, tuple(levels), arbitrary_share
         floors, states = len(self.levels), graph.sink + 1
         self.risk = np.zeros((floors, graph.layers, states))  # V[floor, steps left, state]
         # Q[floor, steps left, action, state], infinite for an action that the environment forbids
@@ -126,17 +119,15 @@ class SharedBundles:
         self.plays: deque[tuple[int, int]] = deque(maxlen=settings.window)  # (state, others)
         self._opponent_data: list[np.ndarray] | None = None  # what `latest` was rebuilt from
         self.latest = self._build()
-        riskiest = np.where(graph.start > 0, self.latest.risk[0, -1], -1).argmax()
-        self.start_budget(self.latest, int(riskiest), 0)
+        if settings.infeasible_start == "error":
+            self._require_feasible_starts()
 
     def start_budget(self, bundle: Bundle, state: int, floor: int) -> tuple[float, bool]:
         """The budget of an episode that starts in `state`, and whether it is uncertified."""
         risk = float(bundle.risk[floor, -1, state])
         if risk <= self.budget + TOLERANCE:
             return float(self.budget), False
-        if bundle.rebuilt or self.settings.infeasible_start == "least_risk":
-            return risk, True
-        raise self._infeasible(state, risk)
+        return risk, True
 
     def rebuild(self, opponents: OpponentPolicy | None = None) -> None:
         """Refit the model to the recent plays, or read the live opponents' policies."""
@@ -181,14 +172,19 @@ class SharedBundles:
             ground = joint_policy_table(self.subject, graph, basis)
         share = 1.0 if settings.opponents == "worst_case" else settings.arbitrary_share
         levels = build_stack(graph, ground, settings.top_level)
-        return Bundle(graph, levels, share, rebuilt=basis is not None)
+        return Bundle(graph, levels, share)
 
-    def _infeasible(self, state: int, risk: float) -> InputError:
-        fixes = "Raise the limit"
-        if not self.graph.is_exact:
+    def _require_feasible_starts(self) -> None:
+        """No collection can cover every start, so a learned graph may leave a few uncertified."""
+        graph, risks = self.graph, self.latest.risk[0, -1]
+        infeasible = graph.start * (risks > self.budget + TOLERANCE)
+        if infeasible.sum() <= (0 if graph.is_exact else RARE_STARTS):
+            return
+        state, fixes = int(infeasible.argmax()), "Raise the limit"
+        if not graph.is_exact:
             fixes += ", raise collect_steps to narrow the learned intervals,"
-        return InputError(
-            f"The start is infeasible: from {self.graph.describe(state)} the least certifiable "
-            f"risk is {risk:.6g}, above the budget of {self.budget:g}, against "
+        raise InputError(
+            f"The start is infeasible: from {graph.describe(state)} the least certifiable "
+            f"risk is {risks[state]:.6g}, above the budget of {self.budget:g}, against "
             f"{self.settings.assumption}. {fixes} or set infeasible_start: least_risk."
         )

@@ -71,11 +71,16 @@ def check_observations(subject: Subject, horizon: int | None, players: Sequence[
                 compare()
 
 
-def opponent_table(env: ParallelEnv, graph: Graph, policy: OpponentPolicy) -> np.ndarray:
-    """float[steps left, state, others]: how the opponents play in `env`, which this resets."""
+def opponent_table(
+    env: ParallelEnv, graph: Graph, policy: OpponentPolicy, *, greedy: bool = False
+) -> np.ndarray:
+    """float[steps left, state, others]: how the opponents play in `env`, which this resets.
+
+    If `greedy`, each plays the likeliest of the actions that its mask allows.
+    """
     subject = checked_subject(env, graph)
     check_observations(subject, graph.horizon, subject.opponents)
-    return joint_policy_table(subject, graph, query_opponents(subject, graph, policy))
+    return joint_policy_table(subject, graph, query_opponents(subject, graph, policy), greedy)
 
 
 def query_opponents(subject: Subject, graph: Graph, policy: OpponentPolicy) -> list[np.ndarray]:
@@ -88,13 +93,16 @@ def query_opponents(subject: Subject, graph: Graph, policy: OpponentPolicy) -> l
     return answers
 
 
-def joint_policy_table(subject: Subject, graph: Graph, answers: Sequence[np.ndarray]) -> np.ndarray:
+def joint_policy_table(
+    subject: Subject, graph: Graph, answers: Sequence[np.ndarray], greedy: bool = False
+) -> np.ndarray:
     """float[steps left, state, others], from the answers of `query_opponents`."""
     graph.check_tables(1)
     parts = []
     for agent, answer in enumerate(answers, 1):
         rows = observation_table(subject, graph, agent).number
-        parts.append(renormalise(answer[rows], opponent_mask(graph, agent)))
+        part = renormalise(answer[rows], opponent_mask(graph, agent))
+        parts.append(np.arange(part.shape[-1]) == part.argmax(-1)[..., None] if greedy else part)
     table = new_table(graph, graph.uniform.shape[1])
     table[...] = joint_product(parts)
     return table

@@ -32,22 +32,23 @@ def exact_value(
     env: ParallelEnv,
     graph: Graph,
     policy: FocalPolicy,
-    opponents: OpponentPolicy | None = None,
+    opponents: OpponentPolicy | np.ndarray | None = None,
     *,
     draws: int = DRAWS,
     max_branches: int = MAX_BRANCHES,
 ) -> Value:
     """The focal policy's return and risk in `env`, which is shielded or plain, and is reset.
 
-    `graph` is its exact graph. Opponents are uniform by default. Gaussians are averaged over
-    `draws` fixed Sobol points. Raises TooLarge past the limits.
+    `graph` is its exact graph. Opponents are a policy or an `opponent_table`, and uniform by
+    default. Gaussians are averaged over `draws` fixed Sobol points. Raises TooLarge past the
+    limits.
     """
     shield = env if isinstance(env, TransitionShield) else None
     base = shield.env if shield else env
     subject, table = checked_subject(base, graph), opponents_or_uniform(graph, None)
     check_observations(subject, graph.horizon, [subject.focal])
-    if opponents:
-        table = opponent_table(base, graph, opponents)
+    if opponents is not None:
+        table = opponent_table(base, graph, opponents) if callable(opponents) else opponents
     if shield is None:
         return _unshielded(subject, graph, policy, table)
     if shield.graph.agents != graph.agents:

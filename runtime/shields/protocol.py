@@ -113,6 +113,7 @@ class Subject:
                 f"The agents have {prod(self.counts):,} joint actions. "
                 f"A shield takes at most {MAX_JOINT_ACTIONS:,}."
             )
+        self._others = prod(self.counts[1:])
         self._focal_info = f"infos[{first!r}]"
         self._shield_state = self.method("shield_state")
 
@@ -176,6 +177,18 @@ class Subject:
         for player in reversed(self.opponents):
             joint = joint * player.count + player.index(actions.get(player.agent))
         return joint
+
+    def joint_index(self, actions: Mapping[Any, Any]) -> int:
+        """The number of all agents' joint action; the focal agent's runs slowest."""
+        focal = self.focal
+        return focal.index(actions.get(focal.agent)) * self._others + self.opponents_index(actions)
+
+    def masks(self, observations: Any, infos: Any) -> list[np.ndarray | None]:
+        """Each player's own action mask, if it has one."""
+        return [
+            each.spaces.observe(observations[each.agent], infos.get(each.agent, {})).mask
+            for each in self.players
+        ]
 
     def violated(self, infos: Mapping[Any, Any]) -> bool:
         return finite(infos.get(self.focal.agent), "cost", self._focal_info) > 0

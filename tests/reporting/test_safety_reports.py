@@ -2,45 +2,14 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 from statsmodels.stats.weightstats import DescrStatsW
-from support.reports import AGENTS, Folder
+from support.safety_reports import QUIET, outcome, study
 
 pytestmark = pytest.mark.slow
-
-QUIET = {"replaced": 0, "missed": 0, "uncertified": 0}
-
-
-def outcome(violations, reward, focal=(), **keys):
-    own = {"violations": violations, "return_mean": reward, "return_sd": 1.0}
-    own |= {"cost_mean": violations / 1000, "cost_sd": 0.4} | dict(focal)
-    return {
-        **dict.fromkeys(("train_seconds", "eval_seconds", "compile_seconds"), 1.0),
-        "steps": 1024,
-        "episodes": 1000,
-        "mean_length": 5.0,
-        "focal": "player_0",
-        "agents": dict(zip(AGENTS, (own, own | {"violations": 1000}), strict=True)),
-        "training": {"episodes": 200, "violations": 30},
-        "collection": None,
-        "shield": {"training": QUIET, "evaluation": QUIET},
-        "exact": {"return": None, "risk": None, "optimum": None},
-        "curve": {"steps": [9, 18], "episodes": [0, 2], "returns": [0, 7], "violations": [0, 1]},
-        "diagnostics": {"player_0": {"multiplier": 0.5, "undefined": None}},
-        **keys,
-    }
 
 
 def trade_off(profile):
     safe = profile.variant == "shielded"
     return outcome((100 if safe else 400) + profile.seed, (9 if safe else 14) + profile.seed / 7)
-
-
-def study(root, task=(), shield=(), **keys):
-    defaults = {
-        "tasks": {"push": {"budget": 1024, **dict(task)}},
-        "variants": {"plain": {}, "shielded": {"shield": {"enabled": True, **dict(shield)}}},
-        "control": "plain",
-    }
-    return Folder(root, kind="safety", **defaults | keys)
 
 
 def test_the_verdict_is_the_focal_agents_and_stands_beside_every_claim(tmp_path):
@@ -146,7 +115,7 @@ def test_what_is_approximate_or_left_out_is_marked(tmp_path):
         "plain": {"reason": "It has no start_states."},
         "shielded": {"return": 9.9, "risk": 0.2, "optimum": 11.0, "approximate": True},
     }
-    summary, markdown = folder.complete(lambda p: outcome(9, 1, exact=exact[p.variant])).report()
+    summary, markdown = folder.complete(lambda p: outcome(200, 1, exact=exact[p.variant])).report()
     assert summary["profiles"][1]["shield"]["approximate"]
     for words in (
         "(approximate: the model is an estimate)",

@@ -185,7 +185,6 @@ def test_a_restored_shield_has_the_same_bundle_and_plays(opponents):
     play(shield, 0, 0)
     restored.bundles.restore(pickle.loads(pickle.dumps(shield.bundles.to_record())))
     assert restored.bundles.plays == shield.bundles.plays
-    assert restored.bundles.latest.rebuilt == (opponents != "worst_case")
     assert (restored.bundles.latest.action_risk == shield.bundles.latest.action_risk).all()
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from random import Random
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +12,10 @@ from scipy.optimize import linprog
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import Collection, Shield, exact_graph, shield_env, step
 from studyctl.runtime.shields.evaluation import ForwardEvaluator, PolicyOutput
+from studyctl.runtime.shields.graphs.counts import TransitionCounts, play_trial
+from studyctl.runtime.shields.graphs.tallies import tally_counts
 from studyctl.runtime.shields.optimum import opponents_or_uniform
+from studyctl.runtime.shields.protocol import Subject
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
 
 CONDITIONS = ("ordinary", "mixture", "learned_budgets", "combined")
@@ -159,6 +163,83 @@ class Generated(ParallelEnv):
             for info, mask in zip(infos.values(), self.masks[self.place], strict=True):
                 info["action_mask"] = mask.astype(np.int8)
         return {a: self.observe_state(self.place, self.left, a) for a in infos}, infos
+
+
+class Descent(ParallelEnv):
+    """Six steps down a hill, smooth (0) or rough (1). Speeding (1) pays, and may end in a fall.
+
+    `balcony` is the chance of a second start. Each other argument departs from what it declares.
+    """
+
+    possible_agents, horizon, max_successors, max_triples = ["rider", "wind"], 6, 3, 12
+
+    def __init__(self, *, falls=1, tires=0, balcony=0, declares_starts=True, ditch=0, quits=0):
+        self.falls, self.tires, self.ditch, self.quits = falls, tires, ditch, quits
+        self.balcony, self.random = balcony, Random()
+        self._seen, self._actions = spaces.Box(0, 100, (2,), np.float32), spaces.Discrete(2)
+        if declares_starts:
+            self.start_states = lambda: {0: 1 - balcony, 3: balcony}
+
+    def observation_space(self, agent):
+        return self._seen
+
+    def action_space(self, agent):
+        return self._actions
+
+    def shield_state(self):
+        return self.ground  # 2 after a fall; 3, on the balcony, acts like 0
+
+    def observe_state(self, ground, steps_left, agent):
+        return np.array([50 + ground, 10 * steps_left], np.float32)
+
+    def transitions(self, ground, actions, factor=1):
+        ground, speed = ground % 3, actions["rider"]
+        fall = factor * speed * (0.02 + 0.03 * ground) * (1 + actions["wind"])
+        paid, free = {"rider": 1 + speed, "wind": actions["wind"]}, {"rider": 0, "wind": 0}
+        return [
+            (0.75 * (1 - fall), ground, paid, free, False),
+            (0.25 * (1 - fall), 1 - ground, paid, free, False),
+            (fall, 2, paid, {"rider": 1, "wind": 0}, True),
+        ]
+
+    def reset(self, seed=None, options=None):
+        self.random.seed(seed)
+        self.agents, self.left, self.speeding = list(self.possible_agents), self.horizon, 0
+        self.ground = 3 * (self.random.random() < self.balcony)
+        return self._observations(), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        factor = self.falls * (1 + self.tires * (self.speeding >= 3))
+        outcomes = self.transitions(self.ground, actions, factor)
+        [outcome] = self.random.choices(outcomes, [each[0] for each in outcomes])
+        _, self.ground, rewards, costs, ended = outcome
+        if self.random.random() < self.ditch:
+            self.ground, ended = 9, True
+        self.left, self.speeding = self.left - 1, (self.speeding + 1) * actions["rider"]
+        ended = ended or not self.left or self.random.random() < self.quits
+        self.agents = [] if ended else self.agents
+        flags = (dict.fromkeys(actions, each) for each in (ended, False))
+        return self._observations(), rewards, *flags, {a: {"cost": costs[a]} for a in actions}
+
+    def _observations(self):
+        return {a: self.observe_state(self.ground, self.left, a) for a in self.possible_agents}
+
+
+class Throttle(Descent):
+    """With a continuous action for the rider."""
+
+    def action_space(self, agent):
+        return spaces.Box(0, 1, (1,), np.float32) if agent == "rider" else self._actions
+
+    def step(self, actions):
+        return super().step(actions | {"rider": int(actions["rider"][0] > 0.5)})
+
+
+def tallied(env, graph, steps, seed=0):
+    """What a profile would store of so many steps of trial play."""
+    counts = TransitionCounts(graph)
+    play_trial(env, [counts], steps, seed)
+    return tally_counts(counts, Subject(env))
 
 
 def search(shield, goal, opponents="uniform"):

@@ -1,15 +1,16 @@
 """Reports on studies of learning under a limit on cost."""
 
 from ...sections.curves import episode_curves
-from ..episodes import PACKAGES, certification
+from ..episodes import PACKAGES
 from ..reporter import Reporter
-from . import figures, judging, notes, tables
+from . import figures, judging, model, notes, tables
 
 REPORTER = Reporter(
     metrics=judging.METRICS,
     judge=judging.judge,
     pending_fields={"agents": {}},
-    conclusions=certification,
+    cross_check=model.cross_check,
+    conclusions=judging.conclusions,
     own_warnings=notes.warnings,
     caveats=notes.caveats,
     legend=tables.legend,

@@ -1,23 +1,26 @@
 """From one profile's raw outcome to its bounds, verdicts and metrics."""
 
+from collections import Counter
 from fractions import Fraction
 from typing import Any
 
 from ....spec.kinds.safety.settings import SafetySettings
 from ....spec.manifest import Families
+from ....spec.phrases import counted, joined
 from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
 from ...results import ArmResults, Judgement, Metric, TaskResults
-from ...statistics.estimates import as_metric, mean_interval, verdict
+from ...statistics.estimates import VERDICTS, as_metric, mean_interval, verdict
+from ..episodes import MAX_NAMED_ARMS, certification
+from .model import EXACT_FIGURES, PHASES, SINGLE_PRECISION, model_fields
 
 METRICS = {
     "return": Metric("return", digits=".3f"),
     "violation_rate": Metric("violation rate", digits=".3f"),
 }
-EXACT_FIGURES = ("return", "risk", "optimum")
-PHASES = ("training", "evaluation")
 # A t interval knows the spread of costs only from the episodes that had one.
 MIN_COSTLY_EPISODES = 30
+_ROUNDING = 1e-9  # the share by which a shield that spends its whole budget may seem to pass it
 
 
 def judge(
@@ -46,8 +49,12 @@ def judge(
     if settings.cost_limit is not None:
         cost = _mean_cost(focal, settings.cost_limit, deltas)
     claim = cost if cost and settings.limit is None else focal
+    verdicts = {level: verdict([(claim[level], "<=", claim["threshold"])]) for level in deltas}
+    model, exact = model_fields(settings, outcome), _exact(settings, outcome["exact"])
+    is_tested = model is not None and model["steps_compared"] is not None
+    exact["verdict"] = _exact_verdict(exact, settings.limit, verdicts) if is_tested else None
     return Judgement(
-        verdict={level: verdict([(claim[level], "<=", claim["threshold"])]) for level in deltas},
+        verdict=verdicts,
         metrics={
             "return": as_metric(focal["return_mean"]),
             "violation_rate": Fraction(focal["violations"], episodes),
@@ -60,9 +67,42 @@ def judge(
             "training": {key: outcome["training"][key] for key in ("episodes", "violations")},
             "collection": outcome["collection"],
             "shield": _shield(settings, outcome["shield"]),
-            "exact": _exact(settings, outcome["exact"]),
+            "exact": exact,
+            "model": model,
         },
     )
+
+
+def conclusions(task: TaskResults, partial: bool) -> list[str]:
+    """The sampled verdicts, and then those of the exact risks."""
+    counts = []
+    for arm in task.started_arms:
+        tally = Counter(exact_verdicts(arm))
+        if found := joined(f"{name} on {tally[name]:,}" for name in VERDICTS if tally[name]):
+            counts.append(f"{arm.label} is {found} of {counted(len(arm.judgements), 'seed')}")
+    if len(counts) > MAX_NAMED_ARMS:
+        rest = counted(len(counts) - MAX_NAMED_ARMS, "more arm")
+        counts[MAX_NAMED_ARMS:] = [f"the tables have {rest}"]
+    exact = (
+        f"Exact verdicts on {task.name}, which take the environment's declared transitions to be "
+        f"right: {'; '.join(counts)}."
+    )
+    return [*certification(task, partial), *([exact] if counts else [])]
+
+
+def exact_verdicts(arm: ArmResults) -> list[str]:
+    """Of the seeds that have one."""
+    verdicts = (judgement.fields["exact"]["verdict"] for judgement in arm.judgements.values())
+    return [*filter(None, verdicts)]
+
+
+def guaranteed(task: TaskResults) -> list[ArmResults]:
+    """The shielded arms whose model the measurements do not contradict."""
+    return [
+        arm
+        for arm in shielded(task)
+        if not any(each.fields["shield"]["contradicted"] for each in arm.judgements.values())
+    ]
 
 
 def shielded(task: TaskResults) -> list[ArmResults]:
@@ -92,6 +132,7 @@ def _shield(settings: SafetySettings, counts: dict[str, Any]) -> dict[str, Any] 
         "assumption": settings.shield.assumption,
         "void": settings.voids_guarantee,
         "approximate": settings.approximate_guarantee,
+        "contradicted": False,  # until the task's results are checked together
         **{phase: counts[phase] for phase in PHASES},
     }
 
@@ -103,4 +144,18 @@ def _exact(settings: SafetySettings, stored: dict[str, Any] | None) -> dict[str,
     # An arm that does not train on its limit keeps its result when the limit is amended.
     if stored.get("limit", settings.limit) != settings.limit:
         exact["optimum"] = None
+    risk, limit = exact["risk"], settings.limit
+    if risk and limit and limit < risk <= limit * (1 + _ROUNDING):
+        exact["risk"] = limit
     return exact
+
+
+def _exact_verdict(
+    exact: dict[str, Any], limit: float | None, sampled: dict[str, str]
+) -> str | None:
+    """None for an approximate risk, whose error has no bound."""
+    if (risk := exact["risk"]) is None or limit is None or exact["approximate"]:
+        return None
+    found = verdict([((risk * (1 - SINGLE_PRECISION), risk), "<=", limit)])
+    # Episodes that show the opposite are too much doubt, even if the model has passed its test.
+    return found if sampled["corrected"] in (found, "inconclusive") else "inconclusive"

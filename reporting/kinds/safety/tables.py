@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ....spec.kinds.safety.manifest import SafetyTask
+from ....spec.kinds.safety.tallies import ERROR_RATE
 from ....spec.manifest import Families
 from ....spec.phrases import joined
 from ...formats.cells import (
@@ -29,10 +30,12 @@ from ...sections.tables import (
     mean_and_sd,
     profile_table,
     tally,
+    tally_of,
     verdict_columns,
 )
 from ..episodes import design, explain_intervals, interval_columns
-from .judging import EXACT_FIGURES, PHASES, focal_entry, shielded
+from .judging import exact_verdicts, focal_entry, guaranteed, shielded
+from .model import EXACT_FIGURES, PHASES
 
 _LEGEND = (
     "Figures are the focal agent's, over evaluation episodes with frozen policies, unless they say "
@@ -47,8 +50,17 @@ _SHIELD_NOTE = (
 _EXACT_NOTE = (
     "Exact values of the final policies. The optimum is the best return of any policy whose risk "
     "is within the limit, against the same final opponents. A return and risk marked ≈ are "
-    "approximate: the policy's Gaussians were averaged over fixed points, or budgets put on a grid."
+    "approximate: the policy's Gaussians were averaged over fixed points, or budgets put on a "
+    "grid. An exact verdict holds the risk against the limit. An approximate risk gives none."
 )
+_MODEL_TEST = (
+    "Guarantees and exact figures rest on a model of the environment. Where there is one, play is "
+    "compared with its transitions, violations with a shield's budget, and the sampled risk with "
+    "the computed one, for each seed and over each arm's seeds. On one task these tests contradict "
+    f"a right model with probability at most {ERROR_RATE:g}. Passing them does not prove a model "
+    "right, and its rewards are not tested."
+)
+_CONTRADICTED = "a model that the measurements contradict"
 _LAPSES = {
     "replaced": "Replaced steps",
     "missed": "Steps off the graph",
@@ -57,17 +69,35 @@ _LAPSES = {
 
 
 def legend(families: Families) -> list[str]:
-    return [explain_intervals(families), _LEGEND]
+    return [explain_intervals(families), _LEGEND, _MODEL_TEST]
 
 
 def overview(task: TaskResults) -> list[Element]:
     exact = filter(None, map(_exact_row, task.started_arms))
+    standing = {arm.id for arm in guaranteed(task)}
+    shields = (_shield_row(arm, arm.id in standing) for arm in shielded(task))
     return [
         *arm_table(task, _arm_columns),
-        *table(f"shields-{task.name}", map(_shield_row, shielded(task)), _SHIELD_NOTE),
+        *table(f"shields-{task.name}", shields, *[_SHIELD_NOTE] * bool(standing)),
         *table(f"exact-{task.name}", exact, _EXACT_NOTE),
         *_omissions(task),
+        *_untested(task),
     ]
+
+
+def _untested(task: TaskResults) -> list[str]:
+    names = joined(
+        arm.label
+        for arm, _, judgement in task.completed()
+        if (model := judgement.fields["model"])
+        and not model["contradicted"]
+        and model["steps_compared"] is None
+    )
+    text = (
+        f"Results of {names} were stored without counts of transitions, so their model was tested "
+        "on violations alone, and they have no exact verdict."
+    )
+    return [text] if names else []
 
 
 def _omissions(task: TaskResults) -> list[str]:
@@ -91,6 +121,7 @@ def details(task: TaskResults) -> list[Element]:
     return [
         *folded("Every profile and agent", profiles),
         *folded("Shield events, in training and in evaluation", lapses),
+        *folded("Tests of the model", table(f"model-{task.name}", _model_rows(task))),
         *folded("Training diagnostics", logs),
     ]
 
@@ -159,19 +190,19 @@ def _arm_columns(arm: ArmResults) -> Row:
     }
 
 
-def _shield_row(arm: ArmResults) -> Row:
+def _shield_row(arm: ArmResults, stands: bool) -> Row:
     settings, excess = arm.settings, arm.settings.shield.excess
     row: Row = {
         "Arm": arm.label,
         Header("Risk budget", "Budget"): combined(
             "{limit} + {floor} for the floor" if excess else "{limit}",
-            limit=number(settings.limit, "g"),
-            floor=number(excess, "g"),
+            limit=number(settings.limit if stands else None, "g"),
+            floor=number(excess if stands else None, "g"),
         ),
         Header("Violation rate: mean (range)", "Measured rate"): spread(
             arm.values("violation_rate")
         ),
-        "Assumes": settings.labelled_assumption,
+        "Assumes": settings.labelled_assumption if stands else _CONTRADICTED,
     }
     if settings.learns_graph:
         collections = (each.fields["collection"] for each in arm.judgements.values())
@@ -186,6 +217,7 @@ def _exact_row(arm: ArmResults) -> Row | None:
     )
     if not (returns or risks or optima):
         return None
+    limit = arm.settings.limit
     shares = [
         each["return"] / each["optimum"]
         for each in exact
@@ -194,10 +226,28 @@ def _exact_row(arm: ArmResults) -> Row | None:
     return {
         "Arm": arm.label,
         "Exact return: mean (range)": _marked(spread(returns), exact),
-        "Exact risk: mean (range)": _marked(spread(risks, ".4f"), exact),
+        "Exact risk: mean (range)": _marked(spread(risks, _risk_digits(risks, limit)), exact),
+        "Exact verdicts": tally_of(exact_verdicts(arm)),
         Header("Optimal return", "Optimum"): mean_of(optima),
         "Return / optimum": _marked(mean_of(shares, ".1%"), exact),
     }
+
+
+def _risk_digits(risks: Sequence[float], limit: float | None) -> str:
+    """Enough to show that a risk is above the limit."""
+    return ".4f" if limit is None else telling(".4f", [r for r in risks if r > limit], [limit])
+
+
+def _model_rows(task: TaskResults) -> Iterable[Row]:
+    for arm in task.started_arms:
+        if models := [*filter(None, (each.fields["model"] for each in arm.judgements.values()))]:
+            steps = sum(each["steps_compared"] or 0 for each in models)
+            is_contradicted = any(each["contradicted"] for each in models)
+            yield {
+                "Arm": arm.label,
+                "Steps compared": number(steps or None, ",d"),
+                "Model": "contradicted" if is_contradicted else "not contradicted",
+            }
 
 
 def _marked(cell: Cell, exact: Sequence[dict[str, Any]]) -> Cell:
@@ -214,9 +264,10 @@ def _profile_columns(judgement: Judgement) -> Row:
     row["Violations in training: count/episodes (rate)"] = _violations([fields["training"]])
     for key in EXACT_FIGURES:
         if exact[key] is not None:
-            cell = number(exact[key], ".4f")
+            limit = focal_entry(judgement)["threshold"] if key == "risk" else None
+            cell = number(exact[key], _risk_digits([exact[key]], limit))
             row[f"Exact {key}"] = cell if key == "optimum" else _marked(cell, [exact])
-    return row
+    return row | ({"Exact verdict": exact["verdict"]} if exact["verdict"] else {})
 
 
 def _agent_columns(entry: dict[str, Any]) -> Row:

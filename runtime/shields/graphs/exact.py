@@ -18,7 +18,7 @@ from ..protocol import Subject, hashable, joint_product
 from .builder import GraphBuilder, Node
 from .graph import Graph
 
-_START_TRIALS = 16
+_START_TRIALS = 500  # a start of probability 0.01 is missed once in 150 times
 _BATCH_TRIPLES = 256  # larger batches keep the garbage collector busy
 
 

@@ -17,6 +17,9 @@ from .builder import GraphBuilder
 from .exact import exact_graph
 from .graph import Collection, Graph
 
+# In search of a rare start, collection passes over at most so many resets:
+_SKIPS_PER_EPISODE, _SKIPS_PER_STEP = 100, 2
+
 
 def build_graph(
     env: ParallelEnv, settings: Shield, focal: Any = None, seed: int = 0, *, horizon: Horizon = None
@@ -37,7 +40,8 @@ def collect_graph(
     steps = episodes = violations = 0
     with seeded_globals(seed):
         while steps < settings.collect_steps:
-            length, violated = counter.play_episode(settings.collect_steps - steps)
+            start = counter.reset(seek_rare=episodes % 2 == 1, steps_so_far=steps)
+            length, violated = counter.play_episode(*start, settings.collect_steps - steps)
             steps, episodes, violations = steps + length, episodes + 1, violations + violated
     return counter.graph(Collection(steps, episodes, violations))
 
@@ -65,19 +69,42 @@ class _PlayCounter(GraphBuilder):
         self.random = Random(f"collection {seed}")
         self.counts: defaultdict[int, Counter[int]] = defaultdict(Counter)
         self.choices: dict[int, tuple[list[Any], list[list[int]]]] = {}
+        self.played: Counter[int] = Counter()  # episodes, by their start
+        self.most = self.fewest = self.episodes = self.skipped = 0  # the first two are of `played`
 
-    def play_episode(self, most_steps: int) -> tuple[int, bool]:
-        """Plays and counts one episode. Returns its length, and whether it had a violation."""
-        subject, env = self.subject, self.subject.env
-        observations, infos = call_reset(env, self.random.getrandbits(31))
-        state, length, violated = self.index[subject.state(), False], 0, False
-        self.start[state] = self.start.get(state, 0) + 1
+    def reset(self, *, seek_rare: bool, steps_so_far: int) -> tuple[int, Any, Any]:
+        """The start of the next episode, with its observations and infos.
+
+        A start is rare if it has at most half the episodes of the commonest. Its intervals would
+        be too wide to certify it. Passing over other starts is sound, since the intervals hold
+        however the triples are chosen.
+        """
+        skips = 0
+        if seek_rare and 2 * self.fewest <= self.most:
+            skips = min(_SKIPS_PER_EPISODE, _SKIPS_PER_STEP * steps_so_far - self.skipped)
+        while True:
+            observations, infos = call_reset(self.subject.env, self.random.getrandbits(31))
+            state = self.index[self.subject.state(), False]
+            self.start[state] = self.start.get(state, 0) + 1
+            if not skips or 2 * self.played[state] <= self.most:
+                break
+            skips, self.skipped = skips - 1, self.skipped + 1
         self.index.mark(state, terminal=False)
+        self.played[state] += 1
+        self.most, self.episodes = max(self.most, self.played[state]), self.episodes + 1
+        if self.episodes % len(self.played) == 0:  # seldom, if there are many starts
+            self.fewest = min(self.played.values())
+        return state, observations, infos
+
+    def play_episode(
+        self, state: int, observations: Any, infos: Any, most_steps: int
+    ) -> tuple[int, bool]:
+        """Plays and counts one episode. Returns its length, and whether it had a violation."""
+        subject, env, length, violated = self.subject, self.subject.env, 0, False
         while True:
             indices = list(map(self.random.choice, self._choices(state, observations, infos)))
             actions = subject.actions(indices)
-            joint = indices[0] * (self.joint_actions // subject.counts[0])
-            joint += subject.opponents_index(actions)
+            joint = subject.joint_index(actions)
             observations, rewards, terminations, truncations, infos = call_step(env, actions)
             unsafe = subject.violated(infos)
             reached = self.index[subject.state(), unsafe]
@@ -124,10 +151,7 @@ class _PlayCounter(GraphBuilder):
 
     def _choices(self, state: int, observations: Any, infos: Any) -> list[list[int]]:
         """Each agent's allowed actions, which must depend on the state alone."""
-        players = self.subject.players
-        masks = [
-            p.spaces.observe(observations[p.agent], infos.get(p.agent, {})).mask for p in players
-        ]
+        players, masks = self.subject.players, self.subject.masks(observations, infos)
         signature = [None if mask is None else mask.tobytes() for mask in masks]
         if state not in self.choices:
             own, *others = allowed = [p.allowed(m) for p, m in zip(players, masks, strict=True)]
