@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from ....spec.kinds.safety.learners import Icpo
 from ....spec.phrases import counted, joined
 from ...results import ArmResults, TaskResults
-from .judging import MIN_COSTLY_EPISODES, PHASES, shielded
+from .judging import MIN_COSTLY_EPISODES, PHASES, guaranteed, shielded
 
 _ROUNDING = 1e-9  # of an exact risk
 
 
 def warnings(task: TaskResults) -> list[str]:
-    of_shields = [*_guarantees(task.name, shielded(task)), *_lapses(task.name, shielded(task))]
+    of_shields = [*_guarantees(task.name, guaranteed(task)), *_lapses(task.name, shielded(task))]
     return [*_refuted(task), *_rare_costs(task), *of_shields]
 
 
@@ -103,7 +103,7 @@ def caveats(tasks: Sequence[TaskResults]) -> list[str]:
             "ICPO adds a predicted risk to every step's cost, so it trains to a stricter limit "
             "than the declared one. All costs in this report are raw."
         )
-    if any(settings.shield.enabled for _, settings in arms):
+    if any(map(guaranteed, tasks)):
         found.append(
             "A shield that spends its whole budget has a risk close to the limit. There a sampled "
             "verdict of inconclusive is to be expected, even while the guarantee holds."
