@@ -172,6 +172,10 @@ class PythonEnv:
                 return self.global_state().size
             except NotImplementedError:
                 return None
+            except AttributeError as error:  # PettingZoo reads metadata to word that error
+                if error.name != "metadata":
+                    raise
+                return None
 
     def fixed_actions(self, observations: Any, infos: Any, random: np.random.Generator) -> Any:
         return {
