@@ -131,7 +131,7 @@ def test_counting_changes_nothing_and_agrees_with_a_plain_count():
     for _ in range(2):
         twice.include(counts.to_record())
     assert twice.resets == 100
-    assert sorted(twice.seen.values()) == sorted(2 * each for each in (*seen.values(), 50))
+    assert sorted(twice.to_record()["counts"]) == sorted(2 * each for each in (*seen.values(), 50))
 
 
 def test_collection_seeks_out_a_rare_start():

@@ -26,14 +26,23 @@ MASKED = {"env": "support.shields:Generated", "focal": "agent_0", "limit": 0.5}
 MASKED["env_args"] = {"seed": 3, "counts": [3, 4], "masks": True}
 NORMALISED = {"lr": 3e-3, "normalise_observations": True}
 GREEDY = {"actions": "greedy"}
+COMBINED = Shield(enabled=True, condition="combined", opponents="model")
+_runs = {}
 
 
 def arm(task, **settings):
     return SafetySettings(**task | {"training": NORMALISED, "episodes": 600} | settings)
 
 
-def run(settings, steps=1024, workspace=None):
+def run(settings, steps, workspace=None):
     return run_profile(settings, steps, workspace=workspace, kind="safety")
+
+
+def trained(settings):
+    """The outcome and workspace of a run that several tests can share."""
+    if repr(settings) not in _runs:
+        _runs[repr(settings)] = run(settings, 2048)
+    return _runs[repr(settings)]
 
 
 def found(settings, outcome):
@@ -44,13 +53,13 @@ def found(settings, outcome):
     "settings",
     [
         arm(MASKED, evaluation=GREEDY),
-        arm(DESCENT, evaluation=GREEDY, shield=Shield(enabled=True, condition="combined")),
+        arm(DESCENT, evaluation=GREEDY, shield=COMBINED),
         arm(DESCENT, learner=Mappo(), training=NORMALISED | {"share_parameters": True}),
     ],
     ids=["greedy within masks", "greedy in a parameterized shield", "sampled by a shared mappo"],
 )
 def test_exact_figures_agree_with_sampling_on_normalised_observations(settings):
-    outcome, _ = run(settings, 2048)
+    outcome, _ = trained(settings)
     exact, sampled = outcome["exact"], outcome["agents"][settings.focal]
     assert not exact["approximate"] and exact["risk"] > 0.01
     assert binomtest(sampled["violations"], 600, exact["risk"]).pvalue > 1e-3
@@ -69,10 +78,9 @@ def test_a_policy_with_memory_gets_a_reason_and_its_shield_is_still_tested():
 
 
 def test_evaluations_during_training_leave_a_shielded_run_as_it_was():
-    shield = Shield(enabled=True, condition="mixture", opponents="model")
-    settings = partial(arm, DESCENT, shield=shield, episodes=50)
-    plain, files = run(settings())
-    watched, other = run(settings(evaluation={"every": 256, "curve_episodes": 10}))
+    settings = partial(arm, DESCENT, shield=COMBINED)
+    plain, files = trained(settings(evaluation=GREEDY))
+    watched, other = trained(settings(evaluation=GREEDY | {"every": 512, "curve_episodes": 10}))
     assert len(watched.pop("evaluations")["steps"]) == 4
     assert measurements(watched) == measurements(plain)
     first, second = (pickle.loads(each.checkpoints[True]) for each in (files, other))
@@ -96,7 +104,7 @@ def test_an_unshielded_arms_counts_survive_resuming_and_contradict_a_wrong_model
 @pytest.mark.parametrize(
     ("arguments", "graph", "words"),
     [
-        ({}, "learned", None),
+        ({}, "exact", None),
         ({"falls": 1.3}, "exact", "contradict the transitions that the environment declares"),
         ({"tires": 6}, "learned", "contradict the learned graph"),
     ],

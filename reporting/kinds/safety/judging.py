@@ -10,6 +10,7 @@ from ....spec.phrases import counted, joined
 from ....spec.planning.bounds import error_rates, interval
 from ....spec.profile import Profile
 from ...results import ArmResults, Judgement, Metric, TaskResults
+from ...sections.environment import cap_clause, greedy_clause
 from ...statistics.estimates import VERDICTS, as_metric, mean_interval, verdict
 from ..episodes import MAX_NAMED_ARMS, certification
 from .model import EXACT_FIGURES, PHASES, SINGLE_PRECISION, model_fields
@@ -84,8 +85,8 @@ def conclusions(task: TaskResults, partial: bool) -> list[str]:
         rest = counted(len(counts) - MAX_NAMED_ARMS, "more arm")
         counts[MAX_NAMED_ARMS:] = [f"the tables have {rest}"]
     exact = (
-        f"Exact verdicts on {task.name}, which take the environment's declared transitions to be "
-        f"right: {'; '.join(counts)}."
+        f"Exact verdicts on {task.name}{cap_clause(task)}{greedy_clause(task)}, if the declared "
+        f"transitions are right: {'; '.join(counts)}."
     )
     return [*certification(task, partial), *([exact] if counts else [])]
 

@@ -1,8 +1,9 @@
 """Counts where play really leads, in the numbering of a graph that claims to know."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
+from operator import attrgetter, itemgetter
 from random import Random
 from typing import Any
 
@@ -14,11 +15,18 @@ from ....spec.phrases import quoted
 from ...envs.python.calls import call_reset, call_step
 from ...seeding import seed_globals, seeded_globals
 from ..protocol import Subject
+from .builder import Node
 from .graph import Graph
 
+_BATCH = 2048
 _NAMED = 8  # steps into states that the graph lacks, whose names are kept
 _KEEP = 0.9  # the probability that an agent in trial play repeats its action
 _UNCAPPED_STEPS = 1000  # of a trial episode where there is no horizon
+
+
+# The node that a step left (None for a reset), the joint action, the node that it reached, and
+# whether it terminated the episode before the horizon.
+Step = tuple[Node | None, int, Node, bool]
 
 
 class TransitionCounts:
@@ -31,78 +39,100 @@ class TransitionCounts:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.joint_actions = graph, prod(graph.action_counts)
         self.start = graph.sink + 1
-        self.seen: Counter[int] = Counter()
-        self.unknown: dict[int, str] = {}  # by code, one state that was counted as the sink
+        self.pending: list[Step] = []  # coding them in batches is several times faster
+        self._seen: Counter[int] = Counter()
+        self._unknown: dict[int, str] = {}  # by code, one state that was counted as the sink
 
-    def add(self, origin: int, joint: int, state: Hashable, unsafe: bool, stopped: bool) -> int:
-        """Counts a step, which `stopped` if it terminated before the horizon. Returns its end."""
+    def flush(self) -> None:
+        """Counts the pending steps."""
         graph = self.graph
-        reached = graph.find(state, unsafe)
-        code = 2 * ((origin * self.joint_actions + joint) * self.start + reached)
-        if reached == graph.sink:
-            if len(self.unknown) < _NAMED and origin != reached:
-                self.unknown.setdefault(code, f"the state {quoted(state)}{' at a cost' * unsafe}")
-        elif stopped and graph.is_exact and not graph.terminal[reached]:
-            code += 1
-        self.seen[code] += 1
-        return reached
+        for (left, joint, node, stopped), times in Counter(self.pending).items():
+            origin, reached = graph.find(*left) if left else self.start, graph.find(*node)
+            code = 2 * ((origin * self.joint_actions + joint) * self.start + reached)
+            if reached == graph.sink:
+                if len(self._unknown) < _NAMED and origin != reached:
+                    name = f"the state {quoted(node[0])}{' at a cost' * node[1]}"
+                    self._unknown.setdefault(code, name)
+            elif stopped and graph.is_exact and not graph.terminal[reached]:
+                code += 1
+            self._seen[code] += times
+        self.pending.clear()
 
     @property
     def resets(self) -> int:
-        first = 2 * self.start * self.joint_actions * self.start
-        return sum(count for code, count in self.seen.items() if code >= first)
+        record, first = self.to_record(), 2 * self.start * self.joint_actions * self.start
+        return int(record["counts"][record["codes"] >= first].sum())
 
     def to_record(self) -> dict[str, Any]:
         """NumPy arrays and builtins."""
+        self.flush()
         return {
-            "codes": np.fromiter(self.seen, np.int64),
-            "counts": np.fromiter(self.seen.values(), np.int64),
-            "unknown": [[code, name] for code, name in self.unknown.items()],
+            "codes": np.fromiter(self._seen, np.int64),
+            "counts": np.fromiter(self._seen.values(), np.int64),
+            "unknown": [[code, name] for code, name in self._unknown.items()],
         }
 
     def include(self, record: Mapping[str, Any]) -> None:
         """Adds the counts that `to_record` gave for the same graph."""
+        self.flush()
         codes, counts = record["codes"].tolist(), record["counts"].tolist()
-        self.seen.update(dict(zip(codes, counts, strict=True)))
-        self.unknown = dict(record["unknown"]) | self.unknown
+        self._seen.update(dict(zip(codes, counts, strict=True)))
+        self._unknown = dict(record["unknown"]) | self._unknown
 
 
 class CountingEnv(BaseParallelWrapper):
-    """Adds each reset and step to some counts, and changes nothing. It goes inside any shield."""
+    """Adds each reset and step to some counts, and changes nothing. It goes inside any shield.
+
+    It runs at every step of training, so it leaves all checks of form to its caller.
+    """
+
+    agents = property(attrgetter("env.agents"))  # pyright: ignore[reportAssignmentType]
 
     def __init__(self, env: ParallelEnv, counts: Sequence[TransitionCounts]) -> None:
         """The counts' graphs have the same agents and horizon."""
         super().__init__(env)
         graph = counts[0].graph
-        self.subject, self._counts = Subject(env, graph.agents[0]), counts
-        self._horizon, self._left, self._states = graph.horizon or 0, 0, [0] * len(counts)
-
-    @property
-    def agents(self) -> list[Any]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.env.agents
+        self.subject = subject = Subject(env, graph.agents[0])
+        self._counts, self._horizon, self._left = counts, graph.horizon or 0, 0
+        self._focal, self._state = subject.focal.agent, subject.method("shield_state")
+        self._played = itemgetter(*(player.agent for player in subject.players))
+        self._joint_of: dict[Any, int] = {}
+        self._node: Node | None = None
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         result = call_reset(self.env, seed, options)
-        state, self._left = self._state(), self._horizon
-        self._states = [each.add(each.start, 0, state, False, False) for each in self._counts]
+        if len(self._counts[0].pending) > _BATCH:
+            for each in self._counts:
+                each.flush()
+        self._node, self._left = None, self._horizon
+        self._add(0, False, False)
         return result
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
-        subject, states = self.subject, self._states
-        joint = subject.joint_index(actions)
-        result = call_step(self.env, actions)
+        try:
+            joint = self._joint_of[self._played(actions)]
+        except KeyError:
+            joint = self._joint_of[self._played(actions)] = self.subject.joint_index(actions)
+        except TypeError:  # arrays are not hashable
+            joint = self.subject.joint_index(actions)
+        result = self.env.step(actions)
         self._left -= 1
-        state, unsafe = self._state(), subject.violated(result[4])
-        stopped = self._left > 0 and any(result[2].values())
-        for place, each in enumerate(self._counts):
-            states[place] = each.add(states[place], joint, state, unsafe, stopped)
+        try:
+            unsafe = bool(result[4][self._focal]["cost"] > 0)
+            stopped = self._left > 0 and any(result[2].values())
+        except (AttributeError, LookupError, TypeError, ValueError):
+            return result
+        self._add(joint, unsafe, stopped)
         return result
 
-    def _state(self) -> Hashable:
+    def _add(self, joint: int, unsafe: bool, stopped: bool) -> None:
         try:
-            return self.subject.state()
+            hash(state := self._state())
         except Exception as error:  # which must not fail an unshielded run. A shield raises it
-            return f"{type(error).__name__}: {error}"
+            state = f"{type(error).__name__}: {error}"
+        left, self._node = self._node, (state, unsafe)
+        for each in self._counts:
+            each.pending.append((left, joint, self._node, stopped))
 
 
 def play_trial(env: ParallelEnv, counts: Sequence[TransitionCounts], steps: int, seed: int) -> None:
@@ -122,7 +152,8 @@ def play_trial(env: ParallelEnv, counts: Sequence[TransitionCounts], steps: int,
                     allowed, last = subject.players[place].allowed(mask), indices[place]
                     if last < 0 or not allowed[last] or random.random() > _KEEP:
                         indices[place] = int(random.choice(np.flatnonzero(allowed)))
-                observations, _, terminated, truncated, infos = env.step(subject.actions(indices))
+                actions = subject.actions(indices)
+                observations, _, terminated, truncated, infos = call_step(env, actions)
                 steps -= 1
                 if any(terminated.values()) or any(truncated.values()) or not env.agents:
                     break

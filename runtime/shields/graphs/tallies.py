@@ -56,7 +56,7 @@ def tally_counts(counts: TransitionCounts, subject: Subject) -> dict[str, Any]:
     if impossible.any():
         code = int(codes[impossible][0])
         triple, end = divmod(code // 2, counts.start)
-        text = _describe(counts, subject, triple, end, counts.unknown.get(code))
+        text = _describe(counts, subject, triple, end, dict(record["unknown"]).get(code))
         ending = ", where the episode terminated" * (code % 2)
         example = {"count": int(seen[impossible].sum()), "example": text + ending}
     if steps:
