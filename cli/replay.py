@@ -42,7 +42,7 @@ def replay(
     has_returns = bool(last.returns) and all(map(isfinite, last.returns))
     columns = {
         "step": range(len(frames)),
-        "actions": [" ".join(map(str, each.actions.values())) or "(reset)" for each in frames],
+        "actions": [" ".join(map(_shown, each.actions.values())) or "(reset)" for each in frames],
     }
     if has_formulas:
         columns["monitors"] = [
@@ -100,3 +100,9 @@ def _save_gif(frames: "list[Frame]", path: Path) -> None:
         write_bytes(path, buffer.getvalue())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _shown(action: object) -> str:
+    if isinstance(action, list | tuple):
+        return f"[{', '.join(map(_shown, action))}]"
+    return f"{action:.4g}" if isinstance(action, float) else str(action)

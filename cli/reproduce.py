@@ -46,4 +46,4 @@ def reproduce(
             "resuming in a PettingZoo environment, or if the environment ignores its seed."
         )
         raise typer.Exit(1)
-    print("\nReproduced. `studyctl run` goes on with the finished profiles and their claims.")
+    print("\nReproduced. With unchanged settings, `run` keeps these profiles and their claims.")

@@ -230,7 +230,8 @@ class PolicyEvaluation(Model):
     """How policies are evaluated, and how often during training."""
 
     actions: Actions = Field(
-        default="sample", description="Sample from the policy, or take its likeliest action."
+        default="sample",
+        description="Sample from the policy, or take its likeliest action, as iql always does.",
     )
     every: Annotated[int, Field(ge=1)] | None = Field(
         default=None,
@@ -276,6 +277,7 @@ class TemporalSettings(AgentSettings):
     objectives: dict[str, Objective]
     exclusive: tuple[tuple[str, ...], ...] = ()
     paper_gamma: float | None = None
+    ends_when_settled: bool = False
     reward: Reward = "formula"
     cer: Cer = Cer()
     shaping: Shaping = Shaping()

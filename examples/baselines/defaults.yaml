@@ -1,4 +1,4 @@
-# The defaults of rl studies against those of temporal studies, on tasks that did not choose them.
+# The defaults of rl studies against plain PPO, on tasks that had no part in choosing them.
 version: 1
 kind: rl
 seeds: {count: 3}

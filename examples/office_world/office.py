@@ -1,6 +1,6 @@
 """Office World (Toro Icarte et al., "Reward Machines", JAIR 2022), as a JAX game.
 
-The map is theirs. The game knows no task: it only labels cells, and ends when a plant is broken.
+The map is theirs. The game knows no task: it only labels cells, and ends when a plant breaks.
 """
 
 import jax

@@ -1,6 +1,6 @@
 # Does counterfactual experience make Q-learning faster on the four tasks of Office World?
-# The budget, discount, horizon, exploration and first values are those of the paper's code. The
-# other settings bring IQL close to tabular Q-learning, and were chosen on seeds 1000 and 1001.
+# The discount, horizon, exploration and first values are those of the paper's code. The other
+# settings bring IQL close to tabular Q-learning, and were chosen on seeds 1000 and 1001.
 version: 1
 kind: temporal
 name: office-world
@@ -10,6 +10,7 @@ tasks:
   coffee: &office
     env: office:Office
     budget: 100000
+    ends_when_settled: true
     training:
       gamma: 0.9
       network: table:Table

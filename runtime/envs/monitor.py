@@ -81,6 +81,10 @@ class Monitor:
     def accepts(self, state: Any) -> Any:
         return _read(self.accepting, state)
 
+    def reward(self, state: jax.Array, done: jax.Array) -> jax.Array:
+        """The formula's reward for a step into this state: 1 if it ends the episode and accepts."""
+        return (done & self.accepts(state)).astype(jnp.float32)
+
     def is_settled(self, state: Any) -> Any:
         return _read(self.absorbing, state)
 

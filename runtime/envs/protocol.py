@@ -20,6 +20,7 @@ class TimeStep(NamedTuple):
     truncated: Any  # never true together with `terminated`
     labels: Mapping[str, Any]  # truth values by proposition; one that is not listed is false
     extras: dict[str, Any]  # further numbers that add up over an episode, such as cost[agent]
+    ended_early: Any = False  # it is `terminated` only because no monitor can change any more
 
 
 class Env(Protocol):

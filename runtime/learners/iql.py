@@ -14,7 +14,6 @@ import optax
 from ...spec.settings import Iql
 from ..networks.choice import make_networks
 from ..networks.plain import Optimised, Weights
-from .ops.cer import counterfactual_step
 from .ops.replay import ReplayBuffer
 from .ops.returns import running_totals
 from .protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
@@ -31,6 +30,9 @@ class Transition(NamedTuple):
     next_inputs: AgentInput
     letter: Any
     first: Any  # of its episode
+    # For CER: whether the episode ends here in any monitor state, and whether in a settled one.
+    always_ends: Any
+    may_end: Any
 
 
 class IqlState(NamedTuple):
@@ -51,6 +53,7 @@ class IQL(StochasticLearner):
     """Its one network, "actor", gives Q. With several choices, Q is the sum of one per choice."""
 
     Settings = Iql
+    takes_recurrent = True
     takes_cer = True
     takes_continuous = False
     replays = True
@@ -127,6 +130,12 @@ class IQL(StochasticLearner):
     def transitions(self, trajectory: Trajectory) -> Transition:
         """What the buffer keeps of a rollout, [step, environment]."""
         now, after = trajectory.inputs, trajectory.next_inputs
+        always_ends = may_end = trajectory.terminated
+        if trajectory.ended_early is not None:
+            others = (other.next_inputs for other in trajectory.others)
+            settled = [each.agent.monitor.is_settled(each.monitor_state) for each in others]
+            always_ends = trajectory.terminated & ~trajectory.ended_early
+            may_end = jnp.stack([jnp.ones_like(may_end), *settled]).all(0)
         return Transition(
             inputs=self.agent.input(now.observation, now.monitor_state, None),
             memory=trajectory.extras["memory"],
@@ -136,6 +145,8 @@ class IQL(StochasticLearner):
             next_inputs=self.agent.input(after.observation, after.monitor_state, after.allowed),
             letter=trajectory.letter,
             first=trajectory.length == 1,
+            always_ends=always_ends,
+            may_end=may_end,
         )
 
     def sample(self, buffer: ReplayBuffer, key: jax.Array) -> Transition:
@@ -150,11 +161,13 @@ class IQL(StochasticLearner):
         if not agent.cer.enabled:
             return batch
         state = jax.random.randint(state_key, batch.reward.shape, 0, agent.monitor.num_states)
-        after, reward = counterfactual_step(agent.monitor, state, batch.letter, batch.terminated)
+        after = agent.monitor.step(state, batch.letter)
+        ends = batch.always_ends | batch.may_end & agent.monitor.is_settled(after)
         return batch._replace(
             inputs=agent.input(batch.inputs.observation, state, None),
             next_inputs=agent.input(batch.next_inputs.observation, after, batch.next_inputs.mask),
-            reward=reward,
+            reward=agent.monitor.reward(after, ends),
+            terminated=ends,
         )
 
     def loss(self, params: Weights, target: Weights, batch: Transition) -> tuple[jax.Array, Any]:
@@ -198,6 +211,8 @@ class IQL(StochasticLearner):
             next_inputs=agent.input(seen, number, allowed),
             letter=number,
             first=np.False_,
+            always_ends=np.False_,
+            may_end=np.False_,
         )
         buffer = ReplayBuffer.empty(example, agent.rollout_shape, self.settings.buffer_size)
         epsilon = np.float32(self.settings.initial_epsilon)

@@ -62,6 +62,7 @@ class PPO(StochasticLearner):
 
     Settings = Ippo
     takes_features = True
+    takes_recurrent = True
     takes_cer = True
     normalises_advantages = True  # within each minibatch
 

@@ -64,8 +64,9 @@ class Agent:
     cer: Cer = field(default_factory=Cer)
     cost_limit: float | None = None  # on an episode's mean cost, in a safety study
     finite_horizon: bool = False  # the horizon is part of the task, so nothing is ever truncated
+    ends_when_settled: bool = False  # an episode also ends once no monitor can change
     layout: Layout | None = None  # set if observations come as the game's Features
-    image: Image | None = None  # where the observation holds one
+    image: Image | None = None  # where the observation holds one, if the network takes it
     context_size: int = 0  # for a centralised learner
     group_size: int = 1  # the agents that share its parameters, itself included
     base: Path = field(default_factory=Path)  # where the user's modules are
@@ -112,6 +113,7 @@ class Trajectory(NamedTuple):
     cost: jax.Array | None = None  # in a safety study
     episode_cost: jax.Array | None = None  # so far, this step and earlier rollouts included
     probe_due: jax.Array | None = None  # a scalar, in a temporal study: whether to probe gradients
+    ended_early: jax.Array | None = None  # only because of `ends_when_settled`, if that is on
     others: tuple["Trajectory", ...] = ()  # of the other learning agents; never normalised
     normalise: Any = None  # for a learner that `replays`: from raw inputs to those that `act` gets
 
@@ -131,6 +133,7 @@ class Learner(ABC):
     compiled: ClassVar[bool] = True  # if False, `update` is plain Python and gets NumPy arrays
     takes_features: ClassVar[bool] = False  # it can use a game's compact Features
     takes_continuous: ClassVar[bool] = True  # it can choose continuous actions
+    takes_recurrent: ClassVar[bool] = False  # `agent.network` may have a memory
     takes_cer: ClassVar[bool] = False  # it acts on `agent.cer`
     centralised: ClassVar[bool] = False  # its trajectory's inputs have a `context`
     replays: ClassVar[bool] = False  # it stores inputs, so they come raw, with `normalise`

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from ...spec.errors import InputError
-from ...spec.settings import CER_WITH_MEMORY
 from ..learners.protocol import Agent
 from .folded.networks import FoldedNetworks
 from .modules import is_recurrent
@@ -14,7 +12,5 @@ from .recurrent import RecurrentNetworks
 def make_networks(agent: Agent, sizes: Mapping[str, int]) -> Networks:
     """Recurrent ones if the module has a memory, folded ones for Features, and else plain ones."""
     if is_recurrent(agent.network(1)):
-        if agent.cer.enabled:
-            raise InputError(CER_WITH_MEMORY + ". Use a network without memory where CER is on.")
         return RecurrentNetworks(agent, sizes)
     return (FoldedNetworks if agent.layout else Networks)(agent, sizes)

@@ -25,18 +25,22 @@ def activation_of(training: Training) -> Activation:
     return getattr(nn, training.activation)
 
 
+def module_class(training: Training, base: Path) -> type[nn.Module]:
+    if isinstance(code := training.network, UserCode):
+        return load_class(code.reference, base, nn.Module, "flax.linen.Module")
+    return _BUILT_IN[code]
+
+
+def takes_image(module: type[nn.Module]) -> bool:
+    return any(each.name == "image" for each in fields(module))
+
+
 def make_module(
     training: Training, base: Path, inputs: int, outputs: int, gain: float, image: Image | None
 ) -> nn.Module:
     """The arm's network. It is given `hidden`, `gain`, `activation` and `image` if it has those."""
-    code = training.network
-    if isinstance(code, UserCode):
-        module, name = (
-            load_class(code.reference, base, nn.Module, "flax.linen.Module"),
-            code.reference,
-        )
-    else:
-        module, name = _BUILT_IN[code], code
+    code, module = training.network, module_class(training, base)
+    name = code.reference if isinstance(code, UserCode) else code
     own = {each.name: each for each in fields(module) if each.name not in ("parent", "name")}
     if "outputs" not in own:
         raise InputError(f"{name} needs the field `outputs: int`, its output's size.")

@@ -26,7 +26,8 @@ class CompiledCollector(Collector):
     def __init__(self, env: CompiledEnv, team: Team) -> None:
         super().__init__(team)
         env.compact = {agent.index for agent in team if agent.layout}
-        self.game, self.env = env.game, MonitoredEnv(env, [agent.monitor for agent in team])
+        monitors = [agent.monitor for agent in team]
+        self.game, self.env = env.game, MonitoredEnv(env, monitors, team[0].ends_when_settled)
         self._env = env
         self.facts = {"collector": "compiled", "horizon": env.horizon}
         self.has_rewards = env.has_rewards

@@ -85,7 +85,7 @@ class PythonCollector(Collector):
             return {name: stacked([row[name] for row in rows]) for name in rows[0]}
 
         steps, letters, totals = zip(*records, strict=True)
-        observations, reward, terminated, truncated, _, extras = zip(*steps, strict=True)
+        observations, reward, terminated, truncated, _, extras, early = zip(*steps, strict=True)
         by_agent = (zip(*own, strict=True) for own in zip(*observations, strict=True))
         following = tuple(
             Observation(stacked(vectors), None if masks[0] is None else stacked(masks, bool))
@@ -95,7 +95,9 @@ class PythonCollector(Collector):
         rollout = Rollout(
             seen=self._packed.unpack(np.array(seen)),
             decisions=self._packed.decisions(np.array(decided)),
-            steps=TimeStep(following, stacked(reward), *ends, {}, by_name(extras)),
+            steps=TimeStep(
+                following, stacked(reward), *ends, {}, by_name(extras), stacked(early, bool)
+            ),
             letters=stacked(letters, np.int32),
             totals=by_name(totals),
             last=self._packed.unpack(self._packed.pack(states)),
@@ -193,7 +195,7 @@ class PythonCollector(Collector):
         return self.team.draw(key, (_DRAW_BLOCK, 1))
 
     def _monitored(self, env: PythonEnv) -> MonitoredEnv:
-        return MonitoredEnv(env, self._monitors)
+        return MonitoredEnv(env, self._monitors, self.team[0].ends_when_settled)
 
 
 def _reset(env: MonitoredEnv, seeds: np.random.Generator) -> EnvState:

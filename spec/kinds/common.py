@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Mapping
 from functools import partial
+from operator import ne
 from typing import Any
 
 from pydantic import ConfigDict, Field, JsonValue
@@ -11,7 +12,7 @@ from ..errors import suggest
 from ..manifest import Budget, Evaluation, Manifest
 from ..parsing.findings import Findings, KeyPath
 from ..phrases import quoted
-from ..planning.activity import Condition, Gates, for_learners
+from ..planning.activity import Condition, Gates, for_learners, overlaid
 from ..settings import (
     AgentSettings,
     Horizon,
@@ -127,15 +128,21 @@ _PPO_KEYS = ("epochs", "minibatches", "clip", "value_weight", "entropy_weight")
 LEARNER_GATES = {
     **{f"training.{key}": (ON_POLICY,) for key in _PPO_KEYS},
     "training.gae_lambda": (for_learners("ippo", "mappo", users=True),),
-    "evaluation.actions": (ON_POLICY,),  # IQL's trained policy is greedy anyway
+    "learner.exploration_share": (
+        Condition(
+            "learner.initial_epsilon", ne, "if the epsilons differ", ("learner.final_epsilon",)
+        ),
+    ),
     **CURVE_GATES,
 }
 
 
 def environment_gates(games: Collection[str]) -> Gates:
-    """The keys of a task that do nothing in these built-in games."""
+    """The keys that do nothing in these built-in games."""
     own = Condition("env", lambda env: env not in games, "with an env of the form module:factory")
-    return dict.fromkeys(("env_args", "max_episode_steps", "horizon"), (own,))
+    return dict.fromkeys(
+        ("env_args", "max_episode_steps", "horizon", "learner.global_state"), (own,)
+    )
 
 
 def keys_of_other_kinds(own: str) -> dict[str, tuple[str, str]]:
@@ -212,6 +219,10 @@ def check_training(
     training = settings.training
     if isinstance(settings.learner, Ippo | Pr2Ippo | UserCode):
         _check_minibatches(settings, origins, findings)
+    steps = _rollout_size(training)
+    if isinstance(settings.learner, Iql) and settings.learner.train_every > steps:
+        cause = f"this exceeds a rollout's {steps} steps, after which iql always trains"
+        findings.error(origins["learner.train_every"], cause, "Lower it, or lengthen the rollouts.")
     if training.network == "cnn" and not is_import_path(settings.env):
         cause = f"cnn needs images, and the built-in game {settings.env} gives vectors"
         findings.error(origins["training.network"], cause, "Use mlp or gru there.")
@@ -241,6 +252,12 @@ def _check_minibatches(
     findings.error(path, cause, fix, premises=keys)
 
 
+def _with_greedy_iql(settings: AgentSettings) -> AgentSettings:
+    """Q-learning's trained policy is the greedy one, and a report must say so."""
+    is_iql = isinstance(settings.learner, Iql)
+    return overlaid(settings, {"evaluation.actions": "greedy"}) if is_iql else settings
+
+
 def _whole_rollouts(settings: AgentSettings, budget: int) -> int:
     return budget + -budget % _rollout_size(settings.training)
 
@@ -254,6 +271,7 @@ agent_kind = partial(
     Kind,
     task_values=common_values,
     task_defaults=normalising_defaults,
+    completed=_with_greedy_iql,
     round_budget=_whole_rollouts,
     deep_case=team_case,
     no_policy=None,

@@ -96,6 +96,8 @@ class Kind:
     task_values: Callable[[Any, str], Values] = lambda *_: {}  # settings derived for a task
     # The defaults that depend on the task, by dotted key, in place of the models' own.
     task_defaults: Callable[[Any, str], Values] = lambda *_: {}
+    # An arm's settings, with what its learner fixes whatever the manifest says.
+    completed: Callable[[Any], Any] = lambda settings: settings
     round_budget: Callable[[Any, int], int] = lambda _, budget: budget
     # The order of magnitude of a profile's duration, from its steps.
     rough_seconds: Callable[[Any, int], float] = lambda _, steps: 15 + steps / 2_000
@@ -138,7 +140,10 @@ class Kind:
         gates = dict(self.conditions)
         for key in (key for own in self.learners.values() for key in own.model_fields):
             names = [name for name, own in self.learners.items() if key in own.model_fields]
-            gates[f"learner.{key}"] = (for_learners(*names),)
+            gates[f"learner.{key}"] = (
+                for_learners(*names),
+                *self.conditions.get(f"learner.{key}", ()),
+            )
         if USER_SETTINGS in self.matched_keys:
             gates[USER_SETTINGS] = (for_learners(users=True),)
         return gates
@@ -197,7 +202,8 @@ class Kind:
         given = {"evaluation": manifest.evaluation, **vars(manifest.evaluation)}
         given |= vars(manifest.tasks[task]) | values | {"learner": own}
         start = {key: given[key] for key in self.settings.model_fields if key in given}
-        return overlaid(self.settings.model_construct(**start), {**values, "learner": own})
+        settings = self.settings.model_construct(**start)
+        return self.completed(overlaid(settings, {**values, "learner": own}))
 
     def restore_settings(self, record: dict[str, Any], learner: str) -> Any:
         """An arm's settings, from their dump. Only the learner's name says which class it has."""

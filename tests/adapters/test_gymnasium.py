@@ -14,6 +14,7 @@ from studyctl.runtime.environment import call_factory
 from studyctl.runtime.envs.adapters import adapt
 from studyctl.runtime.envs.python.env import PythonEnv
 from studyctl.runtime.envs.python.repeats import try_seeds
+from studyctl.runtime.envs.python.spaces import AgentSpaces
 from studyctl.runtime.envs.python.traits import cap_traits
 from studyctl.spec.errors import InputError
 
@@ -191,8 +192,8 @@ def test_one_reward_for_tuples_needs_n_agents():
 def test_what_cannot_be_trained_is_named():
     with pytest.raises(InputError, match=r"vector environment.*training\.num_envs"):
         adapt(gymnasium.make_vec("CartPole-v1", 2))
-    with pytest.raises(InputError, match="player_0 has the continuous action space"):
-        opened("Pendulum-v1")
+    with pytest.raises(InputError, match="a has the unsupported action space MultiBinary"):
+        AgentSpaces("a", spaces.Discrete(2), spaces.MultiBinary(2))
     with pytest.raises(InputError, match="gives 3 values as its reward"):
         first_step(Scripted(reward=[1, 2, 3]))
     with pytest.raises(InputError, match="player_1 finished at step 1 while"):

@@ -19,6 +19,7 @@ from studyctl.runtime.environment import call_factory
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.envs.adapters import adapt
 from studyctl.runtime.envs.adapters.functional import flatten
+from studyctl.runtime.envs.compiled import CompiledEnv
 from studyctl.runtime.envs.python.env import PythonEnv
 from studyctl.runtime.envs.python.repeats import try_seeds
 from studyctl.spec.errors import InputError
@@ -69,12 +70,12 @@ def test_episodes_are_those_of_gymnax(name, limit, terminates):
     params = params.replace(max_steps_in_episode=limit)
     game = adapt((env, params))
     played, (seen, state) = episode(game, 100), env.reset(START, params)
-    assert_close(game.observe(game.reset(START), 0), seen.ravel())
+    assert_close(game.observe(game.reset(START), 0), seen)
     for t, (key, actions, step) in enumerate(played, 1):
         last = env.step_env(jax.random.split(key)[0], state, actions[0], params)[0]
         seen, state, reward, *ends, _ = env.step(key, state, actions[0], params)
         assert any(ends) == (t == len(played))
-        assert_close(game.observe(step.state, 0), (last if any(ends) else seen).ravel())
+        assert_close(game.observe(step.state, 0), last if any(ends) else seen)
         assert_close(step.rewards, [reward])
     assert (game.horizon, step.terminated, step.truncated) == (limit, terminates, not terminates)
     assert terminates or len(played) == limit
@@ -153,8 +154,6 @@ def test_discrete_observations_are_one_hot():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: gymnax.make("Pendulum-v1"), "player_0 has the continuous action space"),
-        (lambda: jaxmarl.make("MPE_simple_v3", action_type="Continuous"), "agent_0 has the cont"),
         (lambda: LogWrapper(jaxmarl.make("switch_riddle")), "LogWrapper wraps or overrides step"),
         (lambda: GymnaxLog(gymnax.make("CartPole-v1")[0]), "LogWrapper wraps or overrides step"),
         (type("Own", (gymnax.environments.CartPole,), {"step": None}), "Own wraps or overrides"),
@@ -174,3 +173,15 @@ def test_other_objects_pass_and_load_no_library():
         "sys.exit(bool({'jax', 'jaxmarl', 'gymnax', 'minigrid'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_continuous_draws_reach_the_libraries_in_their_own_bounds():
+    env, params = gymnax.make("Pendulum-v1")
+    ours = CompiledEnv(adapt((env, params)), "pendulum")
+    _, step = jax.jit(lambda: ours.step(ours.reset(START), jnp.array([0.5]), jnp.uint32([0, 0])))()
+    theirs = env.step_env(START, env.reset(START, params)[1], jnp.array([1.0]), params)
+    assert_close(step.observations[0].vector, theirs[0])
+
+    mpe = CompiledEnv(made("jaxmarl", "MPE_simple_spread_v3", action_type="Continuous"), "mpe")
+    actions = mpe.game_actions(np.linspace(-1, 1, 15))
+    assert_close(np.stack(actions), np.linspace(0, 1, 15).reshape(3, 5), atol=1e-6)

@@ -52,7 +52,14 @@ def test_a_variant_is_compared_with_the_tasks_own_default(tmp_path):
             "do not divide 6 environments",
         ),
         (IQL | {"task.training.clip": 0.1}, "task.training.clip", "acts only for ippo, mappo"),
-        (IQL | {"evaluation.actions": "greedy"}, "evaluation.actions", "acts only for ippo"),
+        ({"learners.iql.train_every": 257}, "learners.iql.train_every", "a rollout's 256 steps"),
+        (
+            {"learners.iql": {"initial_epsilon": 0.05, "exploration_share": 0.5}},
+            "learners.iql.exploration_share",
+            "if the epsilons differ",
+        ),
+        ({"learners.mappo.global_state": False}, "learners.mappo.global_state", "module:factory"),
+        ({"task.ends_when_settled": True}, "task.ends_when_settled", "only iql combines"),
         (
             IQL | {"variants.cer.cer.update_mode": "corrected"},
             "variants.cer.cer.update_mode",
@@ -76,6 +83,13 @@ def test_what_cannot_work_or_would_not_act_is_refused(tmp_path, changes, path, w
 def test_iql_takes_a_rollout_that_no_minibatches_divide(tmp_path):
     study = load(tmp_path, IQL | {"task.training": {"num_envs": 3, "rollout_steps": 3}})
     assert [type(arm.settings.learner) for arm in study.arms] == [Iql, Iql]
+
+
+def test_iql_is_recorded_as_greedy_beside_a_learner_that_samples(tmp_path):
+    study = load(
+        tmp_path, PLAIN | {"learners": {"ippo": {}, "iql": {}}, "control": {"learner": "ippo"}}
+    )
+    assert [arm.settings.evaluation.actions for arm in study.arms] == ["sample", "greedy"]
 
 
 def test_office_worlds_shortest_solutions_have_the_published_lengths():

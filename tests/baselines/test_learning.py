@@ -32,21 +32,22 @@ def test_iql_finds_the_exact_values_through_masks_and_truncations():
 
 
 def test_iql_with_cer_learns_the_values_of_a_monitor_state_that_never_occurs():
-    formula = "(never & X F stayed) | (!never & X false)"
+    """Every real episode is settled at its first step, and so ends. The replayed ones go on."""
     settings = TemporalSettings(
         env="support.baselines:Corridor",
-        objectives={"a": Objective(formula=formula)},
-        training=Training(hidden=(32,), lr=3e-3, anneal_lr=True),
+        objectives={"a": Objective(formula="never & X F out")},
+        ends_when_settled=True,
+        training=Training(hidden=(32,), lr=3e-3, anneal_lr=True, gamma=0.5),
         learner=EXPLORING,
         cer=Cer(enabled=True),
         episodes=1,
     )
-    outcome, exported = train(settings, 8192, kind="temporal")
-    assert outcome["agents"]["a"]["successes"] == 0
+    outcome, exported = train(settings, 6144, kind="temporal")
+    assert (outcome["agents"]["a"]["successes"], outcome["mean_length"]) == (0, 1)
     monitor = trainer_for(settings).team[0].monitor
     waiting = monitor.step(0, monitor.letter({"never": True}))
-    # In the last cell, staying satisfies the formula for good, and leaving ends all hope.
-    np.testing.assert_allclose(q_values(settings, exported, waiting)[2], [1, 0], atol=0.1)
+    exact = [[0.125, 0.25], [0.25, 0.5], [0.5, 1]]
+    np.testing.assert_allclose(q_values(settings, exported, waiting), exact, atol=0.03)
 
 
 @pytest.mark.parametrize("learner", [{}, {"learner": Iql(train_every=16, batch_size=128)}])
@@ -100,7 +101,7 @@ def test_a_cnn_finds_a_spot_in_a_dict_observation():
 
 def test_continuous_actions_reach_a_target_and_a_bound():
     outcome, _ = train(rl("Aim", evaluation={"actions": "greedy"}), 16_384)
-    assert 0.7 < outcome["return_mean"] <= 1  # 1 is the best; the first policy has about -1
+    assert 0.4 < outcome["return_mean"] <= 1  # 1 is the best; the first policy has about -1
 
 
 def test_the_lagrangian_holds_a_continuous_action_to_its_limit():

@@ -6,15 +6,17 @@ from itertools import product
 import jax
 import numpy as np
 import pytest
+from studyctl.runtime.envs.python.env import PythonEnv
 from studyctl.spec import compile_ltlf
 from studyctl.spec.errors import InputError
 from studyctl.spec.settings import Iql, Mappo, Pr2Ippo
-from support.baselines import rl, train, trainer_for
+from support.baselines import Echo, rl, train, trainer_for
 from support.training import LOCK, LOCK_FORMULAS, experience, run_profile, settings_for, study_arm
 from support.workspace import Interrupted, MemoryWorkspace
 
 pytestmark = pytest.mark.slow
 
+ALTERNATING = {"class": "support.own_code:Alternating"}
 SHARED = {"share_parameters": True, "num_envs": 2, "rollout_steps": 4}
 
 
@@ -59,6 +61,7 @@ def test_a_group_trains_one_set_of_weights(learner):
     ("settings", "words"),
     [
         (rl("Recall", {"share_parameters": True}), "no two learning agents"),
+        (rl("Recall", {"network": "gru"}, learner=ALTERNATING), "cannot use a recurrent"),
         (rl("Recall", {"network": "cnn"}), "cnn needs an image"),
         (rl("Aim", learner=Iql()), r"continuous action space Box.*IQL needs discrete"),
         (rl("Throttle", learner=Pr2Ippo()), "PR2 needs discrete"),
@@ -66,7 +69,7 @@ def test_a_group_trains_one_set_of_weights(learner):
         (
             rl(
                 "Recall",
-                learner={"class": "support.own_code:Alternating"},
+                learner=ALTERNATING,
                 evaluation={"actions": "greedy"},
             ),
             "likeliest action is unknown",
@@ -108,7 +111,7 @@ def test_a_resumed_run_keeps_its_buffer_statistics_and_evaluations():
 
 def test_cer_is_refused_for_a_learner_that_would_ignore_it_and_for_a_users_recurrent_network():
     for changes, words in [
-        ({"learner": {"class": "support.own_code:Alternating"}}, "would ignore CER"),
+        ({"learner": ALTERNATING}, "would ignore CER"),
         ({"training": {"network": "studyctl.runtime.networks.modules:Gru"}}, "whose memory holds"),
     ]:
         with pytest.raises(InputError, match=words):
@@ -124,3 +127,14 @@ def test_mirrored_formulas_share_one_automaton_under_their_own_names():
     for trace in product(labels, repeat=2):
         letters = (monitor.letter(dict.fromkeys(step, True)) for step in trace)
         assert monitor.accepts(reduce(monitor.step, letters, 0)) == dfa.accepts(trace)
+
+
+def test_only_a_network_that_takes_an_image_pools_the_statistics_of_its_entries():
+    images = [trainer_for(rl("Spot", {"network": name})).team[0].image for name in ("mlp", "cnn")]
+    assert images == [None, (2, (6, 6, 3))]
+
+
+def test_an_attribute_named_state_is_no_global_state():
+    env = Echo()
+    env.state = np.zeros(3)
+    assert PythonEnv(env, None, 10, 5).global_state_size() is None

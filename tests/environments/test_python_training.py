@@ -75,7 +75,7 @@ def test_hidden_caps_end_episodes_where_the_environment_means_them_to(ending, ca
 @pytest.mark.parametrize(
     ("env_args", "cause"),
     [
-        ({"fault": "continuous"}, "dial has the continuous action space"),
+        ({"fault": "continuous"}, "dial's action mask has 3 entries"),
         ({"fault": "early"}, "dial finished at step 1 while the other agents went on"),
         ({"fault": "nan"}, "grid's observation is not finite: entry 0 is nan"),
         ({"fault": "shape"}, "grid's observation does not fit its space"),

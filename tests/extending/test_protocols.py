@@ -127,7 +127,7 @@ def test_only_a_setting_that_cannot_have_been_read_counts_as_unread():
     def unread(**parts):
         return load_kind("rl").rehearse(arm(**parts), ROOT)
 
-    assert unread(network=code("my_networks:Normed")) == {"training": {"hidden"}}
+    assert unread(network=code("my_networks:Normed")) == {"training": {"hidden", "activation"}}
     assert {"lr", "hidden"} <= unread(learner="Alternating")["training"]
     assert unread(learner="WarmsUp") == {}
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from studyctl.cli import main
 from studyctl.runtime import load_policy
 from studyctl.spec.errors import InputError
@@ -279,6 +280,15 @@ def test_reproduce_lets_a_run_go_on_with_the_old_results(released, name, left):
         return done.returncode, done.stdout + done.stderr
 
     status, refusal = call("run")
+    if name == "ferry":  # a user's environment, which is now normalised by default
+        keys = "training.normalise_observations: false and training.normalise_values: false"
+        assert status == 2 and f"To go on as before, set {keys}." in refusal
+        assert "has changed" not in call("report")[1]
+        manifest = yaml.safe_load((project / "study.yaml").read_text())
+        training = manifest["tasks"]["ferry"].setdefault("training", {})
+        training |= {"normalise_observations": False, "normalise_values": False}
+        (project / "study.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
+        status, refusal = call("run")
     assert status == 2 and "Changed: studyctl's own code.\n" in refusal
     assert call("reproduce")[0] == 0
     status, printed = call("run")

@@ -36,10 +36,10 @@ def gaps(tasks: Sequence[TaskResults], stored: Verification) -> tuple[list[str],
             behind.append(result.name)
     templates = {
         "Verification failed for {}.": failed,
-        f"Findings on an earlier checkpoint of {{}} are left out. {_AGAIN}": stale,
+        f"Findings on an earlier checkpoint or evaluation of {{}} are left out. {_AGAIN}": stale,
         "Cross-play lacks {}, which could not be opened.": blocked,
-        "Cross-play is incomplete for {}: it was interrupted, or seeds have since been added or "
-        f"changed. {_AGAIN}": behind,
+        "Cross-play is incomplete for {}: it was interrupted, or seeds or their evaluation have "
+        f"since changed. {_AGAIN}": behind,
     }
     warnings = [template.format(joined(names)) for template, names in templates.items() if names]
     return warnings, table("unverified", rows)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ....spec.phrases import counted, joined
 from ...formats.cells import Row, number, out_of, span, whole
 from ...formats.elements import Element, folded, table
-from ...sections.environment import cap_clause, cap_column
+from ...sections.environment import cap_clause, cap_column, greedy_clause
 from .teams import SATISFACTION, CrossPlay, Quantity
 
 LEGEND = (
@@ -25,7 +25,8 @@ def conclusion(arms: Sequence[CrossPlay]) -> str:
         changes = joined(_change(arm, quantity) for arm in arms if quantity in arm.quantities)
         clauses.append(f"{quantity.label} goes {changes}")
     return (
-        f"Cross-play on {task.name}, in {teams}{cap_clause(task)} (description only). "
+        f"Cross-play on {task.name}, in {teams}{cap_clause(task)}{greedy_clause(task)} "
+        "(description only). "
         f"With one agent from another seed, {'; '.join(clauses)}."
     )
 

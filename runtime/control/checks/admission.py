@@ -1,10 +1,12 @@
 """Fitting a manifest to what its folder already holds, without overwriting anything."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ....spec.digests import flatten
 from ....spec.errors import InputError
 from ....spec.files import link_or_copy
 from ....spec.phrases import counted, joined
@@ -66,13 +68,13 @@ def assess(
         found = replace(found, stale=doubted | found.stale)
     _check_in_flight(ledger, stored.study, study, set(found.stale))
     if not supersede and (refused := sorted(found.stale.keys() - set(retried))):
-        raise _refusal(paths, study, {item: found.stale[item] for item in refused})
+        raise _refusal(paths, study, stored.study, {item: found.stale[item] for item in refused})
     kept = {id(used): used for item, (_, used) in found.sources.items() if item not in found.stale}
     pinned = {key: value for used in kept.values() for key, value in values_of(used).items()}
     return Admission(found.stale, retried, pinned, sorted(found.mended.intersection(retried)))
 
 
-def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputError:
+def _refusal(paths: StudyPaths, study: Study, stored: Study, stale: dict[str, Stale]) -> InputError:
     shared = sum(item in study.shared for item in stale)
     tuning = sum(item.startswith("tuning/") for item in stale)
     profiles = len(stale) - shared - tuning
@@ -88,6 +90,12 @@ def _refusal(paths: StudyPaths, study: Study, stale: dict[str, Stale]) -> InputE
         "Nothing was overwritten. Undo the change, choose another folder with --output, or pass "
         f"--supersede to {again}.",
     ]
+    if study.to_record()["manifest"] == stored.to_record()["manifest"] and (
+        kept := _earlier_defaults(study, stored)
+    ):
+        lines.append(
+            f"The manifest is the same, but defaults have changed. To go on as before, set {kept}."
+        )
     if any(each.may_be_harmless for each in stale.values()):
         lines.append(
             "If the change should not matter, `studyctl reproduce` checks that by running one "
@@ -183,6 +191,15 @@ def _restore_training(archived: ItemPaths, files: ItemPaths) -> None:
     for final in (False, True):
         if archived.checkpoint(final=final).exists():
             link_or_copy(archived.checkpoint(final=final), files.checkpoint(final=final))
+
+
+def _earlier_defaults(study: Study, stored: Study) -> str:
+    """The stored values of the settings in which two plans of one manifest differ."""
+    values = {}
+    for now, before in zip(study.arms, stored.arms, strict=False):
+        ours, theirs = (flatten(arm.settings.model_dump(mode="json")) for arm in (now, before))
+        values |= {key: value for key, value in theirs.items() if ours.get(key, value) != value}
+    return joined(f"{key}: {json.dumps(value)}" for key, value in values.items())
 
 
 def _check_in_flight(ledger: LedgerState, stored: Study, study: Study, changed: set[str]) -> None:

@@ -69,9 +69,7 @@ class GymnasiumEnv(Adapter):
         return self._named(observation), rewards, terminations, truncations, self._infos(info)
 
     def state(self) -> Any:
-        """The global state, if the simulator has such a method. Many have an attribute instead."""
-        method = getattr(self.unwrapped, "state", None)
-        return method() if callable(method) else super().state()
+        return self.unwrapped.state()
 
     def render(self) -> Any:
         # lbforaging and rware ignore render_mode, and open a window unless they are given a mode.

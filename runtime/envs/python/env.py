@@ -166,6 +166,8 @@ class PythonEnv:
 
     def global_state_size(self) -> int | None:
         """None if the environment has no global state. This resets it."""
+        if not callable(getattr(self.env.unwrapped, "state", None)):  # many have such an attribute
+            return None
         with seeded_globals():
             self.reset(0)
             try:

@@ -31,8 +31,8 @@ class TeamInput(NamedTuple):
 class MonitoredEnv:
     """The same code runs on traced arrays and on Python's numbers."""
 
-    def __init__(self, env: Env, monitors: Sequence[Monitor]) -> None:
-        self.env, self.monitors = env, monitors
+    def __init__(self, env: Env, monitors: Sequence[Monitor], ends_when_settled: bool) -> None:
+        self.env, self.monitors, self.ends_when_settled = env, monitors, ends_when_settled
 
     def reset(self, seed: Any) -> EnvState:
         starts = (_ZERO,) * len(self.monitors)
@@ -53,7 +53,11 @@ class MonitoredEnv:
             step = step._replace(truncated=step.truncated | (length >= horizon) & ~step.terminated)
         signals = step.extras if step.reward is None else {"return": step.reward, **step.extras}
         totals = {name: state.totals.get(name, 0) + value for name, value in signals.items()}
-        return EnvState(inner, monitors, length, totals), step, letters
+        state = EnvState(inner, monitors, length, totals)
+        if self.ends_when_settled:
+            early = self.is_settled(state) > (step.terminated | step.truncated)
+            step = step._replace(terminated=step.terminated | early, ended_early=early)
+        return state, step, letters
 
     def is_settled(self, state: EnvState) -> Any:
         """Whether no monitor can change any more."""

@@ -17,8 +17,8 @@ class FormulaReward(Wrapper):
     """A reward of 1 for ending an episode in an accepting state, in place of the environment's."""
 
     def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
-        accepted = self.agent.monitor.accepts(trajectory.next_inputs.monitor_state)
-        return state, trajectory._replace(reward=(trajectory.done & accepted).astype(jnp.float32))
+        reward = self.agent.monitor.reward(trajectory.next_inputs.monitor_state, trajectory.done)
+        return state, trajectory._replace(reward=reward)
 
 
 class PotentialShaping(Wrapper):

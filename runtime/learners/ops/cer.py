@@ -32,14 +32,6 @@ def factual_stream(monitor: Monitor, trajectory: Trajectory) -> Streams:
     return Streams(*(x[:, None] for x in (states, successor, trajectory.reward, every, every)))
 
 
-def counterfactual_step(
-    monitor: Monitor, state: jax.Array, letter: jax.Array, done: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The next monitor state and the reward, had a step been taken in this `state`."""
-    successor = monitor.step(state, letter)
-    return successor, (done & monitor.accepts(successor)).astype(jnp.float32)
-
-
 def relabel(monitor: Monitor, trajectory: Trajectory) -> Streams:
     """The factual stream, then one per state, which restarts in that state after every episode."""
     factual = factual_stream(monitor, trajectory)
@@ -51,8 +43,8 @@ def relabel(monitor: Monitor, trajectory: Trajectory) -> Streams:
         return jnp.where(done, start, monitor.step(state, letter)), state
 
     last, states = jax.lax.scan(advance, start, (trajectory.letter, trajectory.done))
-    steps = trajectory.letter[:, None], trajectory.done[:, None]
-    successor, reward = counterfactual_step(monitor, states, *steps)
+    successor = monitor.step(states, trajectory.letter[:, None])
+    reward = monitor.reward(successor, trajectory.done[:, None])
     states = jnp.concatenate([states, last[None]])
     # Equal states give equal rewards, and two synthetic streams differ in their first state.
     valid = jnp.broadcast_to((states != factual.monitor).any(0), reward.shape)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....spec.errors import InputError
 from ....spec.ltlf.renaming import form_and_names
-from ....spec.settings import UserCode
+from ....spec.settings import CER_WITH_MEMORY, UserCode
 from ...envs.boxes import Image
 from ...envs.features import Layout
 from ...envs.monitor import Monitor
@@ -17,6 +17,8 @@ from ...envs.wrappers.signals import EpisodeCost, FormulaReward, PotentialShapin
 from ...extensions import checked_settings, load_class, noting_reads
 from ...learners import Agent, Learner, StochasticLearner
 from ...learners.ops.distributions import Categoricals
+from ...networks.loading import module_class, takes_image
+from ...networks.modules import is_recurrent
 from ...user_code import blame
 from .member import Member
 from .team import Team
@@ -71,7 +73,10 @@ def assemble(
         if isinstance(training.network, UserCode):
             training = noting_reads(training, unread.setdefault("training", set()))
             unread["training"] &= {"hidden", "activation"}
-    _require_fit(learner, settings, spaces)
+    network = module_class(settings.training, base)
+    _require_fit(learner, network, settings, spaces)
+    if not takes_image(network):  # to it an array's axes mean nothing, and its entries may differ
+        spaces = {name: own._replace(image=None) for name, own in spaces.items()}
 
     wrappers = []
     for number, code in enumerate(settings.wrappers):
@@ -109,7 +114,9 @@ def assemble(
     )
 
 
-def _require_fit(learner: type[Learner], settings: Any, spaces: Mapping[str, Spaces]) -> None:
+def _require_fit(
+    learner: type[Learner], network: type, settings: Any, spaces: Mapping[str, Spaces]
+) -> None:
     """Refuse what the arm asks for and the learner cannot do."""
     name = (
         settings.learner.reference if isinstance(settings.learner, UserCode) else learner.__name__
@@ -120,7 +127,15 @@ def _require_fit(learner: type[Learner], settings: Any, spaces: Mapping[str, Spa
                 f"{agent} has the continuous action space {own.action_space}, and {name} needs "
                 "discrete actions. Use ippo or mappo, or in a safety study ippo_lagrangian."
             )
-    if hasattr(settings, "cer") and settings.cer.enabled and not learner.takes_cer:
+    has_cer = hasattr(settings, "cer") and settings.cer.enabled
+    if is_recurrent(network) and has_cer:
+        raise InputError(f"{CER_WITH_MEMORY}. Use a network without memory where CER is on.")
+    if is_recurrent(network) and not learner.takes_recurrent:
+        raise InputError(
+            f"{name} cannot use a recurrent network. Use blocks to keep that variant from it, or "
+            "pass the network its memory and set takes_recurrent = True."
+        )
+    if has_cer and not learner.takes_cer:
         raise InputError(
             f"{name} would ignore CER. Use blocks to keep that variant from it, or act on "
             "agent.cer in its update and set takes_cer = True."
@@ -148,6 +163,7 @@ def _agents(settings: Any, spaces: Mapping[str, Spaces], shared: dict[str, Any])
         if objectives:
             monitor = Monitor.compile(objectives[name].formula, settings.training.monitor_encoding)
             agent = replace(agent, monitor=monitor, cer=settings.cer, finite_horizon=True)
+            agent = replace(agent, ends_when_settled=settings.ends_when_settled)
         agents.append(agent)
     return agents
 

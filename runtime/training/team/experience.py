@@ -63,6 +63,7 @@ def trajectories(
             letter=rollout.letters[..., i],
             cost=None if cost is None else cost[..., i],
             episode_cost=None if cost is None else rollout.totals["cost"][..., i],
+            ended_early=steps.ended_early if agent.ends_when_settled else None,
             **when,
         )
 

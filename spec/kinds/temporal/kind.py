@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...catalog import GAMES
-from ...planning.activity import equals, for_learners
+from ...planning.activity import Condition, equals, for_learners
 from ...settings import TemporalSettings
 from ..common import (
     LEARNER_GATES,
@@ -33,6 +33,14 @@ CONDITIONS = {
     **_ENVIRONMENT,
     "labeller": _ENVIRONMENT["env_args"],
     **LEARNER_GATES,
+    "training.normalise_values": (  # IQL's rewards under CER are 0 or 1
+        Condition(
+            "learner",
+            lambda name, has_cer: not (name == "iql" and has_cer),
+            "for other learners than iql, or without CER",
+            also=("cer.enabled",),
+        ),
+    ),
 }
 
 

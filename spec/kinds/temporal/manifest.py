@@ -35,6 +35,11 @@ class TemporalTask(AgentTask):
     exclusive: tuple[tuple[str, ...], ...] = Field(
         default=(), description="Groups of agents of which at most one can succeed in an episode."
     )
+    ends_when_settled: bool = Field(
+        default=False,
+        description="End an episode once no formula's outcome can change, as a reward machine's "
+        "final state does. With a gamma below 1, earlier success then pays more.",
+    )
     paper_gamma: Discount | None = Field(
         default=None, description="A source's discount, recorded beside the one used."
     )

@@ -8,7 +8,7 @@ from ...errors import suggest
 from ...ltlf import FormulaError, FormulaTooLargeError, compile_with_warnings
 from ...parsing.findings import Findings, KeyPath
 from ...phrases import quoted
-from ...settings import CER_WITH_MEMORY, TemporalSettings, is_import_path
+from ...settings import CER_WITH_MEMORY, Iql, TemporalSettings, is_import_path
 from ..common import check_environment, check_training
 from .manifest import TemporalManifest, TemporalTask
 
@@ -57,7 +57,7 @@ def check_arm(
             cause = f"the built-in game {settings.env} has no rewards, only labels for formulas"
             fix = "Use blocks to keep this variant to environments of your own, or remove it."
             findings.error(origins["reward"], cause, fix)
-    elif gamma < 1 and (game is None or game.stops_early):
+    elif gamma < 1 and not settings.ends_when_settled and (game is None or game.stops_early):
         premise = f"{settings.env} can stop early, so" if game else "if episodes differ in length,"
         findings.warn(
             origins["training.gamma"],
@@ -78,6 +78,10 @@ def _check_cer(
     if settings.wrappers:
         fix = "Put the wrappers in a variant that has no CER."
         findings.error(origins["wrappers"], f"wrappers {own_rewards}", fix)
+    if settings.ends_when_settled and not isinstance(settings.learner, Iql):
+        cause = "only iql combines this with CER: other learners replay whole episodes, which this "
+        cause += "cuts off where only the real monitor state is settled"
+        findings.error(origins["ends_when_settled"], cause, "Remove it, or keep CER to iql.")
     if settings.training.network == "gru":
         fix = "Use mlp in the variants with CER."
         findings.error(origins["training.network"], CER_WITH_MEMORY, fix)

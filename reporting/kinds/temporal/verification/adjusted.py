@@ -9,7 +9,7 @@ from .....spec.records.verification import AdjustedThresholds
 from ....formats.cells import Row, clipped
 from ....formats.elements import Element, table
 from ....results import Judgement, TaskResults
-from ....sections.environment import cap_clause, cap_column
+from ....sections.environment import cap_clause, cap_column, greedy_clause
 from ....sections.tables import arm_columns, tally, tally_of, verdict_phrases
 from ....statistics.estimates import LEVELS, verdict
 
@@ -47,7 +47,8 @@ class Adjustment:
         declared = joined(verdict_phrases(each.verdict["corrected"] for each in judgements))
         return (
             f"Adjusted after seeing results, on {self.task.name} with {self.label}: {adjusted}. "
-            f"The study's corrected verdicts stand: {declared}{cap_clause(self.task)}."
+            f"The study's corrected verdicts stand: {declared}{cap_clause(self.task)}"
+            f"{greedy_clause(self.task)}."
         )
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from .....spec.phrases import counted, joined
 from ....results import TaskResults
+from ....sections.environment import greedy_clause
 from .judging import ROUNDING, VerifiedProfile
 
 
@@ -13,7 +14,8 @@ def findings(task: TaskResults, profiles: Sequence[VerifiedProfile]) -> list[str
     sentences += [*_learned(profiles), *_borrowed(profiles)]
     if any(each.lower_bounds and not max(each.lower_bounds) for each in profiles):
         sentences.append("A lower bound of 0 does not show an equilibrium.")
-    return [" ".join([f"Verification of {task.name}.", *sentences])] if sentences else []
+    opening = f"Verification of {task.name}{greedy_clause(task)}."
+    return [" ".join([opening, *sentences])] if sentences else []
 
 
 def _exact(profiles: Sequence[VerifiedProfile]) -> Iterator[str]:
