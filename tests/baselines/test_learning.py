@@ -96,7 +96,7 @@ def test_a_recurrent_update_starts_from_the_probabilities_that_acted():
 def test_a_cnn_finds_a_spot_in_a_dict_observation():
     outcome, exported = train(rl("Spot", {"network": "cnn", "activation": "relu"}), 3072)
     assert outcome["return_mean"] > 0.9
-    assert exported["player_0"]["params"]["actor"]["Conv_0"]["kernel"].shape == (3, 3, 3, 16)
+    assert exported["player_0"]["params"]["actor"]["Dense_0"]["kernel"].shape == (3 * 3 * 3, 16)
 
 
 def test_continuous_actions_reach_a_target_and_a_bound():

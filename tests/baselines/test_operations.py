@@ -14,7 +14,7 @@ from studyctl.runtime.learners.ops.distributions import Categoricals, distributi
 from studyctl.runtime.learners.ops.moments import Moments
 from studyctl.runtime.learners.ops.replay import ReplayBuffer
 from studyctl.runtime.networks.choice import make_networks
-from studyctl.runtime.networks.modules import Cnn, Gru
+from studyctl.runtime.networks.modules import Cnn, Gru, patches
 from studyctl.runtime.training.team.normalising import InputStatistics, normalised
 from studyctl.spec.errors import InputError
 from studyctl.spec.settings import Training
@@ -116,6 +116,18 @@ def test_the_gru_is_flaxs_cell_with_its_memory_cleared_at_each_start():
     for t in range(4):
         memory, _ = step({"params": cell}, memory * ~first[t, :, None], embedded[t])
         np.testing.assert_allclose(memories[t], memory, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (8, 4)])
+def test_a_dense_layer_on_patches_is_xlas_convolution(size, stride):
+    random = np.random.default_rng(size)
+    pixels, kernel = random.random((2, 17, 14, 3), "f"), random.random((size, size, 3, 5), "f")
+    axes = ("NHWC", "HWIO", "NHWC")
+    expected = jax.lax.conv_general_dilated(
+        pixels, kernel, (stride,) * 2, "VALID", None, None, axes
+    )
+    found = jax.jit(patches, static_argnums=(1, 2))(pixels, size, stride)
+    np.testing.assert_allclose(np.asarray(found) @ kernel.reshape(-1, 5), expected, rtol=1e-5)
 
 
 def test_a_stack_of_frames_gets_the_layers_of_the_nature_network():
