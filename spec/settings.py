@@ -107,7 +107,9 @@ class Training(Model):
     value_weight: float = Field(default=0.5, ge=0, description="Weight of the critic's loss.")
     entropy_weight: float = Field(default=0.01, ge=0, description="Weight of the entropy bonus.")
     max_grad_norm: float = Field(
-        default=0.5, gt=0, description="Limit on an agent's joint actor and critic gradient norm."
+        default=0.5,
+        gt=0,
+        description="Limit on the norm of an agent's joint gradient, or in mappo of each network's.",
     )
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field(
         default=(64, 64),

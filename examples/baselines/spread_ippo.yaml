@@ -7,6 +7,7 @@ tasks:
     env: jaxmarl:make
     env_args: {env_id: MPE_simple_spread_v3}
     budget: 2048000
+    horizon_terminates: true  # JaxMARL's scripts count nothing after the time limit
     training:
       share_parameters: true
       num_envs: 16

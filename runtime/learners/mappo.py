@@ -2,6 +2,7 @@
 
 from ...spec.settings import Mappo
 from .ppo import PPO
+from .protocol import Agent
 
 
 class MAPPO(PPO):
@@ -10,3 +11,8 @@ class MAPPO(PPO):
     Settings = Mappo
     centralised = True
     takes_features = False
+
+    def __init__(self, settings: Mappo, agent: Agent) -> None:
+        super().__init__(settings, agent)
+        # As in the paper, where a large error of the critic does not shorten the actor's step.
+        self.networks.clips_jointly = False

@@ -71,6 +71,7 @@ class Networks:
     """The actor reads an agent's input. Critics also read its context, if it has one."""
 
     is_recurrent = False
+    clips_jointly = True  # or else each network's gradient is clipped by itself
 
     def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
         """`sizes` gives each network's number of outputs. The first is named "actor"."""
@@ -110,7 +111,11 @@ class Networks:
     def optimiser(self, lr: Any) -> optax.GradientTransformation:
         training = self.agent.training
         adam = optax.adam(lr, training.adam_beta1, training.adam_beta2, training.adam_epsilon)
-        return optax.flatten(optax.chain(optax.clip_by_global_norm(training.max_grad_norm), adam))
+        clip = optax.clip_by_global_norm(training.max_grad_norm)
+        if self.clips_jointly:
+            return optax.flatten(optax.chain(clip, adam))
+        names = {name: name for name in self.modules}
+        return optax.chain(optax.partition(dict.fromkeys(names, clip), names), optax.flatten(adam))
 
     def weights(self, params: Any) -> Weights:
         """The parameters in the form that `apply` takes."""

@@ -72,6 +72,16 @@ class AgentTask(Model):
     )
 
 
+class RewardTask(AgentTask):
+    """A task with rewards, whose episodes a time limit may cut short."""
+
+    horizon_terminates: bool = Field(
+        default=False,
+        description="The time limit is part of the task, so learners count nothing after a "
+        "truncation. Otherwise they bootstrap there, as if the episode went on.",
+    )
+
+
 class AgentVariant(Model):
     """The keys of a variant that every kind with an environment has."""
 

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import pytest
 from studyctl.runtime.envs.python.env import PythonEnv
+from studyctl.runtime.keys import initial_key
 from studyctl.spec import compile_ltlf
 from studyctl.spec.errors import InputError
-from studyctl.spec.settings import Iql, Mappo, Pr2Ippo
+from studyctl.spec.settings import Ippo, Iql, Mappo, Pr2Ippo
 from support.baselines import Echo, rl, train, trainer_for
 from support.training import LOCK, LOCK_FORMULAS, experience, run_profile, settings_for, study_arm
 from support.workspace import Interrupted, MemoryWorkspace
@@ -138,3 +139,20 @@ def test_an_attribute_named_state_is_no_global_state():
     env = Echo()
     env.state = np.zeros(3)
     assert PythonEnv(env, None, 10, 5).global_state_size() is None
+
+
+@pytest.mark.parametrize(("learner", "first_moment"), [(Ippo(), 0.05 / 101**0.5), (Mappo(), 0.05)])
+def test_only_mappo_clips_its_networks_apart(learner, first_moment):
+    networks = trainer_for(rl("Trio", learner=learner)).team.learners[0].networks
+    state = networks.start(networks.initial_weights(initial_key(0, 0)))
+    gradient = jax.tree.map(np.zeros_like, state.params)
+    gradient["actor"]["Dense_0"]["bias"][0], gradient["critic"]["Dense_0"]["bias"][0] = 1, 10
+    _, adam = jax.jit(networks.optimiser(1.0).update)(gradient, state.opt_state)
+    moments = networks.export(state._replace(opt_state=adam), None)["opt_state"]["mu"]
+    assert moments["actor"]["Dense_0"]["bias"][0] == pytest.approx(first_moment, rel=1e-5)
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_a_task_may_say_that_its_time_limit_terminates(terminates):
+    _, (own, *_) = trajectories(rl("Trio", SHARED, horizon_terminates=terminates))
+    assert own.done[2].all() and (own.terminated[2] == terminates).all()

@@ -22,6 +22,7 @@ from .settings import RlSettings
 
 CONDITIONS = {
     **environment_gates(SAFETY_GAMES),
+    "horizon_terminates": environment_gates(SAFETY_GAMES)["horizon"],
     "training.monitor_encoding": (only_in("temporal"),),
     "families.bound": (only_in("temporal or safety"),),
     **LEARNER_GATES,

@@ -6,12 +6,12 @@ from pydantic import Field
 
 from ...manifest import Families, Manifest, Range
 from ...planning.bounds import Bound
-from ..common import AgentEvaluation, AgentTask, AgentVariant, LearnerChanges, Learners
+from ..common import AgentEvaluation, AgentVariant, LearnerChanges, Learners, RewardTask
 from ..parts import learner_changes, learners_field, training_changes, variants_field
 from .settings import RlTraining
 
 
-class RlTask(AgentTask):
+class RlTask(RewardTask):
     """An environment with rewards, and how long it trains."""
 
     range: Range | None = Field(

@@ -21,4 +21,5 @@ class RlTraining(Training):
 class RlSettings(AgentSettings):
     """One arm of an rl study. Its seeds share this object."""
 
+    horizon_terminates: bool = False  # learners take a truncation for a termination
     training: RlTraining = RlTraining()  # pyright: ignore[reportIncompatibleVariableOverride]

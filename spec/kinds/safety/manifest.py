@@ -8,10 +8,10 @@ from ...manifest import Families, Manifest, Range
 from ...settings import Mappo
 from ..common import (
     AgentEvaluation,
-    AgentTask,
     AgentVariant,
     Diagnostics,
     OpenLearners,
+    RewardTask,
     UserLearnerChanges,
 )
 from ..parts import (
@@ -34,7 +34,7 @@ class LearnerChanges(UserLearnerChanges, Lagrangian, Mappo, Icpo):
     """Any learner's own settings."""
 
 
-class SafetyTask(AgentTask):
+class SafetyTask(RewardTask):
     """A game with costs, the limit on them, and how long it trains."""
 
     focal: str = Field(
@@ -54,11 +54,6 @@ class SafetyTask(AgentTask):
         default=None,
         description="On an episode's mean cost, for constrained learners and your own. "
         "Without limit, it is also the threshold.",
-    )
-    horizon_terminates: bool = Field(
-        default=False,
-        description="The time limit is part of the task, so learners count nothing after a "
-        "truncation. Otherwise they bootstrap there, as if the episode went on.",
     )
     range: Range | None = Field(
         default=None,
