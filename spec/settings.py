@@ -109,7 +109,7 @@ class Training(Model):
     max_grad_norm: float = Field(
         default=0.5,
         gt=0,
-        description="Limit on the norm of an agent's joint gradient, or in mappo of each network's.",
+        description="Limit on an agent's joint gradient norm, or in mappo on each network's.",
     )
     hidden: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = Field(
         default=(64, 64),
