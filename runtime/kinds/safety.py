@@ -22,8 +22,8 @@ from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.collector import SafetyCollector
 from ..safety.env import SafetyEnvs
-from ..safety.exact import exact_figures, list_graph
-from ..safety.model import certified_episodes, graph_tallies, trial_warnings
+from ..safety.exact import exact_figures, list_graph, withheld_figures
+from ..safety.model import certified_episodes, graph_tallies, screening, trial_warnings
 from ..safety.objective import describe_objective
 from ..saved import SavedProfile
 from ..shields import Graph
@@ -90,6 +90,14 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     workspace.write_json("evaluation.json", raw)
 
     episodes, metrics = split_history(history.arrays())
+    if settings.env not in SAFETY_GAMES:
+        if listed := shared.listing.graph:
+            seen = listed.horizon or 0, episodes, tested["return"][:, focal]
+            outcome["exact"] |= withheld_figures(outcome["exact"], *seen)
+        if models["declared"]:
+            outcome["model"]["screening"] = _screened(
+                shared.task, models["declared"], workspace.base
+            )
     if isinstance(settings.learner, Icpo):
         names = [agent.name for agent in team]
         workspace.write_pickle(ICPO_HISTORIES, plain_histories(names, episodes, metrics))
@@ -140,9 +148,14 @@ def _check(settings: SafetySettings, base: Path) -> list[str]:
     if listing.offered and listing.reason:
         warnings.append(f"{settings.env} will have no exact figures. {listing.reason}")
     if declared := listing.graph or (collector.shield and collector.shield.graph):
-        sample = partial(trial_warnings, task, "declared", declared)
-        warnings += agents.reused(settings.model_dump(include=_SAMPLED), base, sample)
-    return warnings + (trial_warnings(task, "learned", learned) if learned else [])
+        warnings += trial_warnings("declared", _screened(task, declared, base))
+    return warnings + (trial_warnings("learned", screening(task, learned)) if learned else [])
+
+
+def _screened(task: SafetyEnvs, declared: Graph, base: Path) -> dict[str, Any]:
+    """The deep check's trial of the declared graph. Profiles record it too, for the report."""
+    key = task.settings.model_dump(include=_SAMPLED)
+    return agents.reused(key, base, partial(screening, task, declared))
 
 
 @default_options()

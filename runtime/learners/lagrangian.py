@@ -22,6 +22,7 @@ Scalars = dict[str, Any]
 _RUNNING = ("rollouts", "costly_share", "step_cost", "spread", "excess_unit")
 _EXCESS_WEIGHT = 0.05  # of the latest excess in its unit
 _MAX_EXCESS = 5  # in that unit
+_RARE = 0.5  # costs are rare if a rollout at the limit has fewer than this on average
 _TINY = 1e-30
 
 
@@ -57,15 +58,22 @@ class LagrangianPPO(PPO):
             # Only earlier rollouts set the unit, or it would shrink rare large costs and so bias
             # the constraint. With 1 + multiplier, a price of any size takes few steps to reach.
             unit = jnp.maximum(scalars["excess_unit"], abs(excess) / _MAX_EXCESS + _TINY)
+            earlier, scalars = scalars, scalars | _counted(scalars, trajectory, excess)
+            # Where most rollouts should have no cost, that unit would decay between costs and
+            # then cut each short. The excess's deviation at the limit takes the cut's place.
+            size = scalars["step_cost"] / jnp.sqrt(scalars["costly_share"] + _TINY)  # of one cost
+            limit, ended = self.agent.cost_limit, jnp.maximum(trajectory.done.sum(), 1)
+            steady = jnp.maximum(earlier["excess_unit"], jnp.sqrt(limit * size / ended))
+            unit = jnp.where((limit > 0) & (limit * ended < _RARE * size), steady, unit)
             step_size = self.settings.dual_rate * (1 + multiplier) / unit
-            scalars = scalars | _counted(scalars, trajectory, excess)
         multiplier += jnp.where(excess == 0, 0, step_size * excess)
         return scalars | {"multiplier": multiplier.clip(0, self.settings.max_multiplier)}
 
     def learning_rate(self, progress: jax.Array) -> jax.Array:
         """At a constant rate, the policy and the multiplier would circle the limit for ever."""
-        rate = super().learning_rate(progress)
-        return rate * (1 - progress) if self.settings.dual_lr is None else rate
+        if self.settings.dual_lr is None:
+            return self.agent.training.lr * (1 - progress)
+        return super().learning_rate(progress)
 
     def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:
         costs, scalars = experience.trajectory.cost, state.scalars

@@ -1,6 +1,6 @@
 """The exact return and risk of a trained focal policy, where the environment can be listed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ _BATCH = 4096  # policies are asked about batches of every size; one size means 
 # Paid for by every profile. Push's widest condition, combined, takes at most 4.3 million.
 _MAX_BRANCHES = 5_000_000
 _LIMIT_TRIALS = 8
+_FIGURES = ("return", "risk", "optimum")
+# A sample of so many returns may lie so many standard errors, and this share, from the exact one.
+_FEWEST_RETURNS, _RETURN_ERRORS, _RETURN_SHARE = 30, 6, 0.02
 _NEEDS = ("shield_state", "transitions", "observe_state")
 
 
@@ -44,7 +47,7 @@ def list_graph(task: SafetyEnvs) -> Listing:
                 subject = Subject(env, settings.focal, task.horizon)
                 if not (horizon := subject.horizon()):
                     return Listing(None, "The environment declares no horizon.")
-                if settings.horizon:
+                if not task.is_built_in:
                     _require_no_earlier_limit(subject, horizon)
                 read = subject.players if settings.others == "learning" else [subject.focal]
                 check_observations(subject, horizon, read)
@@ -60,8 +63,32 @@ def _require_no_earlier_limit(subject: Subject, horizon: int) -> None:
     for seed in range(_LIMIT_TRIALS):
         if any(step.truncated for step in live.random_episode(seed, horizon - 1)):
             raise InputError(
-                f"The environment truncates at step {live.length}, before the task's horizon."
+                f"The environment truncates at step {live.length}, before its horizon."
             )
+
+
+def withheld_figures(
+    figures: dict[str, Any], horizon: int, episodes: Mapping[str, np.ndarray], returns: np.ndarray
+) -> dict[str, Any]:
+    """What to replace in a user's exact figures, where play shows that the graph leaves things out.
+
+    `episodes` are those of training, and `returns` the focal agent's in evaluation.
+    """
+    early = episodes["length"][(episodes.get("truncated", 0) > 0) & (episodes["length"] < horizon)]
+    if len(early):
+        reason = f"The environment truncates at step {early[0]}, before its horizon."
+        return dict.fromkeys(_FIGURES) | {"approximate": False, "reason": reason}
+    if figures["return"] is None or len(returns) < _FEWEST_RETURNS:
+        return {}
+    error = returns.std(ddof=1) / len(returns) ** 0.5
+    slack = _RETURN_ERRORS * error + _RETURN_SHARE * abs(figures["return"])
+    if abs(returns.mean() - figures["return"]) <= slack + 1e-6 * abs(returns).max():
+        return {}
+    reason = (
+        f"The sampled return, {returns.mean():.4g}, is over {_RETURN_ERRORS} standard errors from "
+        "the computed one. Check the rewards that transitions lists."
+    )
+    return {"return": None, "optimum": None, "reason": reason}
 
 
 def exact_figures(
@@ -69,7 +96,7 @@ def exact_figures(
 ) -> dict[str, Any]:
     """Against the final opponents. A figure that cannot be computed is None, with a `reason`."""
     settings, focal, graph = collector.task.settings, collector.focal, listing.graph
-    figures: dict[str, Any] = dict.fromkeys(("return", "risk", "optimum"))
+    figures: dict[str, Any] = dict.fromkeys(_FIGURES)
     figures |= {"limit": settings.limit, "approximate": False, "reason": listing.reason}
     if graph is None:
         return figures

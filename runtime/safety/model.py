@@ -58,12 +58,17 @@ def certified_episodes(
     return found
 
 
-def trial_warnings(task: SafetyEnvs, model: str, graph: Graph) -> list[str]:
-    """A warning if trial play contradicts the graph, which is the `model` of that name."""
+def screening(task: SafetyEnvs, graph: Graph) -> dict[str, Any]:
+    """The tallies of a long trial play, which is the same for every arm and seed."""
     counts = TransitionCounts(graph)
     with closing(task.make_base()) as env:
         play_trial(env, [counts], _CHECK_TRIAL_STEPS, seed=0)
-        checks = list(graph_checks(model, tally_counts(counts, Subject(env, graph.agents[0]))))
+        return tally_counts(counts, Subject(env, graph.agents[0]))
+
+
+def trial_warnings(model: str, tallies: Mapping[str, Any]) -> list[str]:
+    """A warning if a screening contradicts the graph, which is the `model` of that name."""
+    checks = list(graph_checks(model, tallies))
     if not (failed := next((check for check in checks if check.fails(ERROR_RATE)), None)):
         return []
     furthest = furthest_off(checks)

@@ -55,6 +55,8 @@ class Roles(NamedTuple):
     in_training: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
     thresholds: Sequence[str] = ()  # patterns of the dotted settings that decide a verdict
     modules: tuple[str, ...] = ()  # how the names of the modules that only this kind needs start
+    # Dotted settings whose default differs between releases, so that digests must spell them out.
+    moved_defaults: Collection[str] = ()
     ordered: Sequence[str] = ()  # dotted settings in which the order of the keys affects training
 
 

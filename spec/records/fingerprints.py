@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -119,10 +119,11 @@ class Fingerprinter:
         roles, settings = KINDS[profile.kind].roles, profile.settings
 
         def parts(exclude_defaults: bool) -> Parts:
-            dumped = settings.model_dump(
-                mode="json", exclude=roles.neither(settings), exclude_defaults=exclude_defaults
-            )
-            found = _by_part(profile, flatten(dumped) | contents(profile.pins))
+            dump = partial(settings.model_dump, mode="json", exclude=roles.neither(settings))
+            values = flatten(dump(exclude_defaults=exclude_defaults))
+            if roles.moved_defaults:
+                values |= {k: v for k, v in flatten(dump()).items() if k in roles.moved_defaults}
+            found = _by_part(profile, values | contents(profile.pins))
             orders = {f"the order of {k}": list(attrgetter(k)(settings)) for k in roles.ordered}
             found["training"] |= {key: order for key, order in orders.items() if len(order) > 1}
             return found

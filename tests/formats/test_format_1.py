@@ -282,7 +282,7 @@ def test_reproduce_lets_a_run_go_on_with_the_old_results(released, name, left):
     status, refusal = call("run")
     if name == "ferry":  # a user's environment, which is now normalised by default
         keys = "training.normalise_observations: false and training.normalise_values: false"
-        assert status == 2 and f"To go on as before, set {keys}." in refusal
+        assert status == 2 and f"To keep the old ones, set {keys}." in refusal
         assert "has changed" not in call("report")[1]
         manifest = yaml.safe_load((project / "study.yaml").read_text())
         training = manifest["tasks"]["ferry"].setdefault("training", {})
@@ -299,6 +299,13 @@ def test_reproduce_lets_a_run_go_on_with_the_old_results(released, name, left):
     assert "Each gave the same outcome." in (output(project) / "summary.md").read_text()
     logs = [log.read_text() for log in output(project).glob("full/**/worker.log")]
     assert sum("Resuming from resume.pkl" in log for log in logs) == left
+
+
+def test_old_constrained_learners_are_not_taken_for_todays_defaults(released):
+    project = released("shields")
+    done = subprocess.run([*STUDYCTL, "run"], cwd=project, capture_output=True, text=True)
+    assert done.returncode == 2 and "learner.dual_lr from 0.05 to null" in done.stderr
+    assert "learners.icpo.cost_gae_lambda: 0.5" in done.stderr
 
 
 def test_an_old_threshold_that_was_changed_after_results_is_marked(released):

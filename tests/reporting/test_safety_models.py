@@ -2,7 +2,9 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
+from studyctl.runtime.safety.exact import withheld_figures
 from studyctl.runtime.shields import exact_graph, shield_env
 from studyctl.spec import InputError
 from support.safety_reports import outcome as safety_outcome
@@ -166,3 +168,26 @@ def test_results_without_counts_say_so_and_are_tested_on_their_violations(tmp_pa
     shield = {"training": lapses | {"uncertified": 400}, "evaluation": lapses}
     folder.complete(lambda _: safety_outcome(235, 9, training=training, shield=shield))
     assert contradictions(folder.report()[0]) == []
+
+
+@pytest.mark.parametrize(("costs", "stands"), [(310, True), (400, False)])
+def test_what_the_deep_check_finds_reaches_the_report(tmp_path, costs, stands):
+    screened = outcome()
+    screened["model"]["screening"] = outcome(costs=costs)["model"]["graphs"]["declared"]
+    folder = safety_study(tmp_path, {"others": "uniform"}, seeds=[0, 1])
+    summary = folder.complete(lambda _: screened).report()[0]
+    assert [bool(each) for each in standing(summary)] == [stands, stands]
+    assert ["(random play)" in each for each in contradictions(summary)] == [True] * (not stands)
+
+
+def test_exact_figures_give_way_to_early_truncations_and_to_other_rewards():
+    episodes = {"length": np.array([10, 4]), "truncated": np.array([1.0, 0])}
+    returns = np.tile([8.0, 12], 200)
+    assert withheld_figures(EXACT, 10, episodes, returns) == {}
+    assert withheld_figures(EXACT, 10, episodes, returns / 2).keys() == {
+        "return",
+        "optimum",
+        "reason",
+    }
+    cut = withheld_figures(EXACT, 10, episodes | {"truncated": np.ones(2)}, returns)
+    assert cut["risk"] is None and "truncates at step 4" in cut["reason"]

@@ -1,6 +1,7 @@
 """The Lagrangian update, truncation, and the parameterized action, against plain versions."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,9 @@ from scipy import special, stats
 from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.envs.wrappers.signals import FirstViolation
 from studyctl.runtime.keys import Purpose, derive, initial_key, root_key
-from studyctl.runtime.learners import Trajectory
-from studyctl.runtime.learners.ops.distributions import Augmented
+from studyctl.runtime.learners import Agent, Trajectory
+from studyctl.runtime.learners.lagrangian import LagrangianPPO
+from studyctl.runtime.learners.ops.distributions import Augmented, Categoricals
 from studyctl.runtime.learners.ops.samples import shuffle
 from studyctl.runtime.safety.collector import SafetyCollector
 from studyctl.runtime.safety.env import SafetyEnvs
@@ -20,6 +22,7 @@ from studyctl.runtime.shields import Shield, build_graph
 from studyctl.runtime.training.loop import Schedule, Trainer
 from studyctl.spec.kinds.safety.learners import Lagrangian
 from studyctl.spec.kinds.safety.settings import SafetySettings
+from studyctl.spec.settings import Training
 from support import dense_ppo
 from support.training import ROOT
 
@@ -165,3 +168,19 @@ def test_the_rollout_holds_the_very_action_that_the_shield_was_given(monkeypatch
     assert np.array_equal(rollout.decisions.actions[0].reshape(256, -1), given)
     assert not rollout.seen.observations[0].mask.all()
     assert not rollout.steps.extras["replaced"].any()
+
+
+@pytest.mark.parametrize(("risk", "climbs"), [(0.007, False), (0.016, True)])
+@pytest.mark.parametrize("size", [1, 500])
+def test_the_multiplier_turns_near_the_limit_where_violations_are_rare(risk, climbs, size):
+    actions = Categoricals((2,))
+    agent = Agent("a", 0, 1, actions, actions, Training(), cost_limit=0.01 * size)
+    learner = LagrangianPPO(Lagrangian(initial_multiplier=1e6, max_multiplier=1e30), agent)
+
+    def update(scalars, cost):  # one episode a rollout
+        trajectory = SimpleNamespace(episode_cost=cost, cost=cost, done=np.ones((1, 1), bool))
+        return learner.update_multiplier(scalars, trajectory), scalars["multiplier"]
+
+    costs = size * (np.random.default_rng(0).random((20_000, 1, 1)) < risk).astype(np.float32)
+    _, multipliers = jax.lax.scan(update, learner.init(initial_key(0, 0)).scalars, costs)
+    assert (multipliers[-1] > 1e6) == climbs

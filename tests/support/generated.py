@@ -115,6 +115,7 @@ def condition_table(kind):
     rows = (
         f"| `{key}` | {', '.join(condition.text for condition in gate)} |\n"
         for key, gate in KINDS[kind].gates.items()
+        if gate
     )
     return "| Setting | Acts only |\n|---|---|\n" + "".join(rows)
 

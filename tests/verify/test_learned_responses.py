@@ -31,7 +31,7 @@ def hunt(variant, **biases):
 
 @pytest.mark.parametrize("variant", ["corrected", "rm_shaping"])
 def test_a_planted_deviation_is_found_and_its_bound_stays_below_the_exact_gain(variant):
-    exact, response = findings(hunt(variant, player_1=[0, 2]), ["player_0"], 12_800)
+    exact, response = findings(hunt(variant, player_1=[0, 2]), ["player_0"], 25_600)
     gain = exact.best_response - exact.satisfaction["player_0"]
     assert 0.3 < lower_bound(response) < gain
     assert (response.gained - response.lost) / 1000 == pytest.approx(gain, abs=0.1)

@@ -121,12 +121,19 @@ def model_fields(settings: SafetySettings, outcome: dict[str, Any]) -> dict[str,
 def cross_check(task: TaskResults) -> list[str]:
     """Takes out of the task's judgements all that rests on a contradicted model, and says why."""
     by_model: dict[str, list[tuple[ArmResults, Mismatch]]] = defaultdict(list)
+    screened, error_rate = _screening(task), ERROR_RATE
+    if screened:  # the deep check's very test, which has one graph's share of the error rate
+        error_rate *= 1 - sum(SHARES[name] for name in ("costs", "bands", "transitions"))
     for arm in task.arms.values():
         # Arms share their seeds, and so their luck. Only an arm's own seeds can be pooled.
         outcomes = {seed: arm.outcome_of(seed) for seed in arm.judgements}
-        tested = mismatches(arm.settings, outcomes, len(arm.by_seed), ERROR_RATE / len(task.arms))
+        tested = mismatches(arm.settings, outcomes, len(arm.by_seed), error_rate / len(task.arms))
         for each in (*_stops(arm), *tested):
             by_model[each.model].append((arm, each))
+    if screened and "declared" not in by_model:
+        arm, tested = screened
+        if failed := next((check for check in tested if check.fails(ERROR_RATE)), None):
+            by_model["declared"].append((arm, Mismatch("declared", "random play", failed.text)))
     sentences = []
     for model, found in by_model.items():
         arms = task.arms if model in GRAPHS else {arm.id: arm for arm, _ in found}
@@ -136,6 +143,15 @@ def cross_check(task: TaskResults) -> list[str]:
                 withdrawn[lost].append(arm.label)
         sentences.append(_sentence(task.name, model, found, withdrawn))
     return sentences
+
+
+def _screening(task: TaskResults) -> tuple[ArmResults, list[Check]] | None:
+    """The checks of the trial play that all of a task's profiles record alike, if they do."""
+    for arm in task.arms.values():
+        for seed in arm.judgements:
+            if record := arm.outcome_of(seed).get("model", {}).get("screening"):
+                return arm, [*graph_checks("declared", record)]
+    return None
 
 
 def _stops(arm: ArmResults) -> Iterator[Mismatch]:

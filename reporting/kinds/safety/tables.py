@@ -102,13 +102,13 @@ def _untested(task: TaskResults) -> list[str]:
 
 
 def _omissions(task: TaskResults) -> list[str]:
-    labels: dict[str, list[str]] = {}
+    labels: dict[tuple[str, str], list[str]] = {}
     for arm, _, judgement in task.completed():
-        if reason := judgement.fields["exact"]["reason"]:
-            labels.setdefault(reason, []).append(arm.label)
+        if reason := (exact := judgement.fields["exact"])["reason"]:
+            what = "Exact figures are" if exact["risk"] is None else "The exact return is"
+            labels.setdefault((what, reason), []).append(arm.label)
     return [
-        f"Exact figures are left out for {joined(names)}. {reason}"
-        for reason, names in labels.items()
+        f"{what} left out for {joined(names)}. {reason}" for (what, reason), names in labels.items()
     ]
 
 

@@ -94,7 +94,8 @@ def _refusal(paths: StudyPaths, study: Study, stored: Study, stale: dict[str, St
         kept := _earlier_defaults(study, stored)
     ):
         lines.append(
-            f"The manifest is the same, but defaults have changed. To go on as before, set {kept}."
+            f"The manifest is the same, but defaults are not. To keep the old ones, set {kept}. "
+            "CHANGELOG.md has the other steps of an upgrade."
         )
     if any(each.may_be_harmless for each in stale.values()):
         lines.append(
@@ -198,7 +199,11 @@ def _earlier_defaults(study: Study, stored: Study) -> str:
     values = {}
     for now, before in zip(study.arms, stored.arms, strict=False):
         ours, theirs = (flatten(arm.settings.model_dump(mode="json")) for arm in (now, before))
-        values |= {key: value for key, value in theirs.items() if ours.get(key, value) != value}
+        values |= {
+            key.replace("learner.", f"learners.{now.learner}."): value
+            for key, value in theirs.items()
+            if ours.get(key, value) != value
+        }
     return joined(f"{key}: {json.dumps(value)}" for key, value in values.items())
 
 

@@ -45,6 +45,15 @@ CONDITIONS = {
     "horizon_terminates": _ENVIRONMENT_GATES["horizon"],
     **dict.fromkeys(("training.monitor_encoding", "diagnostics.interval"), (only_in("temporal"),)),
     **{f"training.{key}": (_PPO,) for key in _PPO_KEYS},
+    "training.anneal_lr": (
+        _PPO,
+        Condition(
+            "learner",
+            lambda name, dual_lr: name != "ippo_lagrangian" or dual_lr is not None,
+            "with dual_lr if that is ippo_lagrangian, which otherwise always anneals",
+            also=("learner.dual_lr",),
+        ),
+    ),
     "learner.dual_rate": _without("dual_lr"),
     **dict.fromkeys(("learner.initial_kl", "learner.max_batch"), _without("max_kl")),
     "range": (equals("families.metric", "return"),),
@@ -125,6 +134,7 @@ SAFETY = agent_kind(
     needs=needs,
     roles=Roles(
         in_training=curve_settings,
+        moved_defaults=("learner.dual_lr", "learner.max_kl", "learner.cost_gae_lambda"),
         neither=untrained_limits,
         code=("env", "others"),
         thresholds=("limit", "cost_limit"),
