@@ -182,7 +182,7 @@ def normalising_defaults(manifest: Manifest, task: str) -> dict[str, Any]:
 
 def curve_settings(evaluation: Mapping[str, Any]) -> list[str]:
     """The settings that decide the evaluations during training, if there are any."""
-    names = PolicyEvaluation.model_fields if evaluation["evaluation.every"] else ()
+    names = PolicyEvaluation.model_fields if evaluation.get("evaluation.every") else ()
     return [f"evaluation.{name}" for name in names]
 
 

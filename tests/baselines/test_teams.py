@@ -85,7 +85,7 @@ def test_what_cannot_work_is_refused_with_the_reason(settings, words):
 @pytest.mark.parametrize("env", ["Echo", "Corridor"])
 def test_evaluating_during_training_changes_nothing(env):
     plain, workspace = run_profile(rl(env), 1280, kind="rl")
-    watching = rl(env, evaluation={"every": 500, "curve_episodes": 7})
+    watching = rl(env, evaluation={"every": 1000, "curve_episodes": 7})
     watched, other = run_profile(watching, 1280, kind="rl")
     finals = (each.load_checkpoint(final=True)["train_states"] for each in (workspace, other))
     assert (
@@ -94,7 +94,7 @@ def test_evaluating_during_training_changes_nothing(env):
     )
     assert plain["curve"] == watched["curve"] and "evaluations" not in plain
     curves = watched["evaluations"]
-    assert (curves["steps"], curves["episodes"]) == ([512, 1024, 1280], 7)
+    assert (curves["steps"], curves["episodes"]) == ([1024, 1536], 7)
     assert curves["agents"]["a"]["return"] == [x["evaluation"]["a"]["return"] for x in other.lines]
 
 

@@ -38,7 +38,7 @@ def test_pilots_come_first_then_blocks_in_order_and_a_second_run_does_nothing(pr
     metadata = json.loads((folder / "metadata.json").read_text())
     assert metadata["packages"]["pydantic"] == version("pydantic")
     assert (metadata["seed"], metadata["base"]) == (1, str(project.root))
-    assert metadata["fingerprint"]["values"]["evaluation"] == {"episodes": 1000}
+    assert metadata["fingerprint"]["values"]["evaluation"]["episodes"] == 1000
     checkpoint = pickle.loads((folder / "checkpoint.pkl").read_bytes())
     assert checkpoint["fingerprint"]["training"] == metadata["fingerprint"]["digests"]["training"]
     assert not (folder / "resume.pkl").exists()

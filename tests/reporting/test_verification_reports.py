@@ -196,7 +196,7 @@ def test_stale_findings_and_failures_are_named(folder):
     Failure(reason="Out of memory").write(records_folder(folder.paths, PROFILE))
     profile, said = verified(folder)
     assert (profile["agents"]["player_0"]["exact"], profile["stale_findings"]) == (None, 1)
-    assert "earlier checkpoint of hunt/ippo/cer seed 0 are left out" in said
+    assert "earlier checkpoint or evaluation of hunt/ippo/cer seed 0 are left out" in said
     assert "Verification failed for hunt/ippo/cer seed 0" in said
     assert "Out of memory" in folder.report()[1]
 
