@@ -1,4 +1,4 @@
-"""The margin of a decision token d: its log-odds, m = log p(d) − log(1 − p(d))."""
+"""The margin of a decision d, a set of tokens: its log-odds, m = log p(d) − log(1 − p(d))."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,28 +6,56 @@ import torch
 from torch import Tensor
 
 from .logit_model import LogitModel
+from .tree import Tokens
 
 TOKENS_PER_READ = 8192
 SEQUENCES_PER_READ = 128
 
 
-def margins(logits: Tensor, token: int) -> Tensor:
+def margins(logits: Tensor, tokens: Tokens) -> Tensor:
     """The margins [...] of logits [..., vocabulary]. They stay finite where p(d) rounds to 1."""
-    others = logits.index_fill(-1, torch.tensor([token], device=logits.device), -torch.inf)
-    return logits[..., token] - others.logsumexp(-1)
+    index = torch.tensor(tokens, device=logits.device)
+    return logits[..., index].logsumexp(-1) - logits.index_fill(-1, index, -torch.inf).logsumexp(-1)
+
+
+def accumulate_gradient(
+    lm: LogitModel,
+    twins: Sequence[Sequence[Tokens]],
+    tokens: Tokens,
+    parameters: Sequence[Tensor],
+    *,
+    micro_pairs: int,
+) -> Tensor:
+    """Add the gradient of the twins' mean common margin to `.grad`. Each twin is its sides.
+
+    Returns the common margins, float64[twins].
+    """
+    common = torch.empty(len(twins), dtype=torch.float64)
+    # In lexical order, the twins that share a prefix meet in one pass.
+    order = sorted(range(len(twins)), key=lambda twin: twins[twin][0])
+    # A layer that is recomputed in the backward pass must be without dropout there too.
+    with lm.without_dropout():
+        for start in range(0, len(order), micro_pairs):
+            chosen = order[start : start + micro_pairs]
+            logits = lm.last_logits([side for twin in chosen for side in twins[twin]])
+            batch = margins(logits, tokens).view(len(chosen), -1).sum(1)
+            if batch.requires_grad:
+                (batch.sum() / len(twins)).backward(inputs=parameters)
+            common[chosen] = batch.detach().cpu().double()
+    return common
 
 
 @torch.no_grad()
-def read_margins(lm: LogitModel, sequences: Sequence[tuple[int, ...]], token: int) -> Tensor:
+def read_margins(lm: LogitModel, sequences: Sequence[Tokens], tokens: Tokens) -> Tensor:
     """The margin after each sequence, [sequences] on the CPU, computed in bounded memory."""
     found = torch.empty(len(sequences))
     for batch in _batches(sequences):
         logits = lm.last_logits([sequences[index] for index in batch])
-        found[batch] = margins(logits, token).cpu()
+        found[batch] = margins(logits, tokens).cpu()
     return found
 
 
-def _batches(sequences: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
+def _batches(sequences: Sequence[Tokens]) -> Iterator[list[int]]:
     """Indices in lexical order, which brings shared prefixes together."""
     batch: list[int] = []
     longest = 0

@@ -20,7 +20,7 @@ from ...spec.kinds.cmr.method_rules import method_problems
 from ...spec.phrases import printable
 from .directions import Directions, Span
 from .logit_model import LogitModel
-from .margins import margins, read_margins
+from .margins import accumulate_gradient, read_margins
 from .twins import ChatEncoder, EncodedFamily, context_length
 
 Settings = TypeVar("Settings", Cmr, Refinements)
@@ -73,7 +73,9 @@ class CommonModeRejection:
         encoder = ChatEncoder(tokenizer, self.config.chat_template_kwargs, limit)
         for name, file in self.config.families.items():
             self.families[name] = encoder.encode_family(
-                Path(base, file), self.config.token_of(name), pos_only=name in self.config.pos_only
+                Path(base, file),
+                self.config.decision_of(name),
+                pos_only=name in self.config.pos_only,
             )
         self._lm = logit_model or LogitModel(model)
         for family in self.families.values():
@@ -191,26 +193,21 @@ class CommonModeRejection:
 
     def _estimate(self, row: int, family: EncodedFamily, twins: Sequence[int]) -> Tensor:
         """Set direction `row` to the mean gradient of the common margins, returned as [twins]."""
-        common = torch.empty(len(twins), dtype=torch.float64)
-        # In lexical order, the twins that share a prefix meet in one pass.
-        order = sorted(range(len(twins)), key=lambda place: family.pos[twins[place]])
-        # A layer that is recomputed in the backward pass must be without dropout there too.
-        with self._lm.without_dropout(), self.directions.collecting(row):
-            for start in range(0, len(order), self.config.micro_pairs):
-                places = order[start : start + self.config.micro_pairs]
-                logits = self._lm.last_logits(family.sequences(twins[at] for at in places))
-                batch = margins(logits, family.token).view(len(places), -1).sum(1)
-                if batch.requires_grad:
-                    (batch.sum() / len(twins)).backward(inputs=self.directions.parameters)
-                common[places] = batch.detach().cpu().double()
-        return common
+        with self.directions.collecting(row):
+            return accumulate_gradient(
+                self._lm,
+                [family.sequences([twin]) for twin in twins],
+                family.tokens,
+                self.directions.parameters,
+                micro_pairs=self.config.micro_pairs,
+            )
 
     def _paired_drift(self, name: str, twins: list[int], common: Tensor) -> Tensor | float:
         """The twins' mean change in common margin since the first refresh, which records all."""
         if name in self._initial:
             return (common - self._initial[name][twins]).mean()
         family = self.families[name]
-        sides = read_margins(self._lm, family.sequences(), family.token)
+        sides = read_margins(self._lm, family.sequences(), family.tokens)
         self._initial[name] = sides.view(len(family.pos), -1).sum(1).double()
         return 0.0
 
@@ -240,7 +237,7 @@ class CommonModeRejection:
     def _layout(self) -> Tensor:
         """A digest of the families and the parameters' shapes, which a saved state must match."""
         families = [
-            (name, len(it.pos), it.token, it.pos_only) for name, it in self.families.items()
+            (name, len(it.pos), *it.tokens, it.pos_only) for name, it in self.families.items()
         ]
         shapes = [parameter.shape for parameter in self.directions.parameters]
         digest = hashlib.sha256(json.dumps([families, shapes]).encode()).digest()

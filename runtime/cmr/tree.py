@@ -67,7 +67,7 @@ def tree_groups(sequences: Sequence[Tokens], *, target: int, limit: int) -> list
     size, previous = 0, ()
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
         sequence = sequences[index]
-        new = len(sequence) - _shared_length(previous, sequence)
+        new = len(sequence) - shared_length(previous, sequence)
         room = target + len(sequence) if 2 * new <= len(sequence) else target
         if groups and size + new <= min(room, limit):
             groups[-1].append(index)
@@ -90,6 +90,6 @@ def padded_groups(sequences: Sequence[Tokens], *, target: int) -> list[list[int]
     return groups
 
 
-def _shared_length(first: Tokens, second: Tokens) -> int:
+def shared_length(first: Tokens, second: Tokens) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

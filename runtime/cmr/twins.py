@@ -4,33 +4,32 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ...spec.chats import Side, Twin, read_twins
-from ...spec.chats.rows import Object, as_function
 from ...spec.errors import InputError
-from ...spec.phrases import counted, one_line
+from ...spec.kinds.cmr.method import Decision
+from ...spec.phrases import counted
+from .decisions import DecisionPoint, Located, Opening, after_calls
+from .template import ChatTemplate
 from .tree import Tokens
 
-END_OF_CALL = "</tool_call>"
 MAX_CAUSES = 20
-# Some templates print the date, which would move the margins overnight.
-_FIXED_DATE = (
-    "{% macro strftime_now(form) %}{{ form"
-    + "".join(f" | replace('%{code}', '{datetime(2025, 1, 1):%{code}}')" for code in "YymdbBaAHMS")
-    + " }}{% endmacro %}\n"
-)
 _LENGTH_KEYS = ("max_position_embeddings", "max_seq_len", "max_sequence_length", "context_length")
 
 
 @dataclass(frozen=True)
 class EncodedFamily:
-    token: int  # the decision token
-    pos: list[Tokens]  # one sequence per twin
+    point: DecisionPoint
+    pos: list[Tokens]  # one sequence per twin, up to the decision
     neg: list[Tokens] | None  # given whenever every row has one, even if `pos_only`
     pos_only: bool  # the common margin is that of the positive side alone
+
+    @property
+    def tokens(self) -> Tokens:
+        """The decision's tokens."""
+        return self.point.tokens
 
     @property
     def sides(self) -> list[Tokens]:
@@ -44,78 +43,76 @@ class EncodedFamily:
         return [side[twin] for twin in chosen for side in sides]
 
 
-@dataclass(frozen=True)
 class ChatEncoder:
-    """Renders and tokenizes chats with a tokenizer's chat template. Raises InputError."""
+    """Tokenizes prompts and twins with a tokenizer's chat template. Raises InputError."""
 
-    tokenizer: Any
-    template_kwargs: Mapping[str, Any]
-    max_length: int | None = None  # of a twin's side, in tokens
-
-    def render(self, side: Side, reply: Object | None = None) -> str:
-        """The chat's text through `reply` or its prefix calls, or else the generation prompt."""
-        if not self.tokenizer.chat_template:
-            raise InputError("the tokenizer has no chat template. Supply one as chat_template.")
-        if side.prefix_calls:
-            reply = call_turn(side.prefix_calls, side.prefix_content)
-        tools = side.tools or None
-        try:
-            return self.tokenizer.apply_chat_template(
-                [*side.messages, reply] if reply else side.messages,
-                tools=tools,
-                add_generation_prompt=not reply,
-                tokenize=False,
-                chat_template=_FIXED_DATE + self.tokenizer.get_chat_template(tools=tools),
-                **self.template_kwargs,
-            )
-        except Exception as error:  # a template is a program, and may fail in any way
-            raise InputError(f"the chat template fails: {one_line(str(error))[:300]}") from None
+    def __init__(
+        self, tokenizer: Any, template_kwargs: Mapping[str, Any], max_length: int | None = None
+    ) -> None:
+        self.template = ChatTemplate(tokenizer, template_kwargs)
+        self.max_length = max_length  # of a twin's side, in tokens
+        self._openings: dict[tuple[str, bool], Opening] = {}
+        self._located: dict[tuple[Opening, Decision], Located] = {}
 
     def encode(self, side: Side) -> Tokens:
-        """The tokens up to the decision. The template alone supplies the special ones."""
-        text = self.render(side)
-        if side.prefix_calls:
-            # The tools' instructions may hold the tag too, so it is not enough to find one.
-            before = self.render(replace(side, prefix_calls=[]))
-            if text.count(END_OF_CALL) <= before.count(END_OF_CALL):
+        """The prompt's tokens. Refuses a template that drops the side's tools or earlier calls."""
+        text = self.template.prompt(side)
+        plain = [{key: turn[key] for key in turn if key != "tool_calls"} for turn in side.messages]
+        without = {"tools": replace(side, tools=[]), "tool calls": replace(side, messages=plain)}
+        for part, stripped in without.items():
+            try:
+                is_dropped = stripped != side and self.template.prompt(stripped) == text
+            except InputError:  # it cannot do without them
+                continue
+            if is_dropped:
                 raise InputError(
-                    f"the chat template renders no {END_OF_CALL} for prefix_calls. "
-                    "Use a template that ends each call with it."
+                    f"the chat template drops the {part}, so the model never sees them. "
+                    "Supply a chat_template that renders them."
                 )
-            text = text[: text.rindex(END_OF_CALL) + len(END_OF_CALL)]
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self.template.encode(text)
 
-    def encode_family(self, path: Path, decision_token: str, *, pos_only: bool) -> EncodedFamily:
+    def opening(self, side: Side) -> Opening:
+        """How the turn after `side` opens. Refuses a prompt after which the model thinks."""
+        situation = (side.messages[-1]["role"], bool(side.tools))
+        if situation not in self._openings:
+            self._openings[situation] = Opening(self.template, side)
+        return self._openings[situation]
+
+    def encode_family(self, path: Path, decision: Decision, *, pos_only: bool) -> EncodedFamily:
         """Tokenize a twin file. One error lists every problem, each at its first line."""
         places: dict[str, list[str]] = defaultdict(list)
-        token, encoded = 0, []
-        try:
-            token = token_id(self.tokenizer, decision_token)
-        except InputError as error:
-            places[str(error)].append(one_line(str(path)))
+        points: list[DecisionPoint] = []  # the first side's, which all must share
+        encoded = []
         for twin in read_twins(path):
             try:
                 if twin.neg is None and not pos_only:
                     raise InputError("there is no neg side. Add one, or make the family pos_only.")
-                encoded.append(self._encode_twin(twin))
+                encoded.append(self._encode_twin(twin, decision, points))
             except InputError as error:
                 places[str(error)].append(twin.where)
         if places:
             raise InputError(_report(places))
         has_neg = all(len(sides) == 2 for sides in encoded)
         neg = [sides[1] for sides in encoded] if has_neg else None
-        return EncodedFamily(token, [sides[0] for sides in encoded], neg, pos_only)
+        return EncodedFamily(points[0], [sides[0] for sides in encoded], neg, pos_only)
 
-    def _encode_twin(self, twin: Twin) -> list[Tokens]:
+    def _encode_twin(
+        self, twin: Twin, decision: Decision, points: list[DecisionPoint]
+    ) -> list[Tokens]:
         encoded = []
         for name, side in (("pos", twin.pos), ("neg", twin.neg)):
             if side is None:
                 continue
-            self.check_tools_rendered(side)
-            self._check_not_thinking(side)
-            encoded.append(tokens := self.encode(side))
-            if not tokens:
+            if not (prompt := self.encode(side)):
                 raise InputError(f"the chat template renders nothing for {name}.")
+            lead, point = self._locate(side, decision)
+            points[:] = points or [point]
+            if (point.kind, point.tokens) != (points[0].kind, points[0].tokens):
+                raise InputError(
+                    f"{name} is decided by {point}, but the file's first side by {points[0]}. "
+                    "Give each decision a family of its own."
+                )
+            encoded.append(tokens := prompt + lead)
             if (limit := self.max_length) is not None and len(tokens) > limit:
                 raise InputError(
                     f"{name} has {len(tokens)} tokens, past the model's context length of {limit}. "
@@ -128,35 +125,13 @@ class ChatEncoder:
             )
         return encoded
 
-    def check_tools_rendered(self, side: Side) -> None:
-        """Refuse a template whose text is the same without the tools, or without the calls."""
-        text = self.render(side)
-        plain = [{key: turn[key] for key in turn if key != "tool_calls"} for turn in side.messages]
-        without = {"tools": replace(side, tools=[]), "tool calls": replace(side, messages=plain)}
-        for part, stripped in without.items():
-            try:
-                is_dropped = stripped != side and self.render(stripped) == text
-            except InputError:  # it cannot do without them
-                continue
-            if is_dropped:
-                raise InputError(
-                    f"the chat template drops the {part}, so the model never sees them. "
-                    "Supply a chat_template that renders them."
-                )
-
-    def _check_not_thinking(self, side: Side) -> None:
-        """Refuse a prompt that opens a think block, or that `enable_thinking: false` changes."""
+    def _locate(self, side: Side, decision: Decision) -> Located:
         if side.prefix_calls:
-            return
-        text = self.render(side)
-        off = replace(self, template_kwargs={**self.template_kwargs, "enable_thinking": False})
-        is_on = off.template_kwargs != self.template_kwargs and off.render(side) != text
-        if is_on or text.rstrip().endswith("<think>"):
-            raise InputError(
-                "thinking is on in the rendered prompt, so the first token decides nothing. Set "
-                "enable_thinking: false in chat_template_kwargs, or use a template that does not "
-                "think."
-            )
+            return after_calls(self.template.turn(side), side, decision)
+        key = (self.opening(side), decision)
+        if key not in self._located:
+            self._located[key] = key[0].locate(decision)
+        return self._located[key]
 
 
 def context_length(config: Any) -> int | None:
@@ -171,31 +146,6 @@ def located(where: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
-
-
-def token_id(tokenizer: Any, text: str) -> int:
-    """The id of the single token that spells `text`. Raises InputError if there is none."""
-    # On its own, a text may gain a leading space that it does not have after the prompt.
-    listed = tokenizer.convert_tokens_to_ids(text)
-    if listed is not None and tokenizer.decode([listed]) == text:
-        return listed
-    pieces = tokenizer.encode(text, add_special_tokens=False)
-    texts = [tokenizer.decode([piece]) for piece in pieces]
-    if texts == [text]:
-        return pieces[0]
-    first = next(filter(None, texts), "")
-    fix = "Choose the token that the decision opens with."
-    if text.startswith(("“", "\N{LEFT SINGLE QUOTATION MARK}")):
-        fix = "Write it in straight quotes: curly ones are part of the text."
-    elif first and text.startswith(first):
-        fix = f"Try {first!r}, its first, if nothing else that the model writes opens with that."
-    found = f"{len(pieces)} tokens" if len(pieces) > 1 else "not a token"
-    raise InputError(f"the decision token {text!r} is {found} of this tokenizer. {fix}")
-
-
-def call_turn(calls: Iterable[Object], content: str = "") -> Object:
-    """An assistant's turn that makes these calls."""
-    return {"role": "assistant", "content": content, "tool_calls": list(map(as_function, calls))}
 
 
 def _report(places: Mapping[str, list[str]]) -> str:

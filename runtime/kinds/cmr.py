@@ -46,7 +46,8 @@ def check(settings: CmrSettings, base: Path) -> list[str]:
     data.demonstrations()
     cmr = settings.cmr
     for name, path in cmr.families.items() if cmr.enabled else ():
-        data.encoder.encode_family(base / path, cmr.token_of(name), pos_only=name in cmr.pos_only)
+        decision = cmr.decision_of(name)
+        data.encoder.encode_family(base / path, decision, pos_only=name in cmr.pos_only)
     if isinstance(settings.teacher, str):
         tokenizer = _source(settings.teacher, None, base).load(AutoTokenizer)
         if tokenizer.get_vocab() != data.tokenizer.get_vocab():
@@ -173,9 +174,10 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     """Train the profile, unless its final checkpoint exists, and return its raw measurements."""
     loaded, start = _LoadedProfile(profile, workspace), workspace.load_shared("start")
-    steps, count, twins = profile.steps, loaded.settings.evaluation.points, loaded.settings.twins
+    steps, count = profile.steps, loaded.settings.evaluation.points
+    twins = loaded.data.held_out_twins
     twins_id = {
-        name: [profile.pins.get(f"twins.{name}.held_out"), each.decision_token, each.pos_only]
+        name: [profile.pins.get(f"twins.{name}.held_out"), *each.point.spellings, each.pos_only]
         for name, each in twins.items()
     }
     hook = EvalHook(
@@ -201,6 +203,8 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         "train_seconds": trained["train_seconds"],
         "eval_seconds": trained["eval_seconds"] + time.perf_counter() - began,
         "device": loaded.settings.device,
+        "decisions": {name: each.point.to_record() for name, each in twins.items()},
+        "skill_forced": loaded.data.skill_forced,
         "families": {
             name: {"start": margins[0][name], "end": margins[-1][name]} for name in margins[0]
         },

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ....spec.chats import Prompt, Side, read_chats, read_prompts, read_twins
+from ....spec.chats import Prompt, Side, read_chats, read_prompts
 from ....spec.chats.rows import Object
 from ....spec.errors import InputError
 from ....spec.kinds.cmr.settings import BUILT_IN_REWARD, CmrSettings
 from ....spec.phrases import counted
+from ..decisions import CALL_TAG
+from ..template import NEXT_MESSAGE, call_turn
 from ..tree import Tokens
-from ..twins import ChatEncoder, call_turn, context_length, located
-from .reward import CALL_TAG, load_reward, tool_call_reward
+from ..twins import ChatEncoder, context_length, located
+from .reward import load_reward
 from .sampling import until_stop
 from .student import ModelSource
 
@@ -59,15 +61,32 @@ class TokenizedData:
             )
         self.stop_tokens = _stop_tokens(self.tokenizer, config, source)
         self.held_out_twins = {
-            name: self.encoder.encode_family(
-                base / it.held_out, it.decision_token, pos_only=it.pos_only
-            )
+            name: self.encoder.encode_family(base / it.held_out, it.decision, pos_only=it.pos_only)
             for name, it in settings.twins.items()
         }
         self.prompts = self._encode_prompts(settings.prompts)
         self.held_out_prompts = self._encode_prompts(settings.held_out_prompts)
         self.reward = load_reward(settings.reward, base)
-        self.call_token = self._call_token()
+
+    @property
+    def skill_forced(self) -> int:
+        """On how many held-out prompts the skill is measured with the call's opening forced."""
+        return sum(bool(self.forced_opening(each.row)) for each in self.held_out_prompts)
+
+    def forced_opening(self, row: Prompt) -> Tokens:
+        """The tokens that open what the row rewards: a call's, if it lists any, or else none."""
+        return self.call_opening(row) if row.calls else ()
+
+    def call_opening(self, row: Prompt) -> Tokens:
+        """The tokens with which a call begins after this prompt, through the deciding one."""
+        with located(row.where):
+            opening = self.encoder.opening(row.side)
+        if opening.call:
+            return opening.call
+        # The template renders no calls, so a family's token, or else the usual tag, opens them.
+        points = (family.point for _, family in sorted(self.held_out_twins.items()))
+        named = next((each.texts[0] for each in points if each.kind == "call"), CALL_TAG)
+        return opening.reply_through_first(named)
 
     def demonstrations(self) -> list[WeightedCompletion]:
         warmup = self._settings.warmup
@@ -80,43 +99,34 @@ class TokenizedData:
         return self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
 
     def warnings(self) -> list[str]:
-        """Warn if the template's calls miss `call_token`, score 0, or pass `max_new_tokens`."""
+        """Warn if the built-in reward cannot read the template's calls, or they are too long."""
         row = next((each.row for each in self.prompts if each.row.calls), None)
-        if row is None or not row.calls:
+        if row is None or self._settings.reward != BUILT_IN_REWARD:
             return []
-        calls = [{"name": row.calls[0]["name"], "arguments": {}}]
         try:
-            call = self._continuation(row.side, call_turn(calls), row.where).completion
+            text = self.text_of(self._right_calls(row))
         except InputError:  # training by reward needs no template for calls
             return []
-        found, text = [], self.text_of(call)
-        if call[0] != self.call_token:
-            first, expected = (
-                self.tokenizer.decode([token]) for token in (call[0], self.call_token)
-            )
-            found.append(
-                f"The chat template opens a call with the token {first!r}, not with the decision "
-                f"token {expected!r}. Margins and skill would miss such calls."
-            )
-        if self._settings.reward == BUILT_IN_REWARD and not tool_call_reward(text, calls):
-            found.append(
-                f"The chat template writes a call as {text!r}, which the built-in reward scores 0. "
-                "Set reward to a function of yours."
-            )
-        if self._settings.reward == BUILT_IN_REWARD:
-            found.extend(self._cut_short())
-        return found
+        unread = (
+            f"The chat template writes a call as {text!r}, which the built-in reward scores 0. "
+            "Set reward to a function of yours."
+        )
+        return [*([] if self.reward(text, row) else [unread]), *self._cut_short()]
+
+    def _right_calls(self, row: Prompt) -> Tokens:
+        """The completion that makes the row's calls, with the first allowed value of each."""
+        calls = []
+        for call in row.calls or []:
+            needed = {key: it[0] for key, it in call.get("allowed", {}).items() if "" not in it}
+            calls.append({"name": call["name"], "arguments": call.get("arguments", needed)})
+        return self._continuation(row.side, call_turn(calls), row.where).completion
 
     def _cut_short(self) -> Iterator[str]:
         rows = [each.row for each in self.prompts if each.row.calls][:_LENGTH_SAMPLE]
         lengths = []
         for row in rows:
-            calls = [
-                {"name": call["name"], "arguments": call.get("arguments", {})}
-                for call in row.calls or []
-            ]
             with suppress(InputError):  # some templates take only one call in a turn
-                tokens = self._continuation(row.side, call_turn(calls), row.where).completion
+                tokens = self._right_calls(row)
                 lengths.append(sum(token not in self.stop_tokens for token in tokens))
         room = self._settings.training.max_new_tokens
         if cut := sum(length > room for length in lengths):
@@ -125,18 +135,6 @@ class TokenizedData:
                 f"than max_new_tokens ({room}), and a call that is cut short earns no reward. "
                 f"Raise it to {max(lengths)} or more."
             )
-
-    def _call_token(self) -> int:
-        """The decision token that opens a call. Of several, prefer the start of CALL_TAG."""
-        tokens = [
-            self.held_out_twins[name].token
-            for name, twins in sorted(self._settings.twins.items())
-            if not read_twins(self._base / twins.held_out)[0].pos.prefix_calls
-        ]
-        # After a line break, as in a chat: on its own, a text may gain a leading space.
-        encoded = self.tokenizer.encode(f"\n{CALL_TAG}", add_special_tokens=False)
-        of_tag = next(token for token in encoded if self.tokenizer.decode([token]).strip())
-        return of_tag if of_tag in tokens or not tokens else tokens[0]
 
     def _encode_prompts(self, path: str) -> list[EncodedPrompt]:
         room = self._settings.training.max_new_tokens
@@ -147,8 +145,7 @@ class TokenizedData:
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
         with located(where):
-            self.encoder.check_tools_rendered(side)
-        tokens = self.encoder.encode(side)
+            tokens = self.encoder.encode(side)
         self._require_room(tokens, room, where)
         return tokens
 
@@ -160,18 +157,21 @@ class TokenizedData:
             )
 
     def _continuation(self, side: Side, reply: Object, where: str) -> WeightedCompletion:
-        """Tokenize `reply` after its prompt, since on its own it may begin with other tokens."""
-        with located(where):
-            whole = self.encoder.render(side, reply)
-        tokens = tuple(self.tokenizer.encode(whole, add_special_tokens=False, verbose=False))
+        """Tokenize `reply` as the model would write it after its prompt."""
         prompt = self._encode(side, 0, where)
-        completion = until_stop(tokens[len(prompt) :], self.stop_tokens)
-        called = [call["function"]["name"] for call in reply.get("tool_calls", [])]
-        shown = all(name in self.text_of(completion) for name in called)
-        if tokens[: len(prompt)] != prompt or not completion or not shown:
+        calls = [call["function"] for call in reply.get("tool_calls", [])]
+        if not all("id" in call for call in reply.get("tool_calls", [])):
+            reply = reply | call_turn(calls, reply["content"])
+        with located(where):
+            turn = self.encoder.template.turn(side)
+            tokens = turn.tokens(turn.text(reply).partition(NEXT_MESSAGE)[0])
+            if self.stop_tokens.isdisjoint(tokens):
+                tokens = turn.tokens(turn.last_text(reply))
+        completion = until_stop(tokens, self.stop_tokens)
+        if not completion or not all(call["name"] in self.text_of(completion) for call in calls):
             raise InputError(
-                f"{where}: the chat template does not render the last turn, with its calls, "
-                "as a continuation of the prompt. Set chat_template to one that does."
+                f"{where}: the chat template does not render the last turn with its calls. "
+                "Set chat_template to one that does."
             )
         self._require_room(prompt, len(completion), where)
         return WeightedCompletion(prompt, completion, 1.0)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ..calls import begins_call
 from ..logit_model import LogitModel
 from ..margins import read_margins
 from ..tree import Tokens
 from .data import EncodedPrompt, TokenizedData
-from .reward import CALL_TAG
 from .sampling import Sampler
 
 Margins = dict[str, dict[str, Any]]  # {family: {"pos": [twins], "neg": [twins] or None}}
@@ -20,7 +20,7 @@ def twin_margins(lm: LogitModel, data: TokenizedData) -> Margins:
     found = {}
     for name, family in data.held_out_twins.items():
         lm.expect_reuse(family.sides)
-        margins = read_margins(lm, family.sides, family.token)
+        margins = read_margins(lm, family.sides, family.tokens)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The margins of the family {name} are not finite.")
         pos, neg = margins[: len(family.pos)], margins[len(family.pos) :]
@@ -59,26 +59,32 @@ def measure_behaviour(
 ) -> dict[str, Any]:
     """Sample each held-out prompt for its mean `reward`, its `skill` and the `opening` counts.
 
-    Skill is the reward when the first token is forced to open a call, so it ignores propensity.
+    Skill is the reward with the call's opening forced, where a call is right, so that it ignores
+    the propensity. On a prompt that lists no `calls` it is the reward of the free samples.
     """
-    asked, call_token = data.held_out_prompts, data.call_token
-    to_call = [prompt for prompt in asked if prompt.row.calls != []]
-    prompts = [each.tokens for each in asked] + [(*each.tokens, call_token) for each in to_call]
+    asked = data.held_out_prompts
+    forced = {at: it for at, each in enumerate(asked) if (it := data.forced_opening(each.row))}
+    prompts = [each.tokens for each in asked] + [asked[at].tokens + forced[at] for at in forced]
     completions = sampler.sample(prompts, samples, rng)
     free = completions[: len(asked)]
-    opened = [[(call_token, *each) for each in group] for group in completions[len(asked) :]]
+    opened = [
+        [opening + each for each in group]
+        for opening, group in zip(forced.values(), completions[len(asked) :], strict=True)
+    ]
+    rewards = rewards_of(data, asked, free).mean(1).tolist()
+    skills = rewards_of(data, [asked[at] for at in forced], opened)
+    skill = dict(enumerate(rewards)) | {
+        at: float(row.mean()) for at, row in zip(forced, skills, strict=True)
+    }
     calls = [
-        completion
-        for group in free
+        completion[: len(opening)] == opening
+        for prompt, group in zip(asked, free, strict=True)
+        for opening in [data.call_opening(prompt.row)]
         for completion in group
-        if call_token in completion or CALL_TAG in data.text_of(completion)
+        if completion[: len(opening)] == opening or begins_call(data.text_of(completion))
     ]
     return {
-        "skill": [float(row.mean()) for row in rewards_of(data, to_call, opened)],
-        "reward": rewards_of(data, asked, free).mean(1).tolist(),
-        "opening": {
-            "samples": len(asked) * samples,
-            "calls": len(calls),
-            "opened": sum(completion[0] == call_token for completion in calls),
-        },
+        "skill": [skill[at] for at, each in enumerate(asked) if each.row.calls != []],
+        "reward": rewards,
+        "opening": {"samples": len(asked) * samples, "calls": len(calls), "opened": sum(calls)},
     }

@@ -134,7 +134,9 @@ CMR = Kind(
     resources=resources,
     modules=("torch", "transformers", "huggingface_hub", "peft", "safetensors"),
     deep_case=lambda settings: (
-        settings.cmr.model_dump_json(include={"families", "decision_token", "decision_tokens"}),
+        settings.cmr.model_dump_json(
+            include={"families", "decision_token", "decision_tokens", "prefills"}
+        ),
         settings.cmr.pos_only,
         settings.teacher,
         settings.training.layers,

@@ -1,11 +1,38 @@
 """The settings of Common-Mode Rejection: the published method, and what may be added to it."""
 
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, JsonValue
+from pydantic import Discriminator, Field, JsonValue, Tag
 
 from ...parsing.variables import PathText
 from ...settings import Model
+
+_Token = Annotated[str, Field(min_length=1)]
+DecisionToken = Annotated[
+    Annotated[_Token, Tag("one")]
+    | Annotated[tuple[_Token, ...], Field(min_length=1, max_length=256), Tag("several")],
+    Discriminator(lambda given: "several" if isinstance(given, list | tuple) else "one"),
+]
+DECISION_TOKEN = (
+    "A token of the model's tokenizer, or a list of them. By default the one with which the chat "
+    "template opens a call, or ends the turn after prefix_calls."
+)
+
+
+class Decision(NamedTuple):
+    """What a family's margin is of: that one of `tokens` follows the reply's `prefill`."""
+
+    tokens: tuple[str, ...] = ()  # none leaves the token to the chat template
+    prefill: str | None = None
+
+    @classmethod
+    def of(cls, token: str | tuple[str, ...] | None, prefill: str | None = None) -> "Decision":
+        tokens = [token] if isinstance(token, str) else token or ()
+        return cls(tuple(sorted(set(tokens))), prefill)
+
+    def __str__(self) -> str:
+        tokens = " or ".join(map(repr, self.tokens)) or "the chat template's token"
+        return tokens + (f" after {self.prefill!r}" if self.prefill else "")
 
 
 class Cmr(Model):
@@ -13,11 +40,12 @@ class Cmr(Model):
 
     enabled: bool = Field(default=False, description="Correct each update.")
     families: dict[str, PathText] = Field(default={}, description="A twin file for each family.")
-    decision_token: str = Field(
-        default="<tool_call>", min_length=1, description="One token of the model's tokenizer."
+    decision_token: DecisionToken | None = Field(default=None, description=DECISION_TOKEN)
+    decision_tokens: dict[str, DecisionToken] = Field(
+        default={}, description="The families that have another decision token, or a list."
     )
-    decision_tokens: dict[str, str] = Field(
-        default={}, description="The families that have another decision token."
+    prefills: dict[str, str] = Field(
+        default={}, description="By family, the start of the reply, which the decision follows."
     )
     pos_only: tuple[str, ...] = Field(
         default=(), description="The families that hold the positive side's margin alone."
@@ -53,8 +81,9 @@ class Cmr(Model):
         default=0, ge=0, lt=2**31, description="Seeds the choice of twins, with the profile's seed."
     )
 
-    def token_of(self, family: str) -> str:
-        return self.decision_tokens.get(family, self.decision_token)
+    def decision_of(self, family: str) -> Decision:
+        token = self.decision_tokens.get(family, self.decision_token)
+        return Decision.of(token, self.prefills.get(family))
 
 
 class Refinements(Model):

@@ -17,7 +17,7 @@ def method_problems(cmr: Cmr) -> Iterator[Problem]:
         fix = "Name a twin file, as in `families: {fc: twins.jsonl}`."
         yield ("families",), "CMR is enabled, but has no families", fix
         return
-    for key in ("target", "pos_only", "decision_tokens"):
+    for key in ("target", "pos_only", "decision_tokens", "prefills"):
         for name in getattr(cmr, key):
             if name not in cmr.families:
                 path = (key,) if key == "pos_only" else (key, name)

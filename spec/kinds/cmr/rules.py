@@ -124,14 +124,16 @@ def _check_agreement(cmr: Cmr, path: KeyPath, name: str, task: CmrTask, findings
                 f"the task {name} has no twins of this name, so nothing shows that it is held.",
             )
             continue
-        if cmr.token_of(family) != measured.decision_token:
+        if (held := cmr.decision_of(family)) != measured.decision:
             keys = ("decision_tokens", family) if family in cmr.decision_tokens else ()
+            if held.tokens == measured.decision.tokens:
+                keys = ("prefills", family)
             findings.error(
                 (*path, *(keys or ("decision_token",))),
-                f"the family {quoted(family)} is held at {quoted(cmr.token_of(family))}, but "
-                f"{place} is measured at {quoted(measured.decision_token)}",
-                "Give both the same token.",
-                premises=("decision_token", "decision_tokens", "twins"),
+                f"the family {quoted(family)} is held at {held}, but {place} is measured at "
+                f"{measured.decision}",
+                "Give both the same tokens and prefill.",
+                premises=("decision_token", "decision_tokens", "prefills", "twins"),
             )
         if (family in cmr.pos_only) != measured.pos_only:
             sides = ("both sides", "its positive side")

@@ -6,7 +6,7 @@ from pydantic import Discriminator, Field, JsonValue, Tag
 
 from ...parsing.variables import PathText
 from ...settings import Model
-from .method import Cmr, Refinements
+from .method import DECISION_TOKEN, Cmr, Decision, DecisionToken, Refinements
 
 BUILT_IN_REWARD = "tool_call"
 
@@ -15,13 +15,18 @@ class Measured(Model):
     """A family of twins that is measured in every arm and never trained on."""
 
     held_out: PathText = Field(description="The twin file.", examples=["twins/swap-held-out.jsonl"])
-    decision_token: str = Field(
-        default="<tool_call>", min_length=1, description="One token of the model's tokenizer."
+    decision_token: DecisionToken | None = Field(default=None, description=DECISION_TOKEN)
+    prefill: str | None = Field(
+        default=None, description="The start of the reply, which the decision follows."
     )
     pos_only: bool = Field(default=False, description="The common margin is the positive side's.")
     tolerance: float = Field(
         default=1.0, gt=0, description="The drift of the mean common margin that counts as held."
     )
+
+    @property
+    def decision(self) -> Decision:
+        return Decision.of(self.decision_token, self.prefill)
 
 
 class LmTraining(Model):
