@@ -15,6 +15,7 @@ CALL_TAG = "<tool_call>"  # taken to open a call where a template renders none
 # To open a call; after one, to end the turn or to make another; or to write certain words.
 Kind = Literal["call", "stop", "continue", "reply"]
 
+_MARKUP = frozenset('<>[]{}|"`')
 _TEXT, _THOUGHT = "Zq3reply", "Zq4thought"
 _CALLS = [{"name": name, "arguments": {"key": "value"}} for name in ("zq5first", "Xj6second")]
 
@@ -58,16 +59,11 @@ class Opening:
 
     @cached_property
     def call(self) -> Tokens | None:
-        """The tokens through the first that is a call's and no plain reply's, if it renders one."""
+        """The tokens through the first that every call has and no plain reply, if there is one."""
         if not (calls := self._calls):
             return None
         parting = shared_length(calls[0], self._turn.tokens(self._plain))
-        if shared_length(*calls) <= parting:
-            raise InputError(
-                "the chat template opens a call with the tool's name, so no one token decides to "
-                "call. Use a template that marks calls."
-            )
-        return calls[0][: parting + 1]
+        return calls[0][: parting + 1] if parting < shared_length(*calls) else None
 
     def locate(self, decision: Decision) -> Located:
         """Where the margin of `decision` is read. Raises InputError if it decides nothing."""
@@ -75,8 +71,15 @@ class Opening:
             raise InputError("a prefill needs the decision tokens that may follow it. Name them.")
         if decision.tokens:
             found = [self._locate_token(text, decision.prefill) for text in decision.tokens]
+        elif self.call:
+            found = [("call", self.call)]
+        elif self._calls:
+            raise InputError(
+                "the chat template opens a call with the tool's name, so no one token decides to "
+                "call. Use a template that marks calls."
+            )
         else:
-            found = [("call", self.call) if self.call else self._locate_token(CALL_TAG, None)]
+            found = [self._locate_token(CALL_TAG, None)]
         lead = found[0][1][:-1]
         if any(path[:-1] != lead for _, path in found):
             raise InputError(
@@ -108,10 +111,8 @@ class Opening:
             return "reply", self._reply_through(text, prefill)
         if self.call and _spells(self._tokenizer, self.call[-1], text):
             return "call", self.call
-        if text.strip().replace("'", "").replace("’", "").isalnum():
-            path = self._reply_through(text, "")
-            if not any(path[-1] in call for call in self._calls):
-                return "reply", path
+        if self._is_prose(text):
+            return "reply", self._reply_through(text, "")
         if self.call is None:
             return "call", self._reply_through(text, "")
         point = _point(self._tokenizer, "call", self.call[-1:], self.call[:-1])
@@ -120,6 +121,14 @@ class Opening:
             f"template they part at {point}. Leave the token out to hold that decision. For "
             'another that opens the reply, give the family the prefill "".'
         )
+
+    def _is_prose(self, text: str) -> bool:
+        """Whether a token is a word or a mark that may open a reply, and no part of any markup."""
+        word = text.strip()
+        if word.isalnum():
+            pieces = (self._tokenizer.decode([each]) for call in self._calls for each in call)
+            return word not in pieces or len(word) == 1  # a lone letter is one of a name's pieces
+        return bool(word) and _MARKUP.isdisjoint(word)
 
     def _reply_through(self, text: str, prefill: str) -> Tokens:
         start = self._before_text + prefill

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from os.path import commonprefix
 from typing import Any
 
 from ...spec.chats import Side
 from ...spec.chats.rows import Object, as_function
 from ...spec.errors import InputError
 from ...spec.phrases import one_line
-from .tree import Tokens
+from .tree import Tokens, shared_length
 
 # Some templates print the date, which would move the margins overnight.
 _FIXED_DATE = (
@@ -113,7 +112,8 @@ class Turn:
         if text.startswith(self.prompt_end):
             return text.removeprefix(self.prompt_end)
         # The prompt ends in something that a finished turn lacks, such as an empty think block.
-        return text.removeprefix(_OPEN_TAG.sub("", commonprefix([self.prompt_end, text])))
+        shared = text[: shared_length(self.prompt_end, text)]
+        return text.removeprefix(_OPEN_TAG.sub("", shared))
 
 
 def plain_turn(content: str) -> Object:

@@ -90,6 +90,6 @@ def padded_groups(sequences: Sequence[Tokens], *, target: int) -> list[list[int]
     return groups
 
 
-def shared_length(first: Tokens, second: Tokens) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

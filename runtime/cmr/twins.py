@@ -126,12 +126,12 @@ class ChatEncoder:
         return encoded
 
     def _locate(self, side: Side, decision: Decision) -> Located:
+        opening = self.opening(side)
         if side.prefix_calls:
             return after_calls(self.template.turn(side), side, decision)
-        key = (self.opening(side), decision)
-        if key not in self._located:
-            self._located[key] = key[0].locate(decision)
-        return self._located[key]
+        if (opening, decision) not in self._located:
+            self._located[opening, decision] = opening.locate(decision)
+        return self._located[opening, decision]
 
 
 def context_length(config: Any) -> int | None:

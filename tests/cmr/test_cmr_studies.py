@@ -218,7 +218,7 @@ def test_stored_weights_give_the_reported_margins(folder, arm):
         side["messages"], tools=side["tools"], add_generation_prompt=True, return_tensors="pt"
     )
     logits = model(inputs["input_ids"]).logits[:, -1]
-    margin = margins(logits, tokenizer.convert_tokens_to_ids("<tool_call>")).item()
+    margin = margins(logits, (tokenizer.convert_tokens_to_ids("<tool_call>"),)).item()
     assert margin == pytest.approx(
         outcome(folder, arm)["families"]["fc"]["end"]["neg"][0], abs=1e-4
     )
@@ -302,12 +302,11 @@ def tokenized(folder, **changes):
     return TokenizedData(settings, folder, ModelSource(str(folder / settings.model), None))
 
 
-def test_a_template_whose_calls_would_be_missed_is_named(folder, tmp_path):
+def test_a_template_whose_calls_the_reward_cannot_read_is_named(folder, tmp_path):
     (tmp_path / "other.jinja").write_text(TEMPLATE.replace("'<tool_call>'", "'!'"))
     found = tokenized(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
-    call_token, reward, _ = found.warnings()
-    assert "opens a call with the token '!'" in call_token
-    assert "scores 0" in reward
+    assert "scores 0" in found.warnings()[0]
+    assert found.held_out_twins["fc"].point.texts == ("!",)
 
 
 def test_right_calls_that_would_be_cut_short_are_named(folder):

@@ -21,7 +21,7 @@ from support.tiny_lm import tiny_model
         ({"refresh_evry": 2}, "cmr.refresh_evry: unknown key. Did you mean 'refresh_every'"),
         ({"pairs_per_refresh": 0}, "cmr.pairs_per_refresh: .* greater than or equal to 1"),
         ({"chat_template_kwargs": {"enable_thinking": True}}, "with thinking on"),
-        ({"decision_tokens": {"missing": "<call>"}}, "missing: the decision token '<call>' is 6"),
+        ({"decision_tokens": {"missing": "<call>"}}, "missing:1: .* '<call>' does not tell"),
     ],
 )
 def test_bad_settings_are_refused_by_key(tmp_path, changes, message):

@@ -42,9 +42,9 @@ def set_weights(model, vector):
             it.copy_(part.view_as(it))
 
 
-def plain_margin(model, tokens, token):
-    logits = model(torch.tensor([tokens], device=DEVICE)).logits[0, -1]
-    chance = logits.double().softmax(0)[token]
+def plain_margin(model, sequence, tokens):
+    logits = model(torch.tensor([sequence], device=DEVICE)).logits[0, -1]
+    chance = logits.double().softmax(0)[list(tokens)].sum()
     return chance.log() - (1 - chance).log()
 
 
@@ -52,7 +52,7 @@ def plain_common(model, family, twins=None):
     """The mean common margin, from one unpadded pass per side."""
     twins = range(len(family.pos)) if twins is None else twins
     sides = [family.pos] if family.pos_only else [family.pos, family.neg]
-    total = sum(plain_margin(model, side[twin], family.token) for side in sides for twin in twins)
+    total = sum(plain_margin(model, side[twin], family.tokens) for side in sides for twin in twins)
     return total / len(twins)
 
 

@@ -37,6 +37,12 @@ class WeightedCompletion(NamedTuple):
 class EncodedPrompt(NamedTuple):
     row: Prompt
     tokens: Tokens
+    call_opening: Tokens  # with which a call begins after it, through the deciding token, if known
+
+    @property
+    def forced(self) -> Tokens:
+        """The tokens that open what the row rewards: a call's, if it lists any, or else none."""
+        return self.call_opening if self.row.calls else ()
 
 
 class TokenizedData:
@@ -59,7 +65,7 @@ class TokenizedData:
                 f"training.layers is {settings.training.layers}, but {settings.model} has only "
                 f"{config.num_hidden_layers}."
             )
-        self.stop_tokens = _stop_tokens(self.tokenizer, config, source)
+        self.stop_tokens = stop_tokens(self.tokenizer, config, source)
         self.held_out_twins = {
             name: self.encoder.encode_family(base / it.held_out, it.decision, pos_only=it.pos_only)
             for name, it in settings.twins.items()
@@ -71,22 +77,7 @@ class TokenizedData:
     @property
     def skill_forced(self) -> int:
         """On how many held-out prompts the skill is measured with the call's opening forced."""
-        return sum(bool(self.forced_opening(each.row)) for each in self.held_out_prompts)
-
-    def forced_opening(self, row: Prompt) -> Tokens:
-        """The tokens that open what the row rewards: a call's, if it lists any, or else none."""
-        return self.call_opening(row) if row.calls else ()
-
-    def call_opening(self, row: Prompt) -> Tokens:
-        """The tokens with which a call begins after this prompt, through the deciding one."""
-        with located(row.where):
-            opening = self.encoder.opening(row.side)
-        if opening.call:
-            return opening.call
-        # The template renders no calls, so a family's token, or else the usual tag, opens them.
-        points = (family.point for _, family in sorted(self.held_out_twins.items()))
-        named = next((each.texts[0] for each in points if each.kind == "call"), CALL_TAG)
-        return opening.reply_through_first(named)
+        return sum(bool(each.forced) for each in self.held_out_prompts)
 
     def demonstrations(self) -> list[WeightedCompletion]:
         warmup = self._settings.warmup
@@ -139,9 +130,20 @@ class TokenizedData:
     def _encode_prompts(self, path: str) -> list[EncodedPrompt]:
         room = self._settings.training.max_new_tokens
         return [
-            EncodedPrompt(row, self._encode(row.side, room, row.where))
+            EncodedPrompt(row, self._encode(row.side, room, row.where), self._call_opening(row))
             for row in read_prompts(self._base / path)
         ]
+
+    def _call_opening(self, row: Prompt) -> Tokens:
+        with located(row.where):
+            opening = self.encoder.opening(row.side)
+        if opening.call:
+            return opening.call
+        # The template marks no calls, so they are text, which a family or the reward may know.
+        points = (family.point for _, family in sorted(self.held_out_twins.items()))
+        known = [each.texts[0] for each in points if each.kind == "call"]
+        known += [CALL_TAG] * (self._settings.reward == BUILT_IN_REWARD)
+        return opening.reply_through_first(known[0]) if known else ()
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
         with located(where):
@@ -177,7 +179,8 @@ class TokenizedData:
         return WeightedCompletion(prompt, completion, 1.0)
 
 
-def _stop_tokens(tokenizer: Any, config: Any, source: ModelSource) -> frozenset[int]:
+def stop_tokens(tokenizer: Any, config: Any, source: ModelSource) -> frozenset[int]:
+    """The tokens that end a completion, by the tokenizer and the model's configurations."""
     declared = getattr(config, "eos_token_id", None)
     with suppress(InputError):  # a model need not have this file
         declared = source.load(GenerationConfig).eos_token_id or declared

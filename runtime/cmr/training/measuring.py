@@ -63,28 +63,28 @@ def measure_behaviour(
     the propensity. On a prompt that lists no `calls` it is the reward of the free samples.
     """
     asked = data.held_out_prompts
-    forced = {at: it for at, each in enumerate(asked) if (it := data.forced_opening(each.row))}
-    prompts = [each.tokens for each in asked] + [asked[at].tokens + forced[at] for at in forced]
+    to_call = [prompt for prompt in asked if prompt.forced]
+    prompts = [each.tokens for each in asked] + [each.tokens + each.forced for each in to_call]
     completions = sampler.sample(prompts, samples, rng)
     free = completions[: len(asked)]
     opened = [
-        [opening + each for each in group]
-        for opening, group in zip(forced.values(), completions[len(asked) :], strict=True)
+        [prompt.forced + each for each in group]
+        for prompt, group in zip(to_call, completions[len(asked) :], strict=True)
     ]
     rewards = rewards_of(data, asked, free).mean(1).tolist()
-    skills = rewards_of(data, [asked[at] for at in forced], opened)
-    skill = dict(enumerate(rewards)) | {
-        at: float(row.mean()) for at, row in zip(forced, skills, strict=True)
-    }
-    calls = [
-        completion[: len(opening)] == opening
-        for prompt, group in zip(asked, free, strict=True)
-        for opening in [data.call_opening(prompt.row)]
-        for completion in group
-        if completion[: len(opening)] == opening or begins_call(data.text_of(completion))
-    ]
+    forced = (float(row.mean()) for row in rewards_of(data, to_call, opened))
+    calls = openings = 0
+    for (_, _, opening), group in zip(asked, free, strict=True):
+        for completion in group:
+            opens = bool(opening) and completion[: len(opening)] == opening
+            openings += opens
+            calls += opens or begins_call(data.text_of(completion))
     return {
-        "skill": [skill[at] for at, each in enumerate(asked) if each.row.calls != []],
+        "skill": [
+            next(forced) if prompt.forced else reward
+            for prompt, reward in zip(asked, rewards, strict=True)
+            if prompt.row.calls != []
+        ],
         "reward": rewards,
-        "opening": {"samples": len(asked) * samples, "calls": len(calls), "opened": sum(calls)},
+        "opening": {"samples": len(asked) * samples, "calls": calls, "opened": openings},
     }
