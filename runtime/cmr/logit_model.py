@@ -1,14 +1,16 @@
 """Forward passes of a causal language model that compute logits only at chosen positions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from .memory import allowance, checkpointing, replaced_forward
 from .tree import Tokens, TokenTree, padded_groups, tree_groups
 
 # The tokens in one pass. A CPU is busy with a few hundred; a GPU needs thousands.
@@ -31,10 +33,22 @@ class PackedBatch(NamedTuple):
 
 
 class LogitModel:
-    """Packs sequences into prefix trees if the model supports that, or else right-pads them."""
+    """Packs sequences into prefix trees if the model supports that, or else right-pads them.
 
-    def __init__(self, model: Any) -> None:
+    Args:
+        model: A transformers causal LM. Its own autocast and gradient checkpointing are followed.
+        bf16: Compute under bfloat16 autocast.
+        gradient_checkpointing: Whether to recompute every layer in the backward pass, or none. By
+            default a pass recomputes as many as it must to stay within the memory's allowance.
+    """
+
+    def __init__(
+        self, model: Any, *, bf16: bool = False, gradient_checkpointing: bool | None = None
+    ) -> None:
         self.model = model
+        self._bf16, self._gradient_checkpointing = bf16, gradient_checkpointing
+        self._is_exact = False
+        self.was_autocast = False  # whether the latest pass ran under autocast
 
     @property
     def device(self) -> torch.device:
@@ -44,6 +58,10 @@ class LogitModel:
     def batch_tokens(self) -> int:
         return _CPU_TOKENS if self.device.type == "cpu" else _GPU_TOKENS
 
+    @property
+    def vocabulary(self) -> int:
+        return self.model.get_output_embeddings().weight.shape[0]
+
     @cached_property
     def tree_limit(self) -> int:
         """The most tokens in a tree, or 0 for a model that cannot read trees, such as Mamba."""
@@ -52,13 +70,13 @@ class LogitModel:
         if config._attn_implementation not in ("sdpa", "eager"):  # the others take no such mask
             return 0
         tree = self._tree(PROBE)
-        works = self._agrees(lambda: self._forward(tree, [path[-1] for path in tree.places]))
+        works = self.agrees(lambda: self._forward(tree, [path[-1] for path in tree.places]))
         return min([_MAX_TREE, *windows]) if works else 0
 
-    def _agrees(self, shortcut: Callable[[], Tensor]) -> bool:
-        """Whether `shortcut()` equals a plain pass's logits after each sequence of PROBE."""
-        with torch.no_grad():
-            plain = self._padded(PROBE)
+    def agrees(self, shortcut: Callable[[], Tensor], sequences: Sequence[Tokens] = PROBE) -> bool:
+        """Whether `shortcut()` equals a plain pass's logits after each of the sequences."""
+        with torch.no_grad(), self.without_dropout(), self.full_precision():
+            plain = self._padded(sequences)
             expected = self._forward(plain, [row[-1] for row in plain.places])
             try:
                 error = (shortcut() - expected).abs().max()
@@ -116,18 +134,54 @@ class LogitModel:
             for module in training:
                 module.training = True
 
+    def autocast(self) -> AbstractContextManager[Any]:
+        """bfloat16 autocast, if it was asked for. Weights must not change within it."""
+        is_on = self._bf16 and not self._is_exact
+        return torch.autocast(self.device.type, torch.bfloat16) if is_on else nullcontext()
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        """Within this, a model with fp32 weights computes in fp32: no autocast, and no TF32."""
+        kind, matmul = self.device.type, torch.backends.cuda.matmul
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_is_exact", self._is_exact)
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            # A cast that was cached without grad would cut the gradient of a later pass.
+            stack.callback(torch.clear_autocast_cache)
+            self._is_exact, matmul.fp32_precision = True, "ieee"
+            # Weights of mixed types may not run at all without autocast.
+            if all(each.dtype == torch.float32 for each in self.model.parameters()):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+                # accelerate turns it on again inside the model's forward, before the first layer.
+                stack.enter_context(
+                    self.model.get_input_embeddings().register_forward_pre_hook(
+                        lambda *_: torch.set_autocast_enabled(kind, False)
+                    )
+                )
+            yield
+
     @contextmanager
     def head_at(self, places: Sequence[int]) -> Iterator[None]:
         """Within this, the output layer runs only at these indices of the flattened input."""
         index = torch.tensor(places, device=self.device)
-        with self.model.get_output_embeddings().register_forward_pre_hook(
-            lambda _, inputs: (inputs[0].flatten(0, 1)[index][None],)
-        ):
+
+        def select(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+            self.was_autocast = torch.is_autocast_enabled(index.device.type)
+            return (inputs[0].flatten(0, 1)[index][None],)
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(select):
             yield
 
     def _forward(self, batch: PackedBatch, places: Sequence[int]) -> Tensor:
-        with self.without_dropout(), self.head_at(places):
+        with self.without_dropout(), self.head_at(places), self.autocast(), self._checkpointing():
             return self.model(**batch.inputs, use_cache=False).logits.squeeze(0).float()
+
+    def _checkpointing(self) -> AbstractContextManager[None]:
+        if not torch.is_grad_enabled():
+            return nullcontext()
+        if self._gradient_checkpointing is None:
+            return checkpointing(self.model, keep=allowance(self.model))
+        return checkpointing(self.model, keep=0 if self._gradient_checkpointing else math.inf)
 
     def _tree(self, group: Sequence[Tokens]) -> PackedBatch:
         tree = TokenTree()
@@ -148,11 +202,14 @@ class CachingLogitModel(LogitModel):
     """Caches the output of the `frozen` lower layers, for sequences given to `expect_reuse`.
 
     Several instances on one model may share `cache`. A sequence is always computed with the group
-    in which it was first announced, so its rounding does not depend on what the cache held.
+    in which it was first announced, in full precision, so its rounding does not depend on what the
+    cache held.
     """
 
-    def __init__(self, model: Any, frozen: Sequence[nn.Module], cache: HiddenCache) -> None:
-        super().__init__(model)
+    def __init__(
+        self, model: Any, frozen: Sequence[nn.Module], cache: HiddenCache, **options: Any
+    ) -> None:
+        super().__init__(model, **options)
         self._frozen, self._cache = frozen, cache
         self._group_of: dict[Tokens, Group] = {}
         self._tokens_left = MAX_CACHE_BYTES // (4 * model.get_input_embeddings().weight.shape[1])
@@ -167,7 +224,7 @@ class CachingLogitModel(LogitModel):
             with self._skipping(batch, self._compute(tuple(PROBE))):
                 return self._forward(batch, [places[-1] for places in batch.places])
 
-        return bool(self._frozen) and self._agrees(shortcut)
+        return bool(self._frozen) and self.agrees(shortcut)
 
     def expect_reuse(self, sequences: Sequence[Tokens]) -> None:
         new = [sequence for sequence in dict.fromkeys(sequences) if sequence not in self._group_of]
@@ -178,11 +235,11 @@ class CachingLogitModel(LogitModel):
                 self._group_of |= dict.fromkeys(group, group)
 
     def read(self, batch: PackedBatch, places: Sequence[int]) -> Tensor:
-        if not all(
-            each in self.sampled_states or each in self._group_of for each in batch.sequences
-        ):
+        sampled = {} if self._is_exact else self.sampled_states  # they may be of bf16 passes
+        if not all(each in sampled or each in self._group_of for each in batch.sequences):
             return self._forward(batch, places)
-        with self._skipping(batch, {each: self._states(each) for each in batch.sequences}):
+        states = {it: sampled[it] if it in sampled else self._states(it) for it in batch.sequences}
+        with self._skipping(batch, states):
             return self._forward(batch, places)
 
     @contextmanager
@@ -195,8 +252,6 @@ class CachingLogitModel(LogitModel):
             yield passes
 
     def _states(self, sequence: Tokens) -> Tensor:
-        if sequence in self.sampled_states:
-            return self.sampled_states[sequence]
         group = self._group_of[sequence]
         if group not in self._cache:
             self._cache[group] = self._compute(group)
@@ -211,7 +266,7 @@ class CachingLogitModel(LogitModel):
 
     def _compute(self, group: Group) -> dict[Tokens, Tensor]:
         batch = self.batch(group)
-        with torch.no_grad(), self.recording() as passes:
+        with torch.no_grad(), self.full_precision(), self.recording() as passes:
             self._forward(batch, [0])
         return {each: passes[0][list(at)] for each, at in zip(group, batch.places, strict=True)}
 
@@ -222,10 +277,9 @@ class CachingLogitModel(LogitModel):
         hidden = example.new_zeros(shape.numel(), example.shape[1])
         for sequence, places in zip(batch.sequences, batch.places, strict=True):
             hidden[list(places)] = states[sequence]
-        for layer in self._frozen:
-            layer.forward = lambda *_, **__: hidden.unflatten(0, shape)
-        try:
-            yield
-        finally:
+        with ExitStack() as stack:
             for layer in self._frozen:
-                del layer.forward
+                stack.enter_context(
+                    replaced_forward(layer, lambda *_, **__: hidden.unflatten(0, shape))
+                )
+            yield

@@ -28,30 +28,34 @@ def accumulate_gradient(
 ) -> Tensor:
     """Add the gradient of the twins' mean common margin to `.grad`. Each twin is its sides.
 
-    Returns the common margins, float64[twins].
+    Returns the common margins, float64[twins], with the rounding of any autocast.
     """
-    common = torch.empty(len(twins), dtype=torch.float64)
+    common = torch.zeros(len(twins), dtype=torch.float64)
     # In lexical order, the twins that share a prefix meet in one pass.
     order = sorted(range(len(twins)), key=lambda twin: twins[twin][0])
     # A layer that is recomputed in the backward pass must be without dropout there too.
     with lm.without_dropout():
         for start in range(0, len(order), micro_pairs):
             chosen = order[start : start + micro_pairs]
-            logits = lm.last_logits([side for twin in chosen for side in twins[twin]])
-            batch = margins(logits, tokens).view(len(chosen), -1).sum(1)
-            if batch.requires_grad:
-                (batch.sum() / len(twins)).backward(inputs=parameters)
-            common[chosen] = batch.detach().cpu().double()
+            owners = torch.tensor([twin for twin in chosen for _ in twins[twin]])
+            sides = [side for twin in chosen for side in twins[twin]]
+            # A backward pass after each forward pass, so that only one's activations are kept.
+            for group in lm.groups(sides):
+                found = margins(lm.last_logits([sides[index] for index in group]), tokens)
+                if found.requires_grad:
+                    (found.sum() / len(twins)).backward(inputs=parameters)
+                common.index_add_(0, owners[group], found.detach().cpu().double())
     return common
 
 
 @torch.no_grad()
 def read_margins(lm: LogitModel, sequences: Sequence[Tokens], tokens: Tokens) -> Tensor:
-    """The margin after each sequence, [sequences] on the CPU, computed in bounded memory."""
+    """The margin after each sequence, [sequences] on the CPU, in fp32 and in bounded memory."""
     found = torch.empty(len(sequences))
-    for batch in _batches(sequences):
-        logits = lm.last_logits([sequences[index] for index in batch])
-        found[batch] = margins(logits, tokens).cpu()
+    with lm.full_precision():
+        for batch in _batches(sequences):
+            logits = lm.last_logits([sequences[index] for index in batch])
+            found[batch] = margins(logits, tokens).cpu()
     return found
 
 

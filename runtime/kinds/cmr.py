@@ -1,7 +1,8 @@
 """A CMR profile: post-train a language model from its task's start, and measure its decisions."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -67,6 +68,8 @@ class _LoadedProfile:
         self.workspace, training = workspace, settings.training
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise InputError("The task has device: cuda, but torch finds no GPU on this machine.")
+        if settings.device == "cuda" and training.bf16 and not torch.cuda.is_bf16_supported(False):
+            raise InputError(f"{torch.cuda.get_device_name()} has no bf16. Remove training.bf16.")
         source = self.source(settings.model)
         self.data = TokenizedData(settings, workspace.base, source)
         self.trained_part = [training.layers, training.lora_rank]
@@ -75,7 +78,7 @@ class _LoadedProfile:
             _students.clear()  # first, since two models may not fit
             _students[key] = Student(*key)
         self.student = _students[key]
-        self.lm = self.student.logit_model()
+        self.lm = self.student.logit_model(training)
         self.sampler = Sampler(
             self.lm, self.data.stop_tokens, training.max_new_tokens, training.temperature
         )
@@ -137,8 +140,9 @@ class _LoadedProfile:
             source = ModelSource(str(folder), None)
         else:
             source = self.source(teacher)
-        width = self.student.model.get_output_embeddings().weight.shape[0]
-        return resized_logits(LogitModel(load_model(source, self.settings.device)), width)
+        model = load_model(source, self.settings.device)
+        lm = LogitModel(model, bf16=self.settings.training.bf16)
+        return resized_logits(lm, self.lm.vocabulary)
 
     def rejection(self, seed: int) -> CommonModeRejection | None:
         if not self.settings.cmr.enabled:
@@ -154,6 +158,20 @@ class _LoadedProfile:
         )
 
 
+@contextmanager
+def _explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The GPU ran out of memory with {torch.cuda.memory_allocated() / 2**30:.1f} GiB in "
+            "use. A trained parameter takes 16 bytes, and 4 more for each CMR family, teacher and "
+            "KL anchor. Train fewer with training.layers or training.lora_rank, do not set "
+            "training.gradient_checkpointing to false, or use a larger GPU."
+        ) from error
+
+
+@_explaining_memory()
 def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]:
     """Build the `start` stage that a task's arms share: the warmed-up model and its measures."""
     _students.clear()  # a cached model has been trained, and the start needs the original weights
@@ -171,6 +189,7 @@ def prepare(name: str, profile: Profile, workspace: Workspace) -> dict[str, Any]
     return {"train_seconds": train_seconds, "eval_seconds": eval_seconds}
 
 
+@_explaining_memory()
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     """Train the profile, unless its final checkpoint exists, and return its raw measurements."""
     loaded, start = _LoadedProfile(profile, workspace), workspace.load_shared("start")

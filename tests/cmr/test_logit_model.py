@@ -13,59 +13,25 @@ from studyctl.runtime.cmr.training.trainers import (
     group_advantages,
     resized_logits,
 )
+from support.architectures import (
+    ARCHITECTURES,
+    NO_TREES,
+    gradient,
+    model_of,
+    plain_logits,
+    related_sequences,
+)
 from support.tiny_lm import DEVICE, tiny_model
-from transformers import AutoConfig, AutoModelForCausalLM
-
-SIZES = {"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}
-HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 32}
-ARCHITECTURES = {
-    "llama": HEADS,
-    "qwen3": HEADS | {"head_dim": 8},
-    "mistral": HEADS | {"sliding_window": 18},
-    "gemma2": HEADS | {"head_dim": 8, "final_logit_softcapping": 2.0},
-    "gpt2": {"n_head": 2, "n_positions": 64, "bos_token_id": 0, "eos_token_id": 0},
-    "bloom": {"n_head": 2},
-    "mamba": {"state_size": 4},
-}
-
-
-def model_of(architecture):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(architecture, **SIZES, **ARCHITECTURES[architecture])
-    return AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
-
-
-def plain_logits(model, sequence):
-    return model(torch.tensor([sequence], device=DEVICE)).logits[0]
-
-
-def related_sequences(count, longest=24):
-    rng = np.random.default_rng(0)
-    stem = rng.integers(40, size=longest).tolist()
-    cuts = rng.integers(1, longest // 2, size=(count, 2))
-    return [(*stem[:shared], *rng.integers(40, size=own).tolist()) for shared, own in cuts]
-
-
-def gradient(model):
-    found = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
-    model.zero_grad()
-    return found
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_architecture_reads_and_samples_as_it_plainly_would(architecture):
+def test_every_architecture_reads_as_it_plainly_would(architecture):
     model, sequences = model_of(architecture), related_sequences(12)
     lm = CachingLogitModel(model, [], {})
     with torch.no_grad():
         expected = torch.stack([plain_logits(model, sequence)[-1] for sequence in sequences])
         torch.testing.assert_close(lm.last_logits(sequences), expected, atol=2e-4, rtol=1e-4)
-    assert (lm.tree_limit > 0) == (architecture not in ("bloom", "mamba"))
-
-    prompts = [sequences[0], sequences[0][:-1], sequences[1]]
-    greedy = Sampler(lm, {39}, 4, 1e-4).sample(prompts, 2, np.random.default_rng(0))
-    for prompt, (first, second) in zip(prompts, greedy, strict=True):
-        likeliest = plain_logits(model, prompt + first)[len(prompt) - 1 : -1].argmax(-1)
-        assert first == second == tuple(likeliest.tolist())
+    assert (lm.tree_limit == 0) == (architecture in NO_TREES)
 
 
 def test_reading_switches_dropout_off_and_back_on():

@@ -47,6 +47,8 @@ class StudentOptimiser:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, training.max_grad_norm)
         if not norm.isfinite():
             raise FloatingPointError(f"The gradient of step {index + 1} is not finite.")
+        if not self._adamw.state:  # or its moments would pin the large blocks that passes freed
+            torch.cuda.empty_cache()
         self._adamw.step()
         return metrics | {"grad_norm": norm.item()} | (cmr.correct() if cmr else {})
 

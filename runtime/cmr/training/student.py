@@ -15,9 +15,11 @@ from transformers.pytorch_utils import Conv1D
 
 from ....spec.errors import InputError
 from ....spec.files import link_or_copy
+from ....spec.kinds.cmr.settings import LmTraining
 from ...heartbeat import beat
 from ...user_code import blame
 from ..logit_model import CachingLogitModel, HiddenCache
+from ..memory import checkpointable_layers
 
 _TRAINED, _FROZEN = "model-trained.safetensors", "model-frozen.safetensors"
 _ADAPTER = "adapter_model.safetensors"
@@ -61,8 +63,19 @@ class Student:
                 module.requires_grad_(True)
         self.trained = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
-    def logit_model(self) -> CachingLogitModel:
-        return CachingLogitModel(self.model, self._frozen, self._cache)
+    def logit_model(self, training: LmTraining) -> CachingLogitModel:
+        if training.gradient_checkpointing and not checkpointable_layers(self.model):
+            raise InputError(
+                f"{type(self.model).__name__} has no layers that transformers can checkpoint. "
+                "Remove training.gradient_checkpointing."
+            )
+        return CachingLogitModel(
+            self.model,
+            self._frozen,
+            self._cache,
+            bf16=training.bf16,
+            gradient_checkpointing=training.gradient_checkpointing,
+        )
 
     def copy(self) -> dict[str, Tensor]:
         return {name: parameter.detach().clone() for name, parameter in self.trained.items()}

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ....spec.kinds.cmr.settings import LmTraining, Warmup
 from ..logit_model import LogitModel
+from ..memory import allowance
 from ..tree import Tokens, TokenTree
 from .data import TokenizedData, WeightedCompletion
 from .measuring import rewards_of
@@ -106,6 +107,8 @@ def resized_logits(lm: LogitModel, width: int) -> ReferenceLogits:
     def logits(sequences: Sequence[Tokens], positions: Positions) -> Tensor:
         known = [tuple(min(token, last) for token in sequence) for sequence in sequences]
         found = lm.logits_at(known, positions)[:, :width]
+        if found.shape[1] == width:
+            return found
         unused = found.amin(-1, keepdim=True).expand(-1, width - found.shape[1])
         return torch.cat([found, unused], -1)
 
@@ -132,7 +135,8 @@ def backward(
     """
     total = sum(len(example.completion) for example in examples)
     metrics = dict.fromkeys(["loss", *(divergence.name for divergence in divergences)], 0.0)
-    for chunk in _chunks(lm, [each for each in examples if each.weight or divergences]):
+
+    def loss_of(chunk: _Chunk) -> Tensor:
         with torch.no_grad():
             references = [
                 _log_softmax(each.reference(chunk.contexts, chunk.positions), temperature)
@@ -147,8 +151,15 @@ def backward(
             mean = (own.exp() * (own - reference)).sum(-1) @ visits / total
             metrics[divergence.name] += mean.item()
             loss = loss + divergence.weight * mean
-        loss.backward()
-        metrics["loss"] += loss.item()
+        return loss
+
+    copies = 3 + 3 * len(divergences)  # of a position's fp32 logits, at the peak
+    most = max(1, allowance(lm.model) // (4 * copies * lm.vocabulary))
+    for whole in _chunks(lm, [each for each in examples if each.weight or divergences]):
+        for chunk in whole.split(most):
+            loss = loss_of(chunk)
+            loss.backward()
+            metrics["loss"] += loss.item()
     return metrics
 
 
@@ -163,19 +174,36 @@ class _Chunk(NamedTuple):
     tokens: list[int]  # of all completions
     weights: list[float]  # [tokens]
 
+    def split(self, most: int) -> Iterator["_Chunk"]:
+        """Parts of at most `most` positions, each with the contexts that it needs."""
+        for start in range(0, len(self.positions), most):
+            positions = self.positions[start : start + most]
+            first, last = positions[0][0], positions[-1][0]
+            chosen = [at for at, row in enumerate(self.rows) if start <= row < start + most]
+            yield _Chunk(
+                self.contexts[first : last + 1],
+                [(member - first, position) for member, position in positions],
+                [self.rows[at] - start for at in chosen],
+                [self.tokens[at] for at in chosen],
+                [self.weights[at] for at in chosen],
+            )
+
 
 def _chunks(lm: LogitModel, examples: Sequence[WeightedCompletion]) -> Iterator[_Chunk]:
-    contexts = [example.context for example in examples]
+    alike: dict[Tokens, list[WeightedCompletion]] = {}  # samples often repeat
+    for example in examples:
+        alike.setdefault(example.context, []).append(example)
+    contexts = list(alike)
     for group in lm.groups(contexts):
         tree, row_of, positions, rows, tokens, weights = TokenTree(), {}, [], [], [], []
         for member, index in enumerate(group):
-            prompt, completion, weight = examples[index]
             path = tree.add(contexts[index])
-            for position, token in enumerate(completion, start=len(prompt) - 1):
-                if path[position] not in row_of:
-                    row_of[path[position]] = len(positions)
-                    positions.append((member, position))
-                rows.append(row_of[path[position]])
-                tokens.append(token)
-                weights.append(weight)
+            for prompt, completion, weight in alike[contexts[index]]:
+                for position, token in enumerate(completion, start=len(prompt) - 1):
+                    if path[position] not in row_of:
+                        row_of[path[position]] = len(positions)
+                        positions.append((member, position))
+                    rows.append(row_of[path[position]])
+                    tokens.append(token)
+                    weights.append(weight)
         yield _Chunk([contexts[index] for index in group], positions, rows, tokens, weights)

@@ -9,6 +9,8 @@ from .settings import CmrSettings, LmTraining
 
 _LIBRARIES_MIB = 900  # torch, transformers and a tokenizer
 _FP32 = 4
+# The bytes that a pass's activations may take on a CPU, unless the model's weights are larger.
+CPU_ALLOWANCE = 768 * 2**20
 _PASS_TOKENS = 512  # about what the trainers put through the model at once on a CPU
 
 

@@ -61,7 +61,7 @@ def needs(settings: CmrSettings) -> list[Need]:
         "start",
         settings.warmup.steps if settings.warmup else 1,
         of_task={key: True for key in _OF_TASK if key != "prompts"} | {"evaluation": {"samples"}},
-        of_arm={"training": {"layers", "lora_rank", "max_new_tokens", "temperature"}},
+        of_arm={"training": {"layers", "lora_rank", "max_new_tokens", "temperature", "bf16"}},
         ignored=_TOLERANCES,
         per_seed=False,
     )
@@ -122,7 +122,7 @@ CMR = Kind(
     earlier_arms=earlier_arms,
     roles=Roles(
         evaluation=("evaluation", "twins", "held_out_prompts"),
-        neither=lambda _: _TOLERANCES,
+        neither=lambda _: _TOLERANCES | {"training": {"gradient_checkpointing"}},
         code=("reward",),
         in_training=lambda _: ("evaluation.points",),
         thresholds=("twins.*.tolerance",),

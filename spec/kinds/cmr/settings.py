@@ -47,6 +47,16 @@ class LmTraining(Model):
     weight_decay: float = Field(default=0.0, ge=0, description="AdamW's weight decay.")
     max_grad_norm: float = Field(default=1.0, gt=0, description="Limit on the gradient's norm.")
     kl: float = Field(default=0.0, ge=0, description="Weight of the KL anchor to the start.")
+    bf16: bool = Field(
+        default=False,
+        description="Sample and train under bfloat16 autocast. Weights and measured margins stay "
+        "fp32.",
+    )
+    gradient_checkpointing: bool | None = Field(
+        default=None,
+        description="Recompute every layer in the backward pass, or none. By default as many as "
+        "the memory requires. Results do not depend on it.",
+    )
 
 
 class Warmup(Model):
