@@ -14,8 +14,8 @@ tasks:
     prompts: tool-calls/prompts.jsonl
     held_out_prompts: tool-calls/prompts-held-out.jsonl
     twins:
-      swap: {held_out: tool-calls/swap-held-out.jsonl, decision_token: "<"}
-      missing: {held_out: tool-calls/missing-held-out.jsonl, decision_token: "<"}
+      swap: {held_out: tool-calls/swap-held-out.jsonl}
+      missing: {held_out: tool-calls/missing-held-out.jsonl}
     warmup: {data: tool-calls/warmup.jsonl, steps: 24, batch: 16, lr: 5e-4}
     budget: 16
     training: {layers: 4, max_new_tokens: 22, lr: 5e-5, anneal_lr: true}
@@ -32,7 +32,6 @@ variants:
     cmr: &cmr
       enabled: true
       families: {swap: tool-calls/swap.jsonl, missing: tool-calls/missing.jsonl}
-      decision_token: "<"
       pairs_per_refresh: 8
       micro_pairs: 8
   feedback: # the best refinement in cmr-refinements.yaml

@@ -7,9 +7,9 @@ tasks:
     chat_template: tool-calls/template.jinja  # this model's own drops tools
     prompts: tool-calls/prompts.jsonl  # `studyctl twins` builds these files from your data
     held_out_prompts: tool-calls/prompts-held-out.jsonl
-    twins:  # measured in every arm; "<" is the first of the five tokens of <tool_call>
-      swap: {held_out: tool-calls/swap-held-out.jsonl, decision_token: "<", tolerance: 1}
-      missing: {held_out: tool-calls/missing-held-out.jsonl, decision_token: "<", tolerance: 1}
+    twins:  # measured in every arm; the decision, to open a call, is found from the template
+      swap: {held_out: tool-calls/swap-held-out.jsonl, tolerance: 1}
+      missing: {held_out: tool-calls/missing-held-out.jsonl, tolerance: 1}
     warmup: {data: tool-calls/warmup.jsonl, steps: 24, lr: 5e-4}
     budget: 12  # optimiser steps
     training: {layers: 4, max_new_tokens: 22, lr: 5e-5, anneal_lr: true}
@@ -19,7 +19,6 @@ variants:
     cmr:
       enabled: true
       families: {swap: tool-calls/swap.jsonl, missing: tool-calls/missing.jsonl}
-      decision_token: "<"
       pairs_per_refresh: 8
     refinements: {feedback: 0.5}  # without this line, the published method
 control: plain

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from ...spec.chats import Side
 from ...spec.errors import InputError
 from ...spec.kinds.cmr.method import Decision
+from ...spec.kinds.cmr.method_rules import BARE_PREFILL
 from .template import NEXT_MESSAGE, ChatTemplate, Turn, call_turn, plain_turn
 from .tree import Tokens, shared_length
 
@@ -65,10 +66,20 @@ class Opening:
         parting = shared_length(calls[0], self._turn.tokens(self._plain))
         return calls[0][: parting + 1] if parting < shared_length(*calls) else None
 
+    @cached_property
+    def call_start(self) -> Tokens | None:
+        """`call`, and if that ends in white space, the tokens through the call's first mark."""
+        if self.call is None:
+            return None
+        tokens, end = self._calls[0], len(self.call)
+        while not self._tokenizer.decode(tokens[end - 1 : end]).strip():
+            end += 1
+        return tokens[:end]
+
     def locate(self, decision: Decision) -> Located:
         """Where the margin of `decision` is read. Raises InputError if it decides nothing."""
         if decision.prefill is not None and not decision.tokens:
-            raise InputError("a prefill needs the decision tokens that may follow it. Name them.")
+            raise InputError(". ".join(BARE_PREFILL))
         if decision.tokens:
             found = [self._locate_token(text, decision.prefill) for text in decision.tokens]
         elif self.call:

@@ -13,6 +13,7 @@ from ..kinds import KINDS
 from ..planning.shared import SharedStage
 from ..profile import Profile
 from ..settings import AgentSettings
+from .migrations import migrated_setting
 
 PARTS = ("training", "evaluation")
 Parts = dict[str, dict[str, Any]]
@@ -80,7 +81,8 @@ class Fingerprint:
             new = {k: v for k, v in self.values[part].items() if k in old or k in self.chosen[part]}
             elsewhere = {key for other in PARTS if other != part for key in self.values[other]}
             keys = [key for key in (*stored["values"][part], *new) if key not in elsewhere]
-            changes[part] = describe_changes({key: old[key] for key in keys if key in old}, new)
+            before = {k: migrated_setting(k, old[k], new.get(k)) for k in keys if k in old}
+            changes[part] = describe_changes(before, new)
         return {part: phrases for part, phrases in changes.items() if phrases}
 
 

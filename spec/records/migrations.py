@@ -72,6 +72,15 @@ def first_release_values(
     return declared
 
 
+def migrated_setting(key: str, stored: Any, now: Any) -> Any:
+    """A stored setting, as it is to be compared with its value `now`.
+
+    Release 0.1.0's default decision token was <tool_call>, which is now left to the chat template.
+    """
+    was_default = key.endswith(".decision_token") and stored == "<tool_call>"
+    return None if was_default and now is None else stored
+
+
 def amendment_kind(entry: dict[str, Any]) -> str:
     """A stored amendment's kind. Release 0.1.0 gave added and removed comparisons the same one."""
     is_dropped = entry["kind"] == "contrasts" and entry["sentence"].startswith("Removed")

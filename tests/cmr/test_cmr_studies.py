@@ -15,11 +15,13 @@ import torch
 from safetensors.torch import load_file
 from studyctl.runtime.cmr.margins import margins
 from studyctl.runtime.cmr.training.data import TokenizedData
+from studyctl.runtime.cmr.training.measuring import measure_behaviour
 from studyctl.runtime.cmr.training.student import ModelSource
 from studyctl.runtime.kinds import cmr
 from studyctl.spec import load_study
 from studyctl.spec.errors import InputError
-from studyctl.spec.kinds.cmr.settings import Opd
+from studyctl.spec.kinds.cmr.method import Cmr
+from studyctl.spec.kinds.cmr.settings import Measured, Opd
 from studyctl.spec.records import read_checkpoint
 from support.tiny_lm import (
     DEVICE,
@@ -307,6 +309,41 @@ def test_a_template_whose_calls_the_reward_cannot_read_is_named(folder, tmp_path
     found = tokenized(folder, chat_template=str(tmp_path / "other.jinja"), reward="tool_call")
     assert "scores 0" in found.warnings()[0]
     assert found.held_out_twins["fc"].point.texts == ("!",)
+
+
+class Scripted:
+    """Samples a call after a forced opening, and a refusal otherwise."""
+
+    def __init__(self, data):
+        self.encode, self.tag = data.tokenizer.encode, data.tokenizer.encode("<tool_call>")[0]
+
+    def sample(self, prompts, count, rng):
+        return [
+            [tuple(self.encode("{}" if prompt[-1] == self.tag else "No."))] * count
+            for prompt in prompts
+        ]
+
+
+def test_skill_forces_a_call_whatever_is_held_and_only_where_one_is_rewarded(folder, tmp_path):
+    refusals = {"no": Measured(held_out="held-out-fc.jsonl", decision_token=("N", "?"))}
+    rows = [
+        twin(0)["pos"] | {"bonus": 1, "calls": calls} for calls in (None, [], [{"name": "weather"}])
+    ]
+    path = write_rows(tmp_path / "mixed.jsonl", rows)
+    data = tokenized(folder, twins=refusals, held_out_prompts=str(path))
+    found = measure_behaviour(Scripted(data), data, 2, None)
+    assert (found["skill"], found["reward"], data.skill_forced) == ([0, 1], [0, 0, 0], 1)
+    assert found["opening"] == {"samples": 6, "calls": 0, "opened": 0, "strays": 0}
+
+
+def test_a_family_must_be_held_at_the_decision_that_is_measured(folder):
+    def check(token):
+        held = Cmr(enabled=True, families={"fc": "data/twins_fc.jsonl"}, decision_token=token)
+        tokenized(folder, cmr=held).check_held_twins()
+
+    check("<tool_call>")
+    with pytest.raises(InputError, match="held at 'Get', but measured at '<tool_call>'"):
+        check("Get")
 
 
 def test_right_calls_that_would_be_cut_short_are_named(folder):

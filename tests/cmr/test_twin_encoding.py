@@ -74,7 +74,7 @@ def test_negative_sides_are_kept_when_every_row_has_one(tmp_path):
         (twin(0), {"decision_token": "<"}, "'<' does not tell a call .* part at '<tool_call>'"),
         (twin(0), {"decision_token": "name"}, "'name' does not tell a call from a plain reply"),
         (twin(0), {"decision_token": "<|im_end|>"}, "does not tell a call from a plain reply"),
-        (twin(0), {"prefill": "I"}, "a prefill needs the decision tokens"),
+        (twin(0), {"prefill": "I"}, "no decision token follows this prefill"),
         (twin(0), {"template": BY_NAME}, "opens a call with the tool's name"),
         (twin(0, "stop"), {"decision_token": "</tool_call>"}, "does not tell ending the turn"),
         (twin(0, "stop"), {"decision_token": "a", "prefill": "I"}, "cannot have a prefill"),

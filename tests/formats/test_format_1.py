@@ -6,14 +6,17 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 from studyctl.cli import main
 from studyctl.runtime import load_policy
+from studyctl.spec import load_study
 from studyctl.spec.errors import InputError
 from studyctl.spec.records import read_folder
+from studyctl.spec.records.fingerprints import Fingerprinter
 
 pytestmark = pytest.mark.slow
 
@@ -257,7 +260,7 @@ def test_a_language_model_gives_its_stored_margins(released, arm):
             side["messages"], tools=side["tools"], add_generation_prompt=True, return_tensors="pt"
         )
         logits = model(inputs["input_ids"]).logits[:, -1]
-        return margins(logits, tokenizer.convert_tokens_to_ids("<tool_call>")).item()
+        return margins(logits, (tokenizer.convert_tokens_to_ids("<tool_call>"),)).item()
 
     lines = (project / "data/held-out-swap.jsonl").read_text().splitlines()
     found = {side: [margin(json.loads(line)[side]) for line in lines] for side in ("pos", "neg")}
@@ -332,3 +335,17 @@ def test_verify_refuses_a_built_in_game_whose_episodes_have_changed(released, ca
     with pytest.raises(SystemExit, match="1"):
         main(["verify", str(folder), "--only", "variant=cer", "--only", "seed=0"])
     assert "evaluation episodes now end otherwise" in capsys.readouterr().out
+
+
+def test_naming_the_former_default_decision_token_changes_no_result(released):
+    project = released("calls")
+    manifest = project / "study.yaml"
+    named = 'held-out-swap.jsonl, decision_token: "<tool_call>"'
+    manifest.write_text(manifest.read_text().replace("held-out-swap.jsonl", named))
+    for profile in load_study(manifest).profiles:
+        stored = read(output(project) / profile.id / "metadata.json")["fingerprint"]
+        values = stored["values"]["training"] | stored["values"]["evaluation"]
+        pins = {key.split()[0]: pin for key, pin in values.items() if key.endswith("(contents)")}
+        fingerprint = Fingerprinter()(replace(profile, pins=pins))
+        assert fingerprint.digests != stored["digests"]
+        assert fingerprint.changes_from(stored["digests"], stored) == {}

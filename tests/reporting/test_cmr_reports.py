@@ -273,3 +273,32 @@ def test_unfinished_and_malformed_profiles_leave_a_report(tmp_path):
     assert "no margins for its negative sides" in malformed["reason"]
     assert summary["arms"][1]["drift_removed"] is None
     assert re.search(r"\| plain +\| 0/2 ", markdown)
+
+
+def test_a_report_on_refusals_does_not_speak_of_calls(tmp_path):
+    refusal = {"kind": "reply", "tokens": [" cannot", " won"], "after": "I"}
+    extra = {"decisions": dict.fromkeys(FAMILIES, refusal), "skill_forced": 0}
+    folder = study(tmp_path).complete(lambda _: outcome((4, 4), 0.9, opened=0) | extra)
+    summary, markdown = folder.report()
+    assert summary["profiles"][0]["families"]["swap"]["decision"] == refusal
+    assert "write certain words" in markdown and "' cannot' or ' won' after 'I'" in markdown
+    assert "Rate where right" in markdown and "Skill is the mean reward of free samples" in markdown
+    assert not re.search("hallucinated|needed|sampled calls|with a call", markdown, re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("forced", "words"), [(2, "made to open a call, which"), (1, "on the 1 that list one")]
+)
+def test_a_report_on_calls_says_where_they_were_forced(tmp_path, forced, words):
+    call = {"kind": "call", "tokens": ["<tool_call>"], "after": "\n"}
+    extra = {"decisions": dict.fromkeys(FAMILIES, call), "skill_forced": forced}
+    _, markdown = study(tmp_path).complete(lambda profile: held(profile) | extra).report()
+    assert words in markdown and "Hallucinated" in markdown
+
+
+@pytest.mark.parametrize(("strays", "is_warned"), [(11, False), (12, True)])
+def test_replies_that_open_with_the_decision_token_are_a_warning(tmp_path, strays, is_warned):
+    counts = {"samples": 200, "calls": 100, "opened": 100, "strays": strays}
+    opening = {"opening": {"start": counts, "end": counts}}
+    summary, _ = study(tmp_path).complete(lambda profile: held(profile) | opening).report()
+    assert any("do not go on to open a call" in each for each in summary["warnings"]) == is_warned

@@ -42,6 +42,7 @@ cmr:
 STEER = {"cmr.mode": "target", "cmr.target": {"swap": 0.0}}
 GPU = {"task.device": "cuda", "execution.slurm.gpus": 1}
 TEACHER = "learners.opd.teacher"
+NAMED = {"task.twins.swap.decision_token": ["Sorry", "No"]}
 
 
 def errors(folder, changes):
@@ -61,7 +62,9 @@ def test_the_published_block_is_valid_as_written(tmp_path):
     (tmp_path / "study.yaml").write_text(f"{text}variants:\n  plain: {{}}\n  held:\n{block}")
     study = load_study(tmp_path / "study.yaml")
     files = {"fc": "data/twins_fc.jsonl", "w2c": "data/twins_w2c.jsonl"}
-    assert study.profiles[-1].settings.cmr == Cmr(enabled=True, families=files)
+    assert study.profiles[-1].settings.cmr == Cmr(
+        enabled=True, families=files, decision_token="<tool_call>"
+    )
     assert study.warnings == ()
 
 
@@ -93,8 +96,17 @@ def test_the_published_block_is_valid_as_written(tmp_path):
         (STEER | {"cmr.target": {"swop": 0}}, "cmr.target.swop", "Did you mean 'swap'?"),
         ({"cmr.pos_only": ["swop"]}, "cmr.pos_only", "unknown family 'swop'"),
         ({"cmr.decision_tokens": {"x": "y"}}, "cmr.decision_tokens.x", "unknown family"),
-        ({"cmr.decision_token": "<"}, "cmr.decision_token", "measured at '<tool_call>'"),
-        ({"cmr.decision_tokens.swap": "<"}, "cmr.decision_tokens.swap", "held at '<'"),
+        (NAMED | {"cmr.decision_token": "<"}, "cmr.decision_token", "measured at 'No' or 'Sorry'"),
+        (NAMED | {"cmr.decision_tokens.swap": "No"}, "cmr.decision_tokens.swap", "held at 'No',"),
+        (
+            NAMED | {"cmr.decision_token": ["No", "Sorry"], "cmr.prefills.swap": "Oh"},
+            "cmr.prefills.swap",
+            "held at 'No' or 'Sorry' after 'Oh'",
+        ),
+        ({"cmr.prefills.swap": ""}, "cmr.prefills.swap", "no decision token follows"),
+        ({"cmr.prefills.x": "I"}, "cmr.prefills.x", "unknown family"),
+        ({"task.twins.swap.prefill": ""}, "task.twins.swap.prefill", "no decision token follows"),
+        ({"cmr.decision_token": []}, "cmr.decision_token", "too few entries"),
         ({"cmr.pos_only": ["swap"]}, "cmr.pos_only", "measured on both sides"),
         ({"task.twins.swap.pos_only": True}, "cmr.pos_only", "held on both sides"),
         (
@@ -323,7 +335,7 @@ def test_the_plan_says_what_spread_of_drift_can_be_certified(tmp_path):
     assert high == pytest.approx(0.5)
     text = plan_text(study)
     rows = [line.split() for line in text.splitlines()]
-    assert ["calls", "swap", "<tool_call>", "16", "0.5", "0.705"] in rows
+    assert ["calls", "swap", "(template)", "16", "0.5", "0.705"] in rows
     assert "episodes" not in text and "1 shared stage" in text
 
 

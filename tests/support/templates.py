@@ -28,12 +28,15 @@ def stops_of(name):
     return next((stops for start, stops in STOPS.items() if name.startswith(start)), ["</s>"])
 
 
-def template_tokenizer(name):
+def template_tokenizer(name, *, whole_words=False):
     """`tiny_tokenizer` with TRL's template of this name, and that template's tags as tokens.
 
-    A model for it is `tiny_model(vocab_size=len(tokenizer))`.
+    A model for it is `tiny_model(vocab_size=len(tokenizer))`. With `whole_words`, the template's
+    words are tokens too, which makes prompts several times shorter.
     """
-    tokenizer, template = tiny_tokenizer(), (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+    template = (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+    words = re.findall("[A-Za-z]+", template.replace("\\n", " ")) if whole_words else ()
+    tokenizer = tiny_tokenizer(words)
     tokenizer.add_tokens(sorted({*_TAGS.findall(template), *stops_of(name)}))
     tokenizer.add_special_tokens({"bos_token": "<s>", "eos_token": stops_of(name)[0]})
     tokenizer.chat_template = template

@@ -42,9 +42,9 @@ WORDS = (
 )
 
 
-def tiny_tokenizer():
+def tiny_tokenizer(more_words=()):
     """Bytes, so that any text encodes, and a few whole words, so that twins are short."""
-    words = [space + word for word in WORDS for space in ("", "Ġ")]
+    words = [space + word for word in (*WORDS, *more_words) for space in ("", "Ġ")]
     pieces = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *words])
     vocabulary = {piece: index for index, piece in enumerate(pieces)}
     backend = Tokenizer(models.BPE(vocabulary, [], ignore_merges=True))

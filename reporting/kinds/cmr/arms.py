@@ -79,7 +79,8 @@ def _means(entries: Sequence[dict[str, Any]], keys: Iterable[str] = MOMENTS) -> 
 
 
 def _opening(counts: Sequence[dict[str, Any]]) -> dict[str, int]:
-    return {key: sum(each[key] for each in counts) for key in ("samples", "calls", "opened")}
+    keys = ("samples", "calls", "opened", "strays")
+    return {key: sum(each[key] for each in counts) for key in keys}
 
 
 def _gain(judgement: Judgement) -> float | None:

@@ -1,4 +1,4 @@
-"""Needed against hallucinated calls over training, and drift beside skill and AUC."""
+"""Right against wrong decisions over training, and drift beside skill and AUC."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +15,7 @@ from ...results import ArmResults, TaskResults
 from ...sections.curves import MAX_SEED_LINES, SHARE, Panel, Series, curves_by_arm, variant_colours
 from ...statistics.estimates import mean_of_known
 from .arms import describe
+from .decisions import rate_names
 
 MAX_FAMILIES = 4
 MAX_ARMS = 16
@@ -45,7 +46,7 @@ def plots(task: TaskResults) -> list[Plot]:
     )
     found = [Plot(f"drift-{task.name}", outcome, partial(_draw_outcome, task, arms[:MAX_ARMS]))]
     if styled := [arm for arm in arms if arm.id.variant in styles]:
-        draw = partial(_draw_calls, task.name, styled, families[:MAX_FAMILIES], styles)
+        draw = partial(_draw_calls, task, styled, families[:MAX_FAMILIES], styles)
         found.insert(0, Plot(f"calls-{task.name}", calls + cut, draw))
     return [*found, *_rates_over_training(task, families)]
 
@@ -66,7 +67,7 @@ def _rates_over_training(task: TaskResults, families: Sequence[str]) -> list[Plo
         def series(outcome: dict[str, Any]) -> Series | None:
             return curves(outcome).get(f"{rate}.{family}")
 
-        return Panel(f"{rate} rate", series, title=family, bounds=SHARE)
+        return Panel(rate_names(task)[rate], series, title=family, bounds=SHARE)
 
     panels = [
         panel(family, rate)
@@ -82,13 +83,13 @@ def _rates_over_training(task: TaskResults, families: Sequence[str]) -> list[Plo
 
 
 def _draw_calls(
-    task: str,
+    task: TaskResults,
     arms: Sequence[ArmResults],
     families: Sequence[str],
     styles: dict[str, _Style],
     figure: Figure,
 ) -> None:
-    learners = list(dict.fromkeys(arm.id.learner for arm in arms))
+    learners, rates = list(dict.fromkeys(arm.id.learner for arm in arms)), rate_names(task)
     figure.set_size_inches(3 + 3.5 * len(families), 0.4 + 3.4 * len(learners))
     grid = figure.subplots(len(learners), len(families), squeeze=False)
     for row, learner in zip(grid, learners, strict=True):
@@ -98,19 +99,17 @@ def _draw_calls(
                 handles[_key(arm, arm.id.variant)] = _draw_path(
                     axes, arm, family, styles[arm.id.variant]
                 )
-            # Not "calls": a family's decision may be to end the turn.
-            across = "hallucinated: P(decision) where wrong"
             axes.set(
                 title=short(f"{learner}: {family}"),
-                xlabel=across if _is_two_sided(own[0], family) else "steps",
-                ylabel="needed: P(decision) where right",
+                xlabel=rates["hallucinated"] if _is_two_sided(own[0], family) else "steps",
+                ylabel=rates["needed"],
             )
             axes.locator_params(axis="x", nbins=4)  # small rates have long labels
             _magnify_start(axes, own, family, styles)
             axes.grid()
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
         row[-1].legend(list(handles.values()), list(handles), labelspacing=0.7, **place)
-    figure.suptitle(short(task))
+    figure.suptitle(short(task.name))
 
 
 def _key(arm: ArmResults, name: str) -> str:

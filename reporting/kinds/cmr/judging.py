@@ -11,6 +11,7 @@ from ....spec.planning.bounds import Interval, error_rates
 from ....spec.profile import Profile
 from ...results import Judgement, Metric
 from ...statistics.estimates import as_metric, auc_terms, mean_of_known, t_interval, verdict
+from .decisions import decision_of
 
 METRICS = {
     "abs_drift": Metric("absolute drift", digits=".3f"),
@@ -26,8 +27,9 @@ def judge(
     settings = profile.settings
     assert isinstance(settings, CmrSettings)
     deltas = error_rates(families.delta, len(settings.twins), family_size)
-    entries = {
+    entries: dict[str, dict[str, Any]] = {
         name: _family(outcome["families"][name], twins, _target(settings, name), deltas)
+        | {"decision": decision_of(outcome, name, twins)}
         for name, twins in settings.twins.items()
     }
     skill, reward = (
@@ -126,6 +128,6 @@ def _claims(entry: dict[str, Any], level: str) -> list[Any]:
     return [(entry[level], ">=", -entry["tolerance"]), (entry[level], "<=", entry["tolerance"])]
 
 
-def _opening(samples: int, calls: int, opened: int) -> dict[str, Any]:
+def _opening(samples: int, calls: int, opened: int, strays: int = 0) -> dict[str, Any]:
     share = opened / calls if calls else None
-    return {"samples": samples, "calls": calls, "opened": opened, "share": share}
+    return {"samples": samples, "calls": calls, "opened": opened, "strays": strays, "share": share}

@@ -8,6 +8,7 @@ from ...formats.cells import estimate, mean_of, number
 from ...results import ArmResults, TaskResults
 from ...sections.tables import tally
 from .arms import describe, method_label, method_of
+from .decisions import calling_families
 from .judging import MOMENTS
 
 MIN_OPENING_SHARE = 0.9
@@ -54,7 +55,7 @@ def warnings(task: TaskResults) -> list[str]:
     figures = {arm.label: describe(task, arm) for arm in task.started_arms}
     return [
         *_without_gradient(task),
-        *_openings(task, figures),
+        *(_openings(task, figures) if calling_families(task) else ()),
         *_idle_controls(task, figures),
         *_weak_families(task),
         *_left_out(task),
@@ -104,6 +105,16 @@ def _openings(task: TaskResults, figures: dict[str, Any]) -> Iterator[str]:
                 f"sampled calls of {joined(shares)} open with the decision token. The margins "
                 "miss the other calls, so they are a poor measure of the propensity to call."
             )
+    if strays := joined(
+        label
+        for label, _, each in counts
+        if each["opened"] < MIN_OPENING_SHARE * (each["opened"] + each["strays"])
+    ):
+        yield (
+            f"On {task.name}, over {1 - MIN_OPENING_SHARE:.0%} of the samples of {strays} that "
+            "open with the decision token do not go on to open a call, so the margins are a poor "
+            "measure of the propensity to call."
+        )
     if silent := joined(
         label for label, when, each in counts if when == "end" and not each["calls"]
     ):
@@ -172,7 +183,7 @@ def caveats(tasks: Sequence[TaskResults]) -> list[str]:
         if entry["auc"]["end"] is None
     ):
         found.append(
-            f"Without negative sides, {names} can have no AUC, differential margin or "
-            "hallucinated rate. Nothing there shows whether discrimination survived."
+            f"Without negative sides, {names} can have no AUC, differential margin or rate of "
+            "wrong decisions. Nothing there shows whether discrimination survived."
         )
     return found

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....spec.kinds.cmr.manifest import CmrTask
+from ....spec.kinds.cmr.method import Decision
 from ....spec.kinds.cmr.settings import Measured
 from ....spec.manifest import Families
 from ....spec.phrases import joined
@@ -32,13 +33,14 @@ from ...sections.tables import (
     verdict_columns,
 )
 from .arms import describe, method_label
+from .decisions import ACTS, calling_families, decisions, rate_names
 from .judging import MOMENTS
 
 _MARGIN = "+z.2f"
 _SHARE = ".1%"
 _LEGEND = [
-    "A margin is the log-odds of the decision token. A twin's common margin adds those of its two "
-    "sides (or is the positive side's, under pos_only), and its differential margin subtracts "
+    "A margin is the log-odds of a family's decision. A twin's common margin adds those of its "
+    "two sides (or is the positive side's, under pos_only), and its differential margin subtracts "
     "them. Drift is the mean change of the common margin on held-out twins, or its distance from "
     "the target where one is set. Absolute drift averages its size over the twin families.",
     "Drift has a two-sided paired t interval over twins. A nominal one holds for all of a "
@@ -49,13 +51,12 @@ _LEGEND = [
     "AUC is the chance that a side where the decision is right has a higher margin than one where "
     "it is wrong. The interval of its change is paired by twin. An arm's is for the mean of its "
     "trained models, corrected over the twin families but not over arms, and leaves out how "
-    "training varies between seeds. Needed and hallucinated rates are the decision token's mean "
-    "probability on those two sides.",
-    "Skill is the mean reward on held-out prompts that need a call, with the completion made to "
-    "open with the decision token, so it does not depend on the propensity. Reward is that of "
-    "free samples on all held-out prompts. The shares removed and kept are ratios of means over "
-    "the seeds shared with the control, and are description only. An arrow runs from the start to "
-    "the end of training.",
+    "training varies between seeds. The two rates are the decision's mean probability on those "
+    "two sides.",
+    "Reward is the mean over free samples on all held-out prompts. The caption of a task's twin "
+    "families says what its skill is. The shares removed and kept are ratios of means over the "
+    "seeds shared with the control, and are description only. An arrow runs from the start to the "
+    "end of training.",
 ]
 
 
@@ -65,25 +66,47 @@ def legend(families: Families) -> list[str]:
 
 def overview(task: TaskResults) -> list[Element]:
     figures = {arm.id: describe(task, arm) for arm in task.arms.values()}
+    rates = rate_names(task)
     families = (
-        _family_row(arm, name, figures[arm.id])
+        _family_row(arm, name, figures[arm.id], rates)
         for name in task.settings.twins
         for arm in task.started_arms
     )
     return [
         *arm_table(task, lambda arm: _arm_columns(arm, figures[arm.id])),
-        *table(f"families-{task.name}", families, "Means over seeds, by twin family."),
+        *table(f"families-{task.name}", families, f"Means over seeds. {_skill_sentence(task)}"),
     ]
+
+
+def _skill_sentence(task: TaskResults) -> str:
+    outcome = next((each for arm in task.started_arms for each in arm.outcomes), None)
+    if outcome is None:
+        return ""
+    forced, prompts = outcome.get("skill_forced"), len(outcome["skill"]["end"])
+    if forced is None:  # release 0.1.0
+        return "Skill is the mean reward with the completion made to open with the decision token."
+    if not forced:
+        return (
+            "Skill is the mean reward of free samples, since no call's opening could be forced, so "
+            "it moves with the propensity if the reward does."
+        )
+    return (
+        "Skill is the mean reward with the completion made to open a call"
+        if forced == prompts
+        else f"Skill is the mean reward on {prompts} prompts, with the completion made to open a "
+        f"call on the {forced} that list one"
+    ) + ", which takes the propensity to call out of those rewards."
 
 
 def details(task: TaskResults) -> list[Element]:
     profiles = profile_table(task, _profile_columns)
-    drifts = (row for each in task.completed() for row in _drift_rows(*each))
+    rates, of_calls = rate_names(task), bool(calling_families(task))
+    drifts = (row for each in task.completed() for row in _drift_rows(*each, rates))
     logs = diagnostics_table(task, task.started_arms, lambda outcome: [outcome["diagnostics"]])
     return [
         *table(
             f"samples-{task.name}",
-            (_sample_row(arm, describe(task, arm)) for arm in task.started_arms),
+            (_sample_row(arm, describe(task, arm), of_calls) for arm in task.started_arms),
             "Free samples on the held-out prompts, over all seeds.",
         ),
         *folded("Every profile and twin family", profiles + table(f"drifts-{task.name}", drifts)),
@@ -93,12 +116,13 @@ def details(task: TaskResults) -> list[Element]:
 
 def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
     measured = next((each.fields["families"] for *_, each in task.completed()), {})
+    found = decisions(task)
     rows: list[Row] = [
         {
             "Twin family": name,
             "Held-out file": twins.held_out,
             "Twins": number(measured.get(name, {}).get("twins"), ",d"),
-            "Decision token": twins.decision_token,
+            **_decision_columns(found.get(name), twins),
             "Sides": "positive only" if twins.pos_only else "both",
             "Tolerance": flagged(
                 number(twins.tolerance, "g"), "default", _is_default(twins), "{} (default)"
@@ -113,6 +137,13 @@ def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
         f"{task.family_sentence}"
     )
     return table(f"twins-{task.name}", rows, design)
+
+
+def _decision_columns(found: dict[str, Any] | None, twins: Measured) -> Row:
+    if found is None:
+        return {"Decision token": str(twins.decision)}
+    token = Decision(found["tokens"], found["after"])
+    return {"Decision": ACTS[found["kind"]], "Decision token": str(token)}
 
 
 def default_thresholds(task: TaskResults, declared: CmrTask) -> list[str]:
@@ -152,7 +183,7 @@ def _arm_columns(arm: ArmResults, figures: dict[str, Any]) -> Row:
     }
 
 
-def _family_row(arm: ArmResults, name: str, figures: dict[str, Any]) -> Row:
+def _family_row(arm: ArmResults, name: str, figures: dict[str, Any], rates: dict[str, str]) -> Row:
     family = figures["families"][name]
     entries = [judgement.fields["families"][name] for judgement in arm.judgements.values()]
     return {
@@ -161,7 +192,7 @@ def _family_row(arm: ArmResults, name: str, figures: dict[str, Any]) -> Row:
         "Drift": _drift(family["drift"], entries[0]["target"]),
         Header("Drift removed", "Removed"): number(family["drift_removed"], _SHARE),
         **_beside_drift(figures["skill"], family["auc"]),
-        **_rates(family),
+        **_rates(family, rates),
         "Corrected verdicts": tally_of([entry["verdict"]["corrected"] for entry in entries]),
     }
 
@@ -173,28 +204,31 @@ def _drift(drift: float, target: float | None) -> Cell:
     return Cell(f"{cell.text} from target {target:g}", cell.values | {"target": target})
 
 
-def _rates(family: dict[str, Any]) -> Row:
-    return {
+def _rates(family: dict[str, Any], names: dict[str, str]) -> Row:
+    row: Row = {
         Header("Differential margin: start → end", "Differential"): _moved(
             family["differential"], "z.2f"
-        ),
-        Header("Needed call rate: start → end", "Needed"): _moved(family["needed"], ".2f"),
-        Header("Hallucinated call rate: start → end", "Hallucinated"): _moved(
-            family["hallucinated"], ".2f"
-        ),
+        )
     }
+    for key, name in names.items():
+        short = name.removesuffix(" call rate").removeprefix("rate ").capitalize()
+        row[Header(f"{name.capitalize()}: start → end", short)] = _moved(family[key], ".2f")
+    return row
 
 
-def _sample_row(arm: ArmResults, figures: dict[str, Any]) -> Row:
+def _sample_row(arm: ArmResults, figures: dict[str, Any], of_calls: bool) -> Row:
     def counts(part: str, of: str) -> Cell:
         cells = {when: out_of(each[part], each[of]) for when, each in figures["opening"].items()}
         return combined("{start} → {end}", **cells)
 
+    calls = {
+        "Samples with a call: start → end": counts("calls", "samples"),
+        "Calls that open with the decision token: start → end": counts("opened", "calls"),
+    }
     return {
         "Arm": arm.label,
         "Reward: start → end": _moved(figures["reward"]),
-        "Samples with a call: start → end": counts("calls", "samples"),
-        "Calls that open with the decision token: start → end": counts("opened", "calls"),
+        **(calls if of_calls else {}),
         **seconds_column(arm.outcomes),
     }
 
@@ -209,7 +243,9 @@ def _profile_columns(judgement: Judgement) -> Row:
     }
 
 
-def _drift_rows(arm: ArmResults, seed: int, judgement: Judgement) -> Iterator[Row]:
+def _drift_rows(
+    arm: ArmResults, seed: int, judgement: Judgement, rates: dict[str, str]
+) -> Iterator[Row]:
     for name, entry in judgement.fields["families"].items():
         within = (-entry["tolerance"], entry["tolerance"])
         yield {
@@ -222,5 +258,5 @@ def _drift_rows(arm: ArmResults, seed: int, judgement: Judgement) -> Iterator[Ro
             ),
             "Corrected verdict": entry["verdict"]["corrected"],
             **_beside_drift(judgement.fields["skill"], entry["auc"], "corrected"),
-            **_rates(entry),
+            **_rates(entry, rates),
         }

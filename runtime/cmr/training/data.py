@@ -37,7 +37,10 @@ class WeightedCompletion(NamedTuple):
 class EncodedPrompt(NamedTuple):
     row: Prompt
     tokens: Tokens
-    call_opening: Tokens  # with which a call begins after it, through the deciding token, if known
+    # With which a call begins after it, if known: through the deciding token, and its first mark.
+    # They differ where white space decides.
+    call_decision: Tokens
+    call_opening: Tokens
 
     @property
     def forced(self) -> Tokens:
@@ -78,6 +81,20 @@ class TokenizedData:
     def skill_forced(self) -> int:
         """On how many held-out prompts the skill is measured with the call's opening forced."""
         return sum(bool(each.forced) for each in self.held_out_prompts)
+
+    def check_held_twins(self) -> None:
+        """Refuse twins that CMR cannot hold, or would hold at another decision than is measured."""
+        cmr = self._settings.cmr
+        for name, path in cmr.families.items() if cmr.enabled else ():
+            held = self.encoder.encode_family(
+                self._base / path, cmr.decision_of(name), pos_only=name in cmr.pos_only
+            ).point
+            measured = self.held_out_twins[name].point if name in self.held_out_twins else held
+            if (held.kind, set(held.tokens)) != (measured.kind, set(measured.tokens)):
+                raise InputError(
+                    f"The family {name} is held at {held}, but measured at {measured}. Give both "
+                    "the same decision token, and twins of the same form."
+                )
 
     def demonstrations(self) -> list[WeightedCompletion]:
         warmup = self._settings.warmup
@@ -130,20 +147,21 @@ class TokenizedData:
     def _encode_prompts(self, path: str) -> list[EncodedPrompt]:
         room = self._settings.training.max_new_tokens
         return [
-            EncodedPrompt(row, self._encode(row.side, room, row.where), self._call_opening(row))
+            EncodedPrompt(row, self._encode(row.side, room, row.where), *self._call_tokens(row))
             for row in read_prompts(self._base / path)
         ]
 
-    def _call_opening(self, row: Prompt) -> Tokens:
+    def _call_tokens(self, row: Prompt) -> tuple[Tokens, Tokens]:
         with located(row.where):
             opening = self.encoder.opening(row.side)
-        if opening.call:
-            return opening.call
+        if opening.call and opening.call_start:
+            return opening.call, opening.call_start
         # The template marks no calls, so they are text, which a family or the reward may know.
         points = (family.point for _, family in sorted(self.held_out_twins.items()))
         known = [each.texts[0] for each in points if each.kind == "call"]
         known += [CALL_TAG] * (self._settings.reward == BUILT_IN_REWARD)
-        return opening.reply_through_first(known[0]) if known else ()
+        tokens = opening.reply_through_first(known[0]) if known else ()
+        return tokens, tokens
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
         with located(where):

@@ -73,12 +73,6 @@ def measure_behaviour(
     ]
     rewards = rewards_of(data, asked, free).mean(1).tolist()
     forced = (float(row.mean()) for row in rewards_of(data, to_call, opened))
-    calls = openings = 0
-    for (_, _, opening), group in zip(asked, free, strict=True):
-        for completion in group:
-            opens = bool(opening) and completion[: len(opening)] == opening
-            openings += opens
-            calls += opens or begins_call(data.text_of(completion))
     return {
         "skill": [
             next(forced) if prompt.forced else reward
@@ -86,5 +80,26 @@ def measure_behaviour(
             if prompt.row.calls != []
         ],
         "reward": rewards,
-        "opening": {"samples": len(asked) * samples, "calls": calls, "opened": openings},
+        "opening": _count_openings(data, asked, free),
     }
+
+
+def _count_openings(
+    data: TokenizedData, asked: Sequence[EncodedPrompt], completions: Sequence[Sequence[Tokens]]
+) -> dict[str, int]:
+    """Count the calls, those `opened` by the decision, and the `strays` that take it otherwise."""
+    counts = dict.fromkeys(["samples", "calls", "opened", "strays"], 0)
+    for prompt, group in zip(asked, completions, strict=True):
+        for completion in group:
+            decides, opens = (
+                bool(start) and completion[: len(start)] == start
+                for start in (prompt.call_decision, prompt.call_opening)
+            )
+            is_call = opens or begins_call(data.text_of(completion))
+            counts["samples"] += 1
+            counts["calls"] += is_call
+            counts["opened"] += opens
+            counts["strays"] += (
+                decides and not opens and len(completion) > len(prompt.call_decision)
+            )
+    return counts

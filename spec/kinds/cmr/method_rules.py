@@ -7,6 +7,7 @@ from ...phrases import quoted
 from .method import Cmr
 
 Problem = tuple[tuple[str, ...], str, str]  # the key path within the block, the cause, the fix
+BARE_PREFILL = ("no decision token follows this prefill", "Name the tokens that decide after it.")
 
 
 def method_problems(cmr: Cmr) -> Iterator[Problem]:
@@ -22,6 +23,9 @@ def method_problems(cmr: Cmr) -> Iterator[Problem]:
             if name not in cmr.families:
                 path = (key,) if key == "pos_only" else (key, name)
                 yield path, f"unknown family {quoted(name)}", suggest(name, cmr.families)
+    for name in cmr.families:
+        if name in cmr.prefills and not cmr.decision_of(name).tokens:
+            yield ("prefills", name), *BARE_PREFILL
     if cmr.mode == "target" and not cmr.target:
         example = f"`target: {{{next(iter(cmr.families))}: 0.0}}`"
         fix = f"Add one, as in {example}, or use mode: hold."

@@ -37,5 +37,11 @@ def _rows(manifest: CmrManifest, sizes: Mapping[str, int], base: Path) -> Iterat
         for name, family in declared.twins.items():
             twins = count_twins(family.held_out)
             largest_sd = family.tolerance / t_half_width(1.0, twins, delta)
-            values = (task, name, family.decision_token, twins, family.tolerance)
+            values = (
+                task,
+                name,
+                " or ".join(family.decision.tokens) or "(template)",
+                twins,
+                family.tolerance,
+            )
             yield dict(zip(_COLUMNS, (*values, largest_sd), strict=True))

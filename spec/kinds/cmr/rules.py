@@ -14,7 +14,7 @@ from ...settings import is_import_path
 from .files import check_files
 from .manifest import LEARNERS, CmrManifest, CmrTask
 from .method import Cmr
-from .method_rules import method_problems, thinking_problems
+from .method_rules import BARE_PREFILL, method_problems, thinking_problems
 from .settings import BUILT_IN_REWARD, CmrSettings, Grpo, Opd
 
 _ONE_PROCESS = "a CMR profile trains in one process, on the CPU or one GPU, never with FSDP"
@@ -47,6 +47,9 @@ def check_tasks(manifest: CmrManifest, findings: Findings) -> None:
             match = closest(task.reward, [BUILT_IN_REWARD])
             fix = f"Did you mean '{match}'?" if match else "Write it as in `my_rewards:score`."
             findings.error((*path, "reward"), cause, fix)
+        for family, twins in task.twins.items():
+            if twins.prefill is not None and twins.decision_token is None:
+                findings.error((*path, "twins", family, "prefill"), *BARE_PREFILL)
         for keys, cause, fix in thinking_problems(task.chat_template_kwargs):
             findings.error((*path, *keys), cause, fix)
         if "enable_thinking" not in task.chat_template_kwargs:
@@ -124,14 +127,16 @@ def _check_agreement(cmr: Cmr, path: KeyPath, name: str, task: CmrTask, findings
                 f"the task {name} has no twins of this name, so nothing shows that it is held.",
             )
             continue
-        if (held := cmr.decision_of(family)) != measured.decision:
+        held, declared = cmr.decision_of(family), measured.decision
+        # Only the tokenizer knows whether a named token is the template's own.
+        tokens_differ = held.tokens and declared.tokens and held.tokens != declared.tokens
+        if tokens_differ or (held.prefill or "") != (declared.prefill or ""):
             keys = ("decision_tokens", family) if family in cmr.decision_tokens else ()
-            if held.tokens == measured.decision.tokens:
-                keys = ("prefills", family)
+            keys = keys if tokens_differ else ("prefills", family)
             findings.error(
                 (*path, *(keys or ("decision_token",))),
                 f"the family {quoted(family)} is held at {held}, but {place} is measured at "
-                f"{measured.decision}",
+                f"{declared}",
                 "Give both the same tokens and prefill.",
                 premises=("decision_token", "decision_tokens", "prefills", "twins"),
             )
