@@ -20,6 +20,7 @@ import torch
 from harness import peak_mib
 from studyctl.runtime.cmr import CommonModeRejection
 from studyctl.runtime.cmr.margins import margins
+from studyctl.runtime.cmr.tree import Tokens
 from studyctl.spec.errors import InputError
 from tabulate import tabulate
 from torch import Tensor
@@ -39,7 +40,7 @@ FULL_SCHEMAS = r"""
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif -%}
 """
 
-Sides = list[tuple[int, ...]]  # the twins of one refresh, in sampled order: pos, neg, pos, ...
+Sides = list[Tokens]  # the twins of one refresh, in sampled order: pos, neg, pos, ...
 
 
 def load(args: argparse.Namespace) -> Any:
@@ -92,7 +93,7 @@ def refresh(args: argparse.Namespace, output: Path) -> dict[str, Any]:
         "peak": memory,
         "correction": fmean(corrections),
         "family_bytes": cmr.directions.vectors.nbytes,
-        "token": family.token,
+        "tokens": family.tokens,
         "batches": [family.sequences(cmr.sample("twins", at)) for at in range(args.repeats)],
     }
 
@@ -109,13 +110,13 @@ def padded_logits(model: Any, sides: Sides, last_only: bool) -> Tensor:
 
 
 def padded(
-    args: argparse.Namespace, output: Path, batches: list[Sides], token: int, last_only: bool
+    args: argparse.Namespace, output: Path, batches: list[Sides], tokens: Tokens, last_only: bool
 ) -> dict[str, Any]:
     def estimate(sides: Sides) -> None:
         model.zero_grad()
         for start in range(0, len(sides), 2 * args.micro_pairs):
             logits = padded_logits(model, sides[start : start + 2 * args.micro_pairs], last_only)
-            (margins(logits, token).sum() / (len(sides) // 2)).backward()
+            (margins(logits, tokens).sum() / (len(sides) // 2)).backward()
 
     model = load(args)
     result = {"times": [seconds(args, estimate, sides) for sides in batches], "peak": peak(args)}
@@ -139,6 +140,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--pairs", type=int, default=16)
     parser.add_argument("--micro-pairs", type=int, default=4)
     parser.add_argument("--repeats", type=int, default=3, help="refreshes, each on other twins")
+    parser.add_argument("--alone", action="store_true", help="without the padded baselines")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     return parser.parse_args()
 
@@ -152,8 +154,9 @@ def main() -> None:
         found = pool.submit(refresh, args, ours).result()
         time = fmean(found["times"])
         rows = [["refresh", time, None, None, found["peak"], None]]
-        for name, last_only in (("padded, all logits", False), ("padded, last logits", True)):
-            job = pool.submit(padded, args, theirs, found["batches"], found["token"], last_only)
+        baselines = {"padded, all logits": False, "padded, last logits": True}
+        for name, last_only in () if args.alone else baselines.items():
+            job = pool.submit(padded, args, theirs, found["batches"], found["tokens"], last_only)
             plain = job.result()
             ratios = [a / b for a, b in zip(plain["times"], found["times"], strict=True)]
             spread, mean = f"{min(ratios):.2f} to {max(ratios):.2f}", fmean(plain["times"])

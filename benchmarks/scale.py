@@ -187,7 +187,8 @@ def write_study(args: argparse.Namespace, folder: Path) -> None:
         return side | {"messages": [*side["messages"], {"role": "assistant", **reply}]}
 
     def sides(first: int, count: int) -> list[dict[str, Any]]:
-        return [row["pos"] for row in twins(range(first, first + count), args.tools)]
+        found = (row["pos"] for row in twins(range(first, first + count), args.tools))
+        return [it | {"tools": [*it["tools"][1:], *map(tool, TOOLS[:2])]} for it in found]
 
     calls = {"calls": [{"name": "weather"}]}
     files = {

@@ -15,11 +15,13 @@ from studyctl.runtime.cmr.training.sampling import Sampler
 from studyctl.runtime.cmr.training.student import ModelSource, Student
 from studyctl.runtime.kinds import cmr as kind
 from studyctl.spec.errors import InputError
+from studyctl.spec.kinds.cmr.costs import ModelSize, resources
 from studyctl.spec.kinds.cmr.settings import LmTraining
 from studyctl.spec.records.fingerprints import Fingerprinter
 from support.architectures import NO_TREES, gradient, model_of, plain_logits, related_sequences
-from support.cmr_studies import load_cmr
+from support.cmr_studies import CONFIG, load_cmr
 from support.tiny_lm import DEVICE, save_tiny, tiny_model, tiny_tokenizer, write_twins
+from transformers import AutoConfig, AutoModelForCausalLM
 
 pytestmark = pytest.mark.slow
 
@@ -206,6 +208,23 @@ def test_bf16_needs_new_results_and_checkpointing_does_not(tmp_path):
     usual = identities({})
     assert identities({"gradient_checkpointing": True}) == identities({"bf16": False}) == usual
     assert all(new != old for new, old in zip(identities({"bf16": True}), usual, strict=True))
+
+
+def test_the_estimate_of_memory_follows_the_settings(tmp_path):
+    def mib(**training):
+        settings = load_cmr(tmp_path, {"task.training": training}).arms[0].settings
+        return resources(settings, lambda _: CONFIG).memory_mib
+
+    assert mib(gradient_checkpointing=True) < mib() < mib(gradient_checkpointing=False)
+    assert mib() < mib(bf16=True)
+    assert mib(max_new_tokens=4000) < mib() + 1024
+
+
+def test_a_hybrid_models_size_follows_from_its_config():
+    with torch.device("meta"):
+        config = AutoConfig.for_model("qwen3_5_text")
+        parameters = AutoModelForCausalLM.from_config(config).num_parameters()
+    assert ModelSize.of(config.to_dict()).total == pytest.approx(parameters, rel=0.03)
 
 
 def test_running_out_of_memory_names_the_fixes(monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....spec.kinds.cmr.costs import logit_copies
 from ....spec.kinds.cmr.settings import LmTraining, Warmup
 from ..logit_model import LogitModel
 from ..memory import allowance
@@ -153,8 +154,7 @@ def backward(
             loss = loss + divergence.weight * mean
         return loss
 
-    copies = 3 + 3 * len(divergences)  # of a position's fp32 logits, at the peak
-    most = max(1, allowance(lm.model) // (4 * copies * lm.vocabulary))
+    most = max(1, allowance(lm.model) // (4 * logit_copies(len(divergences)) * lm.vocabulary))
     for whole in _chunks(lm, [each for each in examples if each.weight or divergences]):
         for chunk in whole.split(most):
             loss = loss_of(chunk)

@@ -11,7 +11,9 @@ _LIBRARIES_MIB = 900  # torch, transformers and a tokenizer
 _FP32 = 4
 # The bytes that a pass's activations may take on a CPU, unless the model's weights are larger.
 CPU_ALLOWANCE = 768 * 2**20
-_PASS_TOKENS = 512  # about what the trainers put through the model at once on a CPU
+_PROMPT_TOKENS = 1024  # a guess, since the tokenizer is not loaded
+_POSITIONS = 448  # about the most completion tokens in a pass on a CPU, unless one is longer
+_KEPT_WIDTHS = 20  # the vectors that a layer keeps of each token for the backward pass
 
 
 class ModelSize(NamedTuple):
@@ -38,6 +40,15 @@ class ModelSize(NamedTuple):
         projected = number("head_dim", default=width // heads) * (
             heads + number("num_key_value_heads", default=heads)
         )
+        mixer = 2 * width * projected
+        if isinstance(kinds := config.get("layer_types"), list) and "linear_attention" in kinds:
+            keys, values = (
+                number(f"linear_num_{part}_heads", default=1)
+                * number(f"linear_{part}_head_dim", default=width)
+                for part in ("key", "value")
+            )
+            share = kinds.count("linear_attention") / len(kinds)
+            mixer += round(share * (width * (2 * keys + 3 * values) - mixer))
         inner = number("moe_intermediate_size", "intermediate_size", "ffn_dim", default=3 * width)
         experts = number("num_local_experts", "num_experts", "n_routed_experts", default=1)
         vocabulary = number("vocab_size", default=50_000)
@@ -45,7 +56,7 @@ class ModelSize(NamedTuple):
             width=width,
             layers=number("num_hidden_layers", "n_layer", "num_layers", default=24),
             vocabulary=vocabulary,
-            per_layer=2 * width * projected + 3 * width * inner * experts,
+            per_layer=mixer + 3 * width * inner * experts,
             embeddings=vocabulary * width * (1 if config.get("tie_word_embeddings", True) else 2),
         )
 
@@ -81,11 +92,21 @@ def _working_numbers(settings: CmrSettings, size: ModelSize, config_of: ConfigOf
     teacher = size.total if settings.teacher_arm else 0
     if isinstance(settings.teacher, str):
         teacher = ModelSize.of(config_of("learner.teacher")).total
-    in_a_pass = max(_PASS_TOKENS, training.max_new_tokens)
-    activations = in_a_pass * (
-        size.trained_layers(training) * 16 * size.width + 3 * size.vocabulary
-    )
-    return vectors + teacher + activations
+    halved = (size.total + teacher) // 2 if training.bf16 else 0  # autocast's copies of weights
+    allowance = max(CPU_ALLOWANCE // _FP32, size.total)
+    of_a_layer = (_PROMPT_TOKENS + training.max_new_tokens) * _KEPT_WIDTHS * size.width
+    activations = of_a_layer * size.trained_layers(training)
+    if training.gradient_checkpointing is not False:  # the layer being recomputed, and those kept
+        kept = activations // _KEPT_WIDTHS if training.gradient_checkpointing else allowance
+        activations = min(activations, of_a_layer + kept)
+    copies = logit_copies(bool(settings.teacher) + bool(training.kl))
+    logits = min(allowance, max(_POSITIONS, training.max_new_tokens) * copies * size.vocabulary)
+    return vectors + teacher + halved + activations + logits
+
+
+def logit_copies(divergences: int) -> int:
+    """How many times a loss holds each position's logits at its peak."""
+    return 3 + 3 * divergences
 
 
 def rough_seconds(settings: CmrSettings, steps: int) -> float:
