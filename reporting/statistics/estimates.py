@@ -1,4 +1,4 @@
-"""Verdicts, margins, t intervals, and the AUC."""
+"""Verdicts, margins and t intervals."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -53,22 +53,6 @@ def mean_interval(mean: float, sd: float, count: int, delta: float) -> Interval:
     """The same from a sample's mean, standard deviation and size."""
     half_width = t_half_width(sd, count, delta)
     return mean - half_width, mean + half_width
-
-
-def auc_terms(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """One term for each pair of scores, whose mean is the area under the ROC curve.
-
-    A term adds the placements of its two scores (DeLong, DeLong and Clarke-Pearson, 1988), so the
-    terms' sample variance is the AUC's with pairs as clusters (Obuchowski, 1997).
-    """
-
-    def share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-        ordered = np.sort(others)
-        ranks = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
-        return ranks / (2 * len(others))
-
-    placements = share_below(positives, negatives)
-    return placements + (1 - share_below(negatives, positives)) - placements.mean()
 
 
 def paired_lower_bound(wins: int, losses: int, pairs: int, delta: float) -> float:

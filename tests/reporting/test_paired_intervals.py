@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
-from studyctl.reporting.statistics.estimates import auc_terms, paired_lower_bound, t_interval
+from studyctl.reporting.statistics.estimates import paired_lower_bound, t_interval
+from studyctl.spec.kinds.cmr.discrimination import auc_terms
 
 
 def mann_whitney(pos, neg):

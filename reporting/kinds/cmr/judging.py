@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from ....spec.kinds.cmr.discrimination import FIGURES, auc_terms, per_twin
 from ....spec.kinds.cmr.settings import CmrSettings, Measured
 from ....spec.manifest import Families
 from ....spec.planning.bounds import Interval, error_rates
 from ....spec.profile import Profile
 from ...results import Judgement, Metric
-from ...statistics.estimates import as_metric, auc_terms, mean_of_known, t_interval, verdict
+from ...statistics.estimates import as_metric, mean_of_known, t_interval, verdict
 
 METRICS = {
     "abs_drift": Metric("absolute drift", digits=".3f"),
@@ -91,7 +91,7 @@ def _family(
         **{level: t_interval(drifts, delta) for level, delta in deltas.items()},
     }
     entry["verdict"] = {level: verdict(_claims(entry, level)) for level in deltas}
-    for key in ("common", "differential", "needed", "hallucinated", "auc"):
+    for key in FIGURES:
         entry[key] = {"start": _mean(start.get(key)), "end": _mean(end.get(key))}
     changes = auc_changes(margins)
     entry["auc"]["change"] = _mean(changes)
@@ -100,20 +100,9 @@ def _family(
 
 
 def _per_twin(sides: dict[str, Any], pos_only: bool) -> dict[str, np.ndarray]:
-    """Each figure's value for every twin. A margin is a log-odds, so rates are its sigmoid."""
-    pos, terms = np.array(sides["pos"], dtype=float), _auc_terms(sides)
-    if terms is None:
-        if not pos_only:
-            raise ValueError("a family has no margins for its negative sides")
-        return {"common": pos, "needed": expit(pos)}
-    neg = np.array(sides["neg"], dtype=float)
-    return {
-        "common": pos if pos_only else pos + neg,
-        "differential": pos - neg,
-        "needed": expit(pos),
-        "hallucinated": expit(neg),
-        "auc": terms,
-    }
+    if sides["neg"] is None and not pos_only:
+        raise ValueError("a family has no margins for its negative sides")
+    return per_twin(sides["pos"], sides["neg"], pos_only=pos_only)
 
 
 def _mean(values: np.ndarray | None) -> float | None:
