@@ -14,7 +14,7 @@ from ..spec.errors import InputError
 # Each is the function of that name in the module of that name.
 COMMANDS = (
     *("init", "twins", "validate", "plan", "run", "status"),
-    *("report", "reproduce", "verify", "replay", "cancel", "schema"),
+    *("report", "measure", "reproduce", "verify", "replay", "cancel", "schema"),
 )
 
 

@@ -1,0 +1,1 @@
+"""Measures saved models on twins, outside any study."""
