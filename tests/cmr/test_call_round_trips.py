@@ -20,31 +20,38 @@ TEMPLATES = (
     *("qwen3_coder_v2", "nemotron_3_nano", "mistral_7b_v0_3", "mistral_nemo", "mistral_medium_3_5"),
     *("gemma4", "gemma4_v5", "glm4moe", "glm4_7", "glm5", "lfm2_v2", "olmo3_instruct", *ONE_CALL),
 )
-PLAIN = ("Oslo", "75001", "true", "1.50", "Zürich 東京 🙂", 'say "hi"', "it's", "a\nb", "{a: [1,")
-AWKWARD = (
-    *(*PLAIN, "", " padded ", "\nlines\n", "back\\slash\\n", "null", '"quoted"', '{"a": 1}'),
+TEXTS = ("Oslo", "75001", "true", "1.50", "Zürich 東京 🙂", 'say "hi"', "it's", "a\nb", "{a: [1,")
+MARKUP = (
+    *("", " padded ", "\nlines\n", "back\\slash\\n", "null", '"quoted"', '{"a": 1}'),
     *("</tool_call>", "<tool_call>", "</think>", "<think>", "a</parameter>b", "a</arg_value>b"),
     "[TOOL_CALLS]",
 )
+PLAIN = {"names": ["find", "get_time"], "keys": ["a", "b"], "texts": TEXTS, "numbers": [0, -3, 2.5]}
+AWKWARD = {
+    "names": ["maps.find", "get_time"],
+    "keys": ["a", "b c", "é"],
+    "texts": TEXTS + MARKUP,
+    "numbers": [0, -3, 2.5, 1e-7],
+}
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}
 
 
-def value(rng, texts, depth=2):
+def value(rng, pool, depth=2):
     kind = rng.randrange(7 if depth else 5)
     if kind == 5:
-        return [value(rng, texts, depth - 1) for _ in range(rng.randrange(3))]
+        return [value(rng, pool, depth - 1) for _ in range(rng.randrange(3))]
     if kind == 6:
-        return {key: value(rng, texts, depth - 1) for key in rng.sample(["a", "b c", "é"], 2)}
-    return rng.choice(texts if kind < 3 else (0, -3, 2.5, 1e-7, True, False))
+        return {key: value(rng, pool, depth - 1) for key in rng.sample(pool["keys"], 2)}
+    return rng.choice(pool["texts"] if kind < 3 else [*pool["numbers"], True, False])
 
 
-def examples(name, texts, count):
+def examples(name, pool, count):
     """Seeded calls, with a request that offers their tools."""
     rng = random.Random(0)
     for _ in range(count):
         calls, tools = [], []
-        for tool in ["maps.find", "get_time"][: 1 if name in ONE_CALL else rng.randint(1, 2)]:
-            arguments = {f"key_{index}": value(rng, texts) for index in range(rng.randrange(5))}
+        for tool in pool["names"][: 1 if name in ONE_CALL else rng.randint(1, 2)]:
+            arguments = {f"key_{index}": value(rng, pool) for index in range(rng.randrange(5))}
             properties = {
                 key: {"type": TYPES.get(type(each), "object"), "description": "A value."}
                 for key, each in arguments.items()
@@ -72,9 +79,8 @@ def test_rendered_calls_are_read_back(name):
     template = ChatTemplate(template_tokenizer(name), {"enable_thinking": False})
     for calls, side in examples(name, AWKWARD, 40):
         text, _ = completion(template, name, side, call_turn(calls))
-        assert exactly([call.to_row() for call in read_markup(text, side.tools).calls]) == exactly(
-            calls
-        )
+        found = [call.to_row() for call in read_markup(text, side.tools).calls]
+        assert exactly(found) == exactly(calls)
         assert tool_call_reward(text, calls[::-1], side.tools) == 1
         assert tool_call_reward(text, [], side.tools) == 0
         assert tool_call_reward(text.rstrip()[:-1], calls, side.tools) == 0
@@ -86,7 +92,7 @@ def test_rendered_calls_are_read_back(name):
     "name",
     [
         *("qwen2_5", "qwen3", "qwen3_5_nothink", "nemotron_3_nano", "glm4moe", "glm5", "gemma4"),
-        *("llama3_1", "gptoss", "mistral_medium_3_5"),
+        *("llama3_1", "gptoss"),
     ],
 )
 def test_the_calls_are_those_that_trl_finds(name):

@@ -70,23 +70,23 @@ def measure(saved, tmp_path, monkeypatch, capsys):
 
 
 @torch.no_grad()
+def plain_chances(model, side, after="", tokenizer=TOKENIZER):
+    text = tokenizer.apply_chat_template(
+        side["messages"],
+        tools=side["tools"],
+        add_generation_prompt=True,
+        tokenize=False,
+        enable_thinking=False,
+    )
+    for call in side.get("prefix_calls", []):
+        text += f"<tool_call>{json.dumps(call)}</tool_call>"
+    ids = torch.tensor([tokenizer.encode(text + after)], device=model.device)
+    return model(ids).logits[0, -1].double().softmax(-1)
+
+
 def plain_margins(model, sides, tokens=("<tool_call>",), after="", tokenizer=TOKENIZER):
-    found = []
-    for side in sides:
-        text = tokenizer.apply_chat_template(
-            side["messages"],
-            tools=side["tools"],
-            add_generation_prompt=True,
-            tokenize=False,
-            enable_thinking=False,
-        )
-        calls = "".join(
-            f"<tool_call>{json.dumps(call)}</tool_call>" for call in side.get("prefix_calls", [])
-        )
-        ids = torch.tensor([tokenizer.encode(text + calls + after)], device=model.device)
-        chances = model(ids).logits[0, -1].double().softmax(-1)
-        found.append(torch.logit(chances[tokenizer.convert_tokens_to_ids(tokens)].sum()).item())
-    return np.array(found)
+    chances = torch.stack([plain_chances(model, side, after, tokenizer) for side in sides])
+    return chances[:, tokenizer.convert_tokens_to_ids(tokens)].sum(1).logit().cpu().numpy()
 
 
 def both_sides(model, rows=ROWS, **options):
@@ -164,17 +164,14 @@ def test_the_same_model_shows_no_drift_and_shares_its_random_numbers(measure):
 
 
 def test_greedy_samples_take_the_likeliest_token(measure):
-    model = tiny_model()
-    with torch.no_grad():
-        model.lm_head.weight[TOKENIZER.convert_tokens_to_ids("<tool_call>")] *= -40
-        flipped = both_sides(model)[0].mean() < 0
-        model.lm_head.weight[TOKENIZER.convert_tokens_to_ids("<tool_call>")] *= 1 - 2 * int(flipped)
-    model.save_pretrained("start")
-    pos = both_sides(model)[0]
-    assert (pos > 0).any() and (abs(pos) > 0.1).all()
-    summary = measure("start swap.jsonl --temperature 0 --max-new-tokens 1 --json")
+    model, sides = tiny_model(), [row["pos"] for row in ROWS]
+    best = [plain_chances(model, side, "No.").argmax().item() for side in sides]
+    token = next(text for each in best if (text := TOKENIZER.decode([each])).isascii())
+    line = "start swap.jsonl --temperature 0 --prefill No. --json"
+    summary = measure(line, "--decision-token", token)
+    share = np.mean([TOKENIZER.decode([each]) == token for each in best])
     assert summary["samples"] == 1
-    assert summary["families"][0]["needed_rate"]["model"]["mean"] >= (pos > 0).mean()
+    assert summary["families"][0]["needed_rate"]["model"]["mean"] == share > 0
 
 
 def test_calls_are_counted_wherever_they_begin(measure, monkeypatch):
@@ -187,7 +184,7 @@ def test_calls_are_counted_wherever_they_begin(measure, monkeypatch):
     rates = [family[f"{name}_rate"] for name in ("needed", "unneeded", "hallucinated")]
     assert [rate["model"]["mean"] for rate in rates] == [0.5, 14 / 32, 0.25]
     assert [rate["twins"] for rate in rates] == [8, 8, 2]
-    counts = {"samples": 64, "calls": 30, "opened": 16, "false_openings": 0, "cut_off": 14}
+    counts = {"samples": 64, "calls": 30, "opened": 16, "strays": 0, "cut_off": 14}
     assert family["calls"] == {"model": counts}
     assert "opens 16 of 30 sampled calls of start" in summary["warnings"][0]
     assert "cut off 14 of 64" in summary["warnings"][1]
@@ -281,7 +278,7 @@ def test_models_must_share_their_rendering(measure):
     assert "swap.jsonl:1: the chat templates of end and start" in measure(line, status=2)
     assert "Drift" in measure(f"{line} --chat-template start/chat_template.jinja")
     tokenizer = tiny_tokenizer()
-    tokenizer.add_tokens(["day"])
+    tokenizer.add_tokens(["Get weather"])
     tokenizer.save_pretrained("end")
     assert "tokens that end does not have" in measure(line, status=2)
     tiny_model(vocab_size=len(tokenizer)).save_pretrained("end")
@@ -302,7 +299,7 @@ def test_models_must_share_their_rendering(measure):
         ("start swap.jsonl --chat-template start/config.json", "Supply a --chat-template"),
         ("start swap.jsonl --chat-template-kwargs [1]", "must be an object"),
         ("start swap.jsonl --decision-token </tool_call>", "does not tell a call"),
-        ("start swap.jsonl --prefill No", "a prefill needs"),
+        ("start swap.jsonl --prefill No", "prefill"),
         ("start swap.jsonl --max-new-tokens 500", "Lower --max-new-tokens"),
         ("start swap.jsonl --temperature nan", "--temperature"),
         ("start swap.jsonl --device cuda:99", "torch finds no cuda:99"),

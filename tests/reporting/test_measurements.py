@@ -7,7 +7,7 @@ from studyctl.reporting.kinds.cmr.measurement import render, summarise
 
 
 def reading(pos, neg, calls=None):
-    totals = {"opened": 2 * sum(calls or []), "false_openings": 0, "cut_off": 0}
+    totals = {"opened": 2 * sum(calls or []), "strays": 0, "cut_off": 0}
     samples = calls and {"pos": calls, "neg": calls} | totals
     return {"margins": {"pos": list(pos), "neg": list(neg)}, "samples": samples}
 

@@ -14,6 +14,7 @@ from ....spec.phrases import counted, one_line
 from ....spec.planning.bounds import Interval
 from ...formats.cells import ends, estimate, number, out_of, telling
 from ...statistics.estimates import t_interval
+from .decisions import ACTS
 from .notes import MIN_OPENING_SHARE, MIN_TWINS
 
 DELTA = 0.05  # shared among the twin files, as in a study's nominal intervals
@@ -47,11 +48,11 @@ _FIGURES = {
     "unneeded_rate": ("Sampled {} where wrong", _RATE),
     "hallucinated_rate": ("Hallucinated calls (no tool offered)", _RATE),
 }
-_WORDS = {  # by the kind of decision: what it is, and what samples are counted
-    "call": ("to call a tool", "calls"),
-    "stop": ("to end the turn after prefix_calls", "ends of the turn"),
-    "continue": ("to call again after prefix_calls", "further calls"),
-    "reply": ("to write certain words", "decision tokens"),
+_COUNTED = {  # in samples, by the kind of decision
+    "call": "calls",
+    "stop": "ends of the turn",
+    "continue": "further calls",
+    "reply": "decision tokens",
 }
 
 
@@ -143,7 +144,7 @@ def _calls(taken: Record, samples: int, reads_calls: bool) -> Record:
         "samples": len(sides) * samples,
         "calls": sum(sides),
         # In an unknown format, the opening is all that shows a call.
-        **{key: taken[key] if reads_calls else None for key in ("opened", "false_openings")},
+        **{key: taken[key] if reads_calls else None for key in ("opened", "strays")},
         "cut_off": taken["cut_off"],
     }
 
@@ -179,7 +180,7 @@ def _sample_warnings(
     samples: int,
     calls: int,
     opened: int | None,
-    false_openings: int | None,
+    strays: int | None,
     cut_off: int,
 ) -> Iterator[str]:
     poor = "so the margin is a poor measure of its propensity to call."
@@ -190,9 +191,9 @@ def _sample_warnings(
             f"The decision token opens {opened:,} of {counted(calls, 'sampled call')} of {name}, "
             + poor
         )
-    if false_openings and (opened or 0) < MIN_OPENING_SHARE * ((opened or 0) + false_openings):
+    if strays and (opened or 0) < MIN_OPENING_SHARE * ((opened or 0) + strays):
         yield (
-            f"In {counted(false_openings, 'sample')} of {name} the decision token opens no call, "
+            f"In {counted(strays, 'sample')} of {name} the decision token opens no call, "
             f"and in {opened:,} it opens one, {poor}"
         )
     if cut_off > MAX_CUT_OFF * samples:
@@ -226,7 +227,7 @@ def _heading(family: Record) -> str:
     tokens = Decision(tuple(decision["tokens"]), decision["after"])
     return (
         f"{one_line(family['file'])}: {counted(family['twins'], 'twin')}. The decision is "
-        f"{_WORDS[decision['kind']][0]}, read at {tokens}."
+        f"to {ACTS[decision['kind']]}, read at {tokens}."
     )
 
 
@@ -235,7 +236,7 @@ def _table(family: Record, roles: Sequence[str]) -> str:
     rows = []
     for name, (label, scale) in _FIGURES.items():
         if figure := family[name]:
-            label = label.format(_WORDS[family["decision"]["kind"]][1])
+            label = label.format(_COUNTED[family["decision"]["kind"]])
             if figure["twins"] < family["twins"]:
                 label += f", {counted(figure['twins'], 'twin')}"
             if name == "common" and family["pos_only"]:

@@ -135,7 +135,7 @@ def _sample(
             taken.append(counts["taken"])
             totals += counts
         advance(len(groups))
-    names = ("opened", "false_openings", "cut_off")
+    names = ("opened", "strays", "cut_off")
     return _by_side(taken, file) | {name: totals[name] for name in names}
 
 
@@ -153,7 +153,7 @@ def _events(sample: Tokens, lead: Tokens, model: EncodedModel, file: EncodedFile
     elif not has_ended:
         yield "cut_off"
     elif opens:
-        yield "false_openings"
+        yield "strays"
 
 
 def _by_side(values: list[Any], file: EncodedFile) -> dict[str, Any]:

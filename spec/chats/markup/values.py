@@ -12,6 +12,9 @@ from ..rows import Object
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _TEXT_TYPE = re.compile(r"(optional\[)?(str|string)\b", re.IGNORECASE)
+_QUOTED = "|".join(rf"{q}(?:(?!{q})[^\\]|\\.)*+{q}" for q in ("'" * 3, '"' * 3, "'", '"'))
+# Code without prefixed strings. Python takes quadratic time over an f-string's fields.
+_PLAIN_CODE = re.compile(rf"""(?:[^'"#]++|(?<!\w)(?:{_QUOTED}))*+""", re.DOTALL)
 
 
 def _finite(text: str) -> float:
@@ -32,6 +35,8 @@ def literal(text: str) -> Any:
 
 def python_expression(text: str) -> ast.expr:
     """The syntax tree of `text`, which is never run. Raises ValueError."""
+    if not _PLAIN_CODE.fullmatch(text):
+        raise ValueError("not a literal")
     try:
         with warnings.catch_warnings(action="ignore"):  # of unknown escapes
             return ast.parse(text.strip(), mode="eval").body
