@@ -160,9 +160,6 @@ class Trainer:
         wrappers, experience, keys, log = self._experience(
             state.wrappers, state.update, rollout, schedule
         )
-        if not self._learners_compile:
-            experience = jax.device_get(experience)
-
         learners, logged = list(state.learners), {}
         for leader in sorted(set(self.team.leaders) - set(self.frozen)):
             trajectory = group_trajectory(self.team, experience, leader)

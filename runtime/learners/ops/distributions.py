@@ -1,5 +1,6 @@
 """Action distributions, as functions of a network's output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import e, log, pi, prod
@@ -69,16 +70,14 @@ class Categoricals:
 
     def total(self, scores: jax.Array, action: jax.Array) -> jax.Array:
         """The sum of the scores [..., width] of an action's choices."""
-        parts = self._split(scores)
-        return jnp.stack([pick(part, action[..., i]) for i, part in enumerate(parts)]).sum(0)
+        return _picked_sum(self._split(scores), action)
 
     def log_probs(self, logits: jax.Array) -> list[jax.Array]:
         return [jax.nn.log_softmax(part) for part in self._split(logits)]
 
     def log_prob(self, logits: jax.Array, action: jax.Array) -> jax.Array:
         """From logits [..., width] and an action [..., choice] to its log-probability [...]."""
-        parts = self.log_probs(logits)
-        return jnp.stack([pick(part, action[..., i]) for i, part in enumerate(parts)]).sum(0)
+        return _picked_sum(self.log_probs(logits), action)
 
     def entropy(self, logits: jax.Array) -> jax.Array:
         log_probs = jnp.concatenate(self.log_probs(logits), -1)
@@ -179,3 +178,8 @@ def distribution(sizes: tuple[int, ...], gaussians: int = 0, bounds: Any = None)
 def pick(values: jax.Array, index: jax.Array) -> jax.Array:
     """values[..., index], in a form whose gradient needs no scatter."""
     return jnp.where(jnp.arange(values.shape[-1]) == index[..., None], values, 0).sum(-1)
+
+
+def _picked_sum(parts: Sequence[jax.Array], action: jax.Array) -> jax.Array:
+    """The sum over choices of each part's entry at the action's index."""
+    return jnp.stack([pick(part, action[..., i]) for i, part in enumerate(parts)]).sum(0)
