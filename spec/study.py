@@ -138,10 +138,15 @@ class Study:
     def family_of(self, profile: Profile | Arm) -> str:
         return self.manifest.families.name_for(profile.task)
 
+    @property
+    def declaration(self) -> dict[str, Any]:
+        """The manifest as JSON data: what was written, and the defaults that decide a verdict."""
+        written = self.manifest.model_dump(mode="json", exclude_unset=True)
+        pinned = {"version", "kind", "evaluation", "families"}
+        return written | self.manifest.model_dump(mode="json", include=pinned)
+
     def to_record(self) -> dict[str, Any]:
         """The study as JSON data, with every default that decides a result or a verdict."""
-        manifest = self.manifest.model_dump(mode="json", exclude_unset=True)
-        pinned = {"version", "kind", "evaluation", "families"}
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,
@@ -151,7 +156,7 @@ class Study:
             "file_name": self.file_name,
             "file_digest": self.file_digest,
             "folder": self.folder and str(self.folder),
-            "manifest": manifest | self.manifest.model_dump(mode="json", include=pinned),
+            "manifest": self.declaration,
             "arms": [
                 _fields(arm) | {"settings": arm.settings.model_dump(mode="json")}
                 for arm in self.arms

@@ -13,7 +13,7 @@ from ..kinds import KINDS
 from ..planning.shared import SharedStage
 from ..profile import Profile
 from ..settings import AgentSettings
-from .migrations import migrated_setting
+from .migrations import is_same_setting
 
 PARTS = ("training", "evaluation")
 Parts = dict[str, dict[str, Any]]
@@ -25,7 +25,8 @@ def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     def shown(values: dict[str, Any], key: str) -> str:
         return json.dumps(values[key], ensure_ascii=False) if key in values else "unset"
 
-    pairs = ((key, shown(old, key), shown(new, key)) for key in old | new)
+    keys = (key for key in old | new if not is_same_setting(key, old.get(key), new.get(key)))
+    pairs = ((key, shown(old, key), shown(new, key)) for key in keys)
     return [f"{key} from {before} to {after}" for key, before, after in pairs if before != after]
 
 
@@ -81,8 +82,7 @@ class Fingerprint:
             new = {k: v for k, v in self.values[part].items() if k in old or k in self.chosen[part]}
             elsewhere = {key for other in PARTS if other != part for key in self.values[other]}
             keys = [key for key in (*stored["values"][part], *new) if key not in elsewhere]
-            before = {k: migrated_setting(k, old[k], new.get(k)) for k in keys if k in old}
-            changes[part] = describe_changes(before, new)
+            changes[part] = describe_changes({key: old[key] for key in keys if key in old}, new)
         return {part: phrases for part, phrases in changes.items() if phrases}
 
 

@@ -110,7 +110,7 @@ def _edits(study: Study, manifest: Path) -> list[str]:
     now = load_study(manifest)
     if now.kind != study.kind:
         return [f"Changed kind from {study.kind} to {now.kind}"]
-    if now.to_record()["manifest"] == study.to_record()["manifest"]:
+    if now.declaration == study.declaration:
         return []  # though a later release may fill in other defaults
     unpinned = replace(study, arms=tuple(replace(arm, pins={}) for arm in study.arms))
     return [action for _, action, _ in compare_designs(unpinned, now)[0]]

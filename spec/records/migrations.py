@@ -72,13 +72,12 @@ def first_release_values(
     return declared
 
 
-def migrated_setting(key: str, stored: Any, now: Any) -> Any:
-    """A stored setting, as it is to be compared with its value `now`.
+def is_same_setting(key: str, stored: Any, now: Any) -> bool:
+    """Whether a setting that is written differently means what it did.
 
     Release 0.1.0's default decision token was <tool_call>, which is now left to the chat template.
     """
-    was_default = key.endswith(".decision_token") and stored == "<tool_call>"
-    return None if was_default and now is None else stored
+    return key.endswith(".decision_token") and stored == "<tool_call>" and now is None
 
 
 def amendment_kind(entry: dict[str, Any]) -> str:

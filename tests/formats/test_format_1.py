@@ -16,6 +16,7 @@ from studyctl.runtime import load_policy
 from studyctl.spec import load_study
 from studyctl.spec.errors import InputError
 from studyctl.spec.records import read_folder
+from studyctl.spec.records.design_changes import compare_designs
 from studyctl.spec.records.fingerprints import Fingerprinter
 
 pytestmark = pytest.mark.slow
@@ -335,6 +336,14 @@ def test_verify_refuses_a_built_in_game_whose_episodes_have_changed(released, ca
     with pytest.raises(SystemExit, match="1"):
         main(["verify", str(folder), "--only", "variant=cer", "--only", "seed=0"])
     assert "evaluation episodes now end otherwise" in capsys.readouterr().out
+
+
+def test_the_former_default_decision_token_is_no_amendment(released):
+    project = released("calls")
+    stored = read_folder(output(project)).study
+    unpinned = replace(stored, arms=tuple(replace(arm, pins={}) for arm in stored.arms))
+    assert stored.arms[0].settings.cmr.decision_token == "<tool_call>"
+    assert compare_designs(unpinned, load_study(project / "study.yaml")) == ([], set())
 
 
 def test_naming_the_former_default_decision_token_changes_no_result(released):

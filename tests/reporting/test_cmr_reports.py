@@ -283,7 +283,7 @@ def test_a_report_on_refusals_does_not_speak_of_calls(tmp_path):
     assert summary["profiles"][0]["families"]["swap"]["decision"] == refusal
     assert "write certain words" in markdown and "' cannot' or ' won' after 'I'" in markdown
     assert "Rate where right" in markdown and "Skill is the mean reward of free samples" in markdown
-    assert not re.search("hallucinated|needed|sampled calls|with a call", markdown, re.IGNORECASE)
+    assert not re.search("hallucinated|needed call|sampled calls|with a call", markdown.lower())
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from ....spec.files import link_or_copy
 from ....spec.phrases import counted, joined
 from ....spec.records import Stored
 from ....spec.records.amendments import Amendment, History
+from ....spec.records.fingerprints import describe_changes
 from ....spec.records.ledger import LedgerState
 from ....spec.records.outcomes import outcome_digest
 from ....spec.records.paths import ItemPaths, StudyPaths
@@ -90,9 +91,7 @@ def _refusal(paths: StudyPaths, study: Study, stored: Study, stale: dict[str, St
         "Nothing was overwritten. Undo the change, choose another folder with --output, or pass "
         f"--supersede to {again}.",
     ]
-    if study.to_record()["manifest"] == stored.to_record()["manifest"] and (
-        kept := _earlier_defaults(study, stored)
-    ):
+    if study.declaration == stored.declaration and (kept := _earlier_defaults(study, stored)):
         lines.append(
             f"The manifest is the same, but defaults are not. To keep the old ones, set {kept}. "
             "CHANGELOG.md has the other steps of an upgrade."
@@ -202,7 +201,7 @@ def _earlier_defaults(study: Study, stored: Study) -> str:
         values |= {
             key.replace("learner.", f"learners.{now.learner}."): value
             for key, value in theirs.items()
-            if ours.get(key, value) != value
+            if describe_changes({key: value}, {key: ours.get(key, value)})
         }
     return joined(f"{key}: {json.dumps(value)}" for key, value in values.items())
 
