@@ -266,7 +266,7 @@ def _drift(family: Record) -> str:
     spec = telling("+z.2f", interval, [0])
     drift = f"Drift: {number(mean, spec).text} {ends(interval, spec).text}."
     if interval[0] <= 0 <= interval[1]:
-        return f"{drift} These twins show neither a rise nor a fall of the common margin."
+        return f"{drift} That shows neither a rise nor a fall, and rules out no drift within it."
     return f"{drift} The common margin {'rose' if mean > 0 else 'fell'}."
 
 
