@@ -13,19 +13,22 @@ class FamilyName(StrEnum):
     swap = "swap"
     missing = "missing"
     stop = "stop"
+    again = "again"
 
 
 def twins(
     sources: Annotated[
         list[Path],
-        typer.Argument(help="JSON Lines files: BFCL and its answers, When2Call, or chats."),
+        typer.Argument(help="JSON or JSON Lines: chats, BFCL and its answers, or When2Call."),
     ],
     output: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path(
         "twins"
     ),
     family: Annotated[
         list[FamilyName] | None,
-        typer.Option(metavar="NAME", help="Build only swap, missing or stop. May be repeated."),
+        typer.Option(
+            metavar="NAME", help="Build only swap, missing, stop or again. May be repeated."
+        ),
     ] = None,
     held_out: Annotated[
         float, typer.Option(metavar="SHARE", help="The share to hold out, between 0 and 1.")

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from ..errors import closest, suggest
+from .keys import mark_against
 from .lines import RowError, read_rows
+from .padding import Padding
 from .parts import (
     parse_list,
     parse_messages,
@@ -11,6 +13,7 @@ from .parts import (
     parse_right_call,
     parse_side,
     parse_tool,
+    refuse_unread_input,
 )
 from .rows import Chat, Object, Prompt, Side, Twin, function_of
 
@@ -33,6 +36,7 @@ def read_chats(path: Path | str) -> list[Chat]:
 
 
 def _twin(row: Object, line: int, where: str) -> Twin:
+    refuse_unread_input(row, "the row")
     pos = parse_side(row.get("pos"), "pos")
     if row.get("neg") is not None:
         return Twin(pos, parse_side(row["neg"], "neg"), line=line, where=where)
@@ -43,10 +47,13 @@ def _twin(row: Object, line: int, where: str) -> Twin:
 
 
 def _prompt(row: Object, line: int, where: str) -> Prompt:
-    side = Side(parse_request(row.get("messages"), "messages"), _tools(row))
+    messages, tools = parse_request(row.get("messages"), "messages"), _tools(row)
+    _refuse_unread_keys(row, messages)
+    padding = Padding(row, tools)
+    side = Side(padding.messages(messages), tools)
     if row.get("calls") is None:
         return Prompt(side, None, row, line=line, where=where)
-    calls = parse_list(row["calls"], parse_right_call, "calls")
+    calls = padding.calls(parse_list(row["calls"], parse_right_call, "calls"))
     offered = dict.fromkeys(function_of(tool)["name"] for tool in side.tools)
     for index, call in enumerate(calls):
         if offered and call["name"] not in offered:
@@ -56,10 +63,22 @@ def _prompt(row: Object, line: int, where: str) -> Prompt:
 
 
 def _chat(row: Object, line: int, where: str) -> Chat:
-    *before, reply = parse_messages(row.get("messages"), "messages")
+    messages, tools = parse_messages(row.get("messages"), "messages"), _tools(row)
+    _refuse_unread_keys(row, messages)
+    *before, reply = Padding(row, tools).messages(messages)
     if reply["role"] != "assistant" or not before:
         raise RowError("messages must end with the assistant's reply to the turns before it.")
-    return Chat(Side(before, _tools(row)), reply, line=line, where=where)
+    if key := mark_against(reply) or mark_against(row):
+        raise RowError(
+            f"{key!r} marks the last turn as one not to learn from, but a warm-up trains on it. "
+            "Remove the row."
+        )
+    return Chat(Side(before, tools), reply, line=line, where=where)
+
+
+def _refuse_unread_keys(row: Object, messages: list[Object]) -> None:
+    is_copy = messages[0]["role"] == "system" and messages[0]["content"] == row.get("system")
+    refuse_unread_input(row, "the row", "functions", *(() if is_copy else ("system",)))
 
 
 def _tools(row: Object) -> list[Object]:

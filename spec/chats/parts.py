@@ -3,22 +3,23 @@
 `at` is the part's key path within its row, such as pos.messages[0].
 """
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from ..errors import suggest
+from .keys import holds_calls, key_not_carried
 from .lines import RowError, parse_json
+from .padding import Padding, present, unpadded_tool
 from .rows import Object, Side, as_function, function_of
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 _SIDE_KEYS = ("messages", "tools", "prefix_calls", "prefix_content")
 _CALL_KEYS = ("name", "arguments", "id", "type")
+_OTHER_CALL_KEY = re.compile(r"(?i)(?:function|tool)_?(?:call|use)s?")
+_CONVERT = "Write calls as tool_calls and results as tool messages, as `studyctl twins` does."
 
 Part = TypeVar("Part")
-
-
-class NotTextError(RowError):
-    """A message holds an image, a sound or a file."""
 
 
 def _expect(value: object, kind: type[Part], described: str, at: str) -> Part:
@@ -48,13 +49,13 @@ def parse_list(value: object, parse: Callable[[Any, str], Part], at: str) -> lis
 
 
 def _refuse_other_keys(entry: Object, known: Collection[str], at: str) -> None:
-    for key in entry:
+    for key in present(entry):
         if key not in known:
             raise RowError(f"{at} has the unknown key {key[:40]!r}. {suggest(key, known)}")
 
 
 def _named_function(value: object, at: str) -> Object:
-    function = parse_object(function_of(parse_object(value, at)), f"{at}.function")
+    function = parse_object(function_of(present(parse_object(value, at))), f"{at}.function")
     if not parse_text(function.get("name"), f"{at}.name"):
         raise RowError(f"{at}.name is empty.")
     return function
@@ -62,7 +63,7 @@ def _named_function(value: object, at: str) -> Object:
 
 def parse_tool(value: object, at: str) -> Object:
     _named_function(value, at)
-    return parse_object(value, at)
+    return unpadded_tool(parse_object(value, at))
 
 
 def parse_call(value: object, at: str) -> Object:
@@ -82,7 +83,7 @@ def parse_right_call(value: object, at: str) -> Object:
         return {"name": function["name"]} if by_name else parse_call(function, at)
     if function.get("arguments") is not None:
         raise RowError(f"{at} has both arguments and allowed. Keep one.")
-    allowed = parse_object(function["allowed"], f"{at}.allowed")
+    allowed = present(parse_object(function["allowed"], f"{at}.allowed"))
     for argument, values in allowed.items():
         if not isinstance(values, list) or not values:
             raise RowError(f"{at}.allowed.{argument} must be a list of one value or more.")
@@ -90,19 +91,34 @@ def parse_right_call(value: object, at: str) -> Object:
 
 
 def _parse_tool_call(value: object, at: str) -> Object:
-    entry = parse_object(value, at)
+    entry = present(parse_object(value, at))
     return ({"id": entry["id"]} if "id" in entry else {}) | as_function(parse_call(entry, at))
 
 
 def _parse_text_part(value: object, at: str) -> str:
-    part = parse_object(value, at)
+    part = present(parse_object(value, at))
+    if any(map(holds_calls, [*part, str(part.get("type"))])):
+        raise RowError(f"{at} is a call or its result. {_CONVERT}")
     if "text" not in part:
-        raise NotTextError(f"{at} is not text. Images, sound and files are not supported.")
+        raise RowError(f"{at} is not text. Images, sound and files are not supported.")
     return parse_text(part["text"], f"{at}.text")
 
 
+def refuse_unread_input(entry: Object, at: str, *others: str) -> None:
+    """Refuse a key that changes what the model is shown or may do, since nothing would read it."""
+    if key := key_not_carried(entry) or next(filter(entry.get, others), None):
+        raise RowError(
+            f"{at} has the key {key!r}, which would not reach the model. "
+            "Move what it holds into messages or tools, or remove it."
+        )
+
+
 def parse_message(value: object, at: str) -> Object:
-    message = dict(parse_object(value, at))
+    message = present(parse_object(value, at))
+    refuse_unread_input(message, at)
+    for key, held in message.items():
+        if held and key != "tool_calls" and _OTHER_CALL_KEY.fullmatch(key):
+            raise RowError(f"{at} has a call under {key!r}. {_CONVERT}")
     role = parse_text(message.get("role"), f"{at}.role")
     if role not in ROLES:
         raise RowError(f"{at}.role cannot be {role[:40]!r}. {suggest(role, ROLES)}")
@@ -139,4 +155,5 @@ def parse_side(value: object, at: str) -> Side:
     content = "" if content is None else parse_text(content, f"{at}.prefix_content")
     if content and not calls:
         raise RowError(f"{at}.prefix_content is the text before calls. Add prefix_calls.")
-    return Side(messages, tools, calls, content)
+    padding = Padding(side, tools)
+    return Side(padding.messages(messages), tools, padding.calls(calls), content)

@@ -18,6 +18,32 @@ def as_function(function: Object) -> Object:
     return {"type": "function", "function": function}
 
 
+def name_of(tool: Object) -> str:
+    return function_of(tool)["name"]
+
+
+def names_of(entries: list[Object]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(name_of, entries)))
+
+
+def parameters_of(tool: Object) -> Object:
+    return _schema_entry(tool, "properties", dict)
+
+
+def required_of(tool: Object) -> list[str]:
+    return [name for name in _schema_entry(tool, "required", list) if isinstance(name, str)]
+
+
+def _schema_entry(tool: Object, key: str, kind: type) -> Any:
+    schema = function_of(tool).get("parameters")
+    value = schema.get(key) if isinstance(schema, dict) else None
+    return value if isinstance(value, kind) else kind()
+
+
+def to_line(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def canonical(value: object) -> str:
     return json.dumps(value, sort_keys=True)
 

@@ -1,1 +1,1 @@
-"""Builds twins, prompts and warm-up chats from BFCL, When2Call and OpenAI-style chats."""
+"""Builds twins, prompts and warm-up chats from BFCL, When2Call and chats."""

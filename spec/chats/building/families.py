@@ -1,31 +1,14 @@
-"""Makes the two sides of a twin in each family: `swap`, `missing` and `stop`."""
+"""Makes the two sides of a twin in the families `missing`, `stop` and `again`."""
 
 import re
-from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
-from ..rows import Object, Side, canonical
-from .example import (
-    Example,
-    Unusable,
-    hash_uniform,
-    name_of,
-    parameters_of,
-    required_of,
-    to_line,
-    user_turns,
-)
-from .split import own_tools
-from .words import tool_topics, topics, words
-
-_MAX_TRIES = 200  # for each tool that is replaced
-
-# A tool that searches the web or runs commands may serve any request.
-_OPEN_ENDED = topics(
-    "answer bash browser calculator cmd command execute google internet python query question "
-    "script shell sql terminal url web wikipedia"
-)
+from ..lines import Unusable
+from ..rows import Object, Side, name_of, parameters_of, required_of, to_line
+from .example import Example, calls_in, user_turns
+from .swap import may_serve, request_topics
+from .words import topics, words
 
 _MAX_VALUES_TRIED = 32  # values of one call
 _MAX_VALUE_LENGTH = 80
@@ -35,87 +18,6 @@ _FEWEST_WORDS = 4  # that are left of a request
 _END = r"[.?!](?:\s|$)|$"
 _NEXT_PHRASE = r" (?:in|for|at|on|with|within|during|using) "
 _QUOTE = "['\"]?"
-
-
-@dataclass(frozen=True)
-class _SpareTool:
-    place: float  # on the ring, in [0, 1)
-    tool: Object
-    topics: frozenset[str]
-    size: int  # characters of JSON
-
-
-class SpareTools:
-    """The tools that may be swapped in on one side of the split, on a consistent-hashing ring.
-
-    A request takes the first unrelated ones after its own hash, so new rows change few twins.
-    """
-
-    def __init__(self, examples: list[Example], seed: int, max_characters: int) -> None:
-        self._seed = seed
-        self._max_characters = max_characters
-        tools = {}
-        for example in examples:
-            names = set(own_tools(example))
-            tools |= {
-                canonical(tool): tool for tool in example.side.tools if name_of(tool) in names
-            }
-        spares = (
-            _SpareTool(hash_uniform(seed, "ring", key), tool, tool_topics(tool), len(to_line(tool)))
-            for key, tool in tools.items()
-        )
-        narrow = (spare for spare in spares if spare.topics and not spare.topics & _OPEN_ENDED)
-        self._ring = sorted(narrow, key=lambda spare: spare.place)
-
-    def swap(self, example: Example) -> tuple[Side, Side]:
-        """A `swap` twin: the negative side has an unrelated tool for each one that may serve."""
-        pos = example.side
-        if example.other_tools is not None:
-            return pos, Side(pos.messages, example.other_tools)
-        needed = set(example.needed)
-        told = " ".join(turn["content"] for turn in pos.messages if turn["role"] != "user")
-        if any(name in told for name in needed if not name.isalpha()):
-            raise Unusable("the system prompt or an earlier reply names the tool")
-
-        subject = _request_topics(example)
-        room = self._max_characters - len(to_line(pos.to_row()))
-        taken = {name_of(tool) for tool in pos.tools}
-        request = canonical(pos.messages)
-        start = hash_uniform(self._seed, "swap", request)
-        tools = []
-        for tool in pos.tools:
-            if name_of(tool) in needed or _may_serve(tool, subject):
-                room += len(to_line(tool))
-                spare = self._first_after(start, subject, taken, room)
-                room -= spare.size
-                taken.add(name_of(spare.tool))
-                start = hash_uniform(self._seed, "swap", repr(start))
-                tools.append(spare.tool)
-            else:
-                tools.append(tool)
-        return pos, Side(pos.messages, tools)
-
-    def _first_after(
-        self, place: float, subject: frozenset[str], taken: set[str], room: int
-    ) -> _SpareTool:
-        first = bisect_left(self._ring, place, key=lambda spare: spare.place)
-        for step in range(min(_MAX_TRIES, len(self._ring))):
-            spare = self._ring[(first + step) % len(self._ring)]
-            unrelated = spare.topics.isdisjoint(subject)
-            if unrelated and spare.size <= room and name_of(spare.tool) not in taken:
-                return spare
-        raise Unusable("its side of the split has too few unrelated tools")
-
-
-def _request_topics(example: Example) -> frozenset[str]:
-    """The topics of a request and of the tools that it needs."""
-    request = topics(" ".join(user_turns(example.side.messages)))
-    return request.union(*map(tool_topics, example.needed_tools))
-
-
-def _may_serve(tool: Object, subject: frozenset[str]) -> bool:
-    about = tool_topics(tool)
-    return not about or not about.isdisjoint(subject) or not about.isdisjoint(_OPEN_ENDED)
 
 
 def missing_information(example: Example) -> tuple[Side, Side, str]:
@@ -131,11 +33,12 @@ def missing_information(example: Example) -> tuple[Side, Side, str]:
 
     if len(example.calls) != 1:
         raise Unusable("the answer is not one call with known arguments")
-    subject, needed = _request_topics(example), example.needed[0]
-    if any(_may_serve(tool, subject) for tool in pos.tools if name_of(tool) != needed):
+    subject, needed = request_topics(example), example.needed[0]
+    if any(may_serve(tool, subject) for tool in pos.tools if name_of(tool) != needed):
         raise Unusable("another tool may serve the request without the argument")
     *before, request = pos.messages
-    context = " ".join(message["content"] for message in before)
+    earlier = (to_line(list(call["arguments"].values())) for call in calls_in(before))
+    context = " ".join([*(message["content"] for message in before), *earlier])
     values = _values(example)
     for argument, value in islice(_candidates(example, values), _MAX_VALUES_TRIED):
         shorter = _without(request["content"], argument, value)
@@ -198,5 +101,28 @@ def stop_or_continue(example: Example) -> tuple[Side, Side]:
     """A `stop` twin: ending the turn is right after all calls, and wrong with one still to make."""
     if len(example.calls) < 2:
         raise Unusable("the answer is not several calls with known arguments")
-    done = replace(example.side, prefix_calls=example.calls, prefix_content=example.preamble)
+    preamble = example.reply["content"] if example.reply else ""
+    done = replace(example.side, prefix_calls=example.calls, prefix_content=preamble)
     return done, replace(done, prefix_calls=example.calls[:-1])
+
+
+def call_again_or_answer(answer: Example) -> tuple[Side, Side, Object]:
+    """An `again` twin from an answer after results, and the right call on its positive side.
+
+    That side is the negative one without its last call and result. Both end with a result.
+    """
+    messages = answer.side.messages
+    last = max(index for index, message in enumerate(messages) if "tool_calls" in message)
+    step = messages[last]
+    *made, call = step["tool_calls"]
+    if not made and messages[last - 1]["role"] != "tool":
+        raise Unusable("the answer follows a single call")
+    if not answer.after_right_call:
+        raise Unusable("the last call is not known to be right")
+    if made and call["function"] in calls_in([{"tool_calls": made}]):
+        raise Unusable("the last call repeats another")
+    if not made:
+        return replace(answer.side, messages=messages[:last]), answer.side, step
+    fewer = [*messages[:last], step | {"tool_calls": made}, *messages[last + 1 : -1]]
+    reply = {"role": "assistant", "content": "", "tool_calls": [call]}
+    return replace(answer.side, messages=fewer), answer.side, reply

@@ -3,23 +3,25 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from string import digits
 
 import yaml
 
 from ...errors import InputError
 from ...files import write_bytes
 from ...phrases import counted, listed, one_line
-from ..lines import MAX_FILE_BYTES, MAX_LINES
-from .files import DECISION_TOKENS, PROMPTS, WARMUP, BuiltFiles, file_name
-from .sources import SOURCE
+from .files import FAMILIES, PROMPTS, WARMUP, BuiltFiles, file_name
+from .skips import SOURCE, TURNS
 
-_DATASETS = (*DECISION_TOKENS, PROMPTS, WARMUP)
+_DATASETS = (*FAMILIES, PROMPTS, WARMUP)
+_MAX_REASONS = 12  # that are printed for one dataset
 
 
 def write_files(built: BuiltFiles, folder: Path, *, force: bool = False) -> None:
     """Write the files to `folder`, once every check has passed. `force` replaces files."""
-    if not any(_counts(built, family) != (0, 0) for family in DECISION_TOKENS):
-        raise InputError("\n".join(["These sources give no twins.", *_skipped(built)]))
+    if not any(_counts(built, family) != (0, 0) for family in FAMILIES):
+        reasons = map(one_line, _skipped(built))
+        raise InputError("\n".join(["These sources give no twins.", *reasons]))
     files = {folder / name: lines for name, lines in built.files().items()}
     sources = set(map(os.path.realpath, built.sources))
     for path in files:
@@ -31,16 +33,9 @@ def write_files(built: BuiltFiles, folder: Path, *, force: bool = False) -> None
             f"These files exist: {one_line(listed(present))}. "
             "Choose another --output, or replace them with --force."
         )
-    contents = {path: ("\n".join(lines) + "\n").encode() for path, lines in files.items()}
-    for path, data in contents.items():
-        if len(data) > MAX_FILE_BYTES or len(files[path]) > MAX_LINES:
-            raise InputError(
-                f"{one_line(str(path))} would have more than {MAX_FILE_BYTES:,} bytes or "
-                f"{MAX_LINES:,} lines. Use fewer rows, or --max-characters."
-            )
-    for path, data in contents.items():
+    for path, lines in files.items():
         try:
-            write_bytes(path, data)
+            write_bytes(path, "\n".join([*lines, ""]).encode())
         except OSError as error:
             cause = "its folder is a file" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"Cannot write {one_line(str(path))}: {cause}.") from None
@@ -48,7 +43,13 @@ def write_files(built: BuiltFiles, folder: Path, *, force: bool = False) -> None
 
 def describe(built: BuiltFiles, folder: Path) -> str:
     read = [f"Read {path}: {counted(rows, 'row')}" for path, rows in built.sources.items()]
-    sections = (read, _table(built, folder), _skipped(built), _warnings(built, folder))
+    sections = (
+        read,
+        _table(built, folder),
+        _skipped(built),
+        _notes(built),
+        _warnings(built, folder),
+    )
     texts = ["\n".join(map(one_line, section)) for section in sections]
     return "\n\n".join([*filter(None, texts), _manifest_lines(built, folder)])
 
@@ -68,15 +69,36 @@ def _table(built: BuiltFiles, folder: Path) -> Iterator[str]:
 
 def _skipped(built: BuiltFiles) -> Iterator[str]:
     if built.skips:
-        yield "Skipped rows:"
-    order = (SOURCE, *_DATASETS)
-    for dataset, reason in sorted(built.skips, key=lambda key: (order.index(key[0]), key[1])):
-        places = built.skips[dataset, reason]
-        yield f"  {dataset:8}{len(places):>6}  {reason} (such as {Path(places[0]).name})"
+        yield "Skipped (source: whole rows; turns: the assistant's turns in chats):"
+    for dataset in (SOURCE, TURNS, *_DATASETS):
+        found = [(why, places) for (name, why), places in built.skips.items() if name == dataset]
+        found.sort(key=lambda each: (-len(each[1]), each[0]))
+        if rest := [place for _, places in found[_MAX_REASONS:] for place in places]:
+            found[_MAX_REASONS:] = [("for other reasons", rest)]
+        for reason, places in found:
+            first = Path(min(places, key=_in_file_order)).name
+            yield f"  {dataset:8}{len(places):>6}  {reason} (first at {first})"
+
+
+def _in_file_order(place: str) -> tuple[str, int]:
+    name = place.rstrip("]").rstrip(digits)
+    return name, int(place[len(name) :].rstrip("]"))
+
+
+def _notes(built: BuiltFiles) -> Iterator[str]:
+    if built.left_out:
+        ranked = sorted(built.left_out.items(), key=lambda each: (-each[1], each[0]))
+        things = (f"{name} ({counted(rows, 'row')})" for name, rows in ranked)
+        yield f"Left out of the chats: {listed(things, _MAX_REASONS)}."
+    if built.common_tools and not built.options.share_tools:
+        yield (
+            f"Most chats offer {listed(built.common_tools)}, so both sides of the split use these. "
+            "Held-out rows are new requests, not new tools."
+        )
 
 
 def _warnings(built: BuiltFiles, folder: Path) -> Iterator[str]:
-    for dataset in (*DECISION_TOKENS, PROMPTS):
+    for dataset in (*FAMILIES, PROMPTS):
         if any(counts := _counts(built, dataset)) and not all(counts):
             yield (
                 f"Warning: {dataset} has rows on one side of the split only, so a study cannot "
@@ -92,25 +114,18 @@ def _manifest_lines(built: BuiltFiles, folder: Path) -> str:
     def path(dataset: str, held_out: bool = False) -> str:
         return str(folder / file_name(dataset, held_out))
 
-    tokens = {name: token for name, token in DECISION_TOKENS.items() if all(_counts(built, name))}
-    if not tokens:
+    families = [name for name in FAMILIES if all(_counts(built, name))]
+    if not families:
         return "No family has twins on both sides of the split."
     task: dict[str, object] = {}
     if all(_counts(built, PROMPTS)):
         task |= {"prompts": path(PROMPTS), "held_out_prompts": path(PROMPTS, held_out=True)}
     if built.training.get(WARMUP):
         task["warmup"] = {"data": path(WARMUP)}
-    task["twins"] = {
-        name: {"held_out": path(name, held_out=True), "decision_token": token}
-        for name, token in tokens.items()
-    }
-    cmr = {
-        "enabled": True,
-        "families": {name: path(name) for name in tokens},
-        "decision_tokens": tokens,
-    }
+    task["twins"] = {name: {"held_out": path(name, held_out=True)} for name in families}
+    cmr = {"enabled": True, "families": {name: path(name) for name in families}}
     return (
-        "# For a manifest in this folder. Give your model's own decision tokens.\n"
+        "# For a manifest in this folder.\n"
         f"# Under the task:\n{_as_yaml(task)}# Under a variant:\n{_as_yaml({'cmr': cmr})}"
     ).rstrip()
 

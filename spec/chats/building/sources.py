@@ -1,59 +1,45 @@
-"""Reads OpenAI-style chats, When2Call and BFCL as Examples, telling a row's format by its keys.
-
-See github.com/NVIDIA/When2Call and, for BFCL, github.com/ShishirPatil/gorilla.
-"""
+"""Reads source files as Examples, telling each row's format by its keys."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import islice, product
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError
 from ...phrases import one_line
-from ..lines import RowError, parse_json, read_rows
-from ..parts import (
-    NotTextError,
-    parse_call,
-    parse_embedded,
-    parse_list,
-    parse_messages,
-    parse_object,
-    parse_request,
-    parse_text,
-    parse_tool,
+from ..layouts.conversation import read_conversation
+from ..layouts.shapes import is_chat
+from ..lines import MAX_FILE_BYTES, RowError, Unusable, empty_file, parse_row, row_texts
+from ..rows import Object
+from .benchmarks import (
+    answer_files,
+    parse_bfcl_answer,
+    parse_bfcl_question,
+    parse_when2call,
+    with_answer,
 )
-from ..rows import Object, Side, function_of
-from .example import Example, Unusable, name_of, names_of, parse_tools, required_of
+from .chat_turns import chat_row
+from .example import Example, SourceRow
+from .skips import SOURCE, Skips
 
-SOURCE = "source"  # in Skips: the row is of no use for any dataset
-LEFT_OUT = ""  # among an argument's values in BFCL: it need not be given
-MAX_VALUES = 64  # of one argument, with nested choices written out
-_CALL_AS_TEXT = re.compile(r'(?i)[<\[](tool|function)_?calls?\b|\{\s*"(name|function)"\s*:')
-
-
-class Skips(dict[tuple[str, str], list[str]]):
-    """Each skipped row's file:line, by (the dataset that it is missing from, the reason)."""
-
-    @contextmanager
-    def recording(self, dataset: str, where: str) -> Iterator[None]:
-        try:
-            yield
-        except Unusable as reason:
-            self.setdefault((dataset, str(reason)), []).append(where)
+MAX_TURN_CHARACTERS = MAX_FILE_BYTES  # of all chats' turns, each with its history and tools
+_PROBLEMS_SHOWN = 5
 
 
 class SourceReader:
-    """The examples of several files, with BFCL's questions joined to their answers."""
+    """The rows of several files, with BFCL's questions joined to their answers."""
 
-    def __init__(self, paths: Sequence[Path], skips: Skips) -> None:
-        self.examples: list[Example] = []
-        self.rows: dict[Path, int] = {}  # how many each file had
+    def __init__(self, paths: Sequence[Path], skips: Skips, max_characters: int) -> None:
+        self.rows: list[SourceRow] = []
+        self.counts: dict[Path, int] = {}  # how many rows each file had
+        self.left_out: Counter[str] = Counter()  # how many chats had each thing that is not read
         self._skips = skips
+        self._max_characters = max_characters
+        self._characters = 0
+        self._real_paths: set[str] = set()
         self._questions: list[tuple[Path, Example]] = []
-        self._answers: dict[str | None, list[Object]] = {}
+        self._answers: dict[str | None, tuple[str, list[Object]]] = {}  # place and calls, by id
+        self._disputed: set[str | None] = set()
         for path in paths:
             self._read(path)
         for path in dict.fromkeys(
@@ -61,205 +47,80 @@ class SourceReader:
         ):
             for answers in filter(os.path.isfile, answer_files(path)):
                 self._read(answers)
-        if self._answers and not self._questions and not self.examples:
+        if self._answers and not self._questions and not self.rows:
             names = one_line(", ".join(map(str, paths)))
             raise InputError(f"{names}: these are BFCL's answers. Name their questions too.")
-        for _, question in self._questions:
-            with skips.recording(SOURCE, question.where):
-                answer = self._answers.get(question.id)
-                self._add(with_answer(question, answer) if answer else question)
+        self._join_answers()
 
     def _lacks_answer(self, question: Example) -> bool:
         return question.right_calls is None and question.id not in self._answers
 
+    def _join_answers(self) -> None:
+        for _, question in self._questions:
+            with self._skips.recording(SOURCE, question.where):
+                if question.id in self._disputed:
+                    raise Unusable("the question has two answers that differ")
+                _, answer = self._answers.get(question.id, ("", []))
+                self._add(with_answer(question, answer) if answer else question)
+        asked = {question.id for _, question in self._questions}
+        for identifier, (where, _) in self._answers.items():
+            if identifier not in asked:
+                self._skips.add(SOURCE, "an answer to no question that was read", where)
+
     def _read(self, path: Path) -> None:
-        if os.path.realpath(path) not in map(os.path.realpath, self.rows):
-            rows = read_rows(path, lambda row, _, where: self._parse(row, path, where))
-            self.rows[path] = len(rows)
+        if (real_path := os.path.realpath(path)) in self._real_paths:
+            return
+        self._real_paths.add(real_path)
+        rows, malformed, problems = 0, 0, []
+        for where, text in row_texts(path):
+            rows += 1
+            try:
+                self._parse(parse_row(text), path, where)
+            except Unusable as reason:
+                self._skips.add(SOURCE, str(reason), where)
+            except RowError as error:
+                self._skips.add(SOURCE, str(error), where)
+                if (malformed := malformed + 1) <= _PROBLEMS_SHOWN:
+                    problems.append(f"{where}: {one_line(str(error)[:300])}")
+        if not rows:
+            raise empty_file(one_line(str(path)))
+        if malformed == rows:
+            raise InputError("\n".join([f"{one_line(str(path))}: no row can be read.", *problems]))
+        self.counts[path] = rows
 
     def _parse(self, row: Object, path: Path, where: str) -> None:
-        with self._skips.recording(SOURCE, where):
-            if "correct_answer" in row:
-                self._add(parse_when2call(row, where))
-            elif "messages" in row:
-                self._add(parse_chat(row, where))
-            elif isinstance(row.get("question"), list):
-                self._questions.append((path, parse_bfcl_question(row, where)))
-            elif "ground_truth" in row:
-                identifier, calls = parse_bfcl_answer(row)
-                if self._answers.setdefault(identifier, calls) != calls:
-                    raise RowError(f"{identifier[:60]!r} already has another answer.")
-            else:
-                raise RowError(
-                    "the row is in no known format. It needs messages (a chat), correct_answer "
-                    "(When2Call), or ground_truth or a list under question (BFCL)."
-                )
+        if row.get("correct_answer") is not None:
+            self._add(parse_when2call(row, where))
+        elif is_chat(row):
+            self._add_chat(row, where)
+        elif isinstance(row.get("question"), list):
+            self._questions.append((path, parse_bfcl_question(row, where)))
+        elif "ground_truth" in row:
+            identifier, calls = parse_bfcl_answer(row)
+            if self._answers.setdefault(identifier, (where, calls))[1] != calls:
+                self._disputed.add(identifier)
+        else:
+            raise RowError(
+                "the row is in no known format. It needs messages, conversations, prompt and "
+                "completion, query and answers, or the keys of BFCL or When2Call."
+            )
 
     def _add(self, example: Example) -> None:
         if not example.side.tools:
             raise Unusable("no tools are offered")
-        self.examples.append(example)
+        self.rows.append(SourceRow.of(example))
 
-
-def parse_chat(row: Object, where: str) -> Example:
-    """One decision of a chat: its first turn that calls, or if none does, its first reply."""
-    try:
-        messages = parse_messages(row["messages"], "messages")
-    except NotTextError:
-        raise Unusable("the chat holds more than text") from None
-    given = row.get("tools")
-    tools = parse_tools(parse_json(given, "tools") if isinstance(given, str) else given, "tools")
-    replies = [
-        index for index, message in enumerate(messages) if index and message["role"] == "assistant"
-    ]
-    with_calls = [index for index in replies if "tool_calls" in messages[index]]
-    replies = with_calls or [index for index in replies if messages[index - 1]["role"] == "user"]
-    if not replies:
-        raise Unusable("the assistant never replies")
-    if not with_calls and any(_may_call(messages[index]) for index in replies):
-        raise Unusable("the assistant's calls are not under tool_calls")
-    before, reply = messages[: replies[0]], messages[replies[0]]
-    if before[-1]["role"] != "user":
-        raise Unusable("the first call does not follow a user's turn")
-
-    calls = [function_of(call) for call in reply.get("tool_calls", [])]
-    if tools and not set(names_of(calls)) <= set(names_of(tools)):
-        raise Unusable("the answer calls a tool that is not offered")
-    identifier = row.get("source_id", row.get("id"))
-    return Example(
-        where,
-        None if identifier is None else str(identifier),
-        Side(before, tools),
-        needed=names_of(calls),
-        right_calls=calls,
-        calls=calls,
-        preamble=reply["content"] if calls else "",
-    )
-
-
-def _may_call(reply: Object) -> bool:
-    return bool(reply.get("function_call") or _CALL_AS_TEXT.search(reply["content"]))
-
-
-def parse_when2call(row: Object, where: str) -> Example:
-    """A When2Call row, whose request and tools are restored to those on which a call is right."""
-    label = parse_text(row["correct_answer"], "correct_answer")
-    messages = _user_message(row, "question")
-    tools = parse_tools(row.get("tools"), "tools")
-    identifier = parse_text(row.get("source_id"), "source_id")
-    as_given = Example(where, identifier, Side(messages, tools), needed=())
-
-    if label == "tool_call":
-        return _with_call(_with_needed(as_given, tools, row), row)
-    if label == "cannot_answer":
-        original, kept = parse_tools(row.get("orig_tools"), "orig_tools"), set(names_of(tools))
-        if removed := [tool for tool in original if name_of(tool) not in kept]:
-            example = replace(as_given, side=Side(messages, original), other_tools=tools)
-            return _with_needed(example, removed, row)
-        return replace(as_given, right_calls=[])
-    if label == "request_for_info":
-        argument = parse_text(row.get("held_out_param"), "held_out_param")
-        side = Side(_user_message(row, "orig_question"), tools)
-        if requiring := [tool for tool in tools if argument in required_of(tool)]:
-            example = replace(
-                as_given, side=side, vague_messages=messages, missing_argument=argument
+    def _add_chat(self, row: Object, where: str) -> None:
+        chat = read_conversation(row)
+        if not chat.lost and all(message["role"] != "assistant" for message in chat.messages):
+            raise Unusable("the assistant never replies")
+        source, characters = chat_row(chat, where, self._max_characters, self._skips)
+        self.left_out.update(chat.left_out)
+        if any(message["role"] == "assistant" for message in chat.messages):
+            self.rows.append(source)
+        self._characters += characters
+        if self._characters > MAX_TURN_CHARACTERS:
+            raise InputError(
+                f"{where}: the turns up to here, each with its history and tools, have more than "
+                f"{MAX_TURN_CHARACTERS:,} characters. Use fewer rows, or --max-characters."
             )
-            return _with_needed(example, requiring, row)
-        raise Unusable("no tool requires the argument that When2Call held out")
-    raise Unusable("a When2Call class that has no twin")
-
-
-def _user_message(row: Object, key: str) -> list[Object]:
-    return [{"role": "user", "content": parse_text(row.get(key), key)}]
-
-
-def _with_needed(example: Example, candidates: list[Object], row: Object) -> Example:
-    """Mark the `candidates` as needed, or only the row's `target_tool` if it is among them."""
-    names = names_of(candidates)
-    if target := row.get("target_tool"):
-        name = name_of(parse_tool(parse_embedded(target, "target_tool"), "target_tool"))
-        names = (name,) if name in names else names
-    right_calls = [{"name": names[0]}] if len(names) == 1 else None
-    return replace(example, needed=names, right_calls=right_calls)
-
-
-def _with_call(example: Example, row: Object) -> Example:
-    """Adds the row's own call. It is one of several right ones, so rewards go by the name."""
-    at = "answers.tool_call"
-    if not (given := parse_object(row.get("answers") or {}, "answers").get("tool_call")):
-        return example
-    call = parse_call(parse_embedded(given, at), at)
-    if (name := call["name"]) not in example.needed:
-        return example
-    return replace(example, needed=(name,), right_calls=[{"name": name}], calls=[call])
-
-
-def parse_bfcl_question(row: Object, where: str) -> Example:
-    identifier = parse_text(row.get("id"), "id")
-    turns = row["question"]
-    if len(turns) > 1:
-        raise Unusable("a BFCL question of several turns")
-    messages = parse_request(turns[0] if turns else None, "question[0]")
-    side = Side(messages, parse_tools(row.get("function"), "function"))
-    if "irrelevance" in identifier:
-        return Example(where, identifier, side, needed=(), right_calls=[])
-    return Example(where, identifier, side, needed=names_of(side.tools))
-
-
-def parse_bfcl_answer(row: Object) -> tuple[str, list[Object]]:
-    """The question's id and its right calls, which are empty if they are written as code."""
-    identifier, truth = parse_text(row.get("id"), "id"), row["ground_truth"]
-    if isinstance(truth, list) and not any(isinstance(call, dict) for call in truth):
-        return identifier, []
-    return identifier, parse_list(truth, _right_call, "ground_truth")
-
-
-def answer_files(questions: Path) -> tuple[Path, Path]:
-    """The paths at which BFCL's answers to a file of questions may lie."""
-    beside = questions.with_name(f"{questions.stem}_answers{questions.suffix}")
-    return beside, questions.parent / "possible_answer" / questions.name
-
-
-def with_answer(question: Example, right_calls: list[Object]) -> Example:
-    required = {name_of(tool): set(required_of(tool)) for tool in question.side.tools}
-    if any(call["name"] not in required for call in right_calls):
-        raise Unusable("the answer calls a tool that is not offered")
-    calls = [_shortest_call(call, required[call["name"]]) for call in right_calls]
-    return replace(question, needed=names_of(calls), right_calls=right_calls, calls=calls)
-
-
-def _shortest_call(right_call: Object, required: set[str]) -> Object:
-    arguments = {}
-    for name, values in right_call["allowed"].items():
-        given = [value for value in values if value != LEFT_OUT]
-        if given and (name in required or LEFT_OUT not in values):
-            arguments[name] = given[0]
-    return {"name": right_call["name"], "arguments": arguments}
-
-
-def _right_call(value: object, at: str) -> Object:
-    entry = parse_object(value, at)
-    if len(entry) != 1:
-        raise RowError(f"{at} must be {{tool: {{argument: [values]}}}}, with one tool.")
-    ((name, arguments),) = entry.items()
-    arguments = parse_object(arguments, f"{at}.{name}")
-    return {"name": name, "allowed": {key: _choices(each) for key, each in arguments.items()}}
-
-
-def _choices(values: object) -> list[object]:
-    listed = values if isinstance(values, list) else [values]
-    expanded = (each for value in listed or [LEFT_OUT] for each in _expand(value))
-    # However many choices are dropped, an argument that may be left out stays so.
-    choices = list(islice(expanded, MAX_VALUES))
-    return [*choices, LEFT_OUT] if LEFT_OUT in listed and LEFT_OUT not in choices else choices
-
-
-def _expand(value: object) -> list[object]:
-    """The values that one listed value stands for: within an object, each key lists choices."""
-    if isinstance(value, dict):
-        picks = islice(product(*map(_choices, value.values())), MAX_VALUES)
-        pairs = (zip(value, pick, strict=True) for pick in picks)
-        return [{key: each for key, each in pair if each != LEFT_OUT} for pair in pairs]
-    if isinstance(value, list):
-        return [list(pick) for pick in islice(product(*map(_expand, value)), MAX_VALUES)]
-    return [value]

@@ -4,8 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from ..rows import Object, function_of
-from .example import name_of, parameters_of
+from ..rows import Object, function_of, name_of, parameters_of
 
 _STEM_LENGTH = 5
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")

@@ -1,0 +1,1 @@
+"""Reads a chat in any common layout into OpenAI's form, and says which turns give no label."""
