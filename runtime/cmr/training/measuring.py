@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ..calls import begins_call
 from ..logit_model import LogitModel
 from ..margins import read_margins
 from ..tree import Tokens
 from .data import EncodedPrompt, TokenizedData
-from .reward import CALL_TAG
 from .sampling import Sampler
 
 Margins = dict[str, dict[str, Any]]  # {family: {"pos": [twins], "neg": [twins] or None}}
@@ -20,7 +20,7 @@ def twin_margins(lm: LogitModel, data: TokenizedData) -> Margins:
     found = {}
     for name, family in data.held_out_twins.items():
         lm.expect_reuse(family.sides)
-        margins = read_margins(lm, family.sides, family.token)
+        margins = read_margins(lm, family.sides, family.tokens)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The margins of the family {name} are not finite.")
         pos, neg = margins[: len(family.pos)], margins[len(family.pos) :]
@@ -59,26 +59,47 @@ def measure_behaviour(
 ) -> dict[str, Any]:
     """Sample each held-out prompt for its mean `reward`, its `skill` and the `opening` counts.
 
-    Skill is the reward when the first token is forced to open a call, so it ignores propensity.
+    Skill is the reward with the call's opening forced, where a call is right, so that it ignores
+    the propensity. On a prompt that lists no `calls` it is the reward of the free samples.
     """
-    asked, call_token = data.held_out_prompts, data.call_token
-    to_call = [prompt for prompt in asked if prompt.row.calls != []]
-    prompts = [each.tokens for each in asked] + [(*each.tokens, call_token) for each in to_call]
+    asked = data.held_out_prompts
+    to_call = [prompt for prompt in asked if prompt.forced]
+    prompts = [each.tokens for each in asked] + [each.tokens + each.forced for each in to_call]
     completions = sampler.sample(prompts, samples, rng)
     free = completions[: len(asked)]
-    opened = [[(call_token, *each) for each in group] for group in completions[len(asked) :]]
-    calls = [
-        completion
-        for group in free
-        for completion in group
-        if call_token in completion or CALL_TAG in data.text_of(completion)
+    opened = [
+        [prompt.forced + each for each in group]
+        for prompt, group in zip(to_call, completions[len(asked) :], strict=True)
     ]
+    rewards = rewards_of(data, asked, free).mean(1).tolist()
+    forced = (float(row.mean()) for row in rewards_of(data, to_call, opened))
     return {
-        "skill": [float(row.mean()) for row in rewards_of(data, to_call, opened)],
-        "reward": rewards_of(data, asked, free).mean(1).tolist(),
-        "opening": {
-            "samples": len(asked) * samples,
-            "calls": len(calls),
-            "opened": sum(completion[0] == call_token for completion in calls),
-        },
+        "skill": [
+            next(forced) if prompt.forced else reward
+            for prompt, reward in zip(asked, rewards, strict=True)
+            if prompt.row.calls != []
+        ],
+        "reward": rewards,
+        "opening": _count_openings(data, asked, free),
     }
+
+
+def _count_openings(
+    data: TokenizedData, asked: Sequence[EncodedPrompt], completions: Sequence[Sequence[Tokens]]
+) -> dict[str, int]:
+    """Count the calls, those `opened` by the decision, and the `strays` that take it otherwise."""
+    counts = dict.fromkeys(["samples", "calls", "opened", "strays"], 0)
+    for prompt, group in zip(asked, completions, strict=True):
+        for completion in group:
+            decides, opens = (
+                bool(start) and completion[: len(start)] == start
+                for start in (prompt.call_decision, prompt.call_opening)
+            )
+            is_call = opens or begins_call(data.text_of(completion))
+            counts["samples"] += 1
+            counts["calls"] += is_call
+            counts["opened"] += opens
+            counts["strays"] += (
+                decides and not opens and len(completion) > len(prompt.call_decision)
+            )
+    return counts
