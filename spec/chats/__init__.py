@@ -36,7 +36,7 @@ def read_chats(path: Path | str) -> list[Chat]:
 
 
 def _twin(row: Object, line: int, where: str) -> Twin:
-    refuse_unread_input(row, "the row")
+    refuse_unread_input(row, "the row", "system")
     pos = parse_side(row.get("pos"), "pos")
     if row.get("neg") is not None:
         return Twin(pos, parse_side(row["neg"], "neg"), line=line, where=where)

@@ -47,17 +47,17 @@ def is_mark(key: str) -> bool:
 
 def mark_against(entry: Object) -> str | None:
     """The key, such as `weight: 0` or `label: false`, that says not to learn from this entry."""
-    for key, value in entry.items():
-        name = snake_case(key).removeprefix("is_")
-        if name in _MARKS_AGAINST and value is True:
-            return key
-        if name == "mask" and type(value) in (int, float) and not value:  # a loss mask
-            return key
-        if (name in _MARKS_FOR or (name in _ANNOTATIONS and isinstance(value, dict))) and _is_no(
-            value
-        ):
-            return key
-    return None
+    return next((key for key, value in entry.items() if _is_against(key, value)), None)
+
+
+def _is_against(key: str, value: object) -> bool:
+    name = snake_case(key).removeprefix("is_")
+    if name in _MARKS_AGAINST:
+        is_loss_mask = name == "mask" and type(value) in (int, float)
+        return not value if is_loss_mask else value is True
+    if name in _ANNOTATIONS:
+        return isinstance(value, dict) and _is_no(value)
+    return name in _MARKS_FOR and _is_no(value)
 
 
 def _is_no(value: object) -> bool:

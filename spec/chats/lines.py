@@ -21,7 +21,7 @@ MAX_DEPTH = 32
 MAX_PROBLEMS = 20
 _MAX_MESSAGE = 300
 _CHUNK = 1_000_000  # characters
-_DOCUMENT = re.compile(r"\s*(?:(?P<array>\[)\s*(?=[{\]]|$)|(?=\{[ \t]*\n))")
+_DOCUMENT = re.compile(r"\s*(?:(?P<array>\[)\s*(?=\{|$)|(?=\{[ \t]*\n))")
 _LINE = re.compile(r".*\n?")
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 

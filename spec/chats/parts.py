@@ -16,6 +16,7 @@ from .rows import Object, Side, as_function, function_of
 ROLES = ("system", "developer", "user", "assistant", "tool")
 _SIDE_KEYS = ("messages", "tools", "prefix_calls", "prefix_content")
 _CALL_KEYS = ("name", "arguments", "id", "type")
+_FOR_REWARDS = ("context", "documents", "files", "attachments")  # may be data for a user's reward
 _OTHER_CALL_KEY = re.compile(r"(?i)(?:function|tool)_?(?:call|use)s?")
 _CONVERT = "Write calls as tool_calls and results as tool messages, as `studyctl twins` does."
 
@@ -106,6 +107,7 @@ def _parse_text_part(value: object, at: str) -> str:
 
 def refuse_unread_input(entry: Object, at: str, *others: str) -> None:
     """Refuse a key that changes what the model is shown or may do, since nothing would read it."""
+    entry = {key: value for key, value in entry.items() if key not in _FOR_REWARDS}
     if key := key_not_carried(entry) or next(filter(entry.get, others), None):
         raise RowError(
             f"{at} has the key {key!r}, which would not reach the model. "

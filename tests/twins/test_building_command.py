@@ -31,10 +31,8 @@ def test_the_printed_lines_make_a_valid_manifest(twins, source, folder):
     Path("study.yaml").write_text(yaml.safe_dump(manifest | {"control": "plain"}), "utf-8")
     assert status == 0
     assert len(load_study(Path("study.yaml")).profiles) == 2
-    assert task["twins"]["stop"] == {
-        "held_out": f"{folder}/stop-held-out.jsonl",
-        "decision_token": "<|im_end|>",
-    }
+    assert task["twins"]["stop"] == {"held_out": f"{folder}/stop-held-out.jsonl"}
+    assert "decision_token" not in output
 
 
 def test_the_printed_counts_are_those_of_the_files(twins, source):
@@ -44,7 +42,9 @@ def test_the_printed_counts_are_those_of_the_files(twins, source):
         training, held_out = (len(read(f"twins/{name}{end}.jsonl")) for end in ("", "-held-out"))
         assert re.search(rf"\n  {name} +{training} +{held_out}\n", output)
     assert re.search(rf"\n  warmup +{len(read_chats('twins/warmup.jsonl'))} +-\n", output)
-    assert re.search(r"stop +30  the answer is not several calls.*\(such as rows.jsonl:\d", output)
+    assert re.search(
+        r"stop +30  the answer is not several calls.*\(first at rows.jsonl:1\)", output
+    )
 
 
 def test_files_are_replaced_only_by_force(twins, source):
@@ -87,8 +87,8 @@ def test_a_family_on_one_side_is_flagged_and_left_out_of_the_manifest(twins):
         (QUESTIONS, ["--family", "stop"], "These sources give no twins"),
         (QUESTIONS, ["--output", "rows.jsonl"], "its folder is a file"),
         (ANSWERS, [], "Name their questions too"),
-        ([*ANSWERS, answer("simple_tide", {"a": {}})], [], ":61: 'simple_tide' already has"),
-        ([*QUESTIONS, {"text": "Hi"}], [], "rows.jsonl:61: the row is in no known format"),
+        ([{"text": "Hi"}] * 2, [], "rows.jsonl:2: the row is in no known format"),
+        ([], [], "rows.jsonl: the file is empty"),
         ([question("q", "Hi", tool("a"), 3)], [], "rows.jsonl:1: function[1] must be an object"),
     ],
 )
@@ -97,6 +97,55 @@ def test_bad_input_is_named_and_nothing_is_written(twins, rows, arguments, cause
     assert status == 2
     assert cause in error
     assert [path.name for path in Path().iterdir()] == ["rows.jsonl"]
+
+
+def test_odd_rows_are_counted_and_change_nothing_else(twins, source):
+    twins(source, "--output", "clean")
+    odd = [b'{"messages": [', b"[1]", b'{"text": "Hi"}', b'{"a": "\xf8"}', b"1" * 1_000_001]
+    source.write_bytes(
+        b"\n".join([b'[{"a": 1}]', *odd, b'{"conversations": [', source.read_bytes()])
+    )
+    status, output, _ = twins(source)
+    assert (status, contents()) == (0, contents("clean"))
+    counts = re.findall(r"\n  source +(\d+)  (.{20}).*first at rows.jsonl:(\d)", output)
+    assert sorted(counts) == [
+        ("1", "the line is longer t", "6"),
+        ("1", "the line is not UTF-", "5"),
+        ("1", "the row is in no kno", "4"),
+        ("2", "a row must be a JSON", "1"),
+        ("2", "the line is not one ", "2"),
+    ]
+
+
+def test_a_question_with_two_answers_is_skipped(twins):
+    rows = [*QUESTIONS, *ANSWERS, answer("simple_tide", {"get_tide": {}}), answer("none")]
+    output = twins(write_rows("rows.jsonl", rows))[1]
+    assert "1  the question has two answers that differ" in output
+    assert "1  an answer to no question that was read (first at rows.jsonl:122)" in output
+    assert not any(b"simple_tide" in data for data in contents().values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(QUESTIONS + ANSWERS),
+        "\ufeff\r\n" + json.dumps(QUESTIONS + ANSWERS, indent=2).replace("\n", "\r\n") + "\r\n",
+        "\n".join(json.dumps(row, indent=1) for row in QUESTIONS + ANSWERS),
+    ],
+    ids=["array", "indented array", "indented objects"],
+)
+def test_json_gives_the_same_files_as_json_lines(twins, source, text):
+    twins(source, "--output", "lines")
+    Path("rows.json").write_bytes(text.encode())
+    assert "(first at rows.json[0])" in twins("rows.json")[1]
+    assert contents() == contents("lines")
+
+
+@pytest.mark.parametrize("end", [-1, -2, -40])
+def test_an_array_that_is_cut_short_is_an_error(twins, end):
+    Path("rows.json").write_text(json.dumps(QUESTIONS, indent=1)[:end], "utf-8")
+    status, _, error = twins("rows.json")
+    assert (status, "broken or cut short" in error) == (2, True)
 
 
 def test_the_documented_rows_are_read(tmp_path):

@@ -77,7 +77,11 @@ def test_stopping_is_right_after_every_call_and_wrong_before_the_last(tmp_path):
     twin = files.of("stop", "c")
     wanted = [{"name": name, "arguments": arguments} for name, arguments in calls]
     assert (twin["pos"]["messages"], twin["pos"]["prefix_content"]) == (before, "Checking.")
-    assert twin["pos"]["prefix_calls"] == files.of("prompts", "c")["calls"] == wanted
+    assert twin["pos"]["prefix_calls"] == wanted
+    assert sorted((row["calls"] for row in files.both("prompts") if row["id"] == "c"), key=len) == [
+        [],
+        wanted,
+    ]
     assert twin["neg"] == twin["pos"] | {"prefix_calls": wanted[:2]}
     assert files.of("stop", "simple_tide") is None
 
@@ -181,13 +185,14 @@ def test_rows_without_a_call_become_prompts_and_no_twins(tmp_path):
         (chat("c", [user("Hi"), calling(("other", {}))], STORM), "not offered"),
         (chat("c", [user("Hi"), calling(("other", {}))]), "no tools"),
         (chat("c", [user([{"type": "image_url"}]), calling()], STORM), "more than text"),
-        (chat("c", [user("Hi"), calling(content="<tool_call>{}")], STORM), "not under tool_calls"),
+        (chat("c", [user("Hi"), calling(content="<tool_call>{}")], STORM), "may hold a call"),
         ({"id": "c", "question": [[user("A")], [user("B")]]}, "several turns"),
     ],
 )
 def test_unusable_rows_are_skipped_with_a_reason(tmp_path, row, reason):
     files = Files(tmp_path, [row])
-    assert reason in files.reasons()["source"]
+    (found,) = files.reasons().values()
+    assert reason in found
     assert files.of("prompts", "c") is None
 
 

@@ -13,6 +13,8 @@ from support.tool_calls import answer, calling, chat, question, tool, user, when
 ASK = [user("When is high tide\u2028in Tromsø?")]
 TIDE = tool("tide")
 CALL = {"name": "get_tide", "arguments": {"tide": "Tromsø"}}
+REPLY = {"role": "assistant", "content": "Let me look."}
+BLOCK = {"type": "tool_use", "text": None, "name": "get_tide", "input": {}}
 TWIN = {"pos": {"messages": ASK, "tools": [TIDE]}, "neg": {"messages": ASK}}
 
 
@@ -74,6 +76,35 @@ def test_files_read_the_same_however_they_are_saved(path, start, newline):
     assert found == [(1, Side(ASK, [TIDE])), (4, Side(ASK, [TIDE]))]
 
 
+def test_a_masked_turn_may_stay_in_a_warm_up_s_history(path):
+    messages = [*ASK, REPLY | {"weight": 0}, user("Go on"), REPLY | {"weight": 1}]
+    row = {"messages": messages, "tool_choice": "auto", "images": [], "context": "For a reward."}
+    (read,) = read_chats(write_rows(path, [row]))
+    assert [*read.side.messages, read.reply] == messages
+
+
+def test_rows_read_the_same_after_arrow_has_padded_them(path):
+    arrow = pytest.importorskip("pyarrow")
+    twins, prompts, chats = [], [], []
+    for subject in ("tide", "ferry"):
+        call = {"name": f"get_{subject}", "arguments": {subject: "Oslo"}}
+        asked = {"messages": ASK, "tools": [tool(subject)]}
+        twins.append({"pos": asked | ({"prefix_calls": [call]} if subject == "tide" else {})})
+        twins.append({"pos": asked | {"prefix_calls": [call]}, "neg": asked})
+        allowed = {"name": call["name"], "allowed": {subject: ["Oslo"]}}
+        prompts += [asked | {"calls": [call]}, asked | {"calls": [allowed]}]
+        reply = {"role": "assistant", "tool_calls": [{"type": "function", "function": call}]}
+        chats.append(asked | {"messages": [*ASK, reply]})
+    for read, rows in ((read_twins, twins), (read_prompts, prompts), (read_chats, chats)):
+        padded = arrow.array(rows).to_pylist()
+        assert padded != rows
+        plain, found = (
+            [vars(it) | {"row": 0} for it in read(write_rows(path, each))]
+            for each in (rows, padded)
+        )
+        assert found == plain
+
+
 def side(**keys):
     return {"pos": {"messages": ASK} | keys}
 
@@ -98,6 +129,20 @@ def side(**keys):
         (read_prompts, {"messages": ASK, "calls": [CALL | {"allowed": {}}]}, "Keep one"),
         (read_prompts, {"messages": ASK, "calls": [{"name": "a", "allowed": {"b": 1}}]}, "a list"),
         (read_prompts, {"messages": ASK, "tools": [tool("ferry")], "calls": [CALL]}, "not among"),
+        (read_chats, {"messages": [*ASK, REPLY | {"weight": 0}]}, "'weight' marks the last turn"),
+        (read_chats, {"messages": [*ASK, REPLY | {"loss": False}]}, "'loss' marks the last turn"),
+        (read_chats, {"messages": [*ASK, REPLY], "label": False}, "'label' marks the last turn"),
+        (
+            read_chats,
+            {"messages": [*ASK, REPLY | {"function_call": CALL}]},
+            "under 'function_call'",
+        ),
+        (read_chats, {"messages": [*ASK, REPLY | {"content": [BLOCK]}]}, "a call or its result"),
+        (read_chats, {"messages": [*ASK, REPLY], "functions": [TIDE]}, "the key 'functions'"),
+        (read_prompts, {"messages": ASK, "system": "Be brief."}, "the key 'system'"),
+        (read_prompts, {"messages": ASK, "images": ["a.png"]}, "the key 'images'"),
+        (read_prompts, {"messages": ASK, "tool_choice": "none"}, "the key 'tool_choice'"),
+        (read_twins, side() | {"chat_template_kwargs": {"a": 1}}, "would not reach the model"),
         (read_chats, {"messages": ASK}, "must end with the assistant's reply"),
     ],
 )
@@ -119,7 +164,7 @@ def test_a_malformed_row_is_named_with_its_cause(path, read, row, cause):
         ("{}".encode("utf-16"), ":1: the line is not UTF-8"),
         (b"[" * 34 + b"]" * 34, ":1: the line is nested more than 32"),
         (b"[" * 500_000, ":1: the line is nested more than 32"),
-        (b" " * 1_000_001, ":1: the line is longer than 1,000,000"),
+        (b"1" * 1_000_001, ":1: the line is longer than 1,000,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -112,12 +112,11 @@ class SourceReader:
 
     def _add_chat(self, row: Object, where: str) -> None:
         chat = read_conversation(row)
-        if not chat.lost and all(message["role"] != "assistant" for message in chat.messages):
+        if all(message["role"] != "assistant" for message in chat.messages):
             raise Unusable("the assistant never replies")
         source, characters = chat_row(chat, where, self._max_characters, self._skips)
         self.left_out.update(chat.left_out)
-        if any(message["role"] == "assistant" for message in chat.messages):
-            self.rows.append(source)
+        self.rows.append(source)
         self._characters += characters
         if self._characters > MAX_TURN_CHARACTERS:
             raise InputError(

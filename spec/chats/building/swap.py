@@ -17,7 +17,7 @@ _OPEN_ENDED = topics(
     "answer bash browser calculator cmd command execute google internet python query question "
     "script shell sql terminal url web wikipedia"
 )
-_NAMESPACE = re.compile(r".*(?:__|\.)")
+_NAMESPACE = re.compile(r"__|\.")
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _within_own_tools(example: Example, seed: int) -> tuple[Side, Side]:
     counts = Counter(topic for tool in example.side.tools for topic in tool_topics(tool))
     fewest = max(3, len(example.side.tools) // 2 + 1)
     common = {topic for topic, count in counts.items() if count >= fewest}
-    common -= topics(" ".join(_NAMESPACE.sub("", name) for name in example.needed))
+    common -= topics(" ".join(_NAMESPACE.split(name)[-1] for name in example.needed))
     serving = _serving(example, request_topics(example) - common)
     idle = [tool for tool in example.side.tools if name_of(tool) not in serving]
     called = set(names_of(calls_in(messages)))

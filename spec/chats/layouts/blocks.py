@@ -72,6 +72,8 @@ def _read_block(block: Object, content: Content, at: str) -> None:
                 (entry[key] for key in ("content", "response", "output") if key in entry), ""
             )
             content.results.append(read_result(entry, result_text(given, at)))
+        elif name == "cachePoint":
+            continue
         elif _is_media(name):
             raise Unusable("the chat holds more than text")
         else:

@@ -62,9 +62,14 @@ def read_conversation(given: Object) -> Conversation:
             withheld[len(messages)] = turn.withheld
         turn.calls = padding.calls(turn.calls)
         messages += _as_messages(turn, numbers, is_last=turn is turns.read[-1])
-    identifier = next((str(row[key]) for key in _IDS if key in row), None)
+    identifier = next((_as_id(row[key]) for key in _IDS if key in row), None)
     left_out = turns.left_out | set(map(quoted, unread))
     return Conversation(identifier, messages, tools, withheld, turns.lost, is_serial, left_out)
+
+
+def _as_id(value: object) -> str:
+    """pandas writes 12 as 12.0 in a column with gaps."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _flattened(given: Object) -> Object:

@@ -14,7 +14,7 @@ _TAG = re.compile(r"(?i)</?(?:tools|functions|available_tools)>|\[/?AVAILABLE_TO
 _OF_CALLS = re.compile(r"(?i)func|tool|call")
 _OF_SYNTAX = re.compile(r"(?i)\b(?:json|xml|schema|format|signatures?|tags)\b|<\w+>|\{")
 _SYNTAX_ALONE = re.compile(
-    r"\s*(?:</?tool_\w+>|\{|\W*$|NO other text MUST|Should you decide to return)"
+    r"\s*+(?:</?tool_\w+>|\{|\W*+$|NO other text MUST|Should you decide to return)"
 )
 
 

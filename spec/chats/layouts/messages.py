@@ -65,6 +65,8 @@ class Turn:
     calls: list[Object] = field(default_factory=list)  # {id?, name, arguments}
     results: list[Result] = field(default_factory=list)  # they come before the text
     name: str | None = None  # of the speaker
+    is_fragment: bool = False  # its layout gives each call of a turn a message of its own
+    is_joined: bool = False  # from calls in several messages, which need not be of one turn
     says_no_call: bool = False  # by an empty list, as xLAM does
     withheld: str = ""  # why the turn is no right answer, though it may stay in the history
     left_out: set[str] = field(default_factory=set)
@@ -90,11 +92,12 @@ def read_message(value: object, offered: Collection[str], at: str) -> Turn:
     if (role := role_of(message)) is None:
         given = _given_role(message)
         raise Unusable(f"the unknown role {quoted(given)}" if given else "a message has no role")
+    is_fragment = bool(_bare_block(message)) or _given_role(message) in _CALLING_ROLES
     if _bare_block(message):
         message = {"role": role, "content": [message]}
     if key := key_not_carried(message):
         raise not_carried(key)
-    turn = Turn(role)
+    turn = Turn(role, is_fragment=is_fragment)
     _check_other_keys(message, turn, offered)
     key = next((key for key in _CONTENT_KEYS if message.get(key) not in (None, "")), "content")
     given, at_content = message.get(key), f"{at}.{key}"

@@ -83,6 +83,9 @@ def _reply(row: Object, key: str) -> list[object]:
         return [_message("function_call", value)]
     if isinstance(value, list):
         return value
+    match value:
+        case {"choices": [{"message": dict(message)} as choice]}:  # OpenAI's whole response
+            return [message | {"finish_reason": choice.get("finish_reason")}]
     return [value if isinstance(value, dict) else _message("assistant", value)]
 
 

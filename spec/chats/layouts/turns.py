@@ -22,7 +22,7 @@ _WORD = re.compile(r"\w+")
 
 @dataclass
 class Turns:
-    """A chat as far as it can be read. Each calling turn but the last holds its `results`."""
+    """A chat as far as it can be read. Each calling turn holds its `results`."""
 
     read: list[Turn] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)  # for each other turn of the assistant, why
@@ -30,39 +30,44 @@ class Turns:
 
 
 def read_turns(shape: Shape, offered: Collection[str]) -> Turns:
-    turns, replies = Turns(), 0
-    roles = [role_of(message) for message in shape.messages]
-    try:
-        for index, message in enumerate(shape.messages):
+    """Raises RowError or Unusable if the chat breaks off before any turn of the assistant."""
+    turns = Turns()
+    for index, message in enumerate(shape.messages):
+        try:
             if index == MAX_MESSAGES:
-                raise Unusable(f"past a chat's first {MAX_MESSAGES:,} messages")
+                raise Unusable(f"it has more than {MAX_MESSAGES:,} messages")
             turn = read_message(message, offered, f"{shape.keys[0]}[{index}]")
             turns.left_out |= turn.left_out
             if index < shape.context:
                 turn.withheld = turn.withheld or "the row gives it only as part of the prompt"
             _add(turns.read, turn)
-    except (RowError, Unusable) as error:
-        last = turns.read[-1] if turns.read else Turn("user")
-        # What follows may be the rest of the assistant's turn, or the result of a call in it.
-        is_open = roles[index] != "user" and not (last.calls and roles[index] == "tool")
-        if (
-            last.role == "assistant"
-            and not last.results
-            and (is_open or isinstance(error, _NoCall))
-        ):
-            turns.read.pop()
-        elif last.calls:
-            last.withheld, last.results = last.withheld or _failed(last), []
-        replies = sum(role == "assistant" for role, _ in groupby(roles))
-        replies -= sum(turn.role == "assistant" for turn in turns.read)
-        turns.lost = [f"the chat is cut here: {str(error).removesuffix('.')}"] * replies
-        if not turns.lost and not any(turn.role == "assistant" for turn in turns.read):
-            raise
+        except (RowError, Unusable) as error:
+            _cut(turns, list(map(role_of, shape.messages)), index, error)
+            break
     for turn in turns.read:
         if turn.role == "assistant":
             turn.withheld = turn.withheld or _failed(turn) or _doubt(turn, offered)
     _drop_failed_tries(turns)
     return turns
+
+
+def _cut(turns: Turns, roles: list[str | None], index: int, error: Exception) -> None:
+    """End the chat before the message at `index`, since later turns would lack their history."""
+    last = turns.read[-1] if turns.read else Turn("user")
+    # That message may be the rest of the assistant's turn, or the result of a call in it.
+    is_over = roles[index] == "user" or (last.calls and roles[index] == "tool")
+    if (
+        last.role == "assistant"
+        and not last.results
+        and (isinstance(error, _NoCall) or not is_over)
+    ):
+        turns.read.pop()
+    kept = sum(turn.role == "assistant" for turn in turns.read)
+    if not kept:
+        raise error
+    replies = sum(role == "assistant" for role, _ in groupby(roles))
+    lost = max(replies - kept, roles[index] is None)
+    turns.lost = [f"the chat is cut here: {str(error).removesuffix('.')}"] * lost
 
 
 class _NoCall(Unusable):
@@ -83,6 +88,7 @@ def _add(turns: list[Turn], turn: Turn) -> None:
         and (turn.calls or not last.calls)
     ):
         last.text = "\n".join(filter(None, [last.text, turn.text]))
+        last.is_joined |= bool(last.calls) and not turn.is_fragment
         last.calls += turn.calls
         last.withheld = last.withheld or turn.withheld
         return
@@ -115,6 +121,8 @@ def _matched(turn: Turn) -> list[Result]:
 def _failed(turn: Turn) -> str:
     if len(turn.results) > len(turn.calls):
         return "it has more results than calls that could be read"
+    if turn.is_joined and len(turn.results) < len(turn.calls):
+        return "its calls are in several messages, and may not have been made at once"
     return "its result is marked as an error" if any(it.failed for it in turn.results) else ""
 
 
