@@ -34,8 +34,8 @@ WRITTEN = [
 ]
 
 
-def read(text, tools=({"name": "weather"},), **options):
-    reading = read_markup(text, tools, **options)
+def read(text, tools=({"name": "weather"},)):
+    reading = read_markup(text, tools)
     return [call.to_row() for call in reading.calls], reading.is_broken
 
 
@@ -114,9 +114,8 @@ def test_the_text_around_calls_is_kept_without_thoughts():
 @pytest.mark.parametrize(
     "inner", [repr(OSLO), json.dumps(OSLO | {"arguments": ARGUMENTS}), LLAMA, json.dumps([OSLO])]
 )
-def test_what_only_logs_hold_is_read_on_request(inner):
+def test_what_servers_reject_within_tags_is_broken(inner):
     text = f"<tool_call>\n{inner}\n</tool_call>"
-    assert read(text, lenient=True) == ([OSLO], False)
     assert read(text) == ([], True)
 
 
@@ -147,7 +146,7 @@ PIECES = [*(part for pair in WRITTEN for part in pair), "<think>", "</think>", *
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.lists(st.sampled_from(PIECES), max_size=6), st.booleans())
-def test_any_text_gives_calls_that_json_can_hold(pieces, lenient):
-    calls, _ = read("".join(pieces), lenient=lenient)
+@given(st.lists(st.sampled_from(PIECES), max_size=6))
+def test_any_text_gives_calls_that_json_can_hold(pieces):
+    calls, _ = read("".join(pieces))
     assert json.loads(json.dumps(calls, allow_nan=False)) == calls

@@ -33,13 +33,12 @@ class Reading(NamedTuple):
         return self.is_broken or bool(self.calls)
 
 
-def read_markup(text: str, tools: Sequence[Object] = (), *, lenient: bool = False) -> Reading:
+def read_markup(text: str, tools: Sequence[Object] = ()) -> Reading:
     """The calls in one turn, in any of the formats of `formats.py`. Those in thoughts are not.
 
-    The schemas of `tools` give types to values that a format writes as bare text. `lenient` also
-    takes what logs hold but servers reject: Python's literals, and arguments as JSON text.
+    The schemas of `tools` give types to values that a format writes as bare text.
     """
-    scanner = Scanner(text, tools, lenient)
+    scanner = Scanner(text, tools)
     content: list[str] = []
     calls: list[Call] = []
     has_thought = False

@@ -41,14 +41,8 @@ def _read_tagged(scanner: Scanner) -> list[Call]:
         calls = _read_function(scanner)
     elif not scanner.peek(r"[{\[]"):
         calls = [_glm_call(scanner)]
-    elif scanner.lenient:
-        with _malformed():
-            written = literal(scanner.until(r"(?<=[}\]])(?=(?:\s|\\n)*+</tool_call>)"))
-        scanner.take(r"(?:\s|\\n)*+")
-        listed = written if isinstance(written, list) else [written]
-        calls = [_json_call(scanner, each, "arguments", "parameters") for each in listed]
     else:
-        calls = [_json_call(scanner, scanner.json(), "arguments")]
+        calls = [_json_call(scanner.json(), "arguments")]
     scanner.expect("</tool_call>")
     return calls
 
@@ -94,7 +88,7 @@ def _read_mistral(scanner: Scanner) -> list[Call]:
         return [_call(named[1], scanner.json())]
     if not isinstance(listed := scanner.json(), list) or not listed:
         raise MarkupError
-    return [_json_call(scanner, each, "arguments") for each in listed]
+    return [_json_call(each, "arguments") for each in listed]
 
 
 def _read_harmony(scanner: Scanner) -> list[Call]:
@@ -170,24 +164,20 @@ def _python_call(node: ast.expr) -> Call:
 
 
 def _json_calls(scanner: Scanner) -> list[Call]:
-    calls = [_json_call(scanner, scanner.json(), "parameters", "arguments")]
+    calls = [_json_call(scanner.json(), "parameters", "arguments")]
     while scanner.take(r"[;,]?\s*+(?=\{)"):
-        calls.append(_json_call(scanner, scanner.json(), "parameters", "arguments"))
+        calls.append(_json_call(scanner.json(), "parameters", "arguments"))
     return calls
 
 
-def _json_call(scanner: Scanner, written: Any, *keys: str) -> Call:
+def _json_call(written: Any, *keys: str) -> Call:
     """The call in an object that has a name, and any arguments under one of `keys`."""
     if not isinstance(written, dict):
         raise MarkupError
     key = next((key for key in keys if key in written), None)
     if key is None and written.keys() - {"name", "id", "type"}:
         raise MarkupError
-    arguments = written.get(key, {})
-    if scanner.lenient and isinstance(arguments, str | None):
-        with _malformed():
-            arguments = literal(arguments or "{}")
-    return _call(written.get("name"), arguments)
+    return _call(written.get("name"), written.get(key, {}))
 
 
 def _typed_call(scanner: Scanner, name: str, texts: dict[str, str]) -> Call:

@@ -15,10 +15,9 @@ class MarkupError(Exception):
 class Scanner:
     """Each method moves past what it reads. Those that must find something raise MarkupError."""
 
-    def __init__(self, text: str, tools: Sequence[Object], lenient: bool) -> None:
+    def __init__(self, text: str, tools: Sequence[Object]) -> None:
         self.text, self.at = text, 0
         self.tools = {function.get("name"): function for function in map(function_of, tools)}
-        self.lenient = lenient
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         """The match of `pattern` after any white space, without moving."""
