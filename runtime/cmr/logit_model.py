@@ -180,7 +180,7 @@ class LogitModel:
         if not torch.is_grad_enabled():
             return nullcontext()
         if self._gradient_checkpointing is None:
-            return checkpointing(self.model, keep=allowance(self.model))
+            return checkpointing(self.model, keep=allowance(self.model) / 2)
         return checkpointing(self.model, keep=0 if self._gradient_checkpointing else math.inf)
 
     def _tree(self, group: Sequence[Tokens]) -> PackedBatch:

@@ -12,12 +12,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ...spec.kinds.cmr.costs import CPU_ALLOWANCE
 
-# Activations and logits may each take this share. The rest is for the backward pass's temporaries.
-_GPU_SHARE = 0.35
+_GPU_SHARE = 0.4  # of what is free. The rest is for activations and the backward pass.
 
 
 def allowance(model: Any) -> int:
-    """The bytes that a pass's activations, or its logits, or a batch of samples may take.
+    """The bytes that a batch of samples or a pass's logits may take. Its activations get half.
 
     Workers share the host's memory, so on a CPU this does not depend on how much of it is free.
     """

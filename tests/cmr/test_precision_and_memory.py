@@ -5,8 +5,9 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 from accelerate.utils import convert_outputs_to_fp32
-from studyctl.runtime.cmr import CommonModeRejection, logit_model
+from studyctl.runtime.cmr import CmrCallback, CommonModeRejection, logit_model
 from studyctl.runtime.cmr.logit_model import CachingLogitModel, LogitModel
 from studyctl.runtime.cmr.margins import accumulate_gradient, read_margins
 from studyctl.runtime.cmr.training import trainers
@@ -21,7 +22,7 @@ from studyctl.spec.records.fingerprints import Fingerprinter
 from support.architectures import NO_TREES, gradient, model_of, plain_logits, related_sequences
 from support.cmr_studies import CONFIG, load_cmr
 from support.tiny_lm import DEVICE, save_tiny, tiny_model, tiny_tokenizer, write_twins
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +120,7 @@ def test_checkpointing_leaves_the_gradient_as_it_is(architecture, bf16):
 def test_only_the_layers_beyond_the_allowance_are_recomputed(monkeypatch):
     model, runs = model_of("llama", num_hidden_layers=6), []
     calls = [calls_of(layer.self_attn.q_proj) for layer in model.model.layers]
-    for room, setting in (2**30, None), (150_000, None), (1, None), (1, False), (2**30, True):
+    for room, setting in (2**30, None), (300_000, None), (1, None), (1, False), (2**30, True):
         monkeypatch.setattr(logit_model, "allowance", lambda _, room=room: room)
         lm = LogitModel(model, gradient_checkpointing=setting)
         logits = lm.last_logits(SEQUENCES)
@@ -150,6 +151,26 @@ def test_a_refresh_follows_the_models_own_checkpointing(tmp_path, reentrant):
     checkpointed, runs = refresh()
     assert runs == 2 * passes
     torch.testing.assert_close(checkpointed, plain)
+
+
+def test_a_refresh_follows_the_trainers_bf16_and_checkpointing(tmp_path):
+    config = {"enabled": True, "families": {"swap": str(write_twins(tmp_path / "swap.jsonl", 2))}}
+    model, callback = tiny_model(), CmrCallback(config)
+    exact = CommonModeRejection(tiny_model(), tiny_tokenizer(), config)
+    exact.refresh()
+    options = {"bf16": True, "gradient_checkpointing": True, "use_cpu": DEVICE == "cpu"}
+    args = TrainingArguments(tmp_path, max_steps=1, save_strategy="no", **options)
+    rows = [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}]
+    calls = calls_of(model.model.layers[0].self_attn.q_proj)
+    try:
+        Trainer(
+            model, args, train_dataset=rows, processing_class=tiny_tokenizer(), callbacks=[callback]
+        ).train()
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)  # or later Trainers get its bf16
+    # The refresh's pass and the Trainer's each ran twice. The probes for trees were in fp32.
+    assert calls.count(torch.bfloat16) == 4 and callback.cmr._lm.tree_limit
+    assert cosine(callback.cmr.directions.vectors[0], exact.directions.vectors[0]) > 0.99
 
 
 def test_a_refresh_keeps_one_passs_activations_at_a_time(monkeypatch):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..logit_model import CachingLogitModel
 from ..memory import allowance
@@ -20,6 +21,8 @@ _BLOCK = 256  # tokens of the vocabulary
 _LOGIT_BYTES = 16  # for each logit, with its copies on the way to a token
 _PROMPT_WIDTHS = 48  # about the fp32 vectors that a layer holds for each token while it runs
 _CPU_TREE = 2688  # nodes, if completions shared none. They usually share most.
+# Not cuDNN's, which makes a plan for each new shape, and so at every step.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # Prompts on which a decoder is compared with plain passes, without and with much padding.
 _EVEN_PROBE = [(3, 1, 4, 1, 5), (9, 2, 6, 5, 3)]
 _UNEVEN_PROBE = [(3, 1), (9, 2, 6, 5, 3) * 4]
@@ -74,16 +77,17 @@ class Sampler:
 
     def _batches(self, prompts: dict[int, Tokens], count: int, room: int) -> Iterator[_Batch]:
         """Batches of about `room` bytes: trees where they fit, and rows for the other prompts."""
-        lm, rows, new = self.lm, self._rows, self.max_new_tokens
+        lm, new = self.lm, self.max_new_tokens
         logit_bytes = _LOGIT_BYTES * lm.vocabulary
         prompt_bytes = 4 * _PROMPT_WIDTHS * lm.model.get_input_embeddings().weight.shape[1]
 
         # Negative ids stand for completions that share no token, which make the largest tree.
         grown = [prompt + (-1 - at,) * (count * new) for at, prompt in prompts.items()]
         # A narrow attention window allows only small trees, which would leave the device idle.
-        is_roomy = lm.tree_limit >= min(lm.batch_tokens, sum(map(len, grown)))
-        node_bytes = rows.token_bytes + prompt_bytes + logit_bytes // new
-        limit = min(lm.tree_limit, room // node_bytes) if is_roomy else 0
+        limit = 0
+        if lm.tree_limit >= min(lm.batch_tokens, sum(map(len, grown))):
+            node_bytes = self._token_bytes + prompt_bytes + logit_bytes // new
+            limit = min(lm.tree_limit, room // node_bytes)
         target = _CPU_TREE if lm.device.type == "cpu" else limit
         indices, left = list(prompts), []
         for group in tree_groups(grown, target=target, limit=limit):
@@ -92,6 +96,9 @@ class Sampler:
             else:
                 left.append(indices[group[0]])
 
+        if not left:
+            return
+        rows = self._rows
         left.sort(key=lambda at: -len(prompts[at]))
         for _, run in groupby(left, key=lambda at: rows.may_pad or len(prompts[at])):
             alike = list(run)
@@ -120,17 +127,19 @@ class Sampler:
             is_right = self.lm.agrees(decode, [(*prompts[0], 2, 4), (*prompts[1], 7, 6)])
             return decoder.cache_bytes // 2 if is_right else None
 
-        def grown_by_a_token() -> int:
-            short, long = RowDecoder(self.lm), RowDecoder(self.lm)
-            with self.lm.without_dropout():
-                short.start([_EVEN_PROBE[0][:-1]])
-                long.start(_EVEN_PROBE[:1])
-            return long.cache_bytes - short.cache_bytes
-
         if (row_bytes := cache_bytes(_EVEN_PROBE)) is None:
             return _Rows(RereadingDecoder, True, 0, 0)
         may_pad = cache_bytes(_UNEVEN_PROBE) is not None
-        return _Rows(RowDecoder, may_pad, row_bytes, grown_by_a_token())
+        return _Rows(RowDecoder, may_pad, row_bytes, self._token_bytes)
+
+    @cached_property
+    def _token_bytes(self) -> int:
+        """What each token adds to the model's cache."""
+        short, long = RowDecoder(self.lm), RowDecoder(self.lm)
+        with self.lm.without_dropout():
+            short.start([(1, 2)])
+            long.start([(1, 2, 3)])
+        return long.cache_bytes - short.cache_bytes
 
     def _complete(
         self, batch: _Batch, prompts: Sequence[Tokens], draws: np.ndarray
@@ -140,6 +149,7 @@ class Sampler:
         with (
             lm.without_dropout(),
             lm.autocast(),
+            sdpa_kernel(_KERNELS),
             lm.recording() if keeps_states else nullcontext([]) as passes,
         ):
             found = self._decode(decoder, prompts, draws)

@@ -9,7 +9,7 @@ from .settings import CmrSettings, LmTraining
 
 _LIBRARIES_MIB = 900  # torch, transformers and a tokenizer
 _FP32 = 4
-# The bytes that a pass's activations may take on a CPU, unless the model's weights are larger.
+# On a CPU, the bytes for a pass's logits or a batch of samples, unless the model is larger.
 CPU_ALLOWANCE = 768 * 2**20
 _PROMPT_TOKENS = 1024  # a guess, since the tokenizer is not loaded
 _POSITIONS = 448  # about the most completion tokens in a pass on a CPU, unless one is longer
@@ -97,7 +97,7 @@ def _working_numbers(settings: CmrSettings, size: ModelSize, config_of: ConfigOf
     of_a_layer = (_PROMPT_TOKENS + training.max_new_tokens) * _KEPT_WIDTHS * size.width
     activations = of_a_layer * size.trained_layers(training)
     if training.gradient_checkpointing is not False:  # the layer being recomputed, and those kept
-        kept = activations // _KEPT_WIDTHS if training.gradient_checkpointing else allowance
+        kept = activations // _KEPT_WIDTHS if training.gradient_checkpointing else allowance // 2
         activations = min(activations, of_a_layer + kept)
     copies = logit_copies(bool(settings.teacher) + bool(training.kl))
     logits = min(allowance, max(_POSITIONS, training.max_new_tokens) * copies * size.vocabulary)
