@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import random
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,19 +13,21 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...spec.errors import InputError, suggest
+from ...spec.errors import InputError, closest, suggest
 from ...spec.kinds.cmr.method import Cmr, Refinements
 from ...spec.kinds.cmr.method_rules import method_problems
-from ...spec.phrases import printable
+from ...spec.phrases import counted, printable
 from .directions import Directions, Span
+from .held_out import HeldOut, refuse_overlap
 from .logit_model import LogitModel
 from .margins import accumulate_gradient, read_margins
+from .parameters import TrainedParameters
 from .twins import ChatEncoder, EncodedFamily, context_length
 
 Settings = TypeVar("Settings", Cmr, Refinements)
+TwinFiles = Mapping[str, str | PathLike[str]]  # by family
 
-# Classes of modules and parameters, by name: importing them is slow, or needs DeepSpeed.
-_SHARDED = {"FullyShardedDataParallel", "FSDPModule", "DTensor", "DeepSpeedEngine"}
+MEASURE_EVERY = 10
 
 
 class CommonModeRejection:
@@ -45,8 +46,10 @@ class CommonModeRejection:
     Args:
         model: A transformers causal LM. CMR acts on the parameters that require grad, in fp32.
         tokenizer: Its tokenizer, with a chat template.
-        config: A manifest's `cmr` block. Unless it is `enabled`, every method does nothing.
+        config: A manifest's `cmr` block. Unless it is `enabled`, training is left as it is.
         refinements: A manifest's `refinements` block: departures from the published method.
+        held_out: For each family, a file of twins to measure, whether or not CMR is enabled.
+        measure_every: The steps between the measurements that `correct` returns; None for none.
         seed: Varies the choice of twins, as `config.seed` does.
         base: The folder that twin files are relative to.
         logit_model: Runs the forward passes; by default `LogitModel(model)`.
@@ -59,30 +62,46 @@ class CommonModeRejection:
         config: Cmr | Mapping[str, Any],
         *,
         refinements: Refinements | Mapping[str, Any] | None = None,
+        held_out: TwinFiles | None = None,
+        measure_every: int | None = MEASURE_EVERY,
         seed: int = 0,
         base: str | PathLike[str] = Path(),
         logit_model: LogitModel | None = None,
     ) -> None:
         self.config, self.refinements = checked_settings(config, refinements)
-        self.seed = seed
-        self.families: dict[str, EncodedFamily] = {}
+        held_out = checked_held_out(held_out, measure_every, self.config)
+        self.seed, self._measure_every, self._steps = seed, measure_every, 0
+        if self.config.enabled:
+            self._trained = TrainedParameters(model)
+
+        def encoded(files: Mapping[str, Path]) -> dict[str, EncodedFamily]:
+            if not files:
+                return {}
+            limit = context_length(model.config)
+            encoder = ChatEncoder(tokenizer, self.config.chat_template_kwargs, limit)
+            return {
+                name: encoder.encode_family(
+                    path, self.config.decision_of(name), pos_only=name in self.config.pos_only
+                )
+                for name, path in files.items()
+            }
+
+        trained_on, measured = (
+            {name: Path(base, file) for name, file in files.items()}
+            for files in (self.config.families if self.config.enabled else {}, held_out)
+        )
+        self.families, watched = encoded(trained_on), encoded(measured)
+        refuse_overlap(measured.values(), trained_on.values())
+        _require_same_decisions(self.families, watched)
+        self.held_out = HeldOut(model, watched)
         if not self.config.enabled:
             return
-        parameters = trained_parameters(model)
-        limit = context_length(model.config)
-        encoder = ChatEncoder(tokenizer, self.config.chat_template_kwargs, limit)
-        for name, file in self.config.families.items():
-            self.families[name] = encoder.encode_family(
-                Path(base, file),
-                self.config.decision_of(name),
-                pos_only=name in self.config.pos_only,
-            )
         self._lm = logit_model or LogitModel(model)
         for family in self.families.values():
             self._lm.expect_reuse(family.sequences())
 
         count = len(self.families)
-        self.directions = Directions(parameters, count)
+        self.directions = Directions(self._trained.tensors, count)
         self._span = Span(torch.zeros(count, count, dtype=torch.float64), self.config.min_residual)
         self._refreshes = 0
         self._steps_left = 0  # until the next refresh
@@ -94,7 +113,10 @@ class CommonModeRejection:
 
     def refresh(self) -> None:
         """Estimate each family's direction, every `refresh_every` steps. `.grad` is unchanged."""
-        if not self.config.enabled or self._steps_left:
+        if not self.config.enabled:
+            return
+        self._trained.require_unchanged()
+        if self._steps_left:
             return
         for row, name in enumerate(self.families):
             twins = self.sample(name, self._refreshes)
@@ -111,7 +133,10 @@ class CommonModeRejection:
 
     def project_gradient(self) -> None:
         """Remove the directions' span from `.grad`, unless `refinements.project` is `update`."""
-        if not self.config.enabled or self.refinements.project == "update":
+        if not self.config.enabled:
+            return
+        self._trained.require_unchanged()  # before the optimiser trips over a change
+        if self.refinements.project == "update":
             return
         self._require_refresh()
         along = self.directions.dot_gradient()
@@ -119,9 +144,90 @@ class CommonModeRejection:
             self.directions.move_gradient(self._span.weights(-along))
 
     def correct(self) -> dict[str, float]:
-        """Correct the optimiser's update in place. Returns {"cmr/METRIC/FAMILY": value}."""
+        """Correct the optimiser's update in place. Returns {"cmr/METRIC/FAMILY": value}.
+
+        Every `measure_every` steps, the result also has what `measure` returns.
+        """
+        metrics = self._correct() if self.config.enabled else {}
+        self._steps += 1
+        is_due = self._measure_every and self._steps % self._measure_every == 0
+        return metrics | (self.measure() if is_due else {})
+
+    def measure(self) -> dict[str, float]:
+        """Measure the held-out twins now. Returns {"cmr/held_out/METRIC/FAMILY": value}."""
+        return {
+            f"cmr/held_out/{metric}/{name}": value
+            for name, figures in self.held_out.measure().items()
+            for metric, value in figures.items()
+        }
+
+    def summary(self) -> str:
+        """Say what each family's decision is, and what has become of it on held-out twins."""
+        measured, lines = self.held_out.describe(), []
+        for name, family in {**self.held_out.families, **self.families}.items():
+            aim = "not held"
+            if name in self.families:
+                target = self.config.target.get(name)
+                aim = "held" if target is None else f"steered to {target:g}"
+                aim = f"to be {aim} on {counted(len(family.pos), 'twin')}"
+            lines += [
+                f"{name}: the decision {family.point}, {aim}",
+                f"  {measured.get(name, 'no held-out twins, so its drift is unknown')}",
+            ]
+        return "\n".join(lines) or "CMR is not enabled, and has no held-out twins."
+
+    def sample(self, name: str, refresh: int) -> list[int]:
+        """The indices of the twins that the family `name` uses at refresh number `refresh`."""
+        count = len(self.families[name].pos)
+        generator = random.Random(f"{self.config.seed}/{self.seed}/{refresh}/{name}")
+        return generator.sample(range(count), min(count, self.config.pairs_per_refresh))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The tensors that resume training exactly, in a flat dictionary for safetensors.
+
+        It has the directions only between refreshes, and uncopied: save it before the next step.
+        """
+        measuring = self.held_out.state_dict()
+        if measuring:
+            measuring["steps"] = torch.tensor([self._steps])
         if not self.config.enabled:
-            return {}
+            return measuring
+        state = {
+            "layout": self._layout(),
+            "counters": torch.tensor([self._refreshes, self._steps_left]),
+            "gram": self._span.gram,
+            "anchor": self._anchor,
+            "common": self._common,
+            "drift": self._drift,
+            **{f"initial/{name}": common for name, common in self._initial.items()},
+        }
+        copies = {key: tensor.clone() for key, tensor in state.items()} | measuring
+        return copies | ({"directions": self.directions.vectors} if self._steps_left else {})
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore a `state_dict`. Raises InputError if its families or parameters differ."""
+        if self.config.enabled:
+            self._load_directions(state)
+        self.held_out.load_state_dict(state)
+        self._steps = int(state.get("steps", 0))
+
+    def _load_directions(self, state: Mapping[str, Tensor]) -> None:
+        small = {key: state[key].cpu().clone() for key in state if key != "directions"}
+        if "layout" not in small or not small["layout"].equal(self._layout()):
+            raise InputError(
+                "The saved CMR state does not fit. It needs the same families in the same order, "
+                "as many twins in each, and the same trained parameters."
+            )
+        self._refreshes, self._steps_left = small["counters"].tolist()
+        self._span = Span(small["gram"], self.config.min_residual)
+        self._anchor, self._common, self._drift = small["anchor"], small["common"], small["drift"]
+        keys = {name: f"initial/{name}" for name in self.families}
+        self._initial = {name: small[key] for name, key in keys.items() if key in small}
+        if self._steps_left:
+            self.directions.vectors.copy_(state["directions"])
+
+    def _correct(self) -> dict[str, float]:
+        self._trained.require_unchanged()
         self._require_refresh()
         stepped = self.directions.dot_parameters()
         _require_finite(stepped, "The update")
@@ -147,49 +253,6 @@ class CommonModeRejection:
             for metric, values in metrics.items()
             for name, value in zip(self.families, values.tolist(), strict=True)
         }
-
-    def sample(self, name: str, refresh: int) -> list[int]:
-        """The indices of the twins that the family `name` uses at refresh number `refresh`."""
-        count = len(self.families[name].pos)
-        generator = random.Random(f"{self.config.seed}/{self.seed}/{refresh}/{name}")
-        return generator.sample(range(count), min(count, self.config.pairs_per_refresh))
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """The tensors that resume training exactly, in a flat dictionary for safetensors.
-
-        It has the directions only between refreshes, and uncopied: save it before the next step.
-        """
-        if not self.config.enabled:
-            return {}
-        state = {
-            "layout": self._layout(),
-            "counters": torch.tensor([self._refreshes, self._steps_left]),
-            "gram": self._span.gram,
-            "anchor": self._anchor,
-            "common": self._common,
-            "drift": self._drift,
-            **{f"initial/{name}": common for name, common in self._initial.items()},
-        }
-        copies = {key: tensor.clone() for key, tensor in state.items()}
-        return copies | ({"directions": self.directions.vectors} if self._steps_left else {})
-
-    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Restore a `state_dict`. Raises InputError if its families or parameters differ."""
-        if not self.config.enabled:
-            return
-        small = {key: state[key].cpu().clone() for key in state if key != "directions"}
-        if "layout" not in small or not small["layout"].equal(self._layout()):
-            raise InputError(
-                "The saved CMR state does not fit. It needs the same families in the same order, "
-                "as many twins in each, and the same trained parameters."
-            )
-        self._refreshes, self._steps_left = small["counters"].tolist()
-        self._span = Span(small["gram"], self.config.min_residual)
-        self._anchor, self._common, self._drift = small["anchor"], small["common"], small["drift"]
-        keys = {name: f"initial/{name}" for name in self.families}
-        self._initial = {name: small[key] for name, key in keys.items() if key in small}
-        if self._steps_left:
-            self.directions.vectors.copy_(state["directions"])
 
     def _estimate(self, row: int, family: EncodedFamily, twins: Sequence[int]) -> Tensor:
         """Set direction `row` to the mean gradient of the common margins, returned as [twins]."""
@@ -263,6 +326,33 @@ def checked_settings(
     return cmr, _parsed(Refinements, refinements or {}, "refinements")
 
 
+def checked_held_out(files: TwinFiles | None, measure_every: int | None, cmr: Cmr) -> TwinFiles:
+    files = {} if files is None else files
+    if not isinstance(files, Mapping) or not all(
+        isinstance(name, str) and isinstance(file, str | PathLike) for name, file in files.items()
+    ):
+        raise InputError('held_out: give a twin file for each family, as in {"swap": "a.jsonl"}.')
+    unmeasured = [name for name in cmr.families if name not in files]
+    for name in files:
+        # Another name is a family to watch, but a misspelt one would lose its decision token.
+        if name not in cmr.families and closest(name, unmeasured):
+            raise InputError(f"held_out: unknown family {name!r}. {suggest(name, unmeasured)}")
+    if measure_every is not None and (type(measure_every) is not int or measure_every < 1):
+        raise InputError("measure_every: give a whole number of steps, 1 or more, or None.")
+    return files
+
+
+def _require_same_decisions(
+    held: Mapping[str, EncodedFamily], measured: Mapping[str, EncodedFamily]
+) -> None:
+    for name, family in measured.items():
+        if name in held and family.tokens != held[name].tokens:
+            raise InputError(
+                f"held_out: the twins of {name!r} are decided by {family.point}, but those that "
+                f"CMR holds by {held[name].point}. Give the family twins of its own kind."
+            )
+
+
 def _parsed(model: type[Settings], given: Settings | Mapping[str, Any], name: str) -> Settings:
     try:
         return model.model_validate(given)
@@ -274,39 +364,3 @@ def _parsed(model: type[Settings], given: Settings | Mapping[str, Any], name: st
                 cause = f"unknown key. {suggest(str(problem['loc'][-1]), model.model_fields)}"
             lines.append(f"{'.'.join(map(str, (name, *problem['loc'])))}: {cause}")
         raise InputError(printable("\n".join(lines))) from None
-
-
-def require_one_device(*, sharded: bool, devices: int) -> None:
-    if sharded:
-        raise InputError("CMR needs whole parameters, so it cannot run under FSDP or DeepSpeed.")
-    if devices > 1:
-        raise InputError(
-            f"CMR runs in one process on one device, but this run has {devices}. Start it "
-            "without a launcher, and choose one GPU with CUDA_VISIBLE_DEVICES."
-        )
-
-
-def trained_parameters(model: torch.nn.Module) -> list[Tensor]:
-    """The parameters that require grad. Raises InputError if CMR cannot correct them."""
-    trained = {name: value for name, value in model.named_parameters() if value.requires_grad}
-    classes = {type(part) for part in (*model.modules(), *trained.values())}
-    has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    require_one_device(
-        sharded=any(base.__name__ in _SHARDED for each in classes for base in each.__mro__)
-        or any(hasattr(value, "ds_id") for value in trained.values()),  # DeepSpeed's ZeRO-3
-        devices=max(
-            torch.distributed.get_world_size() if has_group else int(os.getenv("WORLD_SIZE") or 1),
-            len({value.device for value in trained.values()}),
-        ),
-    )
-    if not trained:
-        raise InputError("CMR has nothing to correct: no parameter of the model requires grad.")
-    for name, value in trained.items():
-        if value.dtype != torch.float32:
-            raise InputError(
-                f"CMR needs the trained parameters in float32, but {name} is {value.dtype}, which "
-                "rounds a correction away. Load the model with dtype=torch.float32."
-            )
-        if not value.is_contiguous():
-            raise InputError(f"CMR needs contiguous parameters, and {name} is not contiguous.")
-    return list(trained.values())

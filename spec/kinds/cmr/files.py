@@ -38,7 +38,7 @@ class _Reader:
             return _File(path, name, (), {})
         if key not in self._read:
             rows = self._rows(read, self._base / name, path)
-            self._read[key] = rows, dict(reversed(list(_keys_and_lines(rows))))
+            self._read[key] = rows, dict(reversed(list(requests_and_lines(rows))))
         return _File(path, name, *self._read[key])
 
     def _rows(self, read: Callable[[Path], Any], file: Path, path: KeyPath) -> Sequence[Any]:
@@ -101,7 +101,7 @@ def _measured_twins(
         yield file
 
 
-def _keys_and_lines(rows: Iterable[Twin | Prompt | Chat]) -> Iterator[tuple[str, int]]:
+def requests_and_lines(rows: Iterable[Twin | Prompt | Chat]) -> Iterator[tuple[str, int]]:
     for row in rows:
         sides = (row.pos, row.neg) if isinstance(row, Twin) else (row.side,)
         # Training on a request teaches the calls that follow it, so a prefix makes no new side.
