@@ -1,6 +1,6 @@
 """Makes a tiny model for train.py, with Qwen3's chat template. Nothing is downloaded.
 
-    python tiny.py FOLDER
+    python tiny.py FOLDER [SEED]
 
 A short SFT teaches it the format. Like a real model before RL, it often decides wrongly, and it
 chooses its unit at random.
@@ -99,4 +99,4 @@ def main(folder: str | Path, seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -18,7 +18,9 @@ from trl import GRPOConfig, GRPOTrainer
 def main(arguments: list[str] | None = None) -> GRPOTrainer:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="a model whose tool calls TRL can parse, such as a Qwen3")
-    parser.add_argument("--control", action="store_true", help="measure the drift, but hold nothing")
+    parser.add_argument(
+        "--control", action="store_true", help="measure the drift, but hold nothing"
+    )
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--learning-rate", type=float, default=2e-6)
     parser.add_argument("--seed", type=int, default=0)

@@ -37,7 +37,11 @@ def lookup(city: str, unit: str = "celsius") -> list[dict]:
     """A turn that calls the tool, and the tool's result."""
     call = {"name": "temperature", "arguments": {"city": city, "unit": unit}}
     return [
-        {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"type": "function", "function": call}],
+        },
         {"role": "tool", "name": "temperature", "content": str(temperature(city, unit))},
     ]
 
@@ -51,7 +55,9 @@ def prompts() -> list[dict]:
     return [{"prompt": [question(*pair)], "cities": pair} for pair in pairs(TRAINING_CITIES)]
 
 
-def right_arguments(completions: list[list[dict]], cities: list[list[str]], **_: object) -> list[float]:
+def right_arguments(
+    completions: list[list[dict]], cities: list[list[str]], **_: object
+) -> list[float]:
     """The reward: the share of arguments that are right, for a call per city, in celsius."""
     rewards = []
     for turns, asked in zip(completions, cities, strict=True):

@@ -13,6 +13,7 @@ from ..kinds import KINDS
 from ..planning.shared import SharedStage
 from ..profile import Profile
 from ..settings import AgentSettings
+from .migrations import is_same_setting
 
 PARTS = ("training", "evaluation")
 Parts = dict[str, dict[str, Any]]
@@ -24,7 +25,8 @@ def describe_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     def shown(values: dict[str, Any], key: str) -> str:
         return json.dumps(values[key], ensure_ascii=False) if key in values else "unset"
 
-    pairs = ((key, shown(old, key), shown(new, key)) for key in old | new)
+    keys = (key for key in old | new if not is_same_setting(key, old.get(key), new.get(key)))
+    pairs = ((key, shown(old, key), shown(new, key)) for key in keys)
     return [f"{key} from {before} to {after}" for key, before, after in pairs if before != after]
 
 

@@ -72,6 +72,14 @@ def first_release_values(
     return declared
 
 
+def is_same_setting(key: str, stored: Any, now: Any) -> bool:
+    """Whether a setting that is written differently means what it did.
+
+    Release 0.1.0's default decision token was <tool_call>, which is now left to the chat template.
+    """
+    return key.endswith(".decision_token") and stored == "<tool_call>" and now is None
+
+
 def amendment_kind(entry: dict[str, Any]) -> str:
     """A stored amendment's kind. Release 0.1.0 gave added and removed comparisons the same one."""
     is_dropped = entry["kind"] == "contrasts" and entry["sentence"].startswith("Removed")

@@ -1,6 +1,8 @@
 """The callback in a real Trainer, and the manual's examples."""
 
 import shutil
+import signal
+import time
 from statistics import fmean
 
 import pytest
@@ -16,10 +18,11 @@ from transformers import Trainer, TrainerCallback, TrainingArguments
 pytestmark = pytest.mark.slow
 
 DATASET = [{"input_ids": row, "labels": row} for row in ROWS.tolist()]
+DRIFT = "cmr/held_out/drift/swap"
 REFINED = {"project": "both", "feedback": 0.5}
 
 
-def trainer_for(folder, *callbacks, model=None, optimizer=None, **changes):
+def trainer_for(folder, *callbacks, model=None, optimizer=None, dataset=DATASET, **changes):
     """Each step sees the whole data set, in two batches."""
     settings = {
         "max_steps": 4,
@@ -37,7 +40,7 @@ def trainer_for(folder, *callbacks, model=None, optimizer=None, **changes):
     return Trainer(
         tiny_model() if model is None else model,
         TrainingArguments(str(folder), **settings | changes),
-        train_dataset=DATASET,
+        train_dataset=dataset,
         processing_class=tiny_tokenizer(),
         callbacks=list(callbacks),
         optimizers=(optimizer, None),
@@ -47,6 +50,11 @@ def trainer_for(folder, *callbacks, model=None, optimizer=None, **changes):
 @pytest.fixture
 def config(tmp_path):
     return two_families(tmp_path, pairs_per_refresh=2, refresh_every=2)
+
+
+@pytest.fixture
+def held_out(tmp_path):
+    return {"swap": write_twins(tmp_path / "held-out", 3, start=4)}
 
 
 @pytest.mark.parametrize("project", ["update", "gradient", "both"])
@@ -106,6 +114,95 @@ def test_training_resumes_from_a_checkpoint_exactly(tmp_path, config):
     assert_close(run("second", moved, resume_from=moved), whole, rtol=0, atol=1e-4 * ROWS.is_cuda)
 
 
+@pytest.mark.parametrize(
+    ("event", "add_to"),
+    [
+        ("on_step_end", True),  # saved as the next step begins, after CMR's refresh
+        ("on_step_end", False),  # there too, but before the refresh
+        ("on_substep_end", True),  # the signal comes within a step, after dropout has drawn
+    ],
+)
+def test_a_checkpoint_made_on_sigterm_resumes_exactly(tmp_path, config, held_out, event, add_to):
+    class Terminate(TrainerCallback):
+        pass
+
+    def terminate(self, args, state, *_, **__):
+        if state.global_step == (2 if event == "on_step_end" else 1):
+            [manager] = [it.jit_manager for it in self.callbacks if hasattr(it, "jit_manager")]
+            manager.kill_wait = 0
+            signal.raise_signal(signal.SIGTERM)
+            while not manager.is_checkpoint_requested:  # another thread sets it
+                time.sleep(0.001)
+
+    def run(folder, *others, resume=None):
+        callback = CmrCallback(config, refinements=REFINED, held_out=held_out)
+        trainer = trainer_for(
+            tmp_path / folder,
+            *([] if add_to else [callback]),
+            *others,
+            model=tiny_model(attention_dropout=0.2),
+            dataset=DATASET * 4,
+            enable_jit_checkpoint=True,
+        )
+        if add_to:
+            callback.add_to(trainer)
+        Terminate.callbacks = trainer.callback_handler.callbacks
+        trainer.train(resume_from_checkpoint=resume)
+        return weights(trainer.model), trainer.state.log_history[-1][DRIFT]
+
+    setattr(Terminate, event, terminate)
+    whole, drift = run("whole")
+    run("cut", Terminate())
+    [checkpoint] = (tmp_path / "cut").iterdir()
+    assert checkpoint.name == "checkpoint-2"
+    assert torch.load(checkpoint / "training_args.bin", weights_only=False).max_grad_norm == 0.5
+    resumed, resumed_drift = run("cut", resume=True)
+    assert_close(resumed, whole, rtol=0, atol=1e-4 * ROWS.is_cuda)
+    assert resumed_drift == pytest.approx(drift, abs=1e-2 * ROWS.is_cuda)
+
+
+def test_a_control_run_logs_its_drift_on_time_in_fp32_and_across_a_resume(tmp_path, held_out):
+    def run(resume=None):
+        callback = CmrCallback({}, held_out=held_out, measure_every=2)
+        changes = {"max_steps": 5, "logging_steps": 3, "save_strategy": "steps", "save_steps": 3}
+        trainer = trainer_for(tmp_path, callback, bf16=True, **changes)
+        trainer.train(resume_from_checkpoint=resume and str(resume))
+        return trainer, {
+            log["step"]: log[DRIFT] for log in trainer.state.log_history if DRIFT in log
+        }
+
+    trainer, drifts = run()
+    assert list(drifts) == [2, 4, 5]
+    model, plain = build({}, held_out=held_out)
+    model.load_state_dict(trainer.model.state_dict())
+    assert drifts[5] == pytest.approx(plain.measure()[DRIFT], abs=1e-4)
+    assert drifts[5] > 0.5
+
+    checkpoint = tmp_path / "checkpoint-3"
+    assert run(checkpoint)[1] == pytest.approx(drifts, abs=0.05 * ROWS.is_cuda)
+    (checkpoint / "cmr_state.safetensors").unlink()
+    with pytest.warns(RuntimeWarning, match="no start for these held-out twins"):
+        run(checkpoint)
+
+
+@pytest.mark.parametrize("event", ["on_substep_end", "on_step_end"])
+def test_a_cast_during_training_is_named(tmp_path, config, event):
+    cast = type(
+        "Cast", (TrainerCallback,), {event: lambda *_, model, **__: model.bfloat16() and None}
+    )
+    with pytest.raises(InputError, match=r"was cast to torch\.bfloat16 after CMR started"):
+        trainer_for(tmp_path, CmrCallback(config), cast).train()
+
+
+def test_bf16_full_eval_is_refused_only_where_it_casts_the_model(tmp_path, config):
+    trainer = trainer_for(tmp_path, CmrCallback(config), max_steps=2, bf16_full_eval=True)
+    trainer.eval_dataset, trainer.args.eval_on_start = DATASET, True
+    trainer.train()
+    trainer.evaluate()
+    with pytest.raises(InputError, match=r"neither evaluate\(\) nor predict\(\) before train"):
+        trainer.train()
+
+
 def test_clipping_comes_back_after_an_interrupted_step(tmp_path, config):
     class Interrupt(TrainerCallback):
         def on_substep_end(self, *_, **__):
@@ -153,6 +250,7 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_tiny("my-model")
     write_twins("twins/swap.jsonl", 2)
+    write_twins("twins/swap-held-out.jsonl", 2, start=2)
     write_twins("twins/stop.jsonl", 2, "stop")
     scope = {"batches": [{"input_ids": ROWS.cpu(), "labels": ROWS.cpu()}] * 2, "dataset": DATASET}
     exec("\n".join(examples), scope)
