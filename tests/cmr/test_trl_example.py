@@ -69,7 +69,6 @@ def test_tools_run_and_both_propensities_are_held(tmp_path, monkeypatch, capsys,
     roles = [[turn["role"] for turn in episode] for episode in episodes]
     assert roles.count(["assistant", "tool", "assistant"]) > 10
     assert roles.count(["assistant", "tool", "assistant", "tool", "assistant"]) > 10
-    print("FIG", skill("tiny"), skill("held"), file=sys.__stderr__)
     assert skill("held") > skill("tiny") + 0.1
     assert "again: the decision '<tool_call>', to be held on 56 twins" in capsys.readouterr().out
 
