@@ -80,6 +80,8 @@ class LogitModel:
             expected = self._forward(plain, [row[-1] for row in plain.places])
             try:
                 error = (shortcut() - expected).abs().max()
+            except torch.OutOfMemoryError:
+                raise
             except Exception:  # architectures refuse what they do not support in many ways
                 return False
         return bool(error <= 1e-4 * expected.abs().max())

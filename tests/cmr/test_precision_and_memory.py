@@ -12,6 +12,7 @@ from studyctl.runtime.cmr.logit_model import CachingLogitModel, LogitModel
 from studyctl.runtime.cmr.margins import accumulate_gradient, read_margins
 from studyctl.runtime.cmr.training import trainers
 from studyctl.runtime.cmr.training.data import WeightedCompletion
+from studyctl.runtime.cmr.training.loop import StudentOptimiser
 from studyctl.runtime.cmr.training.sampling import Sampler
 from studyctl.runtime.cmr.training.student import ModelSource, Student
 from studyctl.runtime.kinds import cmr as kind
@@ -22,7 +23,13 @@ from studyctl.spec.records.fingerprints import Fingerprinter
 from support.architectures import NO_TREES, gradient, model_of, plain_logits, related_sequences
 from support.cmr_studies import CONFIG, load_cmr
 from support.tiny_lm import DEVICE, save_tiny, tiny_model, tiny_tokenizer, write_twins
-from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    Trainer,
+    TrainingArguments,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -218,6 +225,24 @@ def test_an_anchor_under_autocast_has_its_own_weights(tmp_path):
     assert (lm.last_logits(SEQUENCES) - first).abs().max() > 1
     with torch.no_grad(), student.with_weights(start):
         torch.testing.assert_close(lm.last_logits(SEQUENCES), first, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize(("layers", "rank"), [(None, None), (1, None), (None, 2)])
+def test_a_hybrid_checkpoint_with_a_vision_tower_trains_in_bf16(tmp_path, layers, rank):
+    vision = {"depth": 2, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1}
+    text = model_of("qwen3_5_text").config.to_dict()
+    config = AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
+    AutoModelForImageTextToText.from_config(config).bfloat16().save_pretrained(tmp_path)
+    student = Student(ModelSource(str(tmp_path), None), DEVICE, layers, rank)
+    training = LmTraining(bf16=True, gradient_checkpointing=True, lr=1e-2)
+    lm, optimiser = student.logit_model(training), StudentOptimiser(student, training, 3)
+    [[completion]] = Sampler(lm, (), 4, 1.0).sample([(1, 2)], 1, np.random.default_rng(0))
+    examples = [WeightedCompletion((1, 2), completion, 1.0)]
+    losses = [
+        optimiser.step(at, lambda: trainers.backward(lm, examples))["loss"] for at in range(3)
+    ]
+    assert losses[2] < losses[0] and lm.was_autocast
+    assert {each.dtype for each in student.model.parameters()} == {torch.float32}
 
 
 def test_bf16_needs_new_results_and_checkpointing_does_not(tmp_path):

@@ -35,7 +35,7 @@ def plain_samples(model):
 def samples(model, inspect=lambda tokens: None):
     """The samples, and the shape of each input that the model read for them."""
     sampler, shapes = Sampler(CachingLogitModel(model, [], {}), STOPS, STEPS, 0.8), []
-    sampler.sample([(1, 2)], 1, np.random.default_rng(0))  # so that the probes are done
+    _ = sampler.lm.tree_limit, sampler._rows  # so that the probes are not recorded
 
     def record(_, inputs):
         inspect(inputs[0])

@@ -136,7 +136,7 @@ class Sampler:
     def _token_bytes(self) -> int:
         """What each token adds to the model's cache."""
         short, long = RowDecoder(self.lm), RowDecoder(self.lm)
-        with self.lm.without_dropout():
+        with torch.no_grad(), self.lm.without_dropout():
             short.start([(1, 2)])
             long.start([(1, 2, 3)])
         return long.cache_bytes - short.cache_bytes
