@@ -14,7 +14,6 @@ from ..spec.errors import InputError
 from ..spec.phrases import one_line
 
 if TYPE_CHECKING:
-    from ..runtime.cmr.measure.checkpoints import Checkpoint, Place
     from ..runtime.cmr.measure.encoding import EncodedModel
     from ..runtime.cmr.measure.readings import Sampling
 
@@ -73,9 +72,10 @@ def measure(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every margin.")] = False,
 ) -> None:
     """Measure a language model's margins, AUC and call rates on twins, and its drift."""
-    from ..runtime.cmr.measure.checkpoints import find_checkpoint, find_tokenizer
+    from ..runtime.cmr.measure.checkpoints import find_checkpoints
     from ..runtime.control.checks.inputs import require_extra
     from ..spec.chats import read_twins
+    from ..spec.kinds.cmr.files import read_template
     from ..spec.kinds.cmr.method import Decision
 
     if not 0 <= temperature < math.inf:
@@ -83,34 +83,24 @@ def measure(
     if "" in (decision_token or ()):
         raise InputError("--decision-token is empty. Quote it, as in '<tool_call>'.")
     require_extra("cmr")
-    template, kwargs = _template(chat_template), _template_kwargs(chat_template_kwargs)
+    template = read_template(chat_template) if chat_template else None
+    kwargs = _template_kwargs(chat_template_kwargs)
     files = {path: read_twins(_regular(path)) for path in twins}
     names = {"model": model} | ({} if against is None else {"against": against})
-    found = {role: find_checkpoint(name, base_model) for role, name in names.items()}
-    if base_model and not any(each.adapter for each in found.values()):
-        raise InputError("--base-model is for adapters, and none is measured. Leave it out.")
-    tokenizers = _tokenizers(found, find_tokenizer(tokenizer) if tokenizer else None)
+    found = find_checkpoints(names, base_model, tokenizer)
 
     # These load torch, which takes seconds.
     from ..reporting.kinds.cmr.measurement import render, summarise
-    from ..runtime.cmr.measure.encoding import EncodedModel, Rendering
+    from ..runtime.cmr.measure.encoding import Rendering, encode_models
     from ..runtime.cmr.measure.readings import Sampling, choose_device, describe
 
     device = choose_device(device)
     rendering = Rendering(template, kwargs, Decision.of(tuple(decision_token or ()), prefill))
-    sampling = Sampling(
-        samples if temperature else min(samples, 1), max_new_tokens, temperature, seed
-    )
+    sampling = Sampling(samples, max_new_tokens, temperature, seed)
     try:
-        models = {
-            role: EncodedModel(found[role], tokenizers[role], files, rendering) for role in found
-        }
+        models = encode_models(found, files, rendering, max_new_tokens if samples else 0)
     except InputError as error:
         raise InputError(_with_options(str(error))) from None
-    for each in models.values():
-        each.require_room(max_new_tokens if samples else 0)
-    if against is not None:
-        models["model"].require_alike(models["against"])
     settings = {
         "model": model,
         "against": against,
@@ -133,15 +123,6 @@ def _regular(path: Path) -> Path:
     return path
 
 
-def _template(path: Path | None) -> str | None:
-    from ..spec.kinds.cmr.files import _read_template
-
-    if path is None:
-        return None
-    _read_template(_regular(path))
-    return path.read_text(encoding="utf-8-sig")
-
-
 def _template_kwargs(text: str) -> dict[str, Any]:
     from ..spec.chats.lines import RowError
     from ..spec.chats.parts import parse_embedded
@@ -151,15 +132,6 @@ def _template_kwargs(text: str) -> dict[str, Any]:
         return Cmr().chat_template_kwargs | parse_embedded(text, "--chat-template-kwargs")
     except RowError as error:
         raise InputError(f"""{error} An example: '{{"reasoning_effort": "low"}}'""") from None
-
-
-def _tokenizers(found: Mapping[str, "Checkpoint"], given: "Place | None") -> dict[str, "Place"]:
-    """For each model the tokenizer given, or else its own, or else the other model's."""
-    spare = given or next((each.tokenizer for each in found.values() if each.tokenizer), None)
-    if spare is None:
-        name = one_line(found["model"].name)
-        raise InputError(f"{name} was saved without a tokenizer. Name one as --tokenizer MODEL.")
-    return {role: given or each.tokenizer or spare for role, each in found.items()}
 
 
 def _with_options(message: str) -> str:

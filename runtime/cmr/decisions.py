@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from ...spec.chats import Side
+from ...spec.chats.markup.thoughts import THOUGHTS
 from ...spec.errors import InputError
 from ...spec.kinds.cmr.method import Decision
 from ...spec.kinds.cmr.method_rules import BARE_PREFILL
@@ -51,7 +52,7 @@ class Opening:
 
     def __init__(self, template: ChatTemplate, side: Side) -> None:
         self._turn = turn = template.turn(side)
-        self._tokenizer = template.tokenizer
+        self.tokenizer = template.tokenizer
         self._plain = turn.text(plain_turn(_TEXT))
         if _TEXT not in self._plain:  # the template renders prompts only
             self._plain = _TEXT
@@ -61,20 +62,10 @@ class Opening:
     @cached_property
     def call(self) -> Tokens | None:
         """The tokens through the first that every call has and no plain reply, if there is one."""
-        if not (calls := self._calls):
+        if not (calls := self.calling_turns):
             return None
         parting = shared_length(calls[0], self._turn.tokens(self._plain))
         return calls[0][: parting + 1] if parting < shared_length(*calls) else None
-
-    @cached_property
-    def call_start(self) -> Tokens | None:
-        """`call`, and if that ends in white space, the tokens through the call's first mark."""
-        if self.call is None:
-            return None
-        tokens, end = self._calls[0], len(self.call)
-        while not self._tokenizer.decode(tokens[end - 1 : end]).strip():
-            end += 1
-        return tokens[:end]
 
     def locate(self, decision: Decision) -> Located:
         """Where the margin of `decision` is read. Raises InputError if it decides nothing."""
@@ -84,7 +75,7 @@ class Opening:
             found = [self._locate_token(text, decision.prefill) for text in decision.tokens]
         elif self.call:
             found = [("call", self.call)]
-        elif self._calls:
+        elif self.calling_turns:
             raise InputError(
                 "the chat template opens a call with the tool's name, so no one token decides to "
                 "call. Use a template that marks calls."
@@ -99,7 +90,7 @@ class Opening:
             )
         kind = "call" if all(kind == "call" for kind, _ in found) else "reply"
         tokens = tuple(dict.fromkeys(path[-1] for _, path in found))
-        return Located(lead, _point(self._tokenizer, kind, tokens, lead))
+        return Located(lead, _point(self.tokenizer, kind, tokens, lead))
 
     def reply_through_first(self, text: str) -> Tokens:
         """The tokens of a plain reply that begins with `text`, through the first of those."""
@@ -107,7 +98,7 @@ class Opening:
         return path[: shared_length(self._turn.tokens(self._before_text), path) + 1]
 
     @cached_property
-    def _calls(self) -> list[Tokens]:
+    def calling_turns(self) -> list[Tokens]:
         """Two calling turns, of different tools, or none if the template does not render them."""
         with suppress(InputError):
             texts = [self._turn.text(call_turn([call])) for call in _CALLS]
@@ -120,13 +111,13 @@ class Opening:
         """The kind of decision that one token takes, and the turn's tokens through it."""
         if prefill is not None:
             return "reply", self._reply_through(text, prefill)
-        if self.call and _spells(self._tokenizer, self.call[-1], text):
+        if self.call and _spells(self.tokenizer, self.call[-1], text):
             return "call", self.call
         if self._is_prose(text):
             return "reply", self._reply_through(text, "")
         if self.call is None:
             return "call", self._reply_through(text, "")
-        point = _point(self._tokenizer, "call", self.call[-1:], self.call[:-1])
+        point = _point(self.tokenizer, "call", self.call[-1:], self.call[:-1])
         raise InputError(
             f"the decision token {text!r} does not tell a call from a plain reply: in this chat "
             f"template they part at {point}. Leave the token out to hold that decision. For "
@@ -137,7 +128,7 @@ class Opening:
         """Whether a token is a word or a mark that may open a reply, and no part of any markup."""
         word = text.strip()
         if word.isalnum():
-            pieces = (self._tokenizer.decode([each]) for call in self._calls for each in call)
+            pieces = (self.tokenizer.decode([each]) for call in self.calling_turns for each in call)
             return word not in pieces or len(word) == 1  # a lone letter is one of a name's pieces
         return bool(word) and _MARKUP.isdisjoint(word)
 
@@ -145,12 +136,12 @@ class Opening:
         start = self._before_text + prefill
         before, path = self._turn.tokens(start), self._turn.tokens(start + text)
         shared = shared_length(before, path)  # a token may take in the space before it
-        pieces = [self._tokenizer.decode([token]) for token in path[shared:]]
+        pieces = [self.tokenizer.decode([token]) for token in path[shared:]]
         if len(pieces) == 1 and pieces[0].strip() == text.strip():
             return path
         # Text is not always split as it is listed: "<" may merge with the line break before it.
-        listed = self._tokenizer.convert_tokens_to_ids(text)
-        if listed is not None and self._tokenizer.decode([listed]) == text:
+        listed = self.tokenizer.convert_tokens_to_ids(text)
+        if listed is not None and self.tokenizer.decode([listed]) == text:
             return (*before, listed)
         first = next(filter(None, pieces), "")
         fix = "Choose the token that the decision opens with."
@@ -169,7 +160,7 @@ class Opening:
                 "thinking is on in the rendered prompt, so the first token decides nothing. Set "
                 "enable_thinking: false in chat_template_kwargs."
             )
-        if self._turn.prompt_end.rstrip().endswith("<think>") or self._must_leave_thinking():
+        if self._turn.prompt_end.rstrip().endswith(tuple(THOUGHTS)) or self._must_leave_thinking():
             raise InputError(
                 "this chat template has the model think before it decides, even with "
                 "enable_thinking: false, so no token at the start of the turn is the decision. "

@@ -8,6 +8,7 @@ import pytest
 from studyctl.runtime.cmr.template import ChatTemplate, call_turn, plain_turn
 from studyctl.runtime.cmr.training.reward import tool_call_reward
 from studyctl.spec.chats import Side
+from studyctl.spec.chats.layouts.conversation import read_conversation
 from studyctl.spec.chats.markup import read_markup
 from support.templates import stops_of, template_tokenizer
 from trl.chat_template_utils import add_response_schema, parse_response
@@ -86,6 +87,22 @@ def test_rendered_calls_are_read_back(name):
         assert tool_call_reward(text.rstrip()[:-1], calls, side.tools) == 0
     reply, _ = completion(template, name, side, plain_turn('{"name": "Ada", "born": 1815}'))
     assert tool_call_reward(reply, [], side.tools) == 1
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_logs_of_raw_completions_are_read_for_twins(name):
+    template = ChatTemplate(template_tokenizer(name), {"enable_thinking": False})
+
+    def logged(side, reply):
+        said = plain_turn("".join(completion(template, name, side, reply)))
+        chat = read_conversation({"messages": [*side.messages, said], "tools": side.tools})
+        assert not chat.withheld
+        return chat.messages[-1]
+
+    for calls, side in examples(name, PLAIN, 10):
+        found = [call["function"] for call in logged(side, call_turn(calls))["tool_calls"]]
+        assert exactly(found) == exactly(calls)
+    assert logged(side, plain_turn("No."))["content"].lstrip() == "No."
 
 
 @pytest.mark.parametrize(

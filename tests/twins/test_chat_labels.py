@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from studyctl.spec.chats.layouts.conversation import read_conversation
 from support.tool_calls import SUBJECTS, Files, calling, chat, tool, user
 
 STORM = tool("storm")
@@ -11,6 +12,7 @@ CALL = {"name": "get_storm", "arguments": {"storm": "Oslo"}}
 RIGHT = calling(("get_storm", {"storm": "Oslo"}))
 WRONG = calling(("get_storm", {"storm": "Nowhere"}))
 TEXT = json.dumps(CALL)
+XML = "<function=get_storm><parameter=storm>Oslo</parameter></function>"
 
 
 def said(content, **keys):
@@ -49,6 +51,13 @@ def targets(files):
         said('<TOOLCALL>[get_storm(storm="Oslo")]</TOOLCALL>'),
         said('[get_storm(storm="Oslo")]'),
         said("get_storm(storm='Oslo')"),
+        said("get_storm(storm=u'''Oslo''')"),
+        said(XML),
+        said(f"The prompt opened this thought.\n</think>\n\n<tool_call>{XML}</tool_call>"),
+        said(
+            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary "
+            'to=functions.get_storm <|constrain|>json<|message|>{"storm": "Oslo"}<|call|>'
+        ),
         said('<|python_tag|>{"name": "get_storm", "parameters": {"storm": "Oslo"}}<|eom_id|>'),
         said(f'{{"tool_calls": [{TEXT}]}}'),
         said('Thought: I will look.\nAction: get_storm\nAction Input: {"storm": "Oslo"}'),
@@ -70,7 +79,16 @@ def test_a_call_in_a_common_form_is_read(build, reply):
         [said(f"<tool_call>{TEXT}</tool_call> It is calm.")],
         [said(f"<tool_call>{TEXT}</tool_call><tool_call>?</tool_call>")],
         [said('<tool_call>{"name": "get_storm", "params": {"storm": "Oslo"}}</tool_call>')],
-        [said("<function=get_storm><parameter=storm>Oslo</parameter></function>")],
+        [said(XML.removesuffix("</function>"))],
+        [said(f"{XML} It is calm.")],
+        [said(f"{XML}<think>{XML}")],
+        [said(f"{XML}</think>It is calm.")],
+        [said(f"<think>Hm. {XML}")],
+        [said('[Storm Watch(storm="</think>")]')],
+        [said("print(1 + 1)<|eom_id|>")],
+        [said("Oslo<|observation|>")],
+        [said('<tool_call>{"name": "get_storm", "arguments": {"storm": "\\ud800"}}</tool_call>')],
+        [said(f"<|tool_call>call:get_storm{{storm:{'[' * 31}1{']' * 31}}}<tool_call|>")],
         [said(f"Here goes:\n```json\n{TEXT}\n```")],
         [said('[get_storm("Oslo")]')],
         [said('[other_tool(storm="Oslo")]')],
@@ -98,6 +116,14 @@ def test_what_may_be_a_call_is_counted_and_gives_no_label(build, after):
     files = build(ASK, *after)
     assert (labels(files), targets(files)) == ([], "[]")
     assert files.reasons().keys() & {"source", "turns"}
+
+
+def test_results_are_matched_by_the_ids_of_calls_in_text(build):
+    made = [CALL | {"id": "a"}, {"name": "get_storm", "arguments": {"storm": "Lima"}, "id": "b"}]
+    results = [result("windy", tool_call_id="b"), result("calm", tool_call_id="a")]
+    turns = [ASK, said(f"[TOOL_CALLS]{json.dumps(made)}"), *results, said("It varies.")]
+    messages = read_conversation(chat("c", turns, STORM)).messages
+    assert [message["content"] for message in messages[2:4]] == ["calm", "windy"]
 
 
 @pytest.mark.parametrize(

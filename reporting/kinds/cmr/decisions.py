@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ....spec.kinds.cmr.method import Decision
 from ....spec.kinds.cmr.settings import Measured
 from ...results import TaskResults
 
@@ -12,6 +13,17 @@ ACTS = {
     "continue": "call again in the same turn",
     "reply": "write certain words",
 }
+COUNTED = {  # the samples that take each decision
+    "call": "calls",
+    "stop": "ends of the turn",
+    "continue": "further calls",
+    "reply": "decision tokens",
+}
+
+
+def token_text(decision: Mapping[str, Any]) -> str:
+    """The decision's tokens, and any text that they follow."""
+    return str(Decision(tuple(decision["tokens"]), decision["after"]))
 
 
 def decision_of(outcome: Mapping[str, Any], name: str, twins: Measured) -> dict[str, Any]:

@@ -9,16 +9,14 @@ import numpy as np
 from tabulate import tabulate
 
 from ....spec.kinds.cmr.discrimination import per_twin
-from ....spec.kinds.cmr.method import Decision
 from ....spec.phrases import counted, one_line
 from ....spec.planning.bounds import Interval
 from ...formats.cells import ends, estimate, number, out_of, telling
 from ...statistics.estimates import t_interval
-from .decisions import ACTS
-from .notes import MIN_OPENING_SHARE, MIN_TWINS
+from .decisions import ACTS, COUNTED, token_text
+from .doubts import MIN_TWINS, has_strays, is_cut_short, misses_calls
 
 DELTA = 0.05  # shared among the twin files, as in a study's nominal intervals
-MAX_CUT_OFF = 0.1
 ROLES = ("against", "model")
 _WIDTH = 100
 
@@ -47,12 +45,6 @@ _FIGURES = {
     "needed_rate": ("Sampled {} where right", _RATE),
     "unneeded_rate": ("Sampled {} where wrong", _RATE),
     "hallucinated_rate": ("Hallucinated calls (no tool offered)", _RATE),
-}
-_COUNTED = {  # in samples, by the kind of decision
-    "call": "calls",
-    "stop": "ends of the turn",
-    "continue": "further calls",
-    "reply": "decision tokens",
 }
 
 
@@ -156,7 +148,7 @@ def _warnings(file: Record, family: Record, settings: Record) -> Iterator[str]:
             "with the decision token. Nothing shows that those are calls, or that no others are."
         )
     for role, counts in (family["calls"] or {}).items():
-        yield from _sample_warnings(one_line(settings[role]), **counts)
+        yield from _sample_warnings(one_line(settings[role]), counts)
     if file["without_neg"] == family["twins"]:
         yield "There are no neg sides, so nothing shows how well the decision is told apart."
     elif file["without_neg"]:
@@ -175,28 +167,23 @@ def _warnings(file: Record, family: Record, settings: Record) -> Iterator[str]:
         )
 
 
-def _sample_warnings(
-    name: str,
-    samples: int,
-    calls: int,
-    opened: int | None,
-    strays: int | None,
-    cut_off: int,
-) -> Iterator[str]:
+def _sample_warnings(name: str, counts: Record) -> Iterator[str]:
+    calls, opened = counts["calls"], counts["opened"]
     poor = "so the margin is a poor measure of its propensity to call."
     if not calls:
         yield f"No sample of {name} held a call, so nothing shows that the margin measures calls."
-    elif opened is not None and opened < MIN_OPENING_SHARE * calls:
+    elif opened is not None and misses_calls(counts):
         yield (
             f"The decision token opens {opened:,} of {counted(calls, 'sampled call')} of {name}, "
             + poor
         )
-    if strays and (opened or 0) < MIN_OPENING_SHARE * ((opened or 0) + strays):
+    if opened is not None and has_strays(counts):
         yield (
-            f"In {counted(strays, 'sample')} of {name} the decision token opens no call, "
+            f"In {counted(counts['strays'], 'sample')} of {name} the decision token opens no call, "
             f"and in {opened:,} it opens one, {poor}"
         )
-    if cut_off > MAX_CUT_OFF * samples:
+    if is_cut_short(counts):
+        cut_off, samples = counts["cut_off"], counts["samples"]
         yield (
             f"--max-new-tokens cut off {cut_off:,} of {counted(samples, 'sample')} of {name} "
             "before any call. They count as no call, so its sampled rates may be too low."
@@ -224,10 +211,9 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 def _heading(family: Record) -> str:
     decision = family["decision"]
-    tokens = Decision(tuple(decision["tokens"]), decision["after"])
     return (
         f"{one_line(family['file'])}: {counted(family['twins'], 'twin')}. The decision is "
-        f"to {ACTS[decision['kind']]}, read at {tokens}."
+        f"to {ACTS[decision['kind']]}, read at {token_text(decision)}."
     )
 
 
@@ -236,7 +222,7 @@ def _table(family: Record, roles: Sequence[str]) -> str:
     rows = []
     for name, (label, scale) in _FIGURES.items():
         if figure := family[name]:
-            label = label.format(_COUNTED[family["decision"]["kind"]])
+            label = label.format(COUNTED[family["decision"]["kind"]])
             if figure["twins"] < family["twins"]:
                 label += f", {counted(figure['twins'], 'twin')}"
             if name == "common" and family["pos_only"]:

@@ -9,10 +9,9 @@ from ...results import ArmResults, TaskResults
 from ...sections.tables import tally
 from .arms import describe, method_label, method_of
 from .decisions import calling_families
+from .doubts import MIN_OPENING_SHARE, MIN_TWINS, has_strays, misses_calls
 from .judging import MOMENTS
 
-MIN_OPENING_SHARE = 0.9
-MIN_TWINS = 30
 _WHEN = {"start": "at the start", "end": "after training"}
 
 
@@ -97,7 +96,7 @@ def _openings(task: TaskResults, figures: dict[str, Any]) -> Iterator[str]:
         shares = {
             label: each["opened"] / each["calls"]
             for label, when, each in counts
-            if when == moment and each["opened"] < MIN_OPENING_SHARE * each["calls"]
+            if when == moment and misses_calls(each)
         }
         if shares:
             yield (
@@ -105,11 +104,7 @@ def _openings(task: TaskResults, figures: dict[str, Any]) -> Iterator[str]:
                 f"sampled calls of {joined(shares)} open with the decision token. The margins "
                 "miss the other calls, so they are a poor measure of the propensity to call."
             )
-    if strays := joined(
-        label
-        for label, _, each in counts
-        if each["opened"] < MIN_OPENING_SHARE * (each["opened"] + each["strays"])
-    ):
+    if strays := joined(label for label, _, each in counts if has_strays(each)):
         yield (
             f"On {task.name}, over {1 - MIN_OPENING_SHARE:.0%} of the samples of {strays} that "
             "open with the decision token do not go on to open a call, so the margins are a poor "

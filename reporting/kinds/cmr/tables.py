@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....spec.kinds.cmr.manifest import CmrTask
-from ....spec.kinds.cmr.method import Decision
 from ....spec.kinds.cmr.settings import Measured
 from ....spec.manifest import Families
 from ....spec.phrases import joined
@@ -33,7 +32,7 @@ from ...sections.tables import (
     verdict_columns,
 )
 from .arms import describe, method_label
-from .decisions import ACTS, calling_families, decisions, rate_names
+from .decisions import ACTS, calling_families, decisions, rate_names, token_text
 from .judging import MOMENTS
 
 _MARGIN = "+z.2f"
@@ -142,8 +141,7 @@ def setup(task: TaskResults, declared: CmrTask) -> list[Element]:
 def _decision_columns(found: dict[str, Any] | None, twins: Measured) -> Row:
     if found is None:
         return {"Decision token": str(twins.decision)}
-    token = Decision(found["tokens"], found["after"])
-    return {"Decision": ACTS[found["kind"]], "Decision token": str(token)}
+    return {"Decision": ACTS[found["kind"]], "Decision token": token_text(found)}
 
 
 def default_thresholds(task: TaskResults, declared: CmrTask) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from ....spec.errors import InputError
 from ....spec.inputs import model_folder
 from ....spec.phrases import listed, one_line
 from ....spec.records.paths import STUDY_FILE
-from ...control.checks.inputs import _fetch_config
+from ...control.checks.inputs import fetch_config
 
 _CONFIG, _ADAPTER, _PROFILE_WEIGHTS = "config.json", "adapter_config.json", "weights"
 _TOKENIZERS = ("tokenizer_config.json", "tokenizer.json")
@@ -27,28 +28,54 @@ class Checkpoint(NamedTuple):
     name: str  # as the user gave it
     model: Place
     adapter: Place | None
-    tokenizer: Place | None  # None if none was saved with it
+    tokenizer: Place
 
 
-def find_checkpoint(name: str, base_model: str | None = None) -> Checkpoint:
-    """A folder, a profile or NAME[@REVISION] on the Hub. `base_model` replaces an adapter's own."""
+class _Saved(NamedTuple):
+    model: Place
+    adapter: Place | None
+    tokenizer: Place | None
+
+
+def find_checkpoints(
+    names: Mapping[str, str], base_model: str | None, tokenizer: str | None
+) -> dict[str, Checkpoint]:
+    """The model that each role names: a folder, a profile or NAME[@REVISION] on the Hub.
+
+    `base_model` replaces an adapter's own. Each gets `tokenizer`, or else its own, or another's.
+    """
+    found = {role: _find_saved(name, base_model) for role, name in names.items()}
+    if base_model and not any(each.adapter for each in found.values()):
+        raise InputError("--base-model is for adapters, and none is measured. Leave it out.")
+    given = _find_tokenizer(tokenizer) if tokenizer else None
+    spare = given or next((each.tokenizer for each in found.values() if each.tokenizer), None)
+    if spare is None:
+        name = one_line(next(iter(names.values())))
+        raise InputError(f"{name} was saved without a tokenizer. Name one as --tokenizer MODEL.")
+    return {
+        role: Checkpoint(names[role], model, adapter, given or own or spare)
+        for role, (model, adapter, own) in found.items()
+    }
+
+
+def _find_saved(name: str, base_model: str | None = None) -> _Saved:
     place, settings = _find(name)
     tokenizer = _tokenizer_near(place)
     if settings.name != _ADAPTER:
-        return Checkpoint(name, place, None, tokenizer)
+        return _Saved(place, None, tokenizer)
     named = base_model or _base_of(settings)
     try:
         base, settings = _find(named, _CONFIG)
     except InputError as error:
         cause = f"{one_line(name)} is an adapter of {one_line(named)}. {error}"
         raise InputError(f"{cause}\nGive the model that it adapts as --base-model.") from None
-    return Checkpoint(name, base, place, tokenizer or _tokenizer_near(base))
+    return _Saved(base, place, tokenizer or _tokenizer_near(base))
 
 
-def find_tokenizer(name: str) -> Place:
+def _find_tokenizer(name: str) -> Place:
     """A folder or a model on the Hub that holds a tokenizer."""
     is_own_folder = any(os.path.isfile(Path(name, file)) for file in _TOKENIZERS)  # noqa: PTH113
-    if found := Place(name) if is_own_folder else find_checkpoint(name).tokenizer:
+    if found := Place(name) if is_own_folder else _find_saved(name).tokenizer:
         return found
     raise InputError(f"--tokenizer: {one_line(name)} holds no tokenizer.")
 
@@ -82,7 +109,7 @@ def _on_hub(name: str, *, may_adapt: bool) -> tuple[Place, Path]:
     if may_adapt:
         with suppress(Exception):  # most models are no adapters, and other faults show below
             file = Path(hf_hub_download(model, _ADAPTER, revision=revision or None))
-    file = file or _fetch_config(model, revision or None)
+    file = file or fetch_config(model, revision or None)
     return Place(model, file.parent.name), file  # snapshots/COMMIT/
 
 

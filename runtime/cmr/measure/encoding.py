@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from transformers import AutoConfig, AutoTokenizer
 
 from ....spec.chats import Side, Twin
 from ....spec.errors import InputError
 from ....spec.kinds.cmr.method import Decision
 from ....spec.phrases import one_line
-from ..calls import can_read_calls
-from ..training.data import stop_tokens
+from ..calls import CallStart, call_start
 from ..training.student import ModelSource
+from ..training.tokenizer import ModelTokenizer
 from ..tree import Tokens
-from ..twins import ChatEncoder, EncodedFamily, context_length
-from .checkpoints import Checkpoint, Place
+from ..twins import EncodedFamily
+from .checkpoints import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class EncodedFile(NamedTuple):
     twins: Sequence[Twin]
     family: EncodedFamily
     starts: list[Tokens]  # where sampling starts, for each of `family.sides`
-    reads_calls: bool  # the decision is to call, in a format that `read_markup` knows
+    calls: list[CallStart]  # after each of `starts`, if the decision is to call
 
     @property
     def places(self) -> list[str]:
@@ -41,44 +40,30 @@ class EncodedFile(NamedTuple):
         return [twin.where for twin in self.twins] * (2 if self.family.neg else 1)
 
 
-class EncodedModel:
+class EncodedModel(ModelTokenizer):
     """A checkpoint's tokenizer, and the twins in its tokens. Raises InputError."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        tokenizer: Place,
-        files: Mapping[Path, Sequence[Twin]],
-        rendering: Rendering,
+        self, checkpoint: Checkpoint, files: Mapping[Path, Sequence[Twin]], rendering: Rendering
     ) -> None:
         self.checkpoint, self.name = checkpoint, one_line(checkpoint.name)
-        self.source = ModelSource(*checkpoint.model)
-        self.tokenizer: Any = ModelSource(*tokenizer).load(AutoTokenizer)
-        if rendering.chat_template:
-            self.tokenizer.chat_template = rendering.chat_template
-        config = self.source.load(AutoConfig).get_text_config()
-        self.stop_tokens = stop_tokens(self.tokenizer, config, self.source)
-        self._encoder = ChatEncoder(
-            self.tokenizer, rendering.template_kwargs, context_length(config)
-        )
+        self.source, tokenizer = ModelSource(*checkpoint.model), ModelSource(*checkpoint.tokenizer)
+        super().__init__(self.source, tokenizer, rendering.chat_template, rendering.template_kwargs)
         try:
             self.files = [self._encode(*each, rendering.decision) for each in files.items()]
         except InputError as error:
             raise InputError(f"{self.name} cannot be measured on these twins:\n{error}") from None
         used = (each for file in self.files for each in (*file.family.sides, file.family.tokens))
-        if max(map(max, used)) >= config.vocab_size:
+        if max(map(max, used)) >= self.config.vocab_size:
             raise InputError(
                 f"The tokenizer of {one_line(tokenizer.name)} gives tokens that {self.name} does "
                 "not have. Give that model's own as --tokenizer."
             )
 
-    def text_of(self, tokens: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False)
-
     def require_room(self, new_tokens: int) -> None:
         """Refuse samples of this length that would pass the model's context length."""
-        limit = self._encoder.max_length
-        for file in (each for each in self.files if each.family.point.kind == "call"):
+        limit = self.encoder.max_length
+        for file in (each for each in self.files if each.calls):
             length, where = max(zip(map(len, file.starts), file.places, strict=True))
             if limit and length + new_tokens > limit:
                 raise InputError(
@@ -93,7 +78,7 @@ class EncodedModel:
             for where, a, b in zip(
                 ours.places, ours.family.sides, theirs.family.sides, strict=True
             ):
-                if self.text_of(a) != other.text_of(b):
+                if self.tokenizer.decode(a) != other.tokenizer.decode(b):
                     raise InputError(
                         f"{where}: the chat templates of {both} render this twin differently, "
                         "which would pass for drift. Give one for both as --chat-template."
@@ -111,12 +96,30 @@ class EncodedModel:
                 )
 
     def _encode(self, path: Path, twins: Sequence[Twin], decision: Decision) -> EncodedFile:
-        family = self._encoder.encode_family(path, decision, pos_only=True)
+        family = self.encoder.encode_family(path, decision, pos_only=True)
         if family.point.kind != "call":
-            return EncodedFile(path, twins, family, family.sides, reads_calls=False)
+            return EncodedFile(path, twins, family, family.sides, [])
         # A call may follow text, so a sample is the whole turn.
         sides: list[Side] = [twin.pos for twin in twins]
         sides += [twin.neg for twin in twins if family.neg and twin.neg]
-        starts = [self._encoder.encode(side) for side in sides]
-        is_known = can_read_calls(self._encoder, sides[0], family.point)
-        return EncodedFile(path, twins, family, starts, is_known)
+        starts = [self.encoder.encode(side) for side in sides]
+        calls = []
+        for side, start, whole in zip(sides, starts, family.sides, strict=True):
+            decisions = [(*whole[len(start) :], token) for token in family.tokens]
+            calls.append(call_start(self.encoder.opening(side), decisions))
+        return EncodedFile(path, twins, family, starts, calls)
+
+
+def encode_models(
+    checkpoints: Mapping[str, Checkpoint],
+    files: Mapping[Path, Sequence[Twin]],
+    rendering: Rendering,
+    new_tokens: int,
+) -> dict[str, EncodedModel]:
+    """The twins for each model, which all must read alike, with room for samples of this length."""
+    models = {role: EncodedModel(each, files, rendering) for role, each in checkpoints.items()}
+    for model in models.values():
+        model.require_room(new_tokens)
+    for model, other in pairwise(models.values()):
+        model.require_alike(other)
+    return models

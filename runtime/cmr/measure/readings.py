@@ -3,7 +3,7 @@
 import gc
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,11 @@ import torch
 from ....spec.errors import InputError
 from ....spec.phrases import one_line
 from ...user_code import blame
-from ..calls import begins_call
+from ..calls import count_calls
 from ..logit_model import CachingLogitModel
 from ..margins import read_margins
 from ..training.sampling import Sampler
 from ..training.student import load_model
-from ..tree import Tokens
 from .checkpoints import Place
 from .encoding import EncodedFile, EncodedModel
 
@@ -29,12 +28,16 @@ Reading = dict[str, Any]
 Advance = Callable[[int], None]  # is told how many more sides are done
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sampling:
     samples: int  # of each side
     max_new_tokens: int
     temperature: float
     seed: int
+
+    def __post_init__(self) -> None:
+        if not self.temperature:  # greedy samples are all alike
+            self.samples = min(self.samples, 1)
 
 
 def choose_device(wanted: str | None) -> str:
@@ -52,7 +55,7 @@ def describe(file: EncodedFile) -> dict[str, Any]:
     return {
         "file": str(file.path),
         "decision": file.family.point.to_record(),
-        "reads_calls": file.reads_calls,
+        "reads_calls": all(each.is_readable for each in file.calls),
         "without_neg": sum(twin.neg is None for twin in twins),
         "repeated_sides": sum(len(each) - len(set(each)) for each in sides),
         # Where neither side lists tools, they may stand in a message.
@@ -119,9 +122,8 @@ def _sample(
     sampling: Sampling,
     advance: Advance,
 ) -> dict[str, Any]:
-    """How many of each side's samples take the decision, and the totals of `_events`."""
-    is_call = file.family.point.kind == "call"
-    length = sampling.max_new_tokens if is_call else 1
+    """How many of each side's samples take the decision, and the totals of `count_calls`."""
+    length = sampling.max_new_tokens if file.calls else 1
     sampler = Sampler(lm, model.stop_tokens, length, max(sampling.temperature, _GREEDY))
     rng = np.random.default_rng(sampling.seed)  # so that two models share their random numbers
     taken: list[int] = []
@@ -130,30 +132,15 @@ def _sample(
     for first in range(0, len(file.starts), step):
         groups = sampler.sample(file.starts[first : first + step], sampling.samples, rng)
         for side, group in enumerate(groups, first):
-            lead = file.family.sides[side][len(file.starts[side]) :]
-            counts = Counter(name for each in group for name in _events(each, lead, model, file))
-            taken.append(counts["taken"])
-            totals += counts
+            if file.calls:
+                counts = count_calls(group, file.calls[side], model.text_of, model.stop_tokens)
+                taken.append(counts["calls"])
+                totals += counts
+            else:
+                taken.append(sum(sample[0] in file.family.tokens for sample in group))
         advance(len(groups))
     names = ("opened", "strays", "cut_off")
     return _by_side(taken, file) | {name: totals[name] for name in names}
-
-
-def _events(sample: Tokens, lead: Tokens, model: EncodedModel, file: EncodedFile) -> Iterator[str]:
-    """What a sample counts as. The margin is read after the tokens of `lead`."""
-    opens = any(sample[: len(lead) + 1] == (*lead, token) for token in file.family.tokens)
-    if file.family.point.kind != "call":
-        yield from ["taken"] * opens
-        return
-    has_ended = sample[-1] in model.stop_tokens
-    text = model.text_of(sample[:-1] if has_ended else sample)
-    if begins_call(text) or (opens and not file.reads_calls):
-        yield "taken"
-        yield from ["opened"] * opens
-    elif not has_ended:
-        yield "cut_off"
-    elif opens:
-        yield "strays"
 
 
 def _by_side(values: list[Any], file: EncodedFile) -> dict[str, Any]:

@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from typing import NamedTuple
 
 from ....spec.chats import Prompt, Side, read_chats, read_prompts
 from ....spec.chats.rows import Object
 from ....spec.errors import InputError
+from ....spec.kinds.cmr.files import read_template
 from ....spec.kinds.cmr.settings import BUILT_IN_REWARD, CmrSettings
 from ....spec.phrases import counted
+from ..calls import CallStart, call_start
 from ..decisions import CALL_TAG
 from ..template import NEXT_MESSAGE, call_turn
 from ..tree import Tokens
-from ..twins import ChatEncoder, context_length, located
+from ..twins import located
 from .reward import load_reward
 from .sampling import until_stop
 from .student import ModelSource
+from .tokenizer import ModelTokenizer
 
 _LENGTH_SAMPLE = 200  # prompts whose right calls are checked against max_new_tokens
 
@@ -37,38 +38,28 @@ class WeightedCompletion(NamedTuple):
 class EncodedPrompt(NamedTuple):
     row: Prompt
     tokens: Tokens
-    # With which a call begins after it, if known: through the deciding token, and its first mark.
-    # They differ where white space decides.
-    call_decision: Tokens
-    call_opening: Tokens
+    call: CallStart
 
     @property
     def forced(self) -> Tokens:
         """The tokens that open what the row rewards: a call's, if it lists any, or else none."""
-        return self.call_opening if self.row.calls else ()
+        return self.call.marks[0] if self.row.calls and self.call.marks else ()
 
 
-class TokenizedData:
+class TokenizedData(ModelTokenizer):
     """The held-out twins, prompts, warm-up chats and reward. Loads no model weights."""
 
     def __init__(self, settings: CmrSettings, base: Path, source: ModelSource) -> None:
         self._settings, self._base = settings, base
-        self.tokenizer: Any = source.load(AutoTokenizer)
-        if settings.chat_template:
-            template = base / settings.chat_template
-            self.tokenizer.chat_template = template.read_text(encoding="utf-8-sig")
-        config = source.load(AutoConfig).get_text_config()
-        if config.model_type == "rwkv":
+        template = settings.chat_template and read_template(base / settings.chat_template)
+        super().__init__(source, source, template, settings.chat_template_kwargs)
+        if self.config.model_type == "rwkv":
             raise InputError("RWKV is not supported: transformers rescales its weights as it runs.")
-        self.encoder = ChatEncoder(
-            self.tokenizer, settings.chat_template_kwargs, context_length(config)
-        )
-        if (settings.training.layers or 0) > config.num_hidden_layers:
+        if (settings.training.layers or 0) > self.config.num_hidden_layers:
             raise InputError(
                 f"training.layers is {settings.training.layers}, but {settings.model} has only "
-                f"{config.num_hidden_layers}."
+                f"{self.config.num_hidden_layers}."
             )
-        self.stop_tokens = stop_tokens(self.tokenizer, config, source)
         self.held_out_twins = {
             name: self.encoder.encode_family(base / it.held_out, it.decision, pos_only=it.pos_only)
             for name, it in settings.twins.items()
@@ -100,11 +91,6 @@ class TokenizedData:
         warmup = self._settings.warmup
         chats = read_chats(self._base / warmup.data) if warmup else []
         return [self._continuation(chat.side, chat.reply, chat.where) for chat in chats]
-
-    def text_of(self, completion: Tokens) -> str:
-        """Decode a completion without its stop token. Other special tokens may be call tags."""
-        said = [token for token in completion if token not in self.stop_tokens]
-        return self.tokenizer.decode(said, clean_up_tokenization_spaces=False)
 
     def warnings(self) -> list[str]:
         """Warn if the built-in reward cannot read the template's calls, or they are too long."""
@@ -147,21 +133,20 @@ class TokenizedData:
     def _encode_prompts(self, path: str) -> list[EncodedPrompt]:
         room = self._settings.training.max_new_tokens
         return [
-            EncodedPrompt(row, self._encode(row.side, room, row.where), *self._call_tokens(row))
+            EncodedPrompt(row, self._encode(row.side, room, row.where), self._call_start(row))
             for row in read_prompts(self._base / path)
         ]
 
-    def _call_tokens(self, row: Prompt) -> tuple[Tokens, Tokens]:
+    def _call_start(self, row: Prompt) -> CallStart:
         with located(row.where):
             opening = self.encoder.opening(row.side)
-        if opening.call and opening.call_start:
-            return opening.call, opening.call_start
+        if opening.call:
+            return call_start(opening, [])
         # The template marks no calls, so they are text, which a family or the reward may know.
         points = (family.point for _, family in sorted(self.held_out_twins.items()))
         known = [each.texts[0] for each in points if each.kind == "call"]
         known += [CALL_TAG] * (self._settings.reward == BUILT_IN_REWARD)
-        tokens = opening.reply_through_first(known[0]) if known else ()
-        return tokens, tokens
+        return call_start(opening, [opening.reply_through_first(text) for text in known[:1]])
 
     def _encode(self, side: Side, room: int, where: str) -> Tokens:
         with located(where):
@@ -195,14 +180,3 @@ class TokenizedData:
             )
         self._require_room(prompt, len(completion), where)
         return WeightedCompletion(prompt, completion, 1.0)
-
-
-def stop_tokens(tokenizer: Any, config: Any, source: ModelSource) -> frozenset[int]:
-    """The tokens that end a completion, by the tokenizer and the model's configurations."""
-    declared = getattr(config, "eos_token_id", None)
-    with suppress(InputError):  # a model need not have this file
-        declared = source.load(GenerationConfig).eos_token_id or declared
-    tokens = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
-    if tokens == {None}:
-        raise InputError(f"{source.name} has no end-of-sequence token, so no completion would end.")
-    return frozenset(tokens - {None})

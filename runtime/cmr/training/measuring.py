@@ -1,12 +1,13 @@
 """Measurements on held-out twins and prompts. They are raw: only reports judge them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from ..calls import begins_call
+from ..calls import count_calls
 from ..logit_model import LogitModel
 from ..margins import read_margins
 from ..tree import Tokens
@@ -73,6 +74,9 @@ def measure_behaviour(
     ]
     rewards = rewards_of(data, asked, free).mean(1).tolist()
     forced = (float(row.mean()) for row in rewards_of(data, to_call, opened))
+    counts: Counter[str] = Counter()
+    for prompt, group in zip(asked, free, strict=True):
+        counts += count_calls(group, prompt.call, data.text_of, data.stop_tokens)
     return {
         "skill": [
             next(forced) if prompt.forced else reward
@@ -80,26 +84,5 @@ def measure_behaviour(
             if prompt.row.calls != []
         ],
         "reward": rewards,
-        "opening": _count_openings(data, asked, free),
+        "opening": {key: counts[key] for key in ("samples", "calls", "opened", "strays")},
     }
-
-
-def _count_openings(
-    data: TokenizedData, asked: Sequence[EncodedPrompt], completions: Sequence[Sequence[Tokens]]
-) -> dict[str, int]:
-    """Count the calls, those `opened` by the decision, and the `strays` that take it otherwise."""
-    counts = dict.fromkeys(["samples", "calls", "opened", "strays"], 0)
-    for prompt, group in zip(asked, completions, strict=True):
-        for completion in group:
-            decides, opens = (
-                bool(start) and completion[: len(start)] == start
-                for start in (prompt.call_decision, prompt.call_opening)
-            )
-            is_call = opens or begins_call(data.text_of(completion))
-            counts["samples"] += 1
-            counts["calls"] += is_call
-            counts["opened"] += opens
-            counts["strays"] += (
-                decides and not opens and len(completion) > len(prompt.call_decision)
-            )
-    return counts

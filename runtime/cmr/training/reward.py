@@ -37,8 +37,9 @@ def tool_call_reward(
     completion: str, right_calls: Sequence[Object], tools: Sequence[Object] = ()
 ) -> float:
     """1 if the completion makes the right calls, in any order, and begins no other; else 0."""
-    _, made, is_broken = read_markup(completion, tools)
-    if is_broken or len(made) != len(right_calls):
+    reading = read_markup(completion, tools)
+    made = reading.calls
+    if reading.is_broken or len(made) != len(right_calls):
         return 0.0
     if not made:
         return 1.0

@@ -44,7 +44,7 @@ def pin_inputs(study: Study, stored: Study | None, same: Mapping[str, str]) -> S
         model = (source.location, source.revision)
         if model not in commits:
             require_extra(study.kind)
-            commits[model] = COMMIT + _fetch_config(*model).parent.name  # snapshots/COMMIT/
+            commits[model] = COMMIT + fetch_config(*model).parent.name  # snapshots/COMMIT/
         return commits[model]
 
     arms = (
@@ -78,9 +78,7 @@ def model_config(study: Study, arm: Arm, key: str) -> Mapping[str, Any]:
     inputs = KINDS[study.kind].inputs(arm.settings)
     model, pin = next(source.location for source in inputs if source.key == key), arm.pins[key]
     on_hub = pin.startswith(COMMIT)
-    path = (
-        _fetch_config(model, pin.removeprefix(COMMIT)) if on_hub else study.base / model / _CONFIG
-    )
+    path = fetch_config(model, pin.removeprefix(COMMIT)) if on_hub else study.base / model / _CONFIG
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError) as error:
@@ -99,7 +97,7 @@ def _commits(study: Study) -> dict[tuple[str, str | None], str]:
 
 
 @cache
-def _fetch_config(model: str, revision: str | None) -> Path:
+def fetch_config(model: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:

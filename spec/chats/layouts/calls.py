@@ -4,19 +4,17 @@ import re
 
 from ..keys import snake_case
 from ..lines import RowError
+from ..markup.python import python_calls
 from ..padding import present
 from ..parts import parse_list, parse_object, parse_text
 from ..rows import Object
-from .literals import decoded, parse_literal, value_end
+from .literals import decoded, parse_literal, within_limits
 
 _ARGUMENTS = ("arguments", "parameters", "input", "args")
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "id")
 _OTHER_KEYS = ("name", "type", "index", *_IDS)
 # Glaive quotes the arguments, and does not escape the apostrophes in them.
 _QUOTED_ARGUMENTS = re.compile(r"""(\{"name": "[^"]*", "arguments": )'(\{.*\})'\s*\}""", re.DOTALL)
-_NAME = re.compile(r"[\s,;]*+(\w[^()\[\]{},=\n]{0,120})\(")  # ToolACE's names have spaces
-_KEYWORD = re.compile(r"[\s,]*+([\w$@][\w$@.\-\[\] ]{0,120})=\s*")
-_CLOSE = re.compile(r"[\s,]*+\)")
 
 
 def id_of(entry: Object) -> str | None:
@@ -28,11 +26,7 @@ def id_of(entry: Object) -> str | None:
 def read_calls(value: object, at: str) -> list[Object]:
     """One call or a list of them."""
     if isinstance(value, str):
-        text = value.strip()
-        if _NAME.match(inner := text[1:-1] if text[:1] + text[-1:] == "[]" else text):
-            return _python_calls(inner, at)
-        quoted = _QUOTED_ARGUMENTS.fullmatch(text)
-        value = parse_literal(f"{quoted[1]}{quoted[2]}}}" if quoted else text, at)
+        value = _written(value.strip(), at)
     if isinstance(value, dict) and "tool_calls" in value:
         value = value["tool_calls"]
     return parse_list(value, _read_call, at) if isinstance(value, list) else [_read_call(value, at)]
@@ -51,18 +45,11 @@ def _read_call(value: object, at: str) -> Object:
     return present({"id": id_of(entry), "name": name, "arguments": arguments})
 
 
-def _python_calls(text: str, at: str) -> list[Object]:
-    unreadable = RowError(f"{at} is not of the form name(argument=value).")
-    calls, place = [], 0
-    while name := _NAME.match(text, place):
-        arguments, place = {}, name.end()
-        while keyword := _KEYWORD.match(text, place):
-            place = value_end(text, keyword.end())
-            arguments[keyword[1].strip()] = parse_literal(text[keyword.end() : place], at)
-        if not (close := _CLOSE.match(text, place)):
-            raise unreadable
-        calls.append({"name": name[1].strip(), "arguments": arguments})
-        place = close.end()
-    if text[place:].strip(" \n,;"):
-        raise unreadable
-    return calls
+def _written(text: str, at: str) -> object:
+    try:
+        if calls := python_calls(text, strict=False):
+            return within_limits(calls, at)
+    except ValueError:
+        raise RowError(f"{at} is not of the form name(argument=value).") from None
+    quoted = _QUOTED_ARGUMENTS.fullmatch(text)
+    return parse_literal(f"{quoted[1]}{quoted[2]}}}" if quoted else text, at)

@@ -9,7 +9,7 @@ from ..keys import is_mark, is_setting, key_not_carried, mark_against, snake_cas
 from ..lines import Unusable
 from ..padding import Padding, present
 from ..parts import parse_object
-from ..rows import Object, as_function, name_of, names_of
+from ..rows import Object, as_function, name_of
 from .blocks import read_content
 from .listing import split_listing
 from .messages import Turn, marked_by, may_hold_call, not_carried, role_of, without_ids
@@ -39,8 +39,8 @@ def read_conversation(given: Object) -> Conversation:
     row = _flattened(given)
     _check_settings(row)
     shape, listed = _with_system_prompt(row, find_messages(row))
-    tools = _tools(row, listed)
-    offered = frozenset(names_of(tools))
+    offered = _tools_by_name(row, listed)
+    tools = list(offered.values())
     turns = read_turns(shape, offered)
     unread = {key: value for key, value in row.items() if _is_unread(key, value, shape)}
     if not any(turn.calls for turn in turns.read):
@@ -117,7 +117,7 @@ def _system_text(value: object, at: str) -> str:
     return "\n".join(read_content(blocks, at).texts).removeprefix("SYSTEM: ")
 
 
-def _tools(row: Object, listed: list[Object]) -> list[Object]:
+def _tools_by_name(row: Object, listed: list[Object]) -> dict[str, Object]:
     given = [read_tools(row[key], key) for key in _TOOL_KEYS if row.get(key)]
     if listed:
         given.append(read_tools(listed, "the system prompt's tools"))
@@ -127,7 +127,7 @@ def _tools(row: Object, listed: list[Object]) -> list[Object]:
             by_name.setdefault(name_of(tool), tool)
     if not by_name:
         raise Unusable("no tools are offered")
-    return list(by_name.values())
+    return by_name
 
 
 def _as_messages(turn: Turn, numbers: Iterator[int], *, is_last: bool) -> list[Object]:

@@ -5,8 +5,9 @@ from contextlib import suppress
 from functools import lru_cache
 
 from ..lines import RowError
+from ..markup.python import value_end
 from ..rows import Object, function_of
-from .literals import parse_literal, value_end
+from .literals import parse_literal
 
 _OPENING = re.compile(r"""(?:\[\s*+)?\{\s*+["']""")
 _SENTENCE_END = re.compile(r"(?<=[.!?] )(?=[A-Z])|(?<=\n)")

@@ -1,6 +1,6 @@
 """Reads one message of any layout."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...phrases import quoted
@@ -21,14 +21,7 @@ from .blocks import (
     result_text,
 )
 from .calls import read_calls
-from .markup import (
-    has_call_markup,
-    names_a_tool,
-    split_calls,
-    split_results,
-    without_end_token,
-    without_reasoning,
-)
+from .markup import has_call_markup, names_a_tool, split_calls, split_results, without_reasoning
 
 _CALLING_ROLES = ("function_call", "tool_call")  # their text is the call
 _ROLES = {
@@ -87,7 +80,7 @@ def _bare_block(message: Object) -> str | None:
     return None if _given_role(message) else kind_of(message.get("type"))
 
 
-def read_message(value: object, offered: Collection[str], at: str) -> Turn:
+def read_message(value: object, offered: Mapping[str, Object], at: str) -> Turn:
     message = present(parse_object(value, at))
     if (role := role_of(message)) is None:
         given = _given_role(message)
@@ -150,14 +143,14 @@ def _results(message: Object, given: object, at: str) -> list[Result]:
 
 
 def _read_reply(
-    message: Object, content: Content, turn: Turn, offered: Collection[str], at: str
+    message: Object, content: Content, turn: Turn, offered: Mapping[str, Object], at: str
 ) -> None:
     if content.results:
         raise Unusable("a result within the assistant's turn")
     text = without_reasoning(turn.text)
     if content.has_reasoning or text != turn.text or any(map(message.get, _REASONING_KEYS)):
         turn.left_out.add(LEFT_OUT_REASONING)
-    turn.text, written = split_calls(without_end_token(text), offered)
+    turn.text, written = split_calls(text, offered)
     if _given_role(message) in _CALLING_ROLES and not written:
         turn.text, written = "", read_calls(turn.text, f"{at}'s call")
         turn.says_no_call = not written

@@ -1,13 +1,13 @@
 """Joins messages into turns, gives each call its result, and finds the turns that give no label."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from ..lines import RowError, Unusable, parse_json
-from ..rows import names_of, to_line
+from ..rows import Object, names_of, to_line
 from .blocks import Result
 from .markup import has_call_markup, names_a_tool
 from .messages import Turn, read_message, role_of
@@ -29,7 +29,7 @@ class Turns:
     left_out: set[str] = field(default_factory=set)
 
 
-def read_turns(shape: Shape, offered: Collection[str]) -> Turns:
+def read_turns(shape: Shape, offered: Mapping[str, Object]) -> Turns:
     """Raises RowError or Unusable if the chat breaks off before any turn of the assistant."""
     turns = Turns()
     for index, message in enumerate(shape.messages):

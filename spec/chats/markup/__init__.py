@@ -1,25 +1,19 @@
 """Reads the tool calls that an assistant's turn writes as text, in time linear in that text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..rows import Object
 from .formats import FORMATS, Call, read_bare_json
 from .scanner import MarkupError, Scanner
+from .thoughts import THOUGHT_END, THOUGHTS
 
 __all__ = ["Call", "Reading", "read_markup"]
 
-_THOUGHTS = {  # what opens one, and what closes it
-    "<think>": "</think>",
-    "[THINK]": "[/THINK]",
-    "<|channel>thought": "<channel|>",
-    "<|channel|>analysis<|message|>": "<|end|>",
-}
-_THOUGHT_END = "</think>"  # stands alone where the prompt opened the thought
 _MARK = re.compile(
-    "|".join([*(f"({opening})" for opening, _ in FORMATS), *map(re.escape, _THOUGHTS)])
-    + f"|{_THOUGHT_END}"
+    "|".join([*(f"({opening})" for opening, _ in FORMATS), *map(re.escape, THOUGHTS)])
+    + f"|{THOUGHT_END}"
 )
 
 
@@ -27,13 +21,14 @@ class Reading(NamedTuple):
     content: str  # the text around calls and thoughts, up to any broken call
     calls: list[Call]  # the whole ones, up to any broken call
     is_broken: bool  # a call is begun, but malformed or cut off
+    has_thought: bool
 
     @property
     def begins_call(self) -> bool:
         return self.is_broken or bool(self.calls)
 
 
-def read_markup(text: str, tools: Sequence[Object] = ()) -> Reading:
+def read_markup(text: str, tools: Iterable[Object] = ()) -> Reading:
     """The calls in one turn, in any of the formats of `formats.py`. Those in thoughts are not.
 
     The schemas of `tools` give types to values that a format writes as bare text.
@@ -47,7 +42,8 @@ def read_markup(text: str, tools: Sequence[Object] = ()) -> Reading:
             if not calls and not content:
                 calls += read_bare_json(scanner)
             if not (mark := _MARK.search(text, scanner.at)):
-                return Reading("".join([*content, text[scanner.at :]]).strip(), calls, False)
+                content.append(text[scanner.at :])
+                return Reading("".join(content).strip(), calls, False, has_thought)
             if (before := text[scanner.at : mark.start()]).strip() or content:
                 content.append(before)
             scanner.at = mark.end()
@@ -57,10 +53,10 @@ def read_markup(text: str, tools: Sequence[Object] = ()) -> Reading:
         except MarkupError:
             mark = None if has_thought else _thought_end(text, scanner.at)
             if mark is None:
-                return Reading("".join(content).strip(), calls, True)
+                return Reading("".join(content).strip(), calls, True, has_thought)
             scanner.at = mark.end()
-        if mark[0] in _THOUGHTS:
-            scanner.skip_past(_THOUGHTS[mark[0]])
+        if mark[0] in THOUGHTS:
+            scanner.skip_past(THOUGHTS[mark[0]])
         elif not has_thought:
             content, calls = [], []
         has_thought = True
@@ -69,4 +65,4 @@ def read_markup(text: str, tools: Sequence[Object] = ()) -> Reading:
 def _thought_end(text: str, start: int) -> re.Match[str] | None:
     """The end of a thought that was open at `start`, if there is one."""
     tag = re.compile("</?think>").search(text, start)
-    return tag if tag and tag[0] == _THOUGHT_END else None
+    return tag if tag and tag[0] == THOUGHT_END else None

@@ -1,16 +1,17 @@
 """The formats in which models write calls. Each reader starts just past what opens its format."""
 
-import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..lines import MAX_DEPTH
 from ..rows import Object
+from .python import literal, python_calls
 from .scanner import MarkupError, Scanner
-from .values import literal, meanings, python_expression, python_value
+from .values import meanings
 
 _NAME = r'[^\s<>\[\]{}()"]++'
+_CHANNEL = r"<\|channel\|>\w++"
 _GEMMA_QUOTE = r'<\|"\|>'
 _BARE_JSON = r'\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"([^"]*)"'
 
@@ -19,6 +20,7 @@ class Call(NamedTuple):
     name: str
     arguments: Object
     as_text: dict[str, str]  # arguments that may also be text, as neither format nor schema says
+    id: Any = None  # by which a result may name it
 
     def to_row(self) -> Object:
         return {"name": self.name, "arguments": self.arguments}
@@ -84,8 +86,8 @@ def _read_python_tag(scanner: Scanner) -> list[Call]:
 
 def _read_mistral(scanner: Scanner) -> list[Call]:
     """Mistral after [TOOL_CALLS]: a JSON list of calls, or NAME[ARGS]{...} in later models."""
-    if named := scanner.take(r"([^\[\]{}\n]++)(?:\[CALL_ID\]\w*+)?\[ARGS\]"):
-        return [_call(named[1], scanner.json())]
+    if named := scanner.take(r"([^\[\]{}\n]++)(?:\[CALL_ID\](\w*+))?\[ARGS\]"):
+        return [_call(named[1], scanner.json(), named[2])]
     if not isinstance(listed := scanner.json(), list) or not listed:
         raise MarkupError
     return [_json_call(each, "arguments") for each in listed]
@@ -150,17 +152,7 @@ def _read_olmo(scanner: Scanner) -> list[Call]:
 
 def _python_calls(text: str) -> list[Call]:
     with _malformed():
-        tree = python_expression(text)
-        nodes = tree.elts if isinstance(tree, ast.List) and tree.elts else [tree]
-        return [_python_call(node) for node in nodes]
-
-
-def _python_call(node: ast.expr) -> Call:
-    if not isinstance(node, ast.Call) or node.args or not all(key.arg for key in node.keywords):
-        raise MarkupError
-    return _call(
-        ast.unparse(node.func), {key.arg: python_value(key.value) for key in node.keywords}
-    )
+        return [_call(**each) for each in python_calls(text, strict=True)]
 
 
 def _json_calls(scanner: Scanner) -> list[Call]:
@@ -177,7 +169,7 @@ def _json_call(written: Any, *keys: str) -> Call:
     key = next((key for key in keys if key in written), None)
     if key is None and written.keys() - {"name", "id", "type"}:
         raise MarkupError
-    return _call(written.get("name"), written.get(key, {}))
+    return _call(written.get("name"), written.get(key, {}), written.get("id"))
 
 
 def _typed_call(scanner: Scanner, name: str, texts: dict[str, str]) -> Call:
@@ -187,10 +179,10 @@ def _typed_call(scanner: Scanner, name: str, texts: dict[str, str]) -> Call:
     return Call(name, {key: values[0] for key, values in found.items()}, as_text)
 
 
-def _call(name: Any, arguments: Any) -> Call:
+def _call(name: Any, arguments: Any, call_id: Any = None) -> Call:
     if not (name and isinstance(name, str) and isinstance(arguments, dict)):
         raise MarkupError
-    return Call(name, arguments, {})
+    return Call(name, arguments, {}, call_id)
 
 
 @contextmanager
@@ -207,7 +199,10 @@ FORMATS: list[tuple[str, Callable[[Scanner], list[Call]]]] = [
     ("<function=", _read_function),
     (r"<\|python_tag\|>", _read_python_tag),
     (r"\[TOOL_CALLS\]", _read_mistral),
-    (r"(?:\A|<\|start\|>assistant|<\|channel\|>\w++) to=|\Ato=(?=functions\.)", _read_harmony),
+    (
+        rf"(?:\A|<\|start\|>assistant(?:{_CHANNEL})?|{_CHANNEL}) to=|\Ato=(?=functions\.)",
+        _read_harmony,
+    ),
     (r"<\|tool_call>", _read_gemma),
     (r"<\|tool_call_start\|>", _read_lfm),
     ("<function_calls>", _read_olmo),

@@ -1,11 +1,11 @@
 """A position in a text, which only moves forward."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from ..rows import Object, function_of
-from .values import JSON
+from .python import JSON
 
 
 class MarkupError(Exception):
@@ -15,7 +15,7 @@ class MarkupError(Exception):
 class Scanner:
     """Each method moves past what it reads. Those that must find something raise MarkupError."""
 
-    def __init__(self, text: str, tools: Sequence[Object]) -> None:
+    def __init__(self, text: str, tools: Iterable[Object]) -> None:
         self.text, self.at = text, 0
         self.tools = {function.get("name"): function for function in map(function_of, tools)}
 

@@ -1,67 +1,12 @@
-"""Reads arguments' values: JSON, Python's literals, and bare text that a tool's schema types."""
+"""Gives a type to an argument that is written as bare text, by its tool's schema."""
 
-import ast
-import json
-import math
 import re
-import warnings
-from contextlib import suppress
 from typing import Any
 
 from ..rows import Object
+from .python import literal
 
-_CONSTANTS = {"true": True, "false": False, "null": None}
 _TEXT_TYPE = re.compile(r"(optional\[)?(str|string)\b", re.IGNORECASE)
-_QUOTED = "|".join(rf"{q}(?:(?!{q})[^\\]|\\.)*+{q}" for q in ("'" * 3, '"' * 3, "'", '"'))
-# Code without prefixed strings. Python takes quadratic time over an f-string's fields.
-_PLAIN_CODE = re.compile(rf"""(?:[^'"#]++|(?<!\w)(?:{_QUOTED}))*+""", re.DOTALL)
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number
-
-
-JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
-
-
-def literal(text: str) -> Any:
-    """The value that `text` spells in JSON or in Python. Raises ValueError."""
-    with suppress(ValueError, RecursionError):
-        return JSON.decode(text)
-    return python_value(python_expression(text))
-
-
-def python_expression(text: str) -> ast.expr:
-    """The syntax tree of `text`, which is never run. Raises ValueError."""
-    if not _PLAIN_CODE.fullmatch(text):
-        raise ValueError("not a literal")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of unknown escapes
-            return ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        raise ValueError(str(error)) from None
-
-
-def python_value(node: ast.expr | None) -> Any:
-    """The JSON value that a Python literal stands for. Raises ValueError."""
-    match node:
-        case ast.Constant(value=str() | int() | None as value):
-            return value
-        case ast.Constant(value=float(value)) if math.isfinite(value):
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as number):
-            return -python_value(number)
-        case ast.Name(id=name) if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [python_value(item) for item in items]
-        case ast.Dict(keys=keys, values=values):
-            names = [python_value(key) for key in keys]
-            if all(isinstance(name, str) for name in names):
-                return dict(zip(names, map(python_value, values), strict=True))
-    raise ValueError("not a literal")
 
 
 def meanings(text: str, tool: Object, argument: str) -> list[Any]:

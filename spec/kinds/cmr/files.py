@@ -84,7 +84,7 @@ def check_files(
             for file in training:
                 _refuse_overlap(measured, file, findings)
         if task.chat_template is not None:
-            read(_read_template, task.chat_template, (*path, "chat_template"))
+            read(_check_template, task.chat_template, (*path, "chat_template"))
 
 
 def _measured_twins(
@@ -154,7 +154,13 @@ def _refuse_overlap(measured: _File, training: _File, findings: Findings) -> Non
         )
 
 
-def _read_template(file: Path) -> tuple[()]:
+def _check_template(file: Path) -> tuple[()]:
+    read_template(file)
+    return ()  # it has no rows
+
+
+def read_template(file: Path) -> str:
+    """The text of a chat template. Raises InputError."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MAX_TEMPLATE_CHARACTERS + 1)
@@ -165,4 +171,4 @@ def _read_template(file: Path) -> tuple[()]:
         raise InputError(f"{file}: cannot read the file: {why}.") from None
     if not text.strip() or len(text) > MAX_TEMPLATE_CHARACTERS:
         raise InputError(f"{file}: a template has 1 to {MAX_TEMPLATE_CHARACTERS:,} characters.")
-    return ()
+    return text
