@@ -39,6 +39,6 @@ class ModelTokenizer:
         with suppress(InputError):  # a model need not have this file
             declared = model.load(GenerationConfig).eos_token_id or declared
         listed = declared if isinstance(declared, list) else [declared]
-        if tokens := frozenset([self.tokenizer.eos_token_id, *listed]) - {None}:
-            return tokens
+        if tokens := [it for it in (self.tokenizer.eos_token_id, *listed) if it is not None]:
+            return frozenset(tokens)
         raise InputError(f"{model.name} has no end-of-sequence token, so no completion would end.")
