@@ -1,5 +1,7 @@
 """Batched sampling, against one plain forward pass for each token."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -99,6 +101,21 @@ def test_the_caches_size_is_foreseen(architecture):
     with torch.no_grad():
         decoder.start([(1,) * 200] * 3)
     assert 1 <= 3 * (rows.row_bytes + 200 * rows.token_bytes) / decoder.cache_bytes < 1.1
+
+
+@pytest.mark.parametrize(("free", "share", "left"), [(60, 1.0, 68), (5, 1.0, 13), (60, 0.3, 12)])
+def test_the_allowance_is_a_share_of_what_a_gpu_has_left(monkeypatch, free, share, left):
+    """Of 80 GB, this process has reserved 20 and uses 12. Other processes may hold some."""
+    answers = {
+        "mem_get_info": (free * 1e9, 80e9),
+        "get_per_process_memory_fraction": share,
+        "memory_reserved": 20e9,
+        "memory_allocated": 12e9,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, answer=answer: answer)
+    model = Mock(**{"get_input_embeddings.return_value.weight.device": torch.device("cuda")})
+    assert memory.allowance(model) == pytest.approx(0.4 * left * 1e9)
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
