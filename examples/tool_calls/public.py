@@ -46,7 +46,9 @@ def data_set(folder: str) -> dict[str, list[Row]]:
     # A prompt whose call was demonstrated would leave GRPO nothing to learn.
     asked = {row["id"] for row in prompts}
     twins = read(folder, "swap")
-    shown = [side for twin in twins if twin["id"] not in asked for side in (twin["pos"], twin["neg"])]
+    shown = [
+        side for twin in twins if twin["id"] not in asked for side in (twin["pos"], twin["neg"])
+    ]
     files = {
         "prompts": prompts,
         "swap": twins[:TWINS],
