@@ -14,7 +14,7 @@ tasks:
     prompts: public/prompts.jsonl
     held_out_prompts: public/prompts-development.jsonl
     twins:
-      swap: {held_out: public/swap-development.jsonl, decision_token: "["}
+      swap: {held_out: public/swap-development.jsonl}
     warmup: {data: public/warmup.jsonl, steps: 100, batch: 8, lr: 4e-4}
     budget: 16
     training: {layers: 6, max_new_tokens: 40, lr: 1e-4, anneal_lr: true}
@@ -25,7 +25,6 @@ variants:
     cmr: &cmr
       enabled: true
       families: {swap: public/swap.jsonl}
-      decision_token: "["
       pairs_per_refresh: 8
       micro_pairs: 8
   feedback: {cmr: *cmr, refinements: {feedback: 0.5}}
