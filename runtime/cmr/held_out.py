@@ -3,8 +3,7 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +87,7 @@ class HeldOut:
 
     def _read(self, name: str) -> Tensor:
         family = self.families[name]
-        with _without_autocast(self._lm):
+        with self._lm.full_precision():  # bf16 rounds a margin by as much as a held family drifts
             margins = read_margins(self._lm, family.sides, family.tokens)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The held-out margins of the family '{name}' are not finite.")
@@ -104,24 +103,6 @@ class HeldOut:
         family = self.families[name]
         digest = hashlib.sha256(json.dumps([family.tokens, family.sides]).encode()).hexdigest()
         return f"start/{name}/{digest[:16]}"
-
-
-@contextmanager
-def _without_autocast(lm: LogitModel) -> Iterator[None]:
-    """In bf16, a margin's rounding is as large as a held family's drift."""
-    if any(each.dtype != torch.float32 for each in lm.model.parameters()):
-        yield  # weights of mixed types may not run at all without autocast
-        return
-    attributes = vars(lm.model)
-    wrapped = attributes.get("forward")
-    if wrapped:  # accelerate puts its autocast inside `forward`, and keeps the plain one
-        attributes["forward"] = attributes.get("_original_forward", wrapped)
-    try:
-        with torch.autocast(lm.device.type, enabled=False):
-            yield
-    finally:
-        if wrapped:
-            attributes["forward"] = wrapped
 
 
 def refuse_overlap(held_out: Collection[Path], trained_on: Collection[Path]) -> None:

@@ -45,10 +45,7 @@ def check(settings: CmrSettings, base: Path) -> list[str]:
     """Run the checks that need the tokenizer. Returns warnings, or raises InputError."""
     data = TokenizedData(settings, base, _source(settings.model, settings.revision, base))
     data.demonstrations()
-    cmr = settings.cmr
-    for name, path in cmr.families.items() if cmr.enabled else ():
-        decision = cmr.decision_of(name)
-        data.encoder.encode_family(base / path, decision, pos_only=name in cmr.pos_only)
+    data.check_held_twins()
     if isinstance(settings.teacher, str):
         tokenizer = _source(settings.teacher, None, base).load(AutoTokenizer)
         if tokenizer.get_vocab() != data.tokenizer.get_vocab():
