@@ -18,6 +18,10 @@ tasks:
     budget: 16
     training: {layers: 6, max_new_tokens: 40, lr: 1e-4, anneal_lr: true}
 
+learners:
+  grpo: {}
+  opd: {teacher: {learner: grpo, variant: plain}}
+
 variants:
   plain: {}
   cmr:
@@ -26,7 +30,12 @@ variants:
       families: {swap: public/swap.jsonl}
       pairs_per_refresh: 8
       micro_pairs: 8
+  # The refinement that public-refinements.yaml chose.
   both_feedback: {cmr: *cmr, refinements: {project: both, feedback: 0.5}}
 control: plain
 
 evaluation: {samples: 8, points: 1}
+
+blocks:
+  - {name: rl, learners: [grpo]}
+  - {name: distillation, learners: [opd]}
