@@ -1,5 +1,6 @@
 """Finds where a decision is taken: at the token where the template's alternative turns part."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +19,7 @@ CALL_TAG = "<tool_call>"  # taken to open a call where a template renders none
 Kind = Literal["call", "stop", "continue", "reply"]
 
 _MARKUP = frozenset('<>[]{}|"`')
+_RUN_TOGETHER = re.compile("[A-Za-z,][A-Za-z]")  # other scripts may put no space between words
 _TEXT, _THOUGHT = "Zq3reply", "Zq4thought"
 _CALLS = [{"name": name, "arguments": {"key": "value"}} for name in ("zq5first", "Xj6second")]
 
@@ -72,6 +74,7 @@ class Opening:
         if decision.prefill is not None and not decision.tokens:
             raise InputError(". ".join(BARE_PREFILL))
         if decision.tokens:
+            self._refuse_wrong_spacing(decision)
             found = [self._locate_token(text, decision.prefill) for text in decision.tokens]
         elif self.call:
             found = [("call", self.call)]
@@ -134,6 +137,8 @@ class Opening:
 
     def _reply_through(self, text: str, prefill: str) -> Tokens:
         start = self._before_text + prefill
+        if text.startswith(" "):  # the template or the prefill may have that same space
+            start = start.removesuffix(" ")
         before, path = self._turn.tokens(start), self._turn.tokens(start + text)
         shared = shared_length(before, path)  # a token may take in the space before it
         pieces = [self.tokenizer.decode([token]) for token in path[shared:]]
@@ -152,15 +157,42 @@ class Opening:
         found = f"{len(pieces)} tokens" if len(pieces) > 1 else "not a token"
         raise InputError(f"the decision token {text!r} is {found} of this tokenizer. {fix}")
 
+    def _refuse_wrong_spacing(self, decision: Decision) -> None:
+        """A word has a token with a leading space and one without. A model writes only one."""
+        first, prefill = decision.tokens[0], decision.prefill
+        if prefill is None:
+            starts_line = (self._turn.prompt_end + self._before_text).endswith("\n")
+            if starts_line and all(re.match(r" \w", text) for text in decision.tokens):
+                raise InputError(
+                    f"the decision token {first!r} has a leading space, but the reply starts a "
+                    f"line, where a model writes none. Write {first[1:]!r}."
+                )
+        elif prefill and all(_RUN_TOGETHER.match(prefill[-1] + text) for text in decision.tokens):
+            raise InputError(
+                f"the decision token {first!r} has no leading space, so the reply would start "
+                f"{prefill + first!r}. Write {' ' + first!r}, or end the prefill before that word."
+            )
+
     def _refuse_thinking(self, side: Side) -> None:
-        template = self._turn.template
-        off = replace(template, kwargs={**template.kwargs, "enable_thinking": False})
-        if off.kwargs != template.kwargs and off.prompt(side) != template.prompt(side):
+        template, ending = self._turn.template, self._turn.prompt_end.rstrip()
+
+        def prompt_with(**switch: object) -> str | None:
+            with suppress(InputError):
+                return replace(template, kwargs={**template.kwargs, **switch}).prompt(side)
+
+        off, switch = prompt_with(enable_thinking=False), "enable_thinking: false"
+        is_closed = ending.endswith(tuple(THOUGHTS.values()))
+        if off == prompt_with(enable_thinking=True) and not is_closed:
+            # Mistral's prompts state an effort instead, and the model opens the thought itself.
+            off, switch = prompt_with(reasoning_effort="none"), "reasoning_effort: none"
+            if ending.endswith(tuple(THOUGHTS)) or self._must_leave_thinking():
+                off = None
+        if off is not None and off != template.prompt(side):
             raise InputError(
                 "thinking is on in the rendered prompt, so the first token decides nothing. Set "
-                "enable_thinking: false in chat_template_kwargs."
+                f"{switch} in chat_template_kwargs."
             )
-        if self._turn.prompt_end.rstrip().endswith(tuple(THOUGHTS)) or self._must_leave_thinking():
+        if off is None or ending.endswith(tuple(THOUGHTS)) or self._must_leave_thinking():
             raise InputError(
                 "this chat template has the model think before it decides, even with "
                 "enable_thinking: false, so no token at the start of the turn is the decision. "

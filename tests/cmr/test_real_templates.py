@@ -106,6 +106,7 @@ def test_after_calls_it_is_read_where_ending_parts_from_another(tmp_path, name):
         ("llama3", "swap", None, "drops the tools"),
         ("gptoss", "swap", None, "has the model think before it decides"),
         ("gptoss", "stop", None, "has the model think before it decides"),
+        ("mistral_large_4", "swap", None, "has the model think before it decides"),
         ("glm5_3", "swap", None, "has the model think before it decides"),
         ("qwen3_thinking_2507", "swap", None, "has the model think before it decides"),
     ],
@@ -119,6 +120,20 @@ def test_what_would_decide_nothing_is_refused_with_the_reason(tmp_path, name, ki
 def test_a_template_that_thinks_by_default_must_be_told_not_to(tmp_path, name):
     with pytest.raises(InputError, match="thinking is on"):
         encoded(tmp_path, name, described(0), kwargs={})
+
+
+def test_a_reasoning_effort_turns_thinking_on_unless_the_prompt_closes_it(tmp_path):
+    effort = OFF | {"reasoning_effort": "high"}
+    with pytest.raises(InputError, match=r"thinking is on.*Set reasoning_effort: none"):
+        encoded(tmp_path, "mistral_medium_3_5", described(0), kwargs=effort)
+    assert encoded(tmp_path, "glm5_2", described(0), kwargs=effort)[1].point.kind == "call"
+
+
+def test_the_space_that_a_template_writes_before_a_reply_is_not_doubled(tmp_path):
+    spaced, bare = (
+        encoded(tmp_path, "mistral_7b_v0_3", described(0), it) for it in (" Get", "Get")
+    )
+    assert spaced[1] == bare[1]
 
 
 def test_every_template_of_the_covered_families_is_read_or_refused(tmp_path):

@@ -75,6 +75,8 @@ def test_negative_sides_are_kept_when_every_row_has_one(tmp_path):
         (twin(0), {"decision_token": "name"}, "'name' does not tell a call from a plain reply"),
         (twin(0), {"decision_token": "<|im_end|>"}, "does not tell a call from a plain reply"),
         (twin(0), {"prefill": "I"}, "no decision token follows this prefill"),
+        (twin(0), {"decision_token": "for", "prefill": "Get"}, "'Getfor'. Write ' for'"),
+        (twin(0), {"decision_token": " Get"}, "the reply starts a line.* Write 'Get'"),
         (twin(0), {"template": BY_NAME}, "opens a call with the tool's name"),
         (twin(0, "stop"), {"decision_token": "</tool_call>"}, "does not tell ending the turn"),
         (twin(0, "stop"), {"decision_token": "a", "prefill": "I"}, "cannot have a prefill"),
@@ -170,6 +172,8 @@ def test_a_reply_is_decided_after_its_prefill_by_any_of_its_tokens(tmp_path):
     [
         ("swap", {"decision_token": "<tool_call>"}, "call"),
         ("swap", {"decision_token": "?"}, "reply"),
+        ("swap", {"decision_token": (" Get", "Get")}, "reply"),
+        ("swap", {"decision_token": ",", "prefill": "Get"}, "reply"),
         ("swap", {"decision_token": ("<tool_call>", "Get")}, "reply"),
         ("swap", {"decision_token": "<|im_end|>", "prefill": ""}, "reply"),
         ("swap", {"decision_token": "[", "template": NO_CALLS}, "call"),
