@@ -37,10 +37,10 @@ class TrainedParameters:
 
     def require_unchanged(self) -> None:
         """Raise InputError if a parameter is no longer what the directions are made for."""
-        present = set(map(id, self._model.parameters()))
+        present = {id(value): (name, value) for name, value in self._model.named_parameters()}
         for (name, value), shape in zip(self._named.items(), self._shapes, strict=True):
             fix = "Do that before CMR starts."
-            if id(value) not in present:
+            if present.pop(id(value), None) is None:
                 change = "replaced"
             elif value.dtype != torch.float32:
                 change = f"cast to {value.dtype}"
@@ -56,6 +56,12 @@ class TrainedParameters:
             else:
                 continue
             raise InputError(f"The parameter {name} was {change} after CMR started. {fix}")
+        for name, value in present.values():
+            if value.requires_grad:
+                raise InputError(
+                    f"The parameter {name} was unfrozen or added after CMR started, so its "
+                    "updates would go uncorrected. Do that before CMR starts, or build CMR anew."
+                )
 
 
 def require_fp32(model: torch.nn.Module, fix: str) -> None:

@@ -5,6 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from studyctl.spec.errors import InputError
 from support.rejection import adamw, build, train, two_families
+from support.tiny_lm import tiny_model
 
 pytestmark = pytest.mark.slow
 
@@ -28,3 +29,12 @@ def test_each_method_names_the_change(tmp_path, change):
     for method in (cmr.refresh, cmr.project_gradient, cmr.correct):
         with pytest.raises(InputError, match=rf"model\.embed_tokens\.weight was {change} after"):
             method()
+
+
+def test_a_parameter_that_is_unfrozen_later_does_not_train_unchecked(tmp_path):
+    model = tiny_model()
+    model.model.norm.requires_grad_(False)
+    _, cmr = build(two_families(tmp_path), model)
+    model.requires_grad_(True)
+    with pytest.raises(InputError, match=r"model\.norm\.weight was unfrozen"):
+        cmr.refresh()
