@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ...spec.chats import read_twins
 from ...spec.errors import InputError
-from ...spec.kinds.cmr.discrimination import FIGURES, per_twin
+from ...spec.kinds.cmr.discrimination import MIN_NEEDED, per_twin
 from ...spec.kinds.cmr.files import requests_and_lines
 from ...spec.phrases import counted
 from .logit_model import LogitModel
@@ -21,14 +20,6 @@ from .margins import read_margins
 from .twins import EncodedFamily
 
 Figures = dict[str, dict[str, float]]  # {family: {figure: value}}
-
-
-def summarise(
-    pos: ArrayLike, neg: ArrayLike | None = None, *, pos_only: bool = False
-) -> dict[str, float | None]:
-    """The means of `FIGURES` over twins' margins. Those that need `neg` are None without it."""
-    values = per_twin(pos, neg, pos_only=pos_only)
-    return {name: float(values[name].mean()) if name in values else None for name in FIGURES}
 
 
 class HeldOut:
@@ -60,13 +51,18 @@ class HeldOut:
         for name, now in self.measure().items():
             start = self._per_twin(name, self._start[name])
             error = f" (standard error {now['drift_error']:.2f})" if "drift_error" in now else ""
+            labels = {"needed": "needed", "hallucinated": "hallucinated", "auc": "AUC"}
+            if self.families[name].point.kind != "call":
+                labels |= {"needed": "rate where right", "hallucinated": "rate where wrong"}
             changes = [
                 f"{label} {start[figure].mean():.2f} to {now[figure]:.2f}"
-                for label in ("needed", "hallucinated", "AUC")
-                if (figure := label.lower()) in now
+                for figure, label in labels.items()
+                if figure in now
             ]
             twins = counted(len(start["common"]), "held-out twin")
             lines[name] = f"{twins}: drift {now['drift']:+.2f}{error}, {', '.join(changes)}"
+            if max(start["needed"].mean(), now["needed"]) < MIN_NEEDED:
+                lines[name] += ". The model hardly ever takes this decision: check its tokens"
         return lines
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -86,8 +82,7 @@ class HeldOut:
 
     def _read(self, name: str) -> Tensor:
         family = self.families[name]
-        with self._lm.full_precision():  # bf16 rounds a margin by as much as a held family drifts
-            margins = read_margins(self._lm, family.sides, family.tokens)
+        margins = read_margins(self._lm, family.sides, family.tokens)
         if not margins.isfinite().all():
             raise FloatingPointError(f"The held-out margins of the family '{name}' are not finite.")
         return margins

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from pydantic import ValidationError
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from ...spec.errors import InputError, closest, suggest
 from ...spec.kinds.cmr.method import Cmr, Refinements
@@ -68,8 +69,9 @@ class CommonModeRejection:
         base: str | PathLike[str] = Path(),
         logit_model: LogitModel | None = None,
     ) -> None:
-        self.config, self.refinements = checked_settings(config, refinements)
-        held_out = checked_held_out(held_out, measure_every, self.config)
+        self.config, self.refinements, held_out = checked_settings(
+            config, refinements, held_out, measure_every
+        )
         self.seed, self._measure_every, self._steps = seed, measure_every, 0
         if self.config.enabled:
             self._trained = TrainedParameters(model)
@@ -77,6 +79,11 @@ class CommonModeRejection:
         def encoded(files: Mapping[str, Path]) -> dict[str, EncodedFamily]:
             if not files:
                 return {}
+            if not isinstance(tokenizer, PreTrainedTokenizerBase):
+                raise InputError(
+                    f"tokenizer: give a transformers tokenizer, not {type(tokenizer).__name__}. "
+                    "For a processor, give its .tokenizer."
+                )
             limit = context_length(model.config)
             encoder = ChatEncoder(tokenizer, self.config.chat_template_kwargs, limit)
             return {
@@ -313,29 +320,35 @@ def _require_finite(sums: Tensor, what: str) -> None:
 
 
 def checked_settings(
-    config: Cmr | Mapping[str, Any], refinements: Refinements | Mapping[str, Any] | None
-) -> tuple[Cmr, Refinements]:
+    config: Cmr | Mapping[str, Any],
+    refinements: Refinements | Mapping[str, Any] | None,
+    held_out: TwinFiles | None,
+    measure_every: int | None,
+) -> tuple[Cmr, Refinements, TwinFiles]:
     cmr = _parsed(Cmr, config, "cmr")
+    held_out = _checked_held_out(held_out, measure_every, cmr)
     problems = [
-        f"cmr.{'.'.join(keys)}: {cause}. {fix}" for keys, cause, fix in method_problems(cmr)
+        f"cmr.{'.'.join(keys)}: {cause}. {fix}"
+        for keys, cause, fix in method_problems(cmr, held_out)
     ]
     if cmr.enabled and cmr.target and cmr.mode == "hold":
         problems.append("cmr.target: does nothing under mode: hold. Set mode: target.")
     if problems:
         raise InputError(printable("\n".join(problems)))
-    return cmr, _parsed(Refinements, refinements or {}, "refinements")
+    return cmr, _parsed(Refinements, refinements or {}, "refinements"), held_out
 
 
-def checked_held_out(files: TwinFiles | None, measure_every: int | None, cmr: Cmr) -> TwinFiles:
+def _checked_held_out(files: TwinFiles | None, measure_every: int | None, cmr: Cmr) -> TwinFiles:
     files = {} if files is None else files
     if not isinstance(files, Mapping) or not all(
         isinstance(name, str) and isinstance(file, str | PathLike) for name, file in files.items()
     ):
         raise InputError('held_out: give a twin file for each family, as in {"swap": "a.jsonl"}.')
     unmeasured = [name for name in cmr.families if name not in files]
+    named = {*cmr.families, *cmr.decision_tokens, *cmr.pos_only}
     for name in files:
         # Another name is a family to watch, but a misspelt one would lose its decision token.
-        if name not in cmr.families and closest(name, unmeasured):
+        if name not in named and closest(name, unmeasured):
             raise InputError(f"held_out: unknown family {name!r}. {suggest(name, unmeasured)}")
     if measure_every is not None and (type(measure_every) is not int or measure_every < 1):
         raise InputError("measure_every: give a whole number of steps, 1 or more, or None.")

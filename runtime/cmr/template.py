@@ -77,6 +77,11 @@ class Turn:
     request: Side
     prompt_end: str  # the prompt, from the end of the request on
 
+    @property
+    def added(self) -> str:
+        """What the template puts between the request and the model's turn."""
+        return self.prompt_end.removeprefix(_REQUEST_END)
+
     def text(self, reply: Object) -> str:
         """The text of `reply` from the end of the prompt on, and then of the message after it.
 

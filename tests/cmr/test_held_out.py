@@ -10,6 +10,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load, save
 from scipy.special import expit
 from scipy.stats import mannwhitneyu, sem
+from studyctl.runtime.cmr import CommonModeRejection
 from studyctl.spec.errors import InputError
 from support.rejection import adamw, build, train, trained, weights
 from support.tiny_lm import DEVICE, tiny_model, tiny_tokenizer, twin, write_twins
@@ -173,3 +174,20 @@ def test_held_out_twins_that_cannot_show_the_drift_are_refused(tmp_path, config,
     ]:
         with pytest.raises(InputError, match=message):
             build(config, **keywords)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_family_that_is_only_watched_has_its_own_decision_and_words(config, held_out, enabled):
+    config |= {"enabled": enabled, "decision_tokens": {"ask": " for"}, "prefills": {"ask": "Get"}}
+    watched = {"ask": held_out["swap"]}
+    summary = build(config, held_out=watched)[1].summary()
+    assert "ask: the decision ' for' after 'Get', not held" in summary
+    assert "rate where wrong" in summary and "hallucinated" not in summary
+    assert "hardly ever takes this decision" in summary  # an untrained model
+    with pytest.raises(InputError, match="unknown family 'aks'"):
+        build(config | {"decision_tokens": {"aks": " for"}, "prefills": {}}, held_out=watched)
+
+
+def test_what_is_no_tokenizer_is_refused(config):
+    with pytest.raises(InputError, match="give a transformers tokenizer, not str"):
+        CommonModeRejection(tiny_model(), "my-model", config)

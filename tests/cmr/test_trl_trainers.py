@@ -159,6 +159,18 @@ def test_prompts_that_are_already_text_are_left_to_the_user(tmp_path, config):
     assert start(sampler(tmp_path, "qwen3", rows=[{"prompt": "Get news"}] * 2), config)
 
 
+@pytest.mark.parametrize("template", ["qwen3", "qwen3_5_think", "glm4moe"])
+def test_text_prompts_that_were_rendered_with_thinking_on_are_refused(tmp_path, config, template):
+    def trainer(**switch):
+        options = {"tokenize": False, "add_generation_prompt": True} | switch
+        text = template_tokenizer(template).apply_chat_template(PROMPTS[0]["prompt"], **options)
+        return sampler(tmp_path, template, rows=[{"prompt": text}] * 4)
+
+    assert start(trainer(**OFF), config)
+    with pytest.raises(InputError, match="Render the prompts with enable_thinking=False"):
+        start(trainer(), config)
+
+
 def test_twins_take_the_template_of_chat_template_path(tmp_path, config):
     trainer = sft(tmp_path, "qwen2_5", chat_template_path=str(FOLDER / "qwen3.jinja"))
     text = start(trainer, config, tokenizer=template_tokenizer("qwen2_5"))
@@ -183,6 +195,24 @@ def test_rows_must_render_as_the_twins_do(tmp_path, config):
     for trainer in (sft(tmp_path, "qwen3", rows(False, True)), sft(tmp_path, "glm4moe"), dpo):
         with pytest.raises(InputError, match=r"thinking on.*Give each row"):
             start(trainer, config)
+
+
+@pytest.mark.parametrize(
+    ("template", "reply", "changes"),
+    [
+        ("qwen3", {"reasoning_content": "Hm"}, {}),
+        ("qwen2_5", {"content": "<think>Hm</think>No"}, {}),
+        ("glm4_7", {"reasoning_content": "Hm"}, {"packing": True, "packing_strategy": "wrapped"}),
+    ],
+)
+def test_rows_that_teach_thinking_are_refused(tmp_path, config, template, reply, changes):
+    asked, answer = (
+        {"role": "user", "content": "Is <think>Hm</think> a tag"},
+        CHATS[0]["messages"][1],
+    )
+    assert start(sft(tmp_path, template, [{"messages": [asked, answer]}], **changes), config)
+    with pytest.raises(InputError, match=r"train_dataset\[0\] the assistant thinks"):
+        start(sft(tmp_path, template, [{"messages": [asked, answer | reply]}], **changes), config)
 
 
 def test_held_out_twins_in_the_trainers_data_are_refused(tmp_path, config):

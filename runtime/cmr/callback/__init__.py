@@ -23,7 +23,6 @@ from ..rejection import (
     MEASURE_EVERY,
     CommonModeRejection,
     TwinFiles,
-    checked_held_out,
     checked_settings,
 )
 from .prompts import TrainerPrompts
@@ -54,8 +53,9 @@ class CmrCallback(TrainerCallback):
         base: str | PathLike[str] = Path(),
         resume_from: str | PathLike[str] | None = None,
     ) -> None:
-        self.config, self.refinements = checked_settings(config, refinements)
-        self._held_out = checked_held_out(held_out, measure_every, self.config)
+        self.config, self.refinements, self._held_out = checked_settings(
+            config, refinements, held_out, measure_every
+        )
         self._measure_every = measure_every
         self._tokenizer, self._base, self._resume_from = tokenizer, base, resume_from
         self._unlogged: list[dict[str, float]] = []
@@ -160,6 +160,7 @@ class CmrCallback(TrainerCallback):
         prompts.refuse_overlap([twin for twins in measured for twin in twins])
         examples = [twins[0].pos for twins in (*held, *measured)]
         template = prompts.template(tokenizer, self.config.chat_template_kwargs, examples)
+        prompts.refuse_thoughts(template)
         kwargs = dict(template.kwargs)
         return template.tokenizer, self.config.model_copy(update={"chat_template_kwargs": kwargs})
 

@@ -2,27 +2,34 @@
 
 import copy
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ....spec.chats import Side, Twin
+from ....spec.chats.markup.thoughts import THOUGHTS
 from ....spec.chats.rows import Object, function_of
 from ....spec.errors import InputError
 from ..held_out import overlap_error
 from ..template import ChatTemplate, plain_turn
 
 MAX_ROWS = 100_000
+MAX_DECODED_ROWS = 1000
+_TOKENS = ("input_ids", "prompt_ids", "chosen_ids", "completion_ids")  # a row's, in this order
 _CHATS = ("prompt", "messages", "chosen")  # the first of these columns holds a row's chat
+_REQUEST = Side([{"role": "user", "content": "Hello"}])
 _NO_THINKING = {"enable_thinking": False}
 
 
 class TrainerPrompts:
-    """What can be seen of a trainer's prompts: nothing, once they are text or tokens."""
+    """What can be seen of a trainer's prompts: only thinking, once they are text or tokens."""
 
     def __init__(self, trainer: Any) -> None:
         self._trainer, self._name = trainer, type(trainer).__name__
         is_trl = any(each.__module__.startswith("trl.") for each in type(trainer).__mro__)
+        self._is_trl = is_trl
         self._has_arguments = hasattr(trainer.args, "chat_template_kwargs")
         self._samples = self._has_arguments or hasattr(trainer.args, "temperature")
         first = next(self._rows(), None) if is_trl else None
@@ -68,6 +75,34 @@ class TrainerPrompts:
             for length in lengths:
                 if where := places.get((words[:length], names)):
                     raise overlap_error(where, f"train_dataset[{index}]")
+
+    def refuse_thoughts(self, template: ChatTemplate) -> None:
+        """Raise InputError if, in rows that are text or tokens, the model thinks first."""
+        dataset = self._trainer.train_dataset
+        if not (self._is_trl and hasattr(dataset, "__len__") and len(dataset)):
+            return
+        ours, thinking = (
+            replace(template, kwargs={**template.kwargs, **switch}).turn(_REQUEST).added
+            for switch in ({}, {"enable_thinking": True})
+        )
+        thought = _opening_thought(ours)
+        for index in range(0, len(dataset), math.ceil(len(dataset) / MAX_DECODED_ROWS)):
+            row = dataset[index]
+            text = "".join(template.tokenizer.decode(row[it]) for it in _TOKENS if it in row)
+            prompt = row.get("prompt") if self._samples else None
+            if thought.search(text):
+                fix = "Remove the thoughts."
+            elif isinstance(prompt, str) and (
+                prompt.rstrip().endswith(tuple(THOUGHTS))
+                or (prompt.endswith(thinking) and not prompt.endswith(ours))
+            ):
+                fix = "Render the prompts with enable_thinking=False."
+            else:
+                continue
+            raise InputError(
+                f"In train_dataset[{index}] the assistant thinks before it replies, so CMR would "
+                f"hold a decision that the model does not take there. {fix}"
+            )
 
     def _rows(self) -> Iterator[Object]:
         dataset = self._trainer.train_dataset
@@ -117,6 +152,15 @@ class TrainerPrompts:
             f"twins with {dict(ours.kwargs)}, which gives other text. {fix}, or change the cmr "
             "block's chat_template_kwargs."
         )
+
+
+def _opening_thought(prompt_end: str) -> re.Pattern[str]:
+    """Matches a thought that is not empty and opens an assistant's turn, as no quoted one does."""
+    starts, ends = ("|".join(map(re.escape, marks)) for marks in (THOUGHTS, THOUGHTS.values()))
+    header = re.split(f"{starts}|{ends}", prompt_end)[0]
+    # Only its last word, since what precedes that depends on the turn before.
+    role = "".join(re.findall(r"\w+\W*", header)[-1:]).strip()
+    return re.compile(rf"{re.escape(role)}\s*(?:{starts})\s*(?!{ends})\S")
 
 
 def _before(template: ChatTemplate, side: Side, reply: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from ....spec.kinds.cmr.discrimination import per_twin
 from ..calls import count_calls
 from ..logit_model import LogitModel
 from ..margins import read_margins
@@ -33,12 +33,10 @@ def margin_curves(points: Sequence[Margins], data: TokenizedData) -> dict[str, A
     """Each family's mean common margin and call rates, as lists over the measured `points`."""
     curves = {}
     for name, family in data.held_out_twins.items():
-        pos = np.array([point[name]["pos"] for point in points])
-        neg = np.array([point[name]["neg"] for point in points]) if family.neg else None
+        values = [per_twin(**point[name], pos_only=family.pos_only) for point in points]
         curves[name] = {
-            "common": (pos if neg is None or family.pos_only else pos + neg).mean(1).tolist(),
-            "needed": expit(pos).mean(1).tolist(),
-            "hallucinated": None if neg is None else expit(neg).mean(1).tolist(),
+            figure: [float(each[figure].mean()) for each in values] if figure in values[0] else None
+            for figure in ("common", "needed", "hallucinated")
         }
     return curves
 

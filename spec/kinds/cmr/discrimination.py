@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 FIGURES = ("common", "differential", "needed", "hallucinated", "auc")
+# A decision that is less likely than this, even where it is right, has probably the wrong tokens.
+MIN_NEEDED = 0.01
 
 
 def per_twin(pos: ArrayLike, neg: ArrayLike | None, *, pos_only: bool) -> dict[str, np.ndarray]:
