@@ -283,7 +283,18 @@ def test_a_report_on_refusals_does_not_speak_of_calls(tmp_path):
     assert summary["profiles"][0]["families"]["swap"]["decision"] == refusal
     assert "write certain words" in markdown and "' cannot' or ' won' after 'I'" in markdown
     assert "Rate where right" in markdown and "Skill is the mean reward of free samples" in markdown
-    assert not re.search("hallucinated|needed call|sampled calls|with a call", markdown.lower())
+    assert not re.search("hallucinated|needed call|sampled calls|a call|no call", markdown.lower())
+    assert "assume that the reply starts with 'I'" in markdown
+
+
+def test_a_decision_that_the_model_never_takes_is_a_warning(tmp_path):
+    unlikely = outcome((0, 0), 0.9)
+    for sides in unlikely["families"]["swap"].values():
+        sides["pos"] = [margin - 12 for margin in sides["pos"]]
+    summary, _ = study(tmp_path).complete(lambda _: unlikely).report()
+    assert any(
+        "the decision of swap has a probability under 1%" in it for it in summary["warnings"]
+    )
 
 
 @pytest.mark.parametrize(

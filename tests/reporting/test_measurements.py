@@ -64,3 +64,10 @@ def test_files_share_the_error_rate():
     expected = stats.ttest_1samp(pos, 0).confidence_interval(0.975)
     assert found["families"][0]["drift"]["interval"] == pytest.approx(expected)
     assert "at 97.5%" in " ".join(render(found).split())
+
+
+def test_a_decision_that_neither_model_takes_is_a_warning():
+    pos = np.arange(40.0) / 40
+    likely, unlikely = reading(pos, -pos), reading(pos - 9, -pos - 9)
+    assert "probability under 1%" in summary(unlikely, unlikely)["warnings"][0]
+    assert not summary(unlikely, likely)["warnings"]

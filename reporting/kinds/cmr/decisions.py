@@ -26,6 +26,19 @@ def token_text(decision: Mapping[str, Any]) -> str:
     return str(Decision(tuple(decision["tokens"]), decision["after"]))
 
 
+def blind_spots(decision: Mapping[str, Any]) -> str | None:
+    """What the figures of a decision to write certain words leave out."""
+    if decision["kind"] != "reply":
+        return None
+    missed = "figures count only the decision tokens, and miss the same decision in other words."
+    if not decision["after"].strip():
+        return missed
+    return (
+        f"{missed} They assume that the reply starts with {decision['after'].strip()!r}, and do "
+        "not show how often it does."
+    )
+
+
 def decision_of(outcome: Mapping[str, Any], name: str, twins: Measured) -> dict[str, Any]:
     """The family's `kind` of decision, its `tokens`, and the text that they come `after`."""
     if "decisions" in outcome:
@@ -33,7 +46,8 @@ def decision_of(outcome: Mapping[str, Any], name: str, twins: Measured) -> dict[
     # Release 0.1.0 did not record it, and read the declared token straight after the prompt.
     tokens = list(twins.decision.tokens) or ["<tool_call>"]
     is_call = "<tool_call>".startswith(tokens[0])
-    return {"kind": "call" if is_call else "reply", "tokens": tokens, "after": ""}
+    kind = "call" if is_call else "stop" if tokens == ["<|im_end|>"] else "reply"
+    return {"kind": kind, "tokens": tokens, "after": ""}
 
 
 def decisions(task: TaskResults) -> dict[str, dict[str, Any]]:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from ....spec.kinds.cmr.discrimination import per_twin
+from ....spec.kinds.cmr.discrimination import MIN_NEEDED, per_twin
 from ....spec.phrases import counted, one_line
 from ....spec.planning.bounds import Interval
 from ...formats.cells import ends, estimate, number, out_of, telling
 from ...statistics.estimates import t_interval
-from .decisions import ACTS, COUNTED, token_text
+from .decisions import ACTS, COUNTED, blind_spots, token_text
 from .doubts import MIN_TWINS, has_strays, is_cut_short, misses_calls
 
 DELTA = 0.05  # shared among the twin files, as in a study's nominal intervals
@@ -149,6 +149,12 @@ def _warnings(file: Record, family: Record, settings: Record) -> Iterator[str]:
         )
     for role, counts in (family["calls"] or {}).items():
         yield from _sample_warnings(one_line(settings[role]), counts)
+    needed = family["needed_probability"]
+    if not family["calls"] and all(needed[it]["mean"] < MIN_NEEDED for it in family["margins"]):
+        yield (
+            f"The decision has a probability under {MIN_NEEDED:.0%} even where it is right, so its "
+            "margin says little of what the model writes. Check the decision token."
+        )
     if file["without_neg"] == family["twins"]:
         yield "There are no neg sides, so nothing shows how well the decision is told apart."
     elif file["without_neg"]:
@@ -211,10 +217,11 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 def _heading(family: Record) -> str:
     decision = family["decision"]
+    missed = blind_spots(decision)
     return (
         f"{one_line(family['file'])}: {counted(family['twins'], 'twin')}. The decision is "
         f"to {ACTS[decision['kind']]}, read at {token_text(decision)}."
-    )
+    ) + (f" The {missed}" if missed else "")
 
 
 def _table(family: Record, roles: Sequence[str]) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ....spec.kinds.cmr.discrimination import MIN_NEEDED
 from ....spec.phrases import counted, joined
 from ...formats.cells import estimate, mean_of, number
 from ...results import ArmResults, TaskResults
 from ...sections.tables import tally
 from .arms import describe, method_label, method_of
-from .decisions import calling_families
+from .decisions import blind_spots, calling_families, decisions
 from .doubts import MIN_OPENING_SHARE, MIN_TWINS, has_strays, misses_calls
 from .judging import MOMENTS
 
@@ -149,6 +150,13 @@ def _weak_families(task: TaskResults) -> Iterator[str]:
         yield (
             f"On {task.name}, intervals are rough for {few}. Hold out {MIN_TWINS} twins or more."
         )
+    taken = {name for name, it in entries if max(it["needed"].values()) >= MIN_NEEDED}
+    if names := joined(name for name, _ in entries if name not in taken):
+        yield (
+            f"On {task.name}, the decision of {names} has a probability under {MIN_NEEDED:.0%} "
+            "even where it is right, before and after training, so its drift says little of what "
+            "the model writes. Check the decision tokens."
+        )
     if names := joined(name for name, entry in entries if entry["auc"]["start"] == 1):
         yield (
             f"On {task.name}, the AUC of {names} is 1 at the start, so it cannot rise, and misses "
@@ -158,7 +166,12 @@ def _weak_families(task: TaskResults) -> Iterator[str]:
 
 def caveats(tasks: Sequence[TaskResults]) -> list[str]:
     arms = [(task.name, arm) for task in tasks for arm in task.arms.values()]
-    found = []
+    found = [
+        f"For {family} on {task.name}, the {missed}"
+        for task in tasks
+        for family, decision in decisions(task).items()
+        if (missed := blind_spots(decision))
+    ]
     if names := joined(arm.id.variant for _, arm in arms if method_of(arm.settings) == "refined"):
         found.append(
             f"Variants with refinements ({names}) depart from the published method, and their "

@@ -85,9 +85,10 @@ def _skill_sentence(task: TaskResults) -> str:
     if forced is None:  # release 0.1.0
         return "Skill is the mean reward with the completion made to open with the decision token."
     if not forced:
+        reason = ", since no call's opening could be forced" if calling_families(task) else ""
         return (
-            "Skill is the mean reward of free samples, since no call's opening could be forced, so "
-            "it moves with the propensity if the reward does."
+            f"Skill is the mean reward of free samples{reason}. If the reward depends on the "
+            "decision, it moves with the propensity."
         )
     return (
         "Skill is the mean reward with the completion made to open a call"
