@@ -65,7 +65,8 @@ def auc_changes(margins: dict[str, Any]) -> np.ndarray | None:
 
 
 def auc_interval(changes: np.ndarray | None, delta: float) -> Interval | None:
-    ends = None if changes is None else t_interval(changes, delta)
+    """None where the twins' terms have no spread, since they then say nothing of their error."""
+    ends = None if changes is None or np.ptp(changes) < 1e-12 else t_interval(changes, delta)
     return ends and (max(ends[0], -1.0), min(ends[1], 1.0))
 
 
