@@ -96,7 +96,7 @@ def _read_mistral(scanner: Scanner) -> list[Call]:
 def _read_harmony(scanner: Scanner) -> list[Call]:
     """gpt-oss: a message to=functions.NAME, whose channel stands before or after that."""
     name = scanner.expect(rf"(?:functions\.)?({_NAME})")[1]
-    scanner.expect(r"(?:<\|channel\|>|<\|constrain\|>|[\w ])*+<\|message\|>")
+    scanner.expect(r"(?>(?:<\|channel\|>|<\|constrain\|>|[\w ]++)*)<\|message\|>")
     call = _call(name, scanner.json())
     scanner.expect(r"<\|call\|>|<\|end\|>|\Z")
     return [call]

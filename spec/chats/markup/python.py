@@ -11,9 +11,12 @@ from typing import Any
 from ..rows import Object
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
-_QUOTED = "|".join(rf"{q}(?:(?!{q})[^\\]|\\.)*+(?:{q})?" for q in ("'" * 3, '"' * 3, "'", '"'))
+# Atomic groups, since before Python 3.11.5 a possessive repeat of a group may end in a wrong place.
+_QUOTED = "|".join(
+    rf"{q}(?>(?:[^\\{q[0]}]++|\\.|(?!{q}){q[0]})*)(?:{q})?" for q in ("'" * 3, '"' * 3, "'", '"')
+)
 # Code without f-strings, over whose fields Python takes quadratic time.
-_PLAIN_CODE = re.compile(rf"""(?is)(?:[^'"#]++|(?<![ft])(?<![ft]r)(?:{_QUOTED}))*+""")
+_PLAIN_CODE = re.compile(rf"""(?is)(?>(?:[^'"#]++|(?<![ft])(?<![ft]r)(?:{_QUOTED}))*)""")
 _TOKEN = re.compile(rf"(?s){_QUOTED}|[\[\](){{}},]")
 _NAME = re.compile(r"[\s,;]*+(\w[^()\[\]{},=\n]{0,120})\(")
 _KEYWORD = re.compile(r"[\s,]*+([\w$@][\w$@.\-\[\] ]{0,120})=\s*")
