@@ -1,23 +1,30 @@
 """The keys of a row or a message that change its meaning, under the names that trainers use."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 
+from .layouts.literals import parse_literal
+from .lines import RowError
 from .rows import Object
 
 # A mark says whether a turn, or a whole row, is one to learn from.
 _FOR = """
     weight loss loss_scale loss_weight loss_mask step_loss_mask train training trainable
     train_detail label kto_tag reward score rating feedback success correct passed resolved
-    accepted valid status finish_reason stop_reason
+    accepted valid status weights rewards
 """
-_AGAINST = "mask masked rejected ignore skip error failed"
+_AGAINST = "mask masked rejected ignore skip failed truncated prefix partial"
 _NO = """
-    0 0.0 false no bad wrong incorrect negative rejected undesirable thumbs_down error fail failed
-    failure incomplete length max_tokens content_filter
+    false no bad wrong incorrect negative rejected undesirable thumbs_down error fail failed
+    failure incomplete in_progress cancelled timeout
 """
 _MARKS_FOR, _MARKS_AGAINST, _WORDS_FOR_NO = (frozenset(it.split()) for it in (_FOR, _AGAINST, _NO))
-_ANNOTATIONS = ("metadata", "meta", "info")  # objects that may hold marks
+_ERRORS = ("error", "exception")  # any text or object there tells of a failure
+_ANNOTATIONS = ("metadata", "meta", "info")  # the last word of keys whose objects may hold marks
+_ENDINGS = ("finish_reason", "stop_reason")
+# Each API has many ways to break off, and few for a turn that the model itself ended.
+_WHOLE = re.compile(r"(?i)stop|eos|end.?(?:of.)?turn|complete|tool.?(?:call|use)|function.?call")
 
 # What the model was shown or made to do, with the values that change nothing.
 _AUTO = ("auto", {"type": "auto"}, {"auto": {}})
@@ -40,9 +47,17 @@ def snake_case(key: str) -> str:
     return _CAMEL_CASE.sub("_", key).lower()
 
 
-def is_mark(key: str) -> bool:
+def _mark_name(key: str) -> str:
+    """The key as the lists above have it: `isCorrect` is `correct`, and `total_reward` `reward`."""
     name = snake_case(key).removeprefix("is_")
-    return name in _MARKS_FOR or name in _MARKS_AGAINST
+    last = name.rpartition("_")[2]
+    is_kind = last in ("reward", *_ANNOTATIONS) and not name.startswith("rejected")
+    return last if is_kind else name
+
+
+def is_mark(key: str) -> bool:
+    name = _mark_name(key)
+    return name in _MARKS_FOR or name in _MARKS_AGAINST or name in _ERRORS or name in _ENDINGS
 
 
 def mark_against(entry: Object) -> str | None:
@@ -51,23 +66,45 @@ def mark_against(entry: Object) -> str | None:
 
 
 def _is_against(key: str, value: object) -> bool:
-    name = snake_case(key).removeprefix("is_")
-    if name in _MARKS_AGAINST:
-        is_loss_mask = name == "mask" and type(value) in (int, float)
-        return not value if is_loss_mask else value is True
+    name = _mark_name(key)
+    if name in _ENDINGS:  # vLLM's `stop_reason` is the stop token's id or text
+        return isinstance(value, str) and value[:1].isalpha() and not _WHOLE.match(value)
     if name in _ANNOTATIONS:
-        return isinstance(value, dict) and _is_no(value)
+        return isinstance(held := _spelled(value), dict) and _is_no(held)
+    if name in _ERRORS:
+        return bool(_spelled(value))
+    if name in _MARKS_AGAINST:
+        value = _spelled(value)
+        is_loss_mask = name == "mask" and type(value) in (int, float, list)
+        return _is_no(value) if is_loss_mask else value == 1
     return name in _MARKS_FOR and _is_no(value)
 
 
+def _spelled(value: object) -> object:
+    """Tables and CSV files keep numbers, flags and objects as text."""
+    if isinstance(value, str):
+        with suppress(RowError):
+            return parse_literal(value, "a mark")
+    return value
+
+
 def _is_no(value: object) -> bool:
-    if isinstance(value, dict):
+    if isinstance(value := _spelled(value), dict):
         return mark_against(value) is not None
     if isinstance(value, list):
         return any(map(_is_no, value))
     if isinstance(value, str):
         return value.strip().lower() in _WORDS_FOR_NO
     return isinstance(value, int | float) and value <= 0
+
+
+def ended_for_call(entry: Object) -> bool:
+    return any(_mark_name(key) in _ENDINGS and holds_calls(str(it)) for key, it in entry.items())
+
+
+def is_filled(value: object) -> bool:
+    """Unlike `bool`, true for 0 and False, which may well be marks."""
+    return value not in (None, "", [], {})
 
 
 def is_setting(key: str) -> bool:

@@ -61,6 +61,8 @@ def targets(files):
         said('<|python_tag|>{"name": "get_storm", "parameters": {"storm": "Oslo"}}<|eom_id|>'),
         said(f'{{"tool_calls": [{TEXT}]}}'),
         said('Thought: I will look.\nAction: get_storm\nAction Input: {"storm": "Oslo"}'),
+        said('Action: get_storm\nAction Input: {"storm": "Oslo"}\nObservation:'),
+        said(rf"<tool_call>\n{CALL}\n</tool_call>\n"),
         said("Let me look.", function_calls='get_storm(storm="Oslo")'),
         said("Let me look.", function_call=CALL),
         said("Let me look.", toolCalls=[{"name": "get_storm", "args": {"storm": "Oslo"}}]),
@@ -109,6 +111,12 @@ def test_a_call_in_a_common_form_is_read(build, reply):
         [RIGHT, WRONG],
         [WRONG | {"content": f"<tool_call>{TEXT}</tool_call>"}],
         [WRONG, result("No such place.", is_error=True)],
+        [WRONG, result("No such place.", isError=True)],
+        [WRONG, result("{'error': 'No such place.'}")],
+        [WRONG, result({"place": "Nowhere", "success": False})],
+        [WRONG, result("KeyError: 'Nowhere'")],
+        [said("Let me", finishReason="MALFORMED_FUNCTION_CALL")],
+        [user("Well?") | {"tools": [tool("tide")]}, said("I have no tool for that.")],
     ],
     ids=str,
 )
@@ -116,6 +124,25 @@ def test_what_may_be_a_call_is_counted_and_gives_no_label(build, after):
     files = build(ASK, *after)
     assert (labels(files), targets(files)) == ([], "[]")
     assert files.reasons().keys() & {"source", "turns"}
+
+
+@pytest.mark.parametrize(
+    "content", ['{"error": "", "response": 3}', {"score": 0}, "Terror Bay", [{"type": "profile"}]]
+)
+def test_a_result_that_only_looks_like_an_error_or_a_file_is_data(content):
+    found = read_conversation(chat("c", [ASK, RIGHT, result(content), said("Calm.")], STORM))
+    assert (len(found.messages), found.withheld) == (4, {})
+
+
+def test_a_call_for_the_next_place_is_no_retry(build):
+    second = calling(("get_storm", {"storm": "Lima"}))
+    files = build(user("Any gale in Oslo or Lima?"), RIGHT, result("Error: offline"), second)
+    assert len(files.of("prompts", "c")["messages"]) == 3
+
+
+def test_a_repeated_call_gives_no_again_twin(build):
+    files = build(ASK, RIGHT, result("calm"), RIGHT, result("calm"), said("Calm."))
+    assert files.reasons()["again"] == "the last call repeats another"
 
 
 def test_results_are_matched_by_the_ids_of_calls_in_text(build):
@@ -148,6 +175,11 @@ def test_a_tool_named_by_a_plain_word_may_be_spoken_of(build, text, found):
         {"train_detail": [{"train": True}, {"train": False}]},
         {"metadata": {"isCorrect": False}},
         {"finish_reason": "length"},
+        {"stop_reason": "model_context_window_exceeded"},
+        {"response_metadata": {"finish_reason": "SAFETY"}},
+        {"masked": "true"},
+        {"weight": "-1"},
+        {"prefix": True},
     ],
     ids=str,
 )
@@ -177,6 +209,11 @@ def test_a_retry_takes_the_place_of_a_failed_call_if_it_needs_nothing_from_it(bu
         {"label": False},
         {"kto_tag": False},
         {"reward": 0.0},
+        {"total_reward": 0},
+        {"metadata": '{"reward": 0}'},
+        {"mask": [0, 0]},
+        {"error": {"code": "server_error"}},
+        {"text": {"format": {"type": "json_schema"}}},
         {"tool_choice": "none"},
         {"tool_choice": {"type": "function", "function": {"name": "get_storm"}}},
         {"function_call": "none"},
@@ -197,10 +234,15 @@ def test_a_row_whose_meaning_cannot_be_kept_is_skipped(build, keys):
 
 def test_keys_that_change_nothing_pass_and_unknown_ones_are_named(build):
     keys = {"label": True, "tool_choice": "auto", "images": [], "parallel_tool_calls": False}
-    keys |= {"chat_template_kwargs": {"enable_thinking": False}, "system": "Be brief.", "day": 3}
+    keys |= {"chat_template_kwargs": {"enable_thinking": False}, "system": "Be brief.", "day": 0}
+    keys |= {"error": "", "text": {"format": {"type": "text"}}}
     files = build(ASK, RIGHT | {"weight": 1, "reasoning_content": "Hm.", "time": "9:00"}, **keys)
     assert files.of("prompts", "c")["messages"] == [{"role": "system", "content": "Be brief."}, ASK]
     assert files.built.left_out.keys() == {"'day'", "'time'", "the assistant's reasoning"}
+
+
+def test_a_reply_that_the_row_says_ended_for_a_call_gives_no_label(build):
+    assert labels(build(ASK, said("Let me look."), finish_reason="tool_calls")) == []
 
 
 def test_a_call_that_was_held_to_one_at_a_time_is_not_the_only_right_answer(build):

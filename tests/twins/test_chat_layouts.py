@@ -195,3 +195,18 @@ def test_one_wrong_value_gives_a_reason_or_a_chat(layout, place, wrong):
     else:
         called = [call["id"] for turn in found.messages[:-1] for call in turn.get("tool_calls", [])]
         assert called == [turn["tool_call_id"] for turn in found.messages if turn["role"] == "tool"]
+
+
+def test_ms_swift_s_pairs_and_history_as_text_are_read():
+    turns = [{"human": "Hi", "assistant": "Hello."}, {"human": ASK, "assistant": "High."}]
+    history = {"history": "[['Hi', 'Hello.']]", "query": ASK, "response": "High."}
+    for row in ({"conversation": turns}, history):
+        messages = read_conversation(row | {"tools": [TIDE]}).messages
+        assert [it["content"] for it in messages] == ["Hi", "Hello.", ASK, "High."]
+        assert [it["role"] for it in messages] == ["user", "assistant"] * 2
+
+
+def test_an_instruction_stays_though_no_space_parts_it_from_one_on_syntax():
+    system = f"Functions are in XML tags.Never guess.Here they are:<tools> {[TIDE]} </tools>"
+    found = read_conversation({"system": system, "query": ASK, "response": "High."})
+    assert found.messages[0]["content"] == "Never guess."

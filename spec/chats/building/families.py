@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 
 from ..lines import Unusable
 from ..rows import Object, Side, name_of, parameters_of, required_of, to_line
@@ -119,7 +119,9 @@ def call_again_or_answer(answer: Example) -> tuple[Side, Side, Object]:
         raise Unusable("the answer follows a single call")
     if not answer.after_right_call:
         raise Unusable("the last call is not known to be right")
-    if made and call["function"] in calls_in([{"tool_calls": made}]):
+    # Unless the user has spoken since, the positive side would already have that call's result.
+    since = takewhile(lambda message: message["role"] != "user", reversed(messages[:last]))
+    if call["function"] in calls_in([*since, {"tool_calls": made}]):
         raise Unusable("the last call repeats another")
     if not made:
         return replace(answer.side, messages=messages[:last]), answer.side, step

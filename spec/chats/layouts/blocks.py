@@ -19,6 +19,7 @@ _KINDS = {
 }
 _KIND = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 _MEDIA = ("image", "audio", "video", "file", "document", "inline_data")
+_OF_FAILURE = ("is_error", "error", "exception", "success")
 
 
 @dataclass
@@ -82,8 +83,14 @@ def _read_block(block: Object, content: Content, at: str) -> None:
 
 def read_result(entry: Object, text: str) -> Result:
     name = entry.get("name", entry.get("tool_name"))
-    failed = entry.get("is_error") is True or entry.get("status") == "error"
+    failed = tells_of_failure(entry)
     return Result(text, id_of(entry), name if isinstance(name, str) else None, failed)
+
+
+def tells_of_failure(entry: Object) -> bool:
+    """Whether a result's keys say that the call failed. Others, such as `score`, are its data."""
+    marks = {key: it for key, it in entry.items() if snake_case(key) in _OF_FAILURE}
+    return entry.get("status") == "error" or mark_against(marks) is not None
 
 
 def result_text(value: object, at: str) -> str:
@@ -108,4 +115,4 @@ def _is_block(value: object) -> bool:
 
 
 def _is_media(name: str) -> bool:
-    return any(word in snake_case(name) for word in _MEDIA)
+    return any(f"_{word}_" in f"_{snake_case(name)}_" for word in _MEDIA)

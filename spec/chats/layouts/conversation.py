@@ -5,22 +5,38 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from ...phrases import quoted
-from ..keys import is_mark, is_setting, key_not_carried, mark_against, snake_case
+from ..keys import (
+    ended_for_call,
+    is_filled,
+    is_mark,
+    is_setting,
+    key_not_carried,
+    mark_against,
+    snake_case,
+)
 from ..lines import Unusable
 from ..padding import Padding, present
 from ..parts import parse_object
 from ..rows import Object, as_function, name_of
 from .blocks import read_content
 from .listing import split_listing
-from .messages import Turn, marked_by, may_hold_call, not_carried, role_of, without_ids
+from .messages import (
+    CALL_LOST,
+    TOOL_KEYS,
+    Turn,
+    marked_by,
+    may_hold_call,
+    not_carried,
+    role_of,
+    without_ids,
+)
 from .shapes import Shape, find_messages
 from .tools import read_tools
 from .turns import read_turns
 
 _IDS = ("source_id", "conversation_id", "session_id", "id")
 _SYSTEM_KEYS = ("system", "system_prompt", "system_instruction", "instructions")
-_TOOL_KEYS = ("tools", "functions", "available_tools")
-_KNOWN_KEYS = (*_IDS, *_SYSTEM_KEYS, *_TOOL_KEYS, "parallel_tool_calls", "function_call")
+_KNOWN_KEYS = (*_IDS, *_SYSTEM_KEYS, *TOOL_KEYS, "parallel_tool_calls", "function_call")
 
 
 @dataclass(frozen=True)
@@ -45,8 +61,12 @@ def read_conversation(given: Object) -> Conversation:
     unread = {key: value for key, value in row.items() if _is_unread(key, value, shape)}
     if not any(turn.calls for turn in turns.read):
         for key, value in unread.items():
-            if not key.startswith("rejected") and may_hold_call(key, value, offered):
+            if value and not key.startswith("rejected") and may_hold_call(key, value, offered):
                 raise Unusable(f"the unknown key {quoted(key)} may hold a call")
+
+    for last in turns.read[-1:]:
+        if ended_for_call(row) and not last.calls:
+            last.withheld = CALL_LOST
 
     choice = row.get("tool_choice")
     is_serial = row.get("parallel_tool_calls") is False or (
@@ -73,10 +93,14 @@ def _as_id(value: object) -> str:
 
 
 def _flattened(given: Object) -> Object:
-    """The row's keys in snake case, with those of Bedrock's and Gemini's `toolConfig`."""
+    """The row's keys in snake case, with the settings that some APIs nest."""
     row = {snake_case(key): value for key, value in present(given).items()}
     config = present(parse_object(row.pop("tool_config", {}), "toolConfig"))
-    return row | {snake_case(key): value for key, value in config.items()}
+    row |= {snake_case(key): value for key, value in config.items()}
+    for key in ("text", "output_config"):  # OpenAI's Responses API and Anthropic's
+        if isinstance(options := row.get(key), dict) and options.get("format"):
+            row["response_format"] = row.pop(key)["format"]
+    return row
 
 
 def _check_settings(row: Object) -> None:
@@ -90,7 +114,8 @@ def _check_settings(row: Object) -> None:
 
 def _is_unread(key: str, value: object, shape: Shape) -> bool:
     is_read = key in shape.keys or key in _KNOWN_KEYS or is_setting(key)
-    return bool(value) and not is_read and not (is_mark(key) and isinstance(value, int | float))
+    is_plain_mark = is_mark(key) and isinstance(value, int | float)
+    return is_filled(value) and not is_read and not is_plain_mark
 
 
 def _with_system_prompt(row: Object, shape: Shape) -> tuple[Shape, list[Object]]:
@@ -104,9 +129,9 @@ def _with_system_prompt(row: Object, shape: Shape) -> tuple[Shape, list[Object]]
     if len(texts) > 1:
         raise Unusable("the row has two system prompts that differ")
     text, listed = split_listing(texts.pop() if texts else "")
-    for key in _TOOL_KEYS:  # OLMo keeps them in the system message
-        if first.get(key):
-            listed = [*listed, *read_tools(first[key], key)]
+    for key in TOOL_KEYS:  # OLMo keeps them in the system message
+        if in_message := first.pop(key, None):
+            listed = [*listed, *read_tools(in_message, key)]
     messages = [first | {"content": text}, *rest] if text else rest
     context = shape.context + len(messages) - len(shape.messages)
     return replace(shape, messages=messages, context=context), listed
@@ -118,7 +143,7 @@ def _system_text(value: object, at: str) -> str:
 
 
 def _tools_by_name(row: Object, listed: list[Object]) -> dict[str, Object]:
-    given = [read_tools(row[key], key) for key in _TOOL_KEYS if row.get(key)]
+    given = [read_tools(row[key], key) for key in TOOL_KEYS if row.get(key)]
     if listed:
         given.append(read_tools(listed, "the system prompt's tools"))
     by_name: dict[str, Object] = {}

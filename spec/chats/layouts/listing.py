@@ -10,7 +10,7 @@ from ..rows import Object, function_of
 from .literals import parse_literal
 
 _OPENING = re.compile(r"""(?:\[\s*+)?\{\s*+["']""")
-_SENTENCE_END = re.compile(r"(?<=[.!?] )(?=[A-Z])|(?<=\n)")
+_SENTENCE_END = re.compile(r"(?<=[.!?] )(?=[A-Z])|(?<=[a-z][.!?])(?=[A-Z][a-z])|(?<=\n)")
 _TAG = re.compile(r"(?i)</?(?:tools|functions|available_tools)>|\[/?AVAILABLE_TOOLS\]")
 _OF_CALLS = re.compile(r"(?i)func|tool|call")
 _OF_SYNTAX = re.compile(r"(?i)\b(?:json|xml|schema|format|signatures?|tags)\b|<\w+>|\{")

@@ -78,7 +78,7 @@ def _as_data_sets_write(text: str, offered: Collection[str]) -> tuple[str, list[
     if bodies:
         return before.strip(), [call for body in bodies for call in _tagged(body)]
     if react := _REACT.search(text):
-        call = {"name": react[1].strip(), "arguments": react[2].strip()}
+        call = {"name": react[1].strip(), "arguments": _without_end(react[2], ("Observation:",))}
         return text[: react.start()].strip(), read_calls(call, "the text")
     if text.lstrip()[:1] in ("[", "{") or text.lstrip().partition("(")[0] in offered:
         calls = read_calls(text, "the text")
@@ -88,10 +88,15 @@ def _as_data_sets_write(text: str, offered: Collection[str]) -> tuple[str, list[
 
 
 def _tagged(body: str) -> list[Object]:
-    inner, *after = _CLOSING.split(body)
+    inner, *after = (_without_escaped_breaks(part) for part in _CLOSING.split(body))
     if "".join(after).strip() or not (calls := read_calls(inner, "the text")):
         raise RowError("the tags hold no call, or text follows them.")
     return calls
+
+
+def _without_escaped_breaks(text: str) -> str:
+    """Data that was escaped twice has a backslash and an n for the line break beside a tag."""
+    return text.strip().removeprefix(r"\n").removesuffix(r"\n")
 
 
 def has_call_markup(text: str) -> bool:

@@ -4,11 +4,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ...phrases import quoted
-from ..keys import holds_calls, is_mark, is_setting, key_not_carried, mark_against, snake_case
+from ..keys import (
+    ended_for_call,
+    holds_calls,
+    is_filled,
+    is_mark,
+    is_setting,
+    key_not_carried,
+    mark_against,
+    snake_case,
+)
 from ..lines import RowError, Unusable
 from ..padding import present, without_nulls
 from ..parts import parse_object, parse_text
-from ..rows import Object, to_line
+from ..rows import Object, names_of, to_line
 from .blocks import (
     CALL,
     REASONING,
@@ -22,17 +31,19 @@ from .blocks import (
 )
 from .calls import read_calls
 from .markup import has_call_markup, names_a_tool, split_calls, split_results, without_reasoning
+from .tools import read_tools
 
 _CALLING_ROLES = ("function_call", "tool_call")  # their text is the call
 _ROLES = {
     "system": ("system",),
     "developer": ("developer",),
     "user": ("user", "human"),
-    "assistant": ("assistant", "gpt", "model", "ai", *_CALLING_ROLES),
+    "assistant": ("assistant", "gpt", "model", "ai", "bot", *_CALLING_ROLES),
     "tool": (
         "tool",
         "function",
         "observation",
+        "observations",
         "tool_response",
         "function_response",
         "ipython",
@@ -42,12 +53,17 @@ _ROLES = {
 _ROLE = {alias: role for role, aliases in _ROLES.items() for alias in aliases}
 # OpenAI's Responses API lists such blocks among the messages.
 _ROLE_OF_BLOCK = {CALL: "assistant", REASONING: "assistant", RESULT: "tool"}
+TOOL_KEYS = ("tools", "functions", "available_tools")
 _CONTENT_KEYS = ("content", "value", "parts", "refusal")
 _CALL_KEYS = ("tool_calls", "function_call", "function_calls")
 _REASONING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
-_KNOWN_KEYS = frozenset(
-    ("role", "from", "type", "name", "id", "tool_call_id", "tool_name", "tools", "functions")
-) | {*_CONTENT_KEYS, *_CALL_KEYS, *_REASONING_KEYS}
+_KNOWN_KEYS = frozenset(("role", "from", "type", "name", "id", "tool_call_id", "tool_name")) | {
+    *TOOL_KEYS,
+    *_CONTENT_KEYS,
+    *_CALL_KEYS,
+    *_REASONING_KEYS,
+}
+CALL_LOST = "a turn ended for a call that it does not hold"
 LEFT_OUT_REASONING = "the assistant's reasoning"
 
 
@@ -125,9 +141,16 @@ def _check_other_keys(message: Object, turn: Turn, offered: Collection[str]) -> 
     for key, value in message.items():
         if turn.role != "assistant" and value and snake_case(key) in _CALL_KEYS:
             raise Unusable("a call in a turn that is not the assistant's")
-        if not value or snake_case(key) in _KNOWN_KEYS or is_mark(key) or is_setting(key):
+        if value and key in TOOL_KEYS and set(names_of(read_tools(value, key))) != set(offered):
+            raise Unusable("a message offers other tools than the row")
+        if (
+            not is_filled(value)
+            or snake_case(key) in _KNOWN_KEYS
+            or is_mark(key)
+            or is_setting(key)
+        ):
             continue
-        if turn.role == "assistant" and may_hold_call(key, value, offered):
+        if value and turn.role == "assistant" and may_hold_call(key, value, offered):
             raise Unusable(f"the unknown key {quoted(key)} may hold a call")
         turn.left_out.add(quoted(key))
 
@@ -169,9 +192,8 @@ def _read_reply(
     marks = (mark_against(entry) for entry in marked if isinstance(entry, dict))
     if mark := next(filter(None, marks), content.mark):
         turn.withheld = marked_by(mark)
-    ending = message.get("finish_reason") or message.get("stop_reason") or ""
-    if not turn.calls and holds_calls(str(ending)):
-        raise Unusable("a turn ended for a call that it does not hold")
+    if not turn.calls and ended_for_call(message):
+        raise Unusable(CALL_LOST)
 
 
 def marked_by(key: str) -> str:

@@ -6,8 +6,10 @@ from itertools import takewhile
 
 from ...phrases import quoted
 from ..lines import RowError, Unusable, parse_json
+from ..padding import present
 from ..parts import parse_list, parse_text
 from ..rows import Object
+from .literals import decoded
 from .messages import role_of
 
 _CHATS = ("messages", "conversations", "conversation", "contents", "chat")
@@ -47,7 +49,7 @@ def find_messages(row: Object) -> Shape:
         request = "\n".join(parse_text(row[key], key) for key in keys if row.get(key))
         if _RENDERED.search(request):
             raise Unusable("the prompt is already rendered by a chat template")
-        pairs = parse_list(row.get("history"), _exchange, "history")
+        pairs = parse_list(decoded(row.get("history") or None, "history"), _exchange, "history")
         before = [*(each for pair in pairs for each in pair), _message("user", request)]
         return Shape(before + after, (*keys, "history", reply or start))
     before = _chat(row[start], start)
@@ -95,4 +97,13 @@ def _chat(value: object, at: str) -> list[object]:
         turns = zip(parts[::2], parts[1::2], strict=True)
         return [_message(role.replace(" ", "_"), text.strip()) for role, text in turns]
     listed = parse_json(value, at) if isinstance(value, str) else value
-    return parse_list(listed, lambda message, _: message, at)
+    return [message for entry in parse_list(listed, _unpaired, at) for message in entry]
+
+
+def _unpaired(entry: object, at: str) -> list[object]:
+    """ms-swift's ShareGPT has a request and its reply in one entry, with their roles as keys."""
+    if isinstance(entry, dict) and role_of(entry) is None:
+        messages = [_message(role, content) for role, content in present(entry).items()]
+        if set(map(role_of, messages)) == {"user", "assistant"} and len(messages) == 2:
+            return sorted(messages, key=lambda message: role_of(message) != "user")
+    return [entry]

@@ -8,14 +8,15 @@ from itertools import groupby, pairwise
 
 from ..lines import RowError, Unusable, parse_json
 from ..rows import Object, names_of, to_line
-from .blocks import Result
+from .blocks import Result, tells_of_failure
+from .literals import parse_literal
 from .markup import has_call_markup, names_a_tool
 from .messages import Turn, read_message, role_of
 from .shapes import Shape
 
 MAX_MESSAGES = 2_000
 _FAILURE = re.compile(
-    r"(?i)\W{0,4}\w{0,30}(?:error|exception|failed|invalid)\b(?!\W+(?:null|false))"
+    r"\W{0,4}(?:[\w.]{0,40}(?:Error|Exception)|(?i:error|exception|failed|invalid|traceback))\b"
 )
 _WORD = re.compile(r"\w+")
 
@@ -123,7 +124,18 @@ def _failed(turn: Turn) -> str:
         return "it has more results than calls that could be read"
     if turn.is_joined and len(turn.results) < len(turn.calls):
         return "its calls are in several messages, and may not have been made at once"
-    return "its result is marked as an error" if any(it.failed for it in turn.results) else ""
+    return "its result is an error" if any(map(_is_error, turn.results)) else ""
+
+
+def _is_error(result: Result) -> bool:
+    """Few logs mark an error. TRL and Gemini give {"error": ...}, and others "Error: ..."."""
+    if result.failed:
+        return True
+    if result.text.lstrip().startswith("{"):
+        with suppress(RowError):
+            if isinstance(value := parse_literal(result.text, "a result"), dict):
+                return tells_of_failure(value)
+    return bool(_FAILURE.match(result.text))
 
 
 def _doubt(turn: Turn, offered: Collection[str]) -> str:
@@ -152,13 +164,18 @@ def _drop_failed_tries(turns: Turns) -> None:
 
 
 def _is_retry(turn: Turn, tried: Turn, known: set[str]) -> bool:
-    failed = all(result.failed or _FAILURE.match(result.text) for result in tried.results)
+    failed = all(map(_is_error, tried.results))
     if not failed or [it["name"] for it in turn.calls] != [it["name"] for it in tried.calls]:
         return False
     # An argument that only the error told of could not be known without it.
     told = _words(*(result.text for result in tried.results)) - known
-    values = (to_line(list(call["arguments"].values())) for call in turn.calls)
-    return not turn.text and told.isdisjoint(_words(*values))
+    # If it drops one that the chat gave, it is the next step and no second try.
+    dropped = _argument_words(tried) - (given := _argument_words(turn))
+    return not turn.text and told.isdisjoint(given) and dropped.isdisjoint(known)
+
+
+def _argument_words(turn: Turn) -> set[str]:
+    return _words(*(to_line(list(call["arguments"].values())) for call in turn.calls))
 
 
 def _words(*texts: str) -> set[str]:
