@@ -151,6 +151,7 @@ def test_results_are_matched_by_the_ids_of_calls_in_text(build):
     turns = [ASK, said(f"[TOOL_CALLS]{json.dumps(made)}"), *results, said("It varies.")]
     messages = read_conversation(chat("c", turns, STORM)).messages
     assert [message["content"] for message in messages[2:4]] == ["calm", "windy"]
+    assert [message["tool_call_id"] for message in messages[2:4]] == ["call00001", "call00002"]
 
 
 @pytest.mark.parametrize(

@@ -158,9 +158,8 @@ def _tools_by_name(row: Object, listed: list[Object]) -> dict[str, Object]:
 def _as_messages(turn: Turn, numbers: Iterator[int], *, is_last: bool) -> list[Object]:
     message = present({"role": turn.role, "name": turn.name, "content": turn.text})
     results = [] if is_last else turn.results
-    # Nine letters and digits, as Mistral's templates ask.
-    made_up = [f"call{next(numbers):05}" for _ in turn.calls]
-    ids = [call.get("id", other) for call, other in zip(turn.calls, made_up, strict=True)]
+    # Nine letters and digits, as Mistral's templates ask. A log's own ids would also hide repeats.
+    ids = [f"call{next(numbers):05}" for _ in turn.calls]
     if turn.calls:
         calls = zip(ids, without_ids(turn.calls), strict=True)
         message["tool_calls"] = [{"id": each} | as_function(call) for each, call in calls]
