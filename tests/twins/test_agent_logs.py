@@ -94,6 +94,14 @@ def test_a_tool_that_the_agent_goes_on_to_use_is_on_no_negative_side(tmp_path):
     assert {"get_tide", "get_comet"}.isdisjoint(names(twin["neg"]["tools"]))
 
 
+def test_a_tool_that_hands_the_request_on_is_on_no_negative_side(tmp_path):
+    handing = {"name": "transfer_to_human_agents", "description": "Pass the customer on."}
+    rows = [openai(system, [*tools, handing], steps) for system, tools, steps in CHATS[:8]]
+    twins = Files(tmp_path, rows, subjects=()).both("swap")
+    assert twins
+    assert not any(handing["name"] in names(twin["neg"]["tools"]) for twin in twins)
+
+
 def test_a_stock_phrase_neither_links_chats_nor_leaks(tmp_path):
     phrase = "Now do the very same for the comet, please."
     more = [phrase, Calls([("get_comet", {}, "ok")])]

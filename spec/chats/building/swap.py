@@ -17,6 +17,8 @@ _OPEN_ENDED = topics(
     "answer bash browser calculator cmd command execute google internet python query question "
     "script shell sql terminal url web wikipedia"
 )
+# So does one that hands the request on: calling it is right just where no other tool serves.
+_HANDS_ON = re.compile(r"(?i)to.?human|human.?agent|escalat|hand.?o(?:ff|ver)|ask.?(?:user|human)")
 _NAMESPACE = re.compile(r"__|\.")
 
 
@@ -50,7 +52,7 @@ class SpareTools:
             _SpareTool(hash_uniform(seed, "ring", key), tool, tool_topics(tool), len(to_line(tool)))
             for key, tool in tools.items()
         )
-        narrow = (spare for spare in spares if spare.topics and not spare.topics & _OPEN_ENDED)
+        narrow = (spare for spare in spares if not may_serve(spare.tool, frozenset()))
         self._ring = sorted(narrow, key=lambda spare: spare.place)
 
     def swap(self, example: Example) -> tuple[Side, Side]:
@@ -151,4 +153,5 @@ def request_topics(example: Example) -> frozenset[str]:
 
 def may_serve(tool: Object, subject: frozenset[str]) -> bool:
     about = tool_topics(tool)
-    return not about or not about.isdisjoint(subject) or not about.isdisjoint(_OPEN_ENDED)
+    serves_all = not about or not about.isdisjoint(_OPEN_ENDED) or _HANDS_ON.search(name_of(tool))
+    return bool(serves_all) or not about.isdisjoint(subject)
