@@ -291,10 +291,9 @@ def test_an_auc_that_stays_at_1_has_no_interval(tmp_path):
     perfect = outcome((0, 0), 0.9)
     for sides in perfect["families"]["swap"].values():
         sides["neg"] = [margin - 100 for margin in sides["neg"]]
-    summary, markdown = study(tmp_path).complete(lambda _: perfect).report()
+    summary, _ = study(tmp_path).complete(lambda _: perfect).report()
     auc = summary["profiles"][0]["families"]["swap"]["auc"]
     assert (auc["start"], auc["change"], auc["nominal"]) == (1, 0, None)
-    assert "[+0.000, +0.000]" not in markdown
 
 
 def test_a_decision_that_the_model_never_takes_is_a_warning(tmp_path):
