@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -49,15 +50,15 @@ def _environment(profile: Profile) -> Any:
     return Adapter()
 
 
-def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]:
-    """Steps per CPU-second with XLA's defaults, and with the options that studyctl sets."""
+def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> Any:
+    """The script's whole training, ready to compile. Several keys are seeds under `vmap`."""
     sys.path.insert(0, str(checkout))
     import jax
-    from studyctl.runtime.training.program import compiler_options
 
+    own = profile.settings.env_args.get("env_id")  # one of JaxMARL's, which needs no adapter
     training = profile.settings.training
     config = {
-        "ENV_NAME": profile.task,
+        "ENV_NAME": own or profile.task,
         "ENV_KWARGS": {},
         "TOTAL_TIMESTEPS": steps,
         "NUM_ENVS": training.num_envs,
@@ -75,12 +76,21 @@ def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]
         "ACTIVATION": "tanh",
     }
     make_train = runpy.run_path(str(checkout / "baselines/IPPO/ippo_ff_mpe.py"))["make_train"]
-    key = jax.random.key(profile.seed)
     with (
-        patch("jaxmarl.make", return_value=_environment(profile)),
+        nullcontext() if own else patch("jaxmarl.make", return_value=_environment(profile)),
         patch("jax.experimental.io_callback"),
     ):
-        lowered = jax.jit(make_train(config)).lower(key)
+        train = make_train(config)
+        return jax.jit(jax.vmap(train) if key.ndim else train).lower(key)
+
+
+def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]:
+    """Steps per CPU-second with XLA's defaults, and with the options that studyctl sets."""
+    import jax
+    from studyctl.runtime.training.program import compiler_options
+
+    key = jax.random.key(profile.seed)
+    lowered = lowered_training(checkout, profile, steps, key)
 
     def rate(options: dict[str, Any]) -> int:
         program = lowered.compile(options)

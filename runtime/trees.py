@@ -1,6 +1,6 @@
 """Operations on pytrees of arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,6 +21,16 @@ def lookup(table: Any, index: Any) -> Any:
 def choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     """One of two pytrees of equal shapes, by a scalar that may be traced."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Pytrees of equal shapes as one with a new first axis, in host memory."""
+    return jax.tree.map(lambda *x: (jnp if _is_key(x[0]) else np).stack(x), *trees)
+
+
+def pick(tree: Any, index: Any) -> Any:
+    """Every leaf at this index or slice."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def require_finite(tree: Any, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Where and how a study runs. No setting here changes a result, so none is fingerprinted."""
+"""Where and how a study runs. Nothing here changes a result beyond a GPU's rounding."""
 
 import math
 import re
@@ -117,7 +117,10 @@ class Slurm(Model):
         description="How long an ended job's files may take to appear on a shared file system.",
     )
     profiles_per_job: int = Field(
-        default=1, ge=1, le=1000, description="Profiles that one job runs, one after another."
+        default=1,
+        ge=1,
+        le=1000,
+        description="Profiles that one job runs: in turn, or on a GPU in batches.",
     )
     partition: Line | None = Field(default=None, description="sbatch's --partition.")
     account: Line | None = Field(default=None, description="sbatch's --account.")
@@ -154,6 +157,13 @@ class Execution(Model):
         default=None,
         ge=1,
         description="Local workers. By default one per core, as far as memory and GPUs go.",
+    )
+    batch_size: int | None = Field(
+        default=None,
+        ge=1,
+        le=512,  # a worker keeps a file open for each
+        description="Most seeds of an arm that train as one program. By default 1 on the CPU, "
+        "and on a GPU 256, or 32 with `until: decided`.",
     )
     worker_memory_mib: int | None = Field(
         default=None,

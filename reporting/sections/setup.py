@@ -104,6 +104,8 @@ def _software(analysis: Analysis) -> Iterator[str]:
     if isinstance(packages, dict) and platform:
         names = ("studyctl", "python", *analysis.reporter.packages)
         versions = joined(f"{name} {packages[name]}" for name in names if name in packages)
+        if (device := metadata.get("device", "cpu")) != "cpu":
+            platform = f"{platform} and its {device}"
         yield (
             f"The first profile ran on {platform}, with {versions}. Its metadata.json gives the "
             f"versions of {counted(len(packages), 'package')}."

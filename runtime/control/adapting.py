@@ -111,9 +111,9 @@ class Pacing:
             result = self._results.read(item)
             self._waves.record(item, self._score(profile, result["outcome"]) if result else None)
 
-    def due(self, capacity: int) -> list[str]:
+    def due(self, capacity: int, batch_size: Callable[[str], int]) -> list[str]:
         """The optional items to have under way, if `capacity` can run at once."""
-        return self._with_prerequisites(self._waves.due(capacity))
+        return self._with_prerequisites(self._waves.due(capacity, batch_size))
 
     def _with_prerequisites(self, items: Iterable[str]) -> list[str]:
         found = [item for item in items if item in self._by_id]

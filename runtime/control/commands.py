@@ -21,6 +21,7 @@ from ...spec.records.states import held_arms, read_state
 from ...spec.study import Study
 from .adapting import Pacing, Score, Tuned, tune
 from .backend import Backend, Say, catch_up, choose_executor
+from .batching import Batching, most_seeds
 from .checks.admission import Admission, admit, assess, with_ledger_facts
 from .checks.inputs import pin_inputs
 from .checks.ownership import create_folder, open_folder
@@ -29,7 +30,7 @@ from .checks.staleness import Survey, survey
 from .controller import Controller, job_for
 from .display import Display
 from .executors.executor import Executor, JobSpec
-from .executors.machine import WorkerSlots, allowed_cores
+from .executors.machine import WorkerSlots, allowed_cores, jax_takes_gpu
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
 from .lock import controller_lock, stop_requests
@@ -76,6 +77,9 @@ class Run:
             self.executor, self._execution, self.paths, study.base, self.paths.root
         )
         self._template = self._backend.template
+        self._on_gpu = KINDS[study.kind].trains_with_jax and (
+            self._template.settings.gpus > 0 if self._template else jax_takes_gpu()
+        )
         if self._execution.tensorboard:
             check_interpreter(self._backend.python)
 
@@ -166,10 +170,20 @@ class Run:
         results = Results(self.paths, self.study, self._history)
         pacing = self._pacing(results, ledger.state, self._startable)
         items = pacing.items if pacing else self._startable
+        batching = self._batching(results, executor.capacity, pacing)
         controller = Controller(
-            ledger, results.read, executor, display, items, blank, pacing=pacing
+            ledger, results.read, executor, display, items, blank, pacing=pacing, batching=batching
         )
         controller.run(once=self._options.once, should_stop=should_stop)
+
+    def _batching(self, results: Results, workers: int, pacing: Pacing | None) -> Batching:
+        if not KINDS[self.study.kind].trains_with_jax:
+            return Batching()
+        in_waves = pacing is not None
+        most = most_seeds(self._execution.batch_size, on_gpu=self._on_gpu, stops_early=in_waves)
+        if self._template:  # the manifest says how to share the profiles among the jobs
+            most, workers = min(most, self._template.settings.profiles_per_job), 1
+        return Batching(self.items, most, workers, results.metadata, in_waves=in_waves)
 
     def _pacing(
         self,
@@ -202,16 +216,16 @@ class Run:
         pacing = self._pacing(results, ledger, items, {*admission.superseded, *admission.retried})
         queue = WorkQueue(items, waiting, completed, pacing.optional if pacing else ())
         queue.held = set(held_arms({i: s for i, s in states.items() if i not in retry}))
+        workers = self._options.jobs or self._execution.jobs or len(allowed_cores())
+        batching = self._batching(results, workers, pacing)
         if pacing:
-            workers = self._options.jobs or self._execution.jobs or len(allowed_cores())
-            queue.keep_to(
-                pacing.due(self._template.settings.capacity if self._template else workers)
-            )
+            capacity = self._template.settings.capacity if self._template else workers
+            queue.keep_to(pacing.due(capacity, batching.size))
         slot = Slot(self._template.settings.profiles_per_job if self._template else 1)
         number = ledger.batches
-        while wave := list(iter(lambda: queue.take(slot), [])):
+        while wave := list(iter(lambda: queue.take(slot, batching.size), [])):
             for batch in wave:
-                yield self._show(batch, new_token(number := number + 1))
+                yield self._show(batch, new_token(number := number + 1), batching)
                 for item in batch:
                     queue.complete(item)
                     waiting.discard(item.id)
@@ -238,25 +252,31 @@ class Run:
             self._surveyed = stamp, survey(results, self._all_items, self.study.base, python)
         return self._surveyed[1]
 
-    def _show(self, batch: list[WorkItem], token: str) -> str:
+    def _show(self, batch: list[WorkItem], token: str, batching: Batching) -> str:
         if self._template is None:
             return "\n".join(item.id for item in batch)
-        spec = job_for(self._backend.blank_job(), token, batch)
+        spec = job_for(self._blank_job(), token, batch, batching)
         return f"# {shlex.join(self._template.command(token))}\n{self._template.script(spec)}"
+
+    def _blank_job(self, local_memory_mib: int | None = None) -> JobSpec:
+        return replace(self._backend.blank_job(local_memory_mib), needs_gpu=self._on_gpu)
 
     def _open_executor(self, say: Say) -> tuple[Executor, JobSpec]:
         """The executor and its blank job, after the checks that come before anything is written."""
         options, template = self._options, self._template
         left, unchecked = self._left_and_unchecked()
         preflight = Preflight(self.study, left, say)
-        needs = preflight.needs()
+        needs = preflight.needs(is_local=template is None)
+        if self._on_gpu:
+            fix = "Set `execution.slurm.gpus: 0`." if template else "Unset JAX_PLATFORMS."
+            preflight.require_gpu_work(fix)
         if template and needs.gpus > template.settings.gpus:
             raise InputError("A task has `device: cuda`; set `execution.slurm.gpus: 1`.")
         jobs = options.jobs or self._execution.jobs
         slots = WorkerSlots(1) if template else preflight.slots(jobs, options.threads)
         executor = self._backend.open(slots, say)
         preflight.check(self._backend.python, unchecked, slots.count)
-        return executor, self._backend.blank_job(needs.memory_mib)
+        return executor, self._blank_job(needs.memory_mib)
 
     def _left_and_unchecked(self) -> tuple[Sequence[Profile], set[Key]]:
         """The profiles that may start, and the isolation keys that must first pass the deep check.

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ...spec.records.states import all_failed_alike, arm_of, read_state
 from .adapting import Pacing
+from .batching import Batching
 from .display import Display
 from .executors.executor import Executor, JobSpec, JobState, RejectedError
 from .items import WorkItem
@@ -18,9 +19,10 @@ from .work_queue import WorkQueue
 _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
 
 
-def job_for(blank: JobSpec, token: str, items: Sequence[WorkItem]) -> JobSpec:
+def job_for(blank: JobSpec, token: str, items: Sequence[WorkItem], batching: Batching) -> JobSpec:
     """The job that runs these items. `blank` holds what all jobs of the command share."""
-    return replace(blank, token=token, items={item.id: item.fingerprint.digests for item in items})
+    digests = {item.id: item.fingerprint.digests for item in items}
+    return replace(blank, token=token, items=digests, batch_sizes=batching.sizes(items))
 
 
 class Controller:
@@ -36,9 +38,11 @@ class Controller:
         blank: JobSpec,
         on_settled: Callable[[Settled], None] = lambda entry: None,
         pacing: Pacing | None = None,
+        batching: Batching | None = None,
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
         self._blank, self._on_settled, self._pacing = blank, on_settled, pacing
+        self._batching = batching or Batching()
         self._items = {item.id: item for item in items}
         self._reconciler = Reconciler(ledger, read, executor)
         states = {i: read_state(ledger.paths, ledger.state, i, read(i)) for i in self._items}
@@ -73,16 +77,16 @@ class Controller:
         if self._reconciler.fatal:
             raise self._reconciler.fatal
         if self._pacing:
-            self._queue.keep_to(self._pacing.due(self._executor.capacity))
+            self._queue.keep_to(self._pacing.due(self._executor.capacity, self._batching.size))
         while self._queue.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:
                 break
-            self._submit(self._queue.take(slot))
+            self._submit(self._queue.take(slot, self._batching.size))
 
     def _submit(self, items: list[WorkItem]) -> None:
         batch = self._ledger.intend(self._executor.name, [item.id for item in items])
-        spec = job_for(self._blank, batch.token, items)
+        spec = job_for(self._blank, batch.token, items, self._batching)
         try:
             job = self._executor.submit(spec, items[-1].group)
         except RejectedError as error:
@@ -126,6 +130,8 @@ class Controller:
         """Hold back an arm for as long as all that it has finished has failed alike."""
         arm = arm_of(item)
         self._failures[arm].append(failure)
+        if failure is None:
+            self._batching.note_completed(item)
         if self._blank.holds_back_arms and all_failed_alike(self._failures[arm]):
             self._queue.held.add(arm)
         else:

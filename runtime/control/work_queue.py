@@ -1,7 +1,7 @@
 """The order in which waiting items start."""
 
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from ...spec.records.states import arm_of
@@ -70,14 +70,27 @@ class WorkQueue:
     def has_ready(self) -> bool:
         return self._next(Slot()) is not None
 
-    def take(self, slot: Slot) -> list[WorkItem]:
+    def take(self, slot: Slot, batch_size: Callable[[str], int] = lambda _: 1) -> list[WorkItem]:
+        """The items of the next job. `batch_size` says how many of an arm train as one program."""
         batch = []
         while len(batch) < slot.size and (item := self._next(slot)):
             if batch and slot.group and not item.group == batch[0].group == slot.group:
                 break
             self._remove(item)
             batch.append(item)
+            if len(batch) == 1 and (size := batch_size(arm_of(item.id))) > 1:
+                batch += self._take_like(item, size - 1)
         return batch
+
+    def _take_like(self, first: WorkItem, most: int) -> list[WorkItem]:
+        """Further seeds of an item's arm that are ready."""
+        groups, found = self._blocks[first.stage, first.block], []
+        while len(found) < most and first.group in groups:
+            if (item := self._ready(groups[first.group])) is None:
+                break
+            self._remove(item)
+            found.append(item)
+        return found
 
     def _remove(self, item: WorkItem) -> None:
         groups = self._blocks[item.stage, item.block]

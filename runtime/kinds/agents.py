@@ -1,7 +1,7 @@
 """What the kinds that train teams of agents share: train, save, evaluate, and describe."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,8 @@ from ..training.collector import Frame
 from ..training.evaluation import Checkups, EvaluationResult, evaluate
 from ..training.history import TrainingHistory
 from ..training.loop import Trainer
-from ..training.program import Program, configure_jax, working_clock
+from ..training.program import Program, configure_jax, device_name, working_clock
+from ..training.run import TrainingRun
 from ..training.team.team import Team
 from ..trees import require_finite
 from ..user_code import blame
@@ -32,8 +33,18 @@ from .workspace import Workspace
 Built = TypeVar("Built")
 
 CHECK_EPISODES = 5  # of random play in a deep check
-_KEPT_ARMS = 4
+KEPT_ARMS = 4
 _built: OrderedDict[tuple[str, Path], Any] = OrderedDict()
+
+
+class Setup(NamedTuple):
+    """How a kind trains one profile."""
+
+    trainer: Trainer
+    initial_state: Callable[[], TrainState]
+    probe_interval: int | None = None
+    facts: Mapping[str, Any] = {}  # for metadata.json
+    saved: Mapping[str, Any] = {}  # for the final checkpoint
 
 
 class Finished(NamedTuple):
@@ -45,38 +56,50 @@ class Finished(NamedTuple):
     outcome: dict[str, Any]  # the part that all kinds share
 
 
-def train_and_evaluate(
-    profile: Profile,
-    workspace: Workspace,
-    trainer: Trainer,
-    state: TrainState,
-    *,
-    probe_interval: int | None = None,
-    **saved: Any,
-) -> Finished:
-    """Go on from the workspace's checkpoints, or else from `state`. The final one gains `saved`.
-
-    Writes history.npz and metrics.json.
-    """
-    team, collector, seed = trainer.team, trainer.collector, profile.seed
+def run_arguments(profile: Profile, setup: Setup) -> dict[str, Any]:
+    """The keyword arguments of the profile's TrainingRun."""
     rules = profile.settings.evaluation
-    checkups = Checkups(rules.every, rules.curve_episodes) if rules.every else None
+    return {
+        "seed": profile.seed,
+        "steps": profile.steps,
+        "probe_interval": setup.probe_interval,
+        "checkups": Checkups(rules.every, rules.curve_episodes) if rules.every else None,
+    }
+
+
+def save_final(
+    profile: Profile, workspace: Workspace, setup: Setup, run: TrainingRun
+) -> dict[str, Any]:
+    """Write the final checkpoint of a finished run, and return it."""
+    team, collector = setup.trainer.team, setup.trainer.collector
+    exported, snapshot = team.export(run.state.learners, profile.seed), collector.snapshot()
+    require_finite(exported, "the parameters")
+    bundle = {
+        **setup.saved,
+        "train_states": {name: pack(each) for name, each in exported.items()},
+        "agent_ids": list(exported),
+        "sizes": {agent.name: [agent.input_size, agent.actions.width] for agent in team},
+        "config": profile.settings.model_dump(mode="json"),
+        "run_seed": profile.seed,
+        "train_seconds": run.seconds,
+        "history": pack(run.history.arrays()),
+        "shield": None if snapshot is None else pack(snapshot),
+    }
+    workspace.save_checkpoint(bundle, final=True)
+    return bundle
+
+
+def train_and_evaluate(profile: Profile, workspace: Workspace, setup: Setup) -> Finished:
+    """Go on from the workspace's checkpoints, if it has any.
+
+    Writes history.npz and metrics.json, and adds to metadata.json.
+    """
+    trainer, seed, rules = setup.trainer, profile.seed, profile.settings.evaluation
+    team, collector = trainer.team, trainer.collector
+    describe(workspace, profile.settings, setup)
     if not (bundle := workspace.load_checkpoint(final=True)):
-        watching = {"probe_interval": probe_interval, "checkups": checkups}
-        trained = trainer.train(state, workspace, seed=seed, steps=profile.steps, **watching)
-        exported, snapshot = team.export(trained.state.learners, seed), collector.snapshot()
-        require_finite(exported, "the parameters")
-        bundle = saved | {
-            "train_states": {name: pack(each) for name, each in exported.items()},
-            "agent_ids": list(exported),
-            "sizes": {agent.name: [agent.input_size, agent.actions.width] for agent in team},
-            "config": profile.settings.model_dump(mode="json"),
-            "run_seed": seed,
-            "train_seconds": trained.seconds,
-            "history": pack(trained.history.arrays()),
-            "shield": None if snapshot is None else pack(snapshot),
-        }
-        workspace.save_checkpoint(bundle, final=True)
+        run = trainer.train(setup.initial_state(), workspace, **run_arguments(profile, setup))
+        bundle = save_final(profile, workspace, setup, run)
 
     # Evaluating what the checkpoint holds makes a resumed run equal an uninterrupted one.
     collector.close()
@@ -104,8 +127,8 @@ def train_and_evaluate(
         "agents": {agent.name: {} for agent in team},
         "curve": history.curve(),
     }
-    if checkups:
-        outcome["evaluations"] = {"episodes": checkups.episodes, **history.evaluations()}
+    if rules.every:
+        outcome["evaluations"] = {"episodes": rules.curve_episodes, **history.evaluations()}
     return Finished(policies, evaluation, history, outcome)
 
 
@@ -134,7 +157,9 @@ def raw_episodes(team: Team, evaluation: EvaluationResult, *names: str) -> dict[
     return record | ({"digests": evaluation.digests} if evaluation.digests else {})
 
 
-def describe(workspace: Workspace, settings: Any, trainer: Trainer, **facts: Any) -> None:
+def describe(workspace: Workspace, settings: Any, setup: Setup, **facts: Any) -> None:
+    trainer = setup.trainer
+    facts |= {"device": device_name(), "can_batch": trainer.is_compiled, **setup.facts}
     environment = {"name": settings.env, "args": settings.env_args, **trainer.collector.facts}
     agents = [agent.name for agent in trainer.team]
     team = trainer.team
@@ -149,7 +174,7 @@ def reused(settings: Any, base: Path, build: Callable[[], Built]) -> Built:
     """Keep what the last few arms needed, so that an arm's seeds share compiled programs."""
     key = (repr(settings), base)
     _built[key] = _built.pop(key) if key in _built else build()
-    if len(_built) > _KEPT_ARMS:
+    if len(_built) > KEPT_ARMS:
         _built.popitem(last=False)
     return _built[key]
 

@@ -1,6 +1,7 @@
 """Plain studies: train on the environment's reward, then evaluate the frozen policies' return."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,18 @@ from . import agents
 from .workspace import Workspace
 
 
+def setup(profile: Profile, base: Path) -> agents.Setup:
+    trainer = agents.make_trainer(profile.settings, base)
+    return agents.Setup(trainer, partial(trainer.initial_state, profile.seed))
+
+
 @default_options()
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
-    trainer = agents.make_trainer(profile.settings, workspace.base)
-    agents.describe(workspace, profile.settings, trainer)
-    state = trainer.initial_state(profile.seed)
-    finished = agents.train_and_evaluate(profile, workspace, trainer, state)
+    prepared = setup(profile, workspace.base)
+    finished = agents.train_and_evaluate(profile, workspace, prepared)
     if "return" not in finished.evaluation.totals:
         raise FloatingPointError("the return of an evaluation episode is not finite")
-    raw = agents.raw_episodes(trainer.team, finished.evaluation, "return")
+    raw = agents.raw_episodes(prepared.trainer.team, finished.evaluation, "return")
     workspace.write_json("evaluation.json", raw)
     agents.add_returns(finished)
     return finished.outcome

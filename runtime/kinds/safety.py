@@ -77,9 +77,9 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     collector, trainer = shared.trainer(graph)
     models = {"declared": shared.listing.graph or shared.exact, "learned": learned and graph}
     collector.count_steps({name: each for name, each in models.items() if each})
-    agents.describe(workspace, settings, trainer)
+    first = partial(trainer.initial_state, profile.seed)
     policies, evaluation, history, outcome = agents.train_and_evaluate(
-        profile, workspace, trainer, trainer.initial_state(profile.seed), graph=learned
+        profile, workspace, agents.Setup(trainer, first, saved={"graph": learned})
     )
     started = working_clock()
     outcome["exact"] = exact_figures(collector, policies, shared.listing)

@@ -31,25 +31,33 @@ from .workspace import Workspace
 _RUN_TIME_DATA = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0}
 
 
+def setup(profile: Profile, base: Path) -> agents.Setup:
+    settings: TemporalSettings = profile.settings
+    trainer = _trainer(settings, base)
+    team = trainer.team
+    return agents.Setup(
+        trainer,
+        partial(initial_state, trainer, profile.seed, settings.shaping),
+        settings.diagnostics_interval,
+        facts={
+            "observation_sizes": {agent.name: agent.input_size for agent in team},
+            "monitor_fingerprints": {agent.name: agent.monitor.fingerprint for agent in team},
+            "potentials": _potentials(settings, team),
+            "gamma": settings.training.gamma,
+            "paper_gamma": settings.paper_gamma,
+        },
+        saved={
+            "monitor_numbering": "canonical",
+            "monitors": {agent.name: agent.monitor.to_record() for agent in team},
+        },
+    )
+
+
 @default_options()
 def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
-    settings: TemporalSettings = profile.settings
-    trainer = _trainer(settings, workspace.base)
-    team, shaped = trainer.team, _potentials(settings, trainer.team)
-    agents.describe(
-        *(workspace, settings, trainer),
-        observation_sizes={agent.name: agent.input_size for agent in team},
-        monitor_fingerprints={agent.name: agent.monitor.fingerprint for agent in team},
-        potentials=shaped,
-        gamma=settings.training.gamma,
-        paper_gamma=settings.paper_gamma,
-    )
-    finished = agents.train_and_evaluate(
-        *(profile, workspace, trainer, initial_state(trainer, profile.seed, settings.shaping)),
-        probe_interval=settings.diagnostics_interval,
-        monitor_numbering="canonical",
-        monitors={agent.name: agent.monitor.to_record() for agent in team},
-    )
+    prepared = setup(profile, workspace.base)
+    trainer, team, shaped = prepared.trainer, prepared.trainer.team, prepared.facts["potentials"]
+    finished = agents.train_and_evaluate(profile, workspace, prepared)
     _, evaluation, history, outcome = finished
     bits, arrays = np.where(evaluation.success, "1", "0"), history.arrays()
     raw = agents.raw_episodes(team, evaluation, *["return"] * trainer.collector.has_rewards)

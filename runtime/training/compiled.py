@@ -13,10 +13,11 @@ from ..envs.wrappers.monitored import EnvState, MonitoredEnv
 from ..keys import Purpose, derive, root_key
 from ..trees import choose
 from .collector import Collector, Episodes, Frame, Rollout, training_draws
-from .program import Program
+from .program import Program, on_cpu
 from .team.team import Behaviour, Decision, Draws, Team
 
-_EVALUATION_BATCH = 50
+# Episodes that are played side by side. A GPU takes as long for many as for one.
+_EPISODES_ON_CPU, _EPISODES_ON_GPU = 50, 1000
 
 
 class CompiledCollector(Collector):
@@ -72,11 +73,10 @@ class CompiledCollector(Collector):
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
+        size = _EPISODES_ON_CPU if on_cpu() else _EPISODES_ON_GPU
         batches = [
-            self._play(
-                policies, root_key(seed), first + np.arange(_EVALUATION_BATCH), until_settled
-            )
-            for first in range(0, episodes, _EVALUATION_BATCH)
+            self._play(policies, root_key(seed), first + np.arange(size), until_settled)
+            for first in range(0, episodes, size)
         ]
         ends, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
         self.team.refuse_faults(faults)

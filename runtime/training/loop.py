@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,28 +11,14 @@ import numpy as np
 from ..keys import Purpose, derive, root_key
 from ..kinds.workspace import Workspace
 from ..learners import Trajectory
-from .checkpoint import TrainState, pack, pack_progress, unpack, unpack_progress
+from .checkpoint import TrainState, pack, unpack
 from .collector import Collector, Rollout
-from .evaluation import Checkups
-from .history import TrainingHistory, UpdateLog, stack_logs
-from .program import Program, working_clock
+from .history import UpdateLog, stack_logs
+from .program import Program, stopwatch
+from .run import Schedule, TrainingRun
 from .team.experience import group_trajectory, next_monitor_states, trajectories
 from .team.protocol_checks import initial_state
 from .team.team import Behaviour, wrapper_key
-
-
-class Schedule(NamedTuple):
-    """What differs between profiles that share a compiled program."""
-
-    root: Any  # the seed's key
-    updates: Any  # in the whole run
-    probe_interval: Any  # 0 for no gradient probes, None for none of CER's diagnostics
-
-
-class Trained(NamedTuple):
-    state: TrainState
-    history: TrainingHistory
-    seconds: float
 
 
 class Trainer:
@@ -45,18 +31,23 @@ class Trainer:
     def __init__(self, collector: Collector, frozen: Sequence[int] = ()) -> None:
         """The `frozen` agents act, but do not learn."""
         self.collector, self.team, self.frozen = collector, collector.team, frozen
-        self.steps_per_update = int(np.prod(self.team.rollout_shape))
+        self.steps_per_update = self.team.steps_per_update
         self.chunk = max(1, collector.chunk_steps // self.steps_per_update)
         self._learners_compile = all(learner.compiled for learner in self.team.learners)
         self._whole = None
         if collector.compiled and self._learners_compile:
-            self._whole = Program(self._compiled_updates, donate=True)
+            self._whole = Program(self.compiled_updates, donate=True)
         learning = [agent.index for agent in self.team if agent.index not in frozen]
         policies = partial(self.team.policies, learning=learning)
         self._policies = self._program(policies, self._learners_compile)
         self._collect = self._program(collector.collect, collector.compiled)
         self._experience = self._program(self._wrap_and_log, not self._learners_compile)
         self._learn = self._program(self._update_learners, self._learners_compile, donate=True)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether whole updates are one program, which a batch of seeds needs."""
+        return self._whole is not None
 
     def initial_state(self, seed: int, learners: Sequence[Any] = ()) -> TrainState:
         """A run's first state, with fresh learners unless their states are given."""
@@ -68,45 +59,17 @@ class Trainer:
         )
         memory = team.initial_memories(team.rollout_shape[1])
         state = TrainState(learners, wrappers, memory, self.collector.start(seed), np.int32(0))
-        return jax.device_put(state) if self._learners_compile else state
+        return self._placed(state)
 
-    def train(
-        self,
-        state: TrainState,
-        workspace: Workspace | None,
-        *,
-        seed: int,
-        steps: int,
-        probe_interval: int | None = None,
-        checkups: Checkups | None = None,
-    ) -> Trained:
-        """Train from the workspace's periodic checkpoint, if it has one, or else from `state`."""
-        started = working_clock()
-        schedule = Schedule(root_key(seed), -(-steps // self.steps_per_update), probe_interval)
-        history = TrainingHistory(self.team, frozen=self.frozen)
-        if workspace and (saved := workspace.load_checkpoint(final=False)):
-            state, history = unpack_progress(saved, state, self.collector, seed)
-            state = jax.device_put(state) if self._learners_compile else state
-            started -= saved["train_seconds"]
-        period = -(-checkups.every // self.steps_per_update) if checkups else schedule.updates
-        while (done := int(state.update)) < schedule.updates:
-            pause = min(done - done % period + period, schedule.updates)
-            count = min(self.chunk, pause - done)
-            state, logs = self.advance(state, schedule, count)
-            facts = history.add(logs, done)
-            if checkups and done + count == pause:
-                paused = working_clock()
-                policies = jax.device_put(self.team.policies(state.learners))
-                found = checkups.take(self.collector, policies, seed)
-                facts["evaluation"] = history.add_evaluation(pause * self.steps_per_update, found)
-                started += working_clock() - paused
-            if workspace:
-                workspace.progress((done + count) * self.steps_per_update, facts)
-            if workspace and workspace.checkpoint_due():
-                bundle = pack_progress(state, history, self.collector)
-                bundle["train_seconds"] = working_clock() - started
-                workspace.save_checkpoint(bundle, final=False)
-        return Trained(state, history, working_clock() - started)
+    def train(self, state: TrainState, workspace: Workspace | None, **settings: Any) -> TrainingRun:
+        """Train one seed to the end. The arguments are those of a TrainingRun."""
+        lap = stopwatch()
+        run = TrainingRun(self.collector, state, workspace, frozen=self.frozen, **settings)
+        state = self._placed(run.state)
+        for count in run.counts(self.chunk):
+            state, logs = self.advance(state, run.schedule, count)
+            run.take_in(lambda state=state: state, logs, lap())
+        return run
 
     def advance(
         self, state: TrainState, schedule: Schedule, count: int
@@ -114,16 +77,13 @@ class Trainer:
         """At most `chunk` updates, with their logs stacked in host memory. `state` is used up."""
         if self._whole:
             state, logs = self._whole(state, schedule, count)
-            logs = jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
-        else:
-            each = []
-            for _ in range(count):
-                state, log = self.iterate(state, schedule)
-                self.collector.after_update(partial(self.policies, state.learners), state.update)
-                each.append(log)
-            logs = stack_logs(each)
-        self.team.refuse_faults(logs.faults)
-        return state, logs
+            return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
+        each = []
+        for _ in range(count):
+            state, log = self.iterate(state, schedule)
+            self.collector.after_update(partial(self.policies, state.learners), state.update)
+            each.append(log)
+        return state, stack_logs(each)
 
     def iterate(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, UpdateLog]:
         """One rollout, and one update of every learner."""
@@ -151,7 +111,7 @@ class Trainer:
         elif self._learners_compile:
             jax.eval_shape(self._update_learners, *self.collect(state, schedule), schedule)
         else:
-            self.advance(state, schedule, 1)
+            self.team.refuse_faults(self.advance(state, schedule, 1)[1].faults)
         self.collector.close()
 
     def _update_learners(
@@ -197,7 +157,7 @@ class Trainer:
         keys = jax.random.split(derive(schedule.root, Purpose.UPDATE, update), len(team))
         return wrappers, experience, list(keys), log
 
-    def _compiled_updates(
+    def compiled_updates(
         self, state: TrainState, schedule: Schedule, count: jax.Array
     ) -> tuple[TrainState, UpdateLog]:
         """`count` updates in one loop. It is data, so runs of every budget share this program."""
@@ -211,6 +171,9 @@ class Trainer:
         _, log = iterate.eval_shape(state, schedule)
         logs = jax.tree.map(lambda leaf: jnp.zeros((self.chunk, *leaf.shape), leaf.dtype), log)
         return jax.lax.fori_loop(0, count, body, (state, logs))
+
+    def _placed(self, state: TrainState) -> TrainState:
+        return jax.device_put(state) if self._learners_compile else state
 
     def _program(self, function: Callable[..., Any], compiles: bool, donate: bool = False) -> Any:
         return Program(function, donate=donate) if compiles and not self._whole else function

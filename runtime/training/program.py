@@ -2,13 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
 from ...spec.records.sources import user_cache
 from ..heartbeat import beat
+
+_stopped_seconds = 0.0
 
 
 def configure_jax() -> None:
@@ -19,6 +22,15 @@ def configure_jax() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(user_cache() / "studyctl" / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def device_name() -> str:
+    """Where programs run: `cpu`, or the accelerator's model."""
+    return jax.devices()[0].device_kind
 
 
 class Program:
@@ -48,7 +60,7 @@ class Program:
 
 def compiler_options() -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return {}
     return {
         "xla_cpu_experimental_ynn_fusion_type": "",
@@ -58,5 +70,25 @@ def compiler_options() -> dict[str, Any]:
 
 
 def working_clock() -> float:
-    """Seconds on a clock that stands still during compilation."""
-    return time.perf_counter() - Program.compile_seconds
+    """Seconds on a clock that stands still during compilation, and within `stopped_clock`."""
+    return time.perf_counter() - Program.compile_seconds - _stopped_seconds
+
+
+@contextmanager
+def stopped_clock() -> Iterator[None]:
+    global _stopped_seconds
+    began = working_clock()
+    yield
+    _stopped_seconds += working_clock() - began
+
+
+def stopwatch() -> Callable[[], float]:
+    """A function that returns the working seconds since it was made, or was last called."""
+    last = working_clock()
+
+    def lap() -> float:
+        nonlocal last
+        before, last = last, working_clock()
+        return last - before
+
+    return lap

@@ -37,7 +37,7 @@ from ...spec.records.verification import (
 from ..control.backend import Backend, catch_up, choose_executor
 from ..control.controller import Controller
 from ..control.display import Display
-from ..control.executors.machine import slots_for
+from ..control.executors.machine import slots_for, with_jax_device
 from ..control.items import WorkItem, matching, work_items
 from ..control.ledger import Ledger
 from ..control.lock import controller_lock, stop_requests
@@ -135,6 +135,8 @@ class Verify:
         name = self._executor if self.lacking else "local"
         backend = Backend(name, execution, work, self._search.base, self.paths.root)
         needs = Resources(memory_mib=max(_MEMORY_MIB, execution.worker_memory_mib or 0))
+        if self.lacking and name == "local":
+            needs = with_jax_device(needs)
         slots = slots_for(needs, self._options.jobs or execution.jobs, len(self.lacking))
         executor = backend.open(slots, display.say)
         work.root.mkdir(parents=True, exist_ok=True)

@@ -284,5 +284,6 @@ agent_kind = partial(
     completed=_with_greedy_iql,
     round_budget=_whole_rollouts,
     deep_case=team_case,
+    trains_with_jax=True,
     no_policy=None,
 )

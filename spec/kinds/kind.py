@@ -120,6 +120,9 @@ class Kind:
     inputs: Callable[[Any], Iterable[Input]] = lambda _: ()  # the files and models that it reads
     is_outcome: Callable[[Any, dict[str, Any]], bool] = lambda *_: True  # may raise if it is not
     resources: Callable[[Any, ConfigOf], Resources] = lambda *_: Resources()
+    # Whether it trains with JAX, so that JAX_PLATFORMS or `slurm.gpus` chooses its device.
+    trains_with_jax: bool = False
+    is_cpu_only: Callable[[Any], bool] = lambda _: False  # such an arm would leave a GPU idle
     modules: Sequence[str] = ()  # that the extra of the kind's name installs
     # A deep check takes one of a task's arms for each value that this gives for their settings.
     deep_case: Callable[[Any], Hashable] = lambda _: None

@@ -82,6 +82,20 @@ def test_two_workers_and_a_kill_in_mid_training_change_nothing(project, referenc
     assert "signal 9" in (project.out / "summary.md").read_text()
 
 
+def test_a_batch_with_a_pilot_and_a_kill_in_mid_training_changes_nothing(project, reference):
+    execution = {"checkpoint_every": "0s", "batch_size": 2, "jobs": 1}
+    project.write(**STUDY, execution=execution, pilot={"budget": 256})
+    controller = project.start("run")
+    wait_until((project.out / full(1) / "resume.pkl").exists)
+    os.kill(int(project.ledger("submitted")[0]["job"]), signal.SIGKILL)
+    project.finish(controller, 1)
+    assert project.statuses() == ["completed", "failed", "failed"]
+    project.cli("run", "--retry-failed")
+    assert len(project.ledger("submitted")) == 3
+    found = products(project)
+    assert {item: found[item] for item in (full(1), full(2))} == products(reference)
+
+
 def test_a_non_finite_checkpoint_is_never_evaluated(project, reference):
     from flax.serialization import msgpack_restore, msgpack_serialize
     from jax import tree

@@ -54,6 +54,19 @@ class Alternating(Learner):
         return {"steps": state["steps"] + trajectory.reward.size}, metrics
 
 
+class Diverges(Alternating):
+    """It sums its rewards, and keeps a random key. On seed 4 its loss is NaN from update 11 on."""
+
+    def init(self, key):
+        return {"updates": 0, "rewards": 0.0, "key": key}
+
+    def update(self, state, trajectory, key):
+        diverges = (jax.random.key_data(state["key"])[1] == 4) & (state["updates"] >= 11)
+        rewards = state["rewards"] + jnp.where(diverges, jnp.nan, trajectory.reward.sum())
+        after = state | {"updates": state["updates"] + 1, "rewards": rewards}
+        return after, {"total_loss": rewards}
+
+
 class InNumpy(Alternating):
     compiled = False
 

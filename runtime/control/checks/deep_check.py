@@ -99,11 +99,14 @@ def _of_task(arm: Arm, texts: Iterable[str]) -> list[str]:
 
 def deep_check_apart(study: Study, python: str, arms: Sequence[Arm]) -> Checked:
     """Check these arms in another process, so that the controller stays light."""
+    variables = local_variables(1)
+    if KINDS[study.kind].trains_with_jax:  # on a GPU, each check would take most of its memory
+        variables["JAX_PLATFORMS"] = "cpu"
     done = subprocess.run(
         [python, "-B", "-P", "-m", __name__],
         input=json.dumps(replace(study, arms=tuple(arms)).to_record()),
         cwd=study.base,
-        env=local_variables(1),
+        env=variables,
         capture_output=True,
         errors="replace",
         check=False,

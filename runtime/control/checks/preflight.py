@@ -9,7 +9,7 @@ from functools import partial
 from ....spec.errors import InputError
 from ....spec.execution import Resources
 from ....spec.kinds import KINDS
-from ....spec.phrases import counted
+from ....spec.phrases import counted, listed
 from ....spec.profile import Profile
 from ....spec.records import read_ledger
 from ....spec.records.fingerprints import isolation_key
@@ -17,7 +17,14 @@ from ....spec.records.results import Results
 from ....spec.records.states import read_state
 from ....spec.study import Arm, Study
 from ..backend import Say
-from ..executors.machine import WorkerSlots, allowed_cores, largest, memory_mib, slots_for
+from ..executors.machine import (
+    WorkerSlots,
+    allowed_cores,
+    largest,
+    memory_mib,
+    slots_for,
+    with_jax_device,
+)
 from ..items import WorkItem
 from .deep_check import deep_check_apart
 from .inputs import model_config, require_extra
@@ -57,13 +64,23 @@ class Preflight:
         if self._arms:
             require_extra(study.kind)
 
-    def needs(self) -> Resources:
+    def needs(self, *, is_local: bool = True) -> Resources:
         needs = largest(
             self._kind.resources(arm.settings, partial(model_config, self._study, arm))
             for arm in self._arms
         )
+        if is_local and self._kind.trains_with_jax:
+            needs = with_jax_device(needs)
         declared = self._study.manifest.execution.worker_memory_mib
         return needs._replace(memory_mib=declared or needs.memory_mib)
+
+    def require_gpu_work(self, fix: str) -> None:
+        """Refuse the arms that would hold a GPU and train on the CPU."""
+        if idle := sorted({a.name for a in self._arms if self._kind.is_cpu_only(a.settings)}):
+            raise InputError(
+                f"The learner of {listed(idle)} trains on the CPU alone, and would leave the GPU "
+                f"idle. {fix}"
+            )
 
     def slots(self, asked: int | None, threads: int | None = None) -> WorkerSlots:
         """The local workers' slots. `threads` overrides each one's share of the cores."""

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -46,6 +46,9 @@ class JobSpec:
     stall_seconds: float | None = 1800
     memory_mib: float | None = None  # a worker that holds more is replaced before its next item
     work: Literal["train", "verify"] = "train"
+    needs_gpu: bool = False  # whether the worker must refuse to train with JAX on the CPU
+    # By `arm_of`, the number of seeds for which to compile, if they are to train as one program.
+    batch_sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def holds_back_arms(self) -> bool:

@@ -14,6 +14,7 @@ from ....spec.errors import InputError
 from ....spec.execution import Resources
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_GPU_WORKERS_SHARE = 0.75  # of the machine's memory
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,26 @@ def visible_gpus() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     done = subprocess.run(query, capture_output=True, errors="replace", check=False)
     return [] if done.returncode else done.stdout.split()
+
+
+def jax_takes_gpu() -> bool:
+    """Whether JAX_PLATFORMS puts local workers on a GPU. If it is empty, JAX takes any."""
+    first = os.environ.get("JAX_PLATFORMS", "cpu").partition(",")[0].strip()
+    return first in ("cuda", "gpu") or (not first and bool(visible_gpus()))
+
+
+def with_jax_device(needs: Resources) -> Resources:
+    """The needs of a local worker that computes with JAX, on the device that the shell names."""
+    if not jax_takes_gpu():
+        return needs
+    if not (gpus := visible_gpus()):
+        raise InputError(
+            "JAX_PLATFORMS asks for a GPU, but this machine has none that nvidia-smi or "
+            "CUDA_VISIBLE_DEVICES shows. Unset JAX_PLATFORMS, or run it where there is one."
+        )
+    # CUDA's libraries alone outgrow a CPU worker's memory, and compiling takes several cores.
+    share = int(_GPU_WORKERS_SHARE * memory_mib() / len(gpus))
+    return Resources(max(needs.memory_mib, share), gpus=1, threaded=True)
 
 
 def largest(needs: Iterable[Resources]) -> Resources:

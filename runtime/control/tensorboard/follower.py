@@ -37,9 +37,9 @@ class Follower:
         )
 
     @contextmanager
-    def following(self, files: ItemPaths) -> Iterator[None]:
-        """The event file follows the block's progress. A failure to write it fails no profile."""
-        self._send(json.dumps([str(files.root), progress_stamp(files)]))
+    def following(self, *items: ItemPaths) -> Iterator[None]:
+        """The event files follow the block's progress. A failure to write one fails no profile."""
+        self._send(json.dumps({str(files.root): progress_stamp(files) for files in items}))
         try:
             yield
         finally:

@@ -127,23 +127,26 @@ def _write(file: BinaryIO, events: Iterable[Any]) -> None:
 
 
 def serve() -> None:
-    """Follow each folder on standard input until the next line, and answer with any error."""
+    """Follow a line's folders until the next line of standard input, and answer with any error."""
     with os.fdopen(0, "rb", buffering=0) as orders:
         while order := orders.readline():
-            folder, seen = json.loads(order)
-            files = ItemPaths(Path(folder))
-            mirror = Mirror(files)
+            seen = json.loads(order)
+            items = {folder: ItemPaths(Path(folder)) for folder in seen}
+            mirrors = {folder: Mirror(files) for folder, files in items.items()}
             # Waiting for a new line lets the kind first put its agents' names in the metadata.
             while not select.select([orders], [], [], _LOOK_SECONDS)[0]:
-                if seen != (seen := progress_stamp(files)):
-                    try:
-                        mirror.update()
-                    except OSError:
-                        mirror = Mirror(files)
+                for folder, files in items.items():
+                    if (stamp := progress_stamp(files)) != seen[folder]:
+                        seen[folder] = stamp
+                        try:
+                            mirrors[folder].update()
+                        except OSError:
+                            mirrors[folder] = Mirror(files)
             if not orders.readline():  # the worker is gone, and another may have the folder
                 return
             try:
-                mirror.finish()
+                for mirror in mirrors.values():
+                    mirror.finish()
                 print(flush=True)
             except OSError as error:
                 print(error.strerror or type(error).__name__, flush=True)

@@ -140,6 +140,10 @@ class Artifacts:
             write_json(self._files.metadata, self._metadata, indent=indent)
             self._written = dict(self._metadata)
 
+    def note(self, text: str) -> None:
+        """Tell the user, when the attempt has ended."""
+        self._notes.append(text)
+
     def write_json(self, name: str, record: dict[str, Any]) -> None:
         self._require_claim()
         write_json(self._files.root / name, record, indent=None)

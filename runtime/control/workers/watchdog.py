@@ -14,8 +14,8 @@ _LOOK_SECONDS = 2.0
 
 
 @contextmanager
-def watched(seconds: float | None, stack: IO[Any], pulse: Path | None = None) -> Iterator[None]:
-    """Exit if the block goes this long without a heartbeat. `pulse` is touched while it beats.
+def watched(seconds: float | None, stack: IO[Any], *pulses: Path) -> Iterator[None]:
+    """Exit if the block goes this long without a heartbeat. `pulses` are touched while it beats.
 
     faulthandler's timer needs no interpreter, so it also ends a hang in native code. With no
     `seconds`, the block may take any time.
@@ -25,7 +25,7 @@ def watched(seconds: float | None, stack: IO[Any], pulse: Path | None = None) ->
     def wind() -> None:
         if seconds:
             faulthandler.dump_traceback_later(seconds, file=stack, exit=True)
-        if pulse:
+        for pulse in pulses:
             with suppress(OSError):
                 pulse.touch()
 

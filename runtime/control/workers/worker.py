@@ -3,25 +3,27 @@
 import faulthandler
 import json
 import os
+import socket
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NoReturn, Protocol
 
 from filelock import FileLock
 
+from ....spec.files import link_or_copy
 from ....spec.phrases import one_line
 from ....spec.planning.shared import SharedStage
 from ....spec.profile import Profile
 from ....spec.records import read_study
 from ....spec.records.fingerprints import Fingerprinter, isolation_key
-from ....spec.records.paths import StudyPaths
+from ....spec.records.paths import AttemptPaths, StudyPaths
 from ....spec.records.results import Results
 from ....spec.records.states import all_failed_alike, arm_of, is_disk_full, read_failure
 from ...kinds import load_kind
@@ -62,6 +64,25 @@ def _output_to(log: Path) -> Iterator[None]:
         os.close(job_log)
 
 
+@contextmanager
+def _supervised(spec: JobSpec, *attempts: AttemptPaths) -> Iterator[None]:
+    """Log the block's output in the first attempt, and end the process for all if it stalls."""
+    first, *others = attempts
+    with _output_to(first.log), first.stack.open("wb") as stack:
+        for attempt in others:
+            link_or_copy(first.stack, attempt.stack)
+        with watched(spec.stall_seconds, stack, *(attempt.heartbeat for attempt in attempts)):
+            yield
+    for attempt in attempts:
+        attempt.stack.unlink(missing_ok=True)
+        attempt.heartbeat.unlink(missing_ok=True)
+
+
+def _log(attempt: AttemptPaths, text: str) -> None:
+    with attempt.log.open("a", errors="backslashreplace") as log:
+        print(text, file=log)
+
+
 class Work(Protocol):
     """What a worker does with its items, which are named by their ids: train or verify them."""
 
@@ -88,6 +109,7 @@ class TrainingWork:
         self._paths = paths
         self._read_plan()
         self._recorder: Recorder | None = None
+        self._begun: dict[str, Artifacts] = {}  # of the items that have trained in a batch
         # Started before the recorder listens, so that it counts as no program of a profile.
         self._follower = Follower() if self._study.manifest.execution.tensorboard else None
         os.chdir(self._study.base)
@@ -125,31 +147,87 @@ class TrainingWork:
     def is_done(self, item: str) -> bool:
         return self._results.read(item) is not None
 
+    def can_batch(self, item: str) -> bool:
+        from ...kinds.batches import can_batch  # which loads JAX
+
+        try:
+            return can_batch(self._profile(item), self._study.base)
+        except (Exception, SystemExit):  # the item's own attempt will record it
+            return False
+
+    def train_batch(self, spec: JobSpec, items: Sequence[str], width: int) -> None:
+        """Train these items as one program. `attempt` then finishes each that has not failed."""
+        from ...kinds.batches import train_batch
+
+        self._begun = {item: self._artifacts(spec, item) for item in items}
+        try:
+            for artifacts in self._begun.values():
+                artifacts.begin()
+            with self._following(*items):
+                members = [(self._profile(item), own) for item, own in self._begun.items()]
+                train_batch(members, width, lambda p, error: _fail(self._begun.pop(p.id), error))
+        except (Exception, SystemExit) as error:
+            if is_disk_full(error):
+                raise
+            traceback.print_exc()
+            if first := next(iter(self._begun.values()), None):
+                cause = one_line(f"{type(error).__name__}: {error}"[:300])
+                first.note(f"Its batch failed ({cause}), so the seeds went on one at a time.")
+
     def attempt(self, spec: JobSpec, item: str) -> None:
-        assert self._recorder is not None
-        work = self._results.planned[item]
-        guard = ProvenanceGuard(self._paths, self._recorder, self._profile(item))
-        fingerprint = self._fingerprint(work)
-        artifacts = Artifacts(spec, work, self._study, self._results, fingerprint, guard)
+        work, begun = self._results.planned[item], self._begun.pop(item, None)
+        artifacts = begun or self._artifacts(spec, item)
         try:
             kind = load_kind(self._study.kind)
-            artifacts.begin()
-            files = self._paths.item(item)
-            with self._follower.following(files) if self._follower else nullcontext():
+            if not begun:
+                artifacts.begin()
+            with self._following(item):
                 if isinstance(work, SharedStage):
                     outcome = kind.prepare(work.need.name, work.profile, artifacts)
                 else:
                     outcome = kind.run(work, artifacts)
             artifacts.publish(outcome)
         except (Exception, SystemExit) as error:
-            if is_disk_full(error):
-                raise
-            traceback.print_exc()
-            artifacts.fail(error)
+            _fail(artifacts, error)
+
+    def _artifacts(self, spec: JobSpec, item: str) -> Artifacts:
+        assert self._recorder is not None
+        work = self._results.planned[item]
+        guard = ProvenanceGuard(self._paths, self._recorder, self._profile(item))
+        return Artifacts(spec, work, self._study, self._results, self._fingerprint(work), guard)
+
+    def _following(self, *items: str) -> AbstractContextManager[None]:
+        if self._follower is None:
+            return nullcontext()
+        return self._follower.following(*map(self._paths.item, items))
 
     def _profile(self, item: str) -> Profile:
         work = self._results.planned[item]
         return work if isinstance(work, Profile) else work.profile
+
+
+def _fail(artifacts: Artifacts, error: BaseException) -> None:
+    if is_disk_full(error):  # which stops the run, and fails no profile
+        raise error
+    _log(artifacts.attempt, "".join(traceback.format_exception(error)).rstrip())
+    artifacts.fail(error)
+
+
+def _require_gpu() -> None:
+    """Stop before anything is claimed if JAX would train on the CPU, as it may without a word."""
+    from ...training.program import configure_jax, on_cpu  # which loads JAX
+
+    configure_jax()
+    try:
+        found = "JAX finds only the CPU" if on_cpu() else None
+    except Exception as error:
+        found = f"JAX cannot open it ({one_line(str(error)[:300]) or type(error).__name__})"
+    if found:
+        raise WrongCode(
+            f"a worker on {socket.gethostname()} was given a GPU, but {found}. Install JAX's CUDA "
+            f"build for {sys.executable}, as in `pip install 'jax[cuda13]'`, or ask for no GPU: "
+            "unset JAX_PLATFORMS, or on Slurm set execution.slurm.gpus to 0."
+        )
 
 
 class Worker:
@@ -163,41 +241,71 @@ class Worker:
     def carry_out(self, spec: JobSpec) -> JobSpec | None:
         """Attempt the job's items in turn. Returns the rest, if that needs a fresh process."""
         self._work.check(spec)
+        if spec.needs_gpu:
+            _require_gpu()
         left = dict(spec.items)
         failures: dict[str, list[str | None]] = defaultdict(list)
         for item in spec.items:
+            if item not in left:  # it was in an earlier item's batch
+                continue
             key = self._work.isolation_key(item)
             if self._isolation_key is None:
                 self._isolation_key = key
             elif self._isolation_key != key or _has_outgrown(spec):
                 return replace(spec, items=left)
-            if not (spec.holds_back_arms and all_failed_alike(failures[arm_of(item)])):
-                self._attempt(spec, item)
-                failure = read_failure(self._paths.item(item).attempt(spec.token))
-                failures[arm_of(item)].append(failure["reason"] if failure else None)
-            del left[item]
+            if spec.holds_back_arms and all_failed_alike(failures[arm_of(item)]):
+                del left[item]
+                continue
+            for each in self._attempt(spec, left):
+                failure = read_failure(self._paths.item(each).attempt(spec.token))
+                failures[arm_of(each)].append(failure["reason"] if failure else None)
+                del left[each]
         return None
 
-    def _attempt(self, spec: JobSpec, item: str) -> None:
+    def _attempt(self, spec: JobSpec, waiting: Collection[str]) -> list[str]:
+        """Attempt the first item, with any that can train in one batch with it. Returns those."""
         if not self._paths.ledger.exists():
             raise WrongCode(f"{self._paths.root} was deleted or moved after submission.")
-        self._work.prepare(item)
+        work, first = self._work, next(iter(waiting))
+        work.prepare(first)
+        items, width = self._batch(spec, waiting)
+        with ExitStack() as locks:
+            attempts = {item: own for item in items if (own := self._claim(spec, item, locks))}
+            if width > 1 and attempts and isinstance(work, TrainingWork):
+                for attempt in attempts.values():
+                    _log(attempt, f"It trains in a batch, whose log is {next(iter(attempts))}'s.")
+                with _supervised(spec, *attempts.values()):
+                    work.train_batch(spec, list(attempts), width)
+            for item, attempt in attempts.items():
+                if not attempt.failure.exists():
+                    with _supervised(spec, attempt):
+                        work.attempt(spec, item)
+        return items
+
+    def _batch(self, spec: JobSpec, waiting: Collection[str]) -> tuple[list[str], int]:
+        """The first items that train together, and the number of seeds for which to compile."""
+        work, first = self._work, next(iter(waiting))
+        size = spec.batch_sizes.get(arm := arm_of(first), 1)
+        items = list(takewhile(lambda item: arm_of(item) == arm, islice(waiting, size)))
+        # A program for the arm's other batches serves this one too, unless it is far too wide.
+        width = size if first.startswith("pilot/") or 2 * len(items) > size else len(items)
+        if width > 1 and isinstance(work, TrainingWork):
+            with watched(spec.stall_seconds, sys.stderr):
+                if work.can_batch(first):
+                    return items, width
+        return [first], 1
+
+    def _claim(self, spec: JobSpec, item: str, locks: ExitStack) -> AttemptPaths | None:
+        """The item's attempt, unless that is taken or not needed."""
         files = self._paths.item(item)
         files.root.mkdir(parents=True, exist_ok=True)
         attempt = files.attempt(spec.token)
         # The lock comes first, so that a claim with no lock means that its worker is gone.
-        with FileLock(files.lock):
-            if not claim(attempt) or self._work.is_done(item):
-                return
-            with (
-                _output_to(attempt.log),
-                attempt.stack.open("wb") as stack,
-                watched(spec.stall_seconds, stack, attempt.heartbeat),
-            ):
-                print(f"Attempt {spec.token} at {item}.", flush=True)
-                self._work.attempt(spec, item)
-            for done in (attempt.stack, attempt.heartbeat):
-                done.unlink(missing_ok=True)
+        locks.enter_context(FileLock(files.lock))
+        if not claim(attempt) or self._work.is_done(item):
+            return None
+        _log(attempt, f"Attempt {spec.token} at {item}.")
+        return attempt
 
 
 def _has_outgrown(spec: JobSpec) -> bool:

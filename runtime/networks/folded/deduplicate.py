@@ -45,18 +45,18 @@ def deduplicate_table(
 
 
 def deduplicate(
-    agent: Agent, table: InputTable, batches: Minibatches, *, seldom: bool
+    agent: Agent, table: InputTable, batches: Minibatches, *, branchless: bool
 ) -> tuple[DistinctRows, list[int]]:
     """The rows that each minibatch needs, and the capacities to compile for.
 
-    Code that runs `seldom` is compiled for the largest alone.
+    With `branchless`, that is the largest alone.
     """
     rows, (steps, size) = batches.rows, batches.rows.shape
     if table.size <= size:
         every = jnp.broadcast_to(jnp.arange(table.size), (steps, table.size))
         return DistinctRows(every, rows, jnp.zeros(steps, int)), [table.size]
     slot, needed = None, jnp.full(steps, size)
-    if capacities := [] if seldom else _capacities(agent, size):
+    if capacities := [] if branchless else _capacities(agent, size):
         rows, slot, needed = jax.vmap(_distinct, (0, 0, None))(rows, batches.valid, table.size)
     too_small = needed[:, None] > jnp.array(capacities, int)
     return DistinctRows(rows, slot, too_small.sum(1)), [*capacities, size]

@@ -11,6 +11,7 @@ import optax
 
 from ...keys import initial_key
 from ...learners.protocol import Agent
+from ...training.program import on_cpu
 from ...trees import lookup
 from ..loading import activation_of
 from ..plain import InputTable, Loss, Minibatches, Networks, Optimised, Outputs, Weights, optimise
@@ -65,6 +66,8 @@ class FoldedNetworks(Networks):
     ) -> tuple[Optimised, Any]:
         steps = len(batches.rows)
         train = partial(self._train, loss, batches, lr)
+        if not on_cpu():  # in a batch of seeds, `cond` and `switch` would run every branch
+            return train(table, state, self.copies, branchless=True)
         if not pays_off(self.layout, steps):
             return train(table, state, self.copies)
         active = ActiveFeatures.of(table, self.layout)
@@ -87,7 +90,7 @@ class FoldedNetworks(Networks):
             )
             return Optimised(params, optax.ScaleByAdamState(after, *moments)), logs
 
-        train_all = partial(train, table, copies=self.copies, seldom=True)
+        train_all = partial(train, table, copies=self.copies, branchless=True)  # it seldom runs
         return jax.lax.cond(active.fits, train_active, train_all, state)
 
     def inner_product(self, left: Weights, right: Weights) -> jax.Array:
@@ -124,7 +127,7 @@ class FoldedNetworks(Networks):
         state: Optimised,
         copies: Packed,
         active: ActiveFeatures | None = None,
-        seldom: bool = False,
+        branchless: bool = False,
     ) -> tuple[Optimised, Any]:
         def gradient_with(capacity: int, params: Packed, rows: DistinctRows, data: Any) -> Any:
             def objective(weights: Weights) -> tuple[jax.Array, Any]:
@@ -139,6 +142,6 @@ class FoldedNetworks(Networks):
             branches = [partial(gradient_with, capacity) for capacity in capacities]
             return jax.lax.switch(batch[0].size, branches, params, *batch)
 
-        distinct, capacities = deduplicate(self.agent, table, batches, seldom=seldom)
+        distinct, capacities = deduplicate(self.agent, table, batches, branchless=branchless)
         optimiser = lazy_adam(lr, self.agent.training, copies)
         return optimise(optimiser, gradient, state, (distinct, batches.data))

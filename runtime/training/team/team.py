@@ -72,6 +72,10 @@ class Team:
         return self[0].training.rollout_steps, self[0].training.num_envs
 
     @property
+    def steps_per_update(self) -> int:
+        return self.rollout_shape[0] * self.rollout_shape[1]
+
+    @property
     def wraps_acting(self) -> bool:
         wrappers = (wrapper for own in self.wrappers for wrapper in own)
         return any(each.overrides("observe") or each.overrides("action") for each in wrappers)

@@ -18,6 +18,7 @@ from ..common import (
 )
 from ..kind import Measure, Roles, Threshold
 from .games import SAFETY_GAMES
+from .learners import Cpo
 from .manifest import SafetyManifest
 from .rules import check_arm, check_tasks
 from .settings import SafetySettings
@@ -142,5 +143,6 @@ SAFETY = agent_kind(
         modules=tuple(f"spec.kinds.safety.{name}" for name in ("learners", "settings", "shield")),
     ),
     is_outcome=is_outcome,
+    is_cpu_only=lambda settings: isinstance(settings.learner, Cpo),
     deep_case=lambda settings: (settings.shield, team_case(settings)),
 )

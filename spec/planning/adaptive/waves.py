@@ -6,7 +6,7 @@ alone, and not on when they came in or on what else has run.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -73,8 +73,11 @@ class Waves:
         self._scores[item] = score
         self._moved.add(item.partition("/")[2].rpartition("/")[0])
 
-    def due(self, capacity: int) -> list[str]:
-        """The next wave: the profiles to have under way, if `capacity` can run at once."""
+    def due(self, capacity: int, batch_size: Callable[[str], int] = lambda _: 1) -> list[str]:
+        """The next wave: the profiles to have under way, if `capacity` can run at once.
+
+        `batch_size` says how many seeds of an arm train together. A wave ends with a whole batch.
+        """
         self._catch_up()
         unsettled = [each for each in self._sequences if each.end is None]
         arms = {arm for each in unsettled for arm in each.arms}
@@ -84,6 +87,7 @@ class Waves:
             read, stop = len(each.differences), each.end
             if stop is None:
                 stop = read + max(ahead, read // _SEEDS_PER_SEED_AHEAD)
+                stop += -stop % min(batch_size(f"full/{arm}") for arm in each.arms)
             wave += each.items(read, stop)
         return [item for item in dict.fromkeys(wave) if item not in self._scores]
 
