@@ -33,8 +33,8 @@ def manifest(task: str, seeds: int, budget: int | None) -> dict[str, Any]:
 
 def measure(path: Path) -> dict[str, Any]:
     began, command = time.monotonic(), [sys.executable, "-m", "studyctl.cli", "run", path]
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-    wall, folder = time.monotonic() - began, read_folder(load_study(path).output)
+    subprocess.run([*command, "--output", path.parent / "out"], stdout=subprocess.PIPE, check=True)
+    wall, folder = time.monotonic() - began, read_folder(path.parent / "out")
     outcomes = [state.outcome or {} for state in folder.states.values()]
     metadata = json.loads((folder.path / next(iter(folder.states)) / "metadata.json").read_text())
     parts = {

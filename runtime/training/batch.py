@@ -40,7 +40,9 @@ class BatchTrainer:
         `on_end` is called once for each run, as soon as it has finished or with what made it fail.
         The others then go on without it.
         """
-        going = list(runs)
+        going, trainer = list(runs), self._trainer
+        if self.vectorised:  # a GPU's worker has cores to spare
+            trainer.collector.prepare_play(trainer.team.policies(runs[0].state.learners))
 
         def end(run: TrainingRun, error: BaseException | None) -> None:
             going.remove(run)

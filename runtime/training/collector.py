@@ -78,6 +78,10 @@ class Collector(ABC):
     ) -> Iterator[Frame]:
         """One of those episodes, to its end."""
 
+    def prepare_play(self, policies: Sequence[Any]) -> None:
+        """Start compiling `play` for policies of these shapes, if it is compiled."""
+        return
+
     def after_update(self, policies: Callable[[], Sequence[Any]], updates: Any) -> None:
         """Called after each update, if that is not compiled together with the rollout."""
         return

@@ -32,6 +32,7 @@ class CompiledCollector(Collector):
         self._env = env
         self.facts = {"collector": "compiled", "horizon": env.horizon}
         self.has_rewards = env.has_rewards
+        self._episodes = np.arange(_EPISODES_ON_CPU if on_cpu() else _EPISODES_ON_GPU)
         self._start = Program(self._first_states)
         self._play = Program(jax.vmap(self._episode, (None, None, 0, None)))
 
@@ -73,14 +74,16 @@ class CompiledCollector(Collector):
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
-        size = _EPISODES_ON_CPU if on_cpu() else _EPISODES_ON_GPU
         batches = [
-            self._play(policies, root_key(seed), first + np.arange(size), until_settled)
-            for first in range(0, episodes, size)
+            self._play(policies, root_key(seed), first + self._episodes, until_settled)
+            for first in range(0, episodes, len(self._episodes))
         ]
         ends, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
         self.team.refuse_faults(faults)
         return Episodes(*ends)
+
+    def prepare_play(self, policies: Sequence[Any]) -> None:
+        self._play.compile_ahead(policies, root_key(0), self._episodes, False)
 
     def replay(
         self, policies: Sequence[Any], seed: int, episode: int, *, render: bool

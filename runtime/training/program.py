@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +11,7 @@ import jax
 
 from ...spec.records.sources import user_cache
 from ..heartbeat import beat
+from ..jax_options import default_options
 
 _stopped_seconds = 0.0
 
@@ -42,6 +44,7 @@ class Program:
     def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
+        self._ahead: Future[Any] | None = None
 
     @classmethod
     def take_seconds(cls) -> float:
@@ -49,11 +52,21 @@ class Program:
         taken, cls._taken = cls._taken, cls.compile_seconds
         return cls.compile_seconds - taken
 
+    def compile_ahead(self, *arguments: Any) -> None:
+        """Trace for such arguments now, and compile on another thread while this one goes on."""
+        if self.compiled is None and self._ahead is None:
+            lowered, pool = self.function.lower(*arguments), ThreadPoolExecutor(1)
+            self._ahead = pool.submit(default_options()(lowered.compile), compiler_options())
+            pool.shutdown(wait=False)
+
     def __call__(self, *arguments: Any) -> Any:
         beat()
         if self.compiled is None:
-            started = time.perf_counter()
-            self.compiled = self.function.lower(*arguments).compile(compiler_options())
+            started, ahead, self._ahead = time.perf_counter(), self._ahead, None
+            if ahead:
+                self.compiled = ahead.result()
+            else:
+                self.compiled = self.function.lower(*arguments).compile(compiler_options())
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 

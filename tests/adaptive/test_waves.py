@@ -91,7 +91,8 @@ def test_a_teacher_goes_on_while_its_students_need_it(tmp_path):
 def test_a_wave_ends_with_a_whole_batch(tmp_path):
     seeds = {"count": 100, "until": "decided"}
     waves = Waves(study_of(tmp_path, variants=THREE, seeds=seeds), {})
-    assert set(wave := waves.due(1, lambda _: 8)) == first_seeds(base=8, good=8, fair=8)
+    wave = waves.due(1, lambda _: 8)
+    assert set(wave) == first_seeds(base=8, good=8, fair=8)
     for item in wave:
         waves.record(item, Fraction(1, 2))
     assert set(waves.due(1, lambda _: 8)) == first_seeds(base=16, good=16, fair=16) - set(wave)
