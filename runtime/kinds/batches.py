@@ -36,11 +36,11 @@ def train_batch(
         try:
             if not workspace.load_checkpoint(final=True):
                 setup = load_kind(profile.kind).setup(profile, workspace.base)
-                agents.describe(workspace, profile.settings, setup, batch=len(members))
                 run = TrainingRun(
                     *(setup.trainer.collector, setup.initial_state(), workspace),
                     **agents.run_arguments(profile, setup),
                 )
+                agents.describe(workspace, profile.settings, setup, batch=len(members))
                 begun[run] = profile, workspace, setup
         except Exception as error:
             on_failure(profile, error)

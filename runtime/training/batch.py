@@ -1,10 +1,9 @@
 """Trains the seeds of an arm side by side, as one program."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,10 +15,6 @@ from .history import UpdateLog
 from .loop import Trainer
 from .program import Program, on_cpu, stopwatch
 from .run import Schedule, TrainingRun
-
-# The seeds share their count of updates, so that `cond` still skips the probes that are not due.
-_STATE_AXES: Any = TrainState(0, 0, 0, 0, update=None)  # pyright: ignore[reportArgumentType]
-_SCHEDULE_AXES = Schedule(root=0, updates=None, probe_interval=None)
 
 OnEnd = Callable[[TrainingRun, BaseException | None], None]
 
@@ -80,7 +75,7 @@ class BatchTrainer:
                 fetched, logs = cache(partial(jax.device_get, state)), jax.device_get(logs)
                 share, has_failed = lap() / len(runs), False
                 for index, run in enumerate(runs):
-                    own = partial(lambda get, index: _seed(get(), index), fetched, index)
+                    own = partial(_fetched_seed, fetched, index)
                     try:
                         run.take_in(own, pick(logs, (index, slice(count))), share)
                     except Exception as error:
@@ -91,7 +86,7 @@ class BatchTrainer:
 
     def _chunks(
         self, state: TrainState, schedule: Schedule, counts: Sequence[int]
-    ) -> Iterator[tuple[TrainState, UpdateLog]]:
+    ) -> Generator[tuple[TrainState, UpdateLog], None, None]:
         """Each chunk's state and logs. The device works on the next while the caller reads one."""
         result = self._advance(state, schedule, counts[0])  # which may compile
         with ThreadPoolExecutor(1) as device:
@@ -115,8 +110,7 @@ class BatchTrainer:
             states, logs = zip(*each, strict=True)
             return _stacked(states), stack(logs)
         if width not in self._programs:
-            axes = (_STATE_AXES, _SCHEDULE_AXES, None), (_STATE_AXES, 0)
-            self._programs[width] = Program(jax.vmap(trainer.compiled_updates, *axes))
+            self._programs[width] = trainer.over_seeds()
         return jax.block_until_ready(self._programs[width](state, schedule, count))
 
 
@@ -126,6 +120,10 @@ def _stacked(states: Sequence[TrainState]) -> TrainState:
 
 def _seed(state: TrainState, index: int) -> TrainState:
     return pick(state._replace(update=None), index)._replace(update=state.update)
+
+
+def _fetched_seed(fetch: Callable[[], TrainState], index: int) -> TrainState:
+    return _seed(fetch(), index)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -36,7 +36,7 @@ class Trainer:
         self._learners_compile = all(learner.compiled for learner in self.team.learners)
         self._whole = None
         if collector.compiled and self._learners_compile:
-            self._whole = Program(self.compiled_updates, donate=True)
+            self._whole = Program(self._compiled_updates, donate=True)
         learning = [agent.index for agent in self.team if agent.index not in frozen]
         policies = partial(self.team.policies, learning=learning)
         self._policies = self._program(policies, self._learners_compile)
@@ -84,6 +84,15 @@ class Trainer:
             self.collector.after_update(partial(self.policies, state.learners), state.update)
             each.append(log)
         return state, stack_logs(each)
+
+    def over_seeds(self) -> Program:
+        """`advance` for states and root keys that are stacked by seed, with a whole chunk's logs.
+
+        The seeds share their count of updates, so that `cond` still skips probes that are not due.
+        """
+        state = TrainState._make((0, 0, 0, 0, None))
+        schedule = Schedule(root=0, updates=None, probe_interval=None)
+        return Program(jax.vmap(self._compiled_updates, (state, schedule, None), (state, 0)))
 
     def iterate(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, UpdateLog]:
         """One rollout, and one update of every learner."""
@@ -157,7 +166,7 @@ class Trainer:
         keys = jax.random.split(derive(schedule.root, Purpose.UPDATE, update), len(team))
         return wrappers, experience, list(keys), log
 
-    def compiled_updates(
+    def _compiled_updates(
         self, state: TrainState, schedule: Schedule, count: jax.Array
     ) -> tuple[TrainState, UpdateLog]:
         """`count` updates in one loop. It is data, so runs of every budget share this program."""

@@ -5,7 +5,8 @@ import os
 import pickle
 import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,6 +17,7 @@ from ....spec.files import (
     DamagedFileError,
     append_line,
     drop_torn_line,
+    json_line,
     read_json,
     write_bytes,
     write_json,
@@ -53,6 +55,14 @@ def _pickled(record: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
+def _compressed(arrays: "dict[str, np.ndarray]") -> bytes:
+    import numpy as np
+
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
 def _identity(work: Profile | SharedStage) -> dict[str, Any]:
     if isinstance(work, SharedStage):
         borrowed = {key: getattr(work.profile, key) for key in ("kind", "task")}
@@ -83,7 +93,11 @@ class Artifacts:
         results: Results,
         fingerprint: Fingerprint,
         guard: ProvenanceGuard,
+        writers: Executor | None = None,
     ) -> None:
+        """With `writers`, files are written in their order while the caller goes on."""
+        self._writers = writers
+        self._last_write: Future[None] | None = None
         self.base = study.base
         self._spec, self._id, self._results, self._guard = spec, work.id, results, guard
         self._paths, self._fingerprint = results.paths, fingerprint
@@ -137,7 +151,7 @@ class Artifacts:
         }
         if self._metadata != self._written:
             indent = 2 if len(self._results.planned) <= _MAX_INDENTED else None
-            write_json(self._files.metadata, self._metadata, indent=indent)
+            self._write(self._files.metadata, json_line(self._metadata, indent))
             self._written = dict(self._metadata)
 
     def note(self, text: str) -> None:
@@ -145,20 +159,13 @@ class Artifacts:
         self._notes.append(text)
 
     def write_json(self, name: str, record: dict[str, Any]) -> None:
-        self._require_claim()
-        write_json(self._files.root / name, record, indent=None)
+        self._write(self._files.root / name, json_line(record))
 
     def write_arrays(self, name: str, arrays: "dict[str, np.ndarray]") -> None:
-        import numpy as np
-
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **arrays)
-        self._require_claim()
-        write_bytes(self._files.root / name, buffer.getvalue())
+        self._write(self._files.root / name, lambda: _compressed(arrays))
 
     def write_pickle(self, name: str, record: dict[str, Any]) -> None:
-        self._require_claim()
-        write_bytes(self._files.root / name, _pickled({"format_version": FORMAT_VERSION, **record}))
+        self._write(self._files.root / name, _pickled({"format_version": FORMAT_VERSION, **record}))
 
     @contextmanager
     def write_folder(self, name: str) -> Iterator[Path]:
@@ -200,10 +207,11 @@ class Artifacts:
             "fingerprint": {part: stored["digests"][part] for part in ("training", "source")},
             "provenance": stored["values"]["source"],
         }
-        write_bytes(self._files.checkpoint(final=final), _pickled(bundle | stamp))
+        self._write(self._files.checkpoint(final=final), _pickled(bundle | stamp))
         self._saved, self._resumed_from = time.monotonic(), None
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
+        self._finish_writes()
         path = self._files.checkpoint(final=final)
         try:
             bundle = read_checkpoint(path)
@@ -246,6 +254,7 @@ class Artifacts:
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
         self._update_metadata(storing=True)
+        self._finish_writes()
         final = self._files.checkpoint(final=True)
         result = {
             "id": self._id,
@@ -264,6 +273,8 @@ class Artifacts:
 
     def fail(self, error: BaseException) -> None:
         """Record the error, and set aside a checkpoint that may have caused it."""
+        wait(filter(None, [self._last_write]))
+        self._writers = self._last_write = None
         self.describe({})  # an edit in mid-run may be the cause, and is not the profile's fault
         final = self._files.checkpoint(final=True)
         if self._resumed_from == final and not isinstance(error, FloatingPointError):
@@ -271,6 +282,27 @@ class Artifacts:
         elif self._resumed_from:  # or every retry would start from it, and fail the same way
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
         write_failure(self.attempt, self._id, error, self._notes)
+
+    def _write(self, path: Path, contents: bytes | Callable[[], bytes]) -> None:
+        earlier = self._last_write
+
+        def write() -> None:
+            if earlier:
+                earlier.result()  # so after a write that failed, nothing more is written
+            data = contents if isinstance(contents, bytes) else contents()
+            self._require_claim()
+            write_bytes(path, data)
+
+        if self._writers is None:
+            write()
+            return
+        if earlier and earlier.done():
+            earlier.result()
+        self._last_write = self._writers.submit(write)
+
+    def _finish_writes(self) -> None:
+        if self._last_write:
+            self._last_write.result()
 
     def _still_holds(self, used: provenance.Provenance) -> bool:
         """Whether this is the code and input of the run or, where it has pinned none, of today."""

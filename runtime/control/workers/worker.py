@@ -7,13 +7,14 @@ import socket
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from filelock import FileLock
 
@@ -46,6 +47,8 @@ from .provenance_guard import ProvenanceGuard
 from .recorder import Recorder
 from .watchdog import watched
 
+_WRITERS = 8  # threads that compress a batch's files, and wait for the disk
+
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[None]:
@@ -70,6 +73,7 @@ def _supervised(spec: JobSpec, *attempts: AttemptPaths) -> Iterator[None]:
     first, *others = attempts
     with _output_to(first.log), first.stack.open("wb") as stack:
         for attempt in others:
+            _log(attempt, f"The log of its batch is {first.log}.")
             link_or_copy(first.stack, attempt.stack)
         with watched(spec.stall_seconds, stack, *(attempt.heartbeat for attempt in attempts)):
             yield
@@ -109,7 +113,6 @@ class TrainingWork:
         self._paths = paths
         self._read_plan()
         self._recorder: Recorder | None = None
-        self._begun: dict[str, Artifacts] = {}  # of the items that have trained in a batch
         # Started before the recorder listens, so that it counts as no program of a profile.
         self._follower = Follower() if self._study.manifest.execution.tensorboard else None
         os.chdir(self._study.base)
@@ -155,32 +158,11 @@ class TrainingWork:
         except (Exception, SystemExit):  # the item's own attempt will record it
             return False
 
-    def train_batch(self, spec: JobSpec, items: Sequence[str], width: int) -> None:
-        """Train these items as one program. `attempt` then finishes each that has not failed."""
-        from ...kinds.batches import train_batch
-
-        self._begun = {item: self._artifacts(spec, item) for item in items}
-        try:
-            for artifacts in self._begun.values():
-                artifacts.begin()
-            with self._following(*items):
-                members = [(self._profile(item), own) for item, own in self._begun.items()]
-                train_batch(members, width, lambda p, error: _fail(self._begun.pop(p.id), error))
-        except (Exception, SystemExit) as error:
-            if is_disk_full(error):
-                raise
-            traceback.print_exc()
-            if first := next(iter(self._begun.values()), None):
-                cause = one_line(f"{type(error).__name__}: {error}"[:300])
-                first.note(f"Its batch failed ({cause}), so the seeds went on one at a time.")
-
     def attempt(self, spec: JobSpec, item: str) -> None:
-        work, begun = self._results.planned[item], self._begun.pop(item, None)
-        artifacts = begun or self._artifacts(spec, item)
+        work, artifacts = self._results.planned[item], self._artifacts(spec, item)
         try:
             kind = load_kind(self._study.kind)
-            if not begun:
-                artifacts.begin()
+            artifacts.begin()
             with self._following(item):
                 if isinstance(work, SharedStage):
                     outcome = kind.prepare(work.need.name, work.profile, artifacts)
@@ -190,11 +172,43 @@ class TrainingWork:
         except (Exception, SystemExit) as error:
             _fail(artifacts, error)
 
-    def _artifacts(self, spec: JobSpec, item: str) -> Artifacts:
+    def attempt_batch(self, spec: JobSpec, items: Sequence[str], width: int) -> None:
+        """As `attempt` for each, but they train as one program for `width` seeds."""
+        from ...kinds.batches import train_batch
+
+        kind, writers = load_kind(self._study.kind), ThreadPoolExecutor(_WRITERS)
+        going = {item: self._artifacts(spec, item, writers) for item in items}
+
+        def for_each(step: Callable[[str, Artifacts], Any]) -> dict[str, Any]:
+            results = {}
+            for item in list(going):
+                try:
+                    results[item] = step(item, going[item])
+                except (Exception, SystemExit) as error:
+                    _fail(going.pop(item), error)
+            return results
+
+        with writers, self._following(*items):
+            for_each(lambda _, artifacts: artifacts.begin())
+            try:
+                members = [(self._profile(item), own) for item, own in going.items()]
+                train_batch(members, width, lambda p, error: _fail(going.pop(p.id), error))
+            except (Exception, SystemExit) as error:
+                if is_disk_full(error):
+                    raise
+                traceback.print_exc()
+                cause = one_line(f"{type(error).__name__}: {error}"[:300])
+                for first in islice(going.values(), 1):
+                    first.note(f"Its batch failed ({cause}), so the seeds went on one at a time.")
+            outcomes = for_each(lambda item, artifacts: kind.run(self._profile(item), artifacts))
+        for_each(lambda item, artifacts: artifacts.publish(outcomes[item]))
+
+    def _artifacts(self, spec: JobSpec, item: str, writers: Executor | None = None) -> Artifacts:
         assert self._recorder is not None
         work = self._results.planned[item]
         guard = ProvenanceGuard(self._paths, self._recorder, self._profile(item))
-        return Artifacts(spec, work, self._study, self._results, self._fingerprint(work), guard)
+        fingerprint = self._fingerprint(work)
+        return Artifacts(spec, work, self._study, self._results, fingerprint, guard, writers)
 
     def _following(self, *items: str) -> AbstractContextManager[None]:
         if self._follower is None:
@@ -211,6 +225,7 @@ def _fail(artifacts: Artifacts, error: BaseException) -> None:
         raise error
     _log(artifacts.attempt, "".join(traceback.format_exception(error)).rstrip())
     artifacts.fail(error)
+    artifacts.attempt.stack.unlink(missing_ok=True)  # its batch may yet stall
 
 
 def _require_gpu() -> None:
@@ -271,15 +286,13 @@ class Worker:
         items, width = self._batch(spec, waiting)
         with ExitStack() as locks:
             attempts = {item: own for item in items if (own := self._claim(spec, item, locks))}
-            if width > 1 and attempts and isinstance(work, TrainingWork):
-                for attempt in attempts.values():
-                    _log(attempt, f"It trains in a batch, whose log is {next(iter(attempts))}'s.")
-                with _supervised(spec, *attempts.values()):
-                    work.train_batch(spec, list(attempts), width)
-            for item, attempt in attempts.items():
-                if not attempt.failure.exists():
-                    with _supervised(spec, attempt):
-                        work.attempt(spec, item)
+            if not attempts:
+                return items
+            with _supervised(spec, *attempts.values()):
+                if width > 1 and isinstance(work, TrainingWork):
+                    work.attempt_batch(spec, list(attempts), width)
+                else:
+                    work.attempt(spec, first)
         return items
 
     def _batch(self, spec: JobSpec, waiting: Collection[str]) -> tuple[list[str], int]:
@@ -301,8 +314,9 @@ class Worker:
         files.root.mkdir(parents=True, exist_ok=True)
         attempt = files.attempt(spec.token)
         # The lock comes first, so that a claim with no lock means that its worker is gone.
-        locks.enter_context(FileLock(files.lock))
+        lock = locks.enter_context(FileLock(files.lock))
         if not claim(attempt) or self._work.is_done(item):
+            lock.release()  # another job may be waiting for it
             return None
         _log(attempt, f"Attempt {spec.token} at {item}.")
         return attempt
