@@ -1,7 +1,8 @@
 """How many seeds of each arm a worker trains as one program."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
 from math import ceil
 from typing import Any
 
@@ -53,6 +54,12 @@ class Batching:
         """For a JobSpec: the sizes above 1 of these items' arms."""
         arms = dict.fromkeys(arm_of(item.id) for item in items) if self._sizes else ()
         return {arm: size for arm in arms if (size := self.size(arm)) > 1}
+
+    def cut(self, items: Iterable[str]) -> Iterator[list[str]]:
+        """A job's items, as the batches in which they train."""
+        for arm, seeds in groupby(items, arm_of):
+            while batch := list(islice(seeds, self.size(arm))):
+                yield batch
 
     def note_completed(self, item: str) -> None:
         """Only a worker can tell whether an environment and a learner compile, and records it."""

@@ -98,7 +98,8 @@ class Controller:
     def _wait(self, should_stop: Callable[[], bool]) -> None:
         deadline = time.monotonic() + self._executor.poll_seconds
         while (left := deadline - time.monotonic()) > 0 and not should_stop():
-            self._display.refresh(item for batch in self._reconciler.live() for item in batch.items)
+            live = self._reconciler.live()
+            self._display.refresh(each for job in live for each in self._batching.cut(job.items))
             if self._executor.wait(min(left, _TICK_SECONDS)):
                 return
 

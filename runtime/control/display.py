@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
@@ -10,7 +11,7 @@ from rich.table import Column
 
 from ...spec.phrases import printable
 from ...spec.records.paths import StudyPaths
-from ...spec.records.states import steps_reached
+from ...spec.records.states import arm_of, steps_reached
 from .items import WorkItem
 from .reconciler import Settled
 
@@ -74,22 +75,25 @@ class Display:
             left = self._time_left(self._steps_done)
             self.say(f"{line} ({left})" if left else line)
 
-    def refresh(self, in_flight: Iterable[str]) -> None:
+    def refresh(self, in_flight: Iterable[Sequence[str]]) -> None:
+        """Seeds that train as one program come together, and share a bar."""
         if self._bars.disable or time.monotonic() < self._refreshed + _REFRESH_SECONDS:
             return
         self._refreshed = time.monotonic()
-        shown = [item for item in in_flight if item in self._steps][:_MOST_BARS]
+        known = ((batch[-1], len(batch)) for batch in in_flight if batch[-1] in self._steps)
+        shown = dict(islice(known, _MOST_BARS))
         for item in self._running.keys() - set(shown):
             self._bars.remove_task(self._running.pop(item))
         steps = self._steps_done
-        for item in shown:
+        for item, seeds in shown.items():
             if item not in self._running:
                 total = self._steps[item] if self._has_budgets else None
-                self._running[item] = self._bars.add_task(item, total=total, left="")
+                name = item if seeds == 1 else f"{arm_of(item)}, {seeds} seeds"
+                self._running[item] = self._bars.add_task(name, total=total, left="")
             reached = steps_reached(self._paths.item(item))
             if self._has_budgets:
                 self._bars.update(self._running[item], completed=reached)
-                steps += reached
+                steps += seeds * reached
             elif reached:
                 self._bars.update(self._running[item], left=f"step {reached:,}")
         self._bars.update(

@@ -1,6 +1,8 @@
 """Who gets a GPU, which seeds go into a batch, and what becomes of a batch that breaks."""
 
 import json
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -12,20 +14,29 @@ from studyctl.runtime.control.items import WorkItem
 from studyctl.runtime.control.work_queue import Slot, WorkQueue
 from studyctl.spec import InputError, load_study
 from studyctl.spec.records import read_folder
+from studyctl.spec.records.paths import AttemptPaths
+from studyctl.spec.records.states import read_failure
 from support.control import REPOSITORY, Project, install
 
 pytestmark = pytest.mark.slow
 
 LEARNER = """
-    import os, time, traceback
+    import os, traceback
     from support.own_code import Diverges
 
     class Alone(Diverges):
         def update(self, state, trajectory, key):
             if any(frame.name == "train_batch" for frame in traceback.extract_stack()):
-                time.sleep(300 * (os.environ["FAULT"] == "hang"))
                 assert os.environ["FAULT"] != "raise"
             return super().update(state, trajectory, key)
+"""
+STALLING = """
+import sys, time, pathlib
+from studyctl.runtime.control.workers.worker import AttemptPaths, JobSpec, _supervised
+
+attempts = [AttemptPaths(pathlib.Path(folder)) for folder in sys.argv[1:]]
+with _supervised(JobSpec("", "t", {}, 1, stall_seconds=0.1), *attempts):
+    time.sleep(60)
 """
 
 
@@ -60,6 +71,7 @@ def test_the_cpu_takes_one_seed_at_a_time_and_a_slurm_job_no_more_than_its_profi
     most = most_seeds(None, on_gpu=False, stops_early=False)
     assert jobs(items, Batching(items, most), Slot()) == [1] * 10
     assert jobs(items, Batching(items, 4), Slot(size=4)) == [4, 4, 2]
+    assert [len(b) for b in Batching(items, 4).cut(item.id for item in items)] == [3, 2, 3, 2]
 
 
 def test_a_pilot_tries_out_its_arms_batch_and_shows_if_there_can_be_none():
@@ -152,6 +164,10 @@ def test_seeds_whose_batch_raises_go_on_one_at_a_time(study):
     assert output.count("so the seeds went on one at a time") == 1
 
 
-def test_a_stall_fails_every_seed_of_the_batch_with_the_stack(study):
-    _, states = run(study, "hang", 1, stall_timeout="20s")
-    assert all("made no progress" in s.reason and "mine.py" in s.reason for s in states)
+def test_a_stall_fails_every_seed_of_the_batch_with_the_stack(tmp_path):
+    attempts = [AttemptPaths(tmp_path / name) for name in "ab"]
+    for attempt in attempts:
+        attempt.root.mkdir()
+    subprocess.run([sys.executable, "-c", STALLING, *(each.root for each in attempts)])
+    assert all("made no progress" in read_failure(each)["reason"] for each in attempts)
+    assert str(attempts[0].log) in attempts[1].log.read_text()
