@@ -118,6 +118,15 @@ def test_a_worker_whose_jax_has_no_gpu_trains_nothing(project, platforms, messag
     assert (project.statuses(), project.starts()) == (["pending"] * 2, [])
 
 
+def test_a_slurm_job_with_a_gpu_is_told_to_use_it_and_to_batch(project):
+    slurm = {"gpus": 1, "profiles_per_job": 2, "launcher": "python"}
+    project.write(execution={"executor": "slurm", "slurm": slurm})
+    project.commit()
+    [line] = [each for each in project.cli("run", "--dry-run").split("\n") if each.startswith("{")]
+    job = json.loads(line)
+    assert (job["needs_gpu"], job["batch_sizes"]) == (True, {"full/hunt/ippo/plain": 2})
+
+
 @pytest.fixture(scope="module")
 def real_site(tmp_path_factory):
     return install(tmp_path_factory.mktemp("site"), toy=False)
