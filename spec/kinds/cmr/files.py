@@ -38,7 +38,7 @@ class _Reader:
             return _File(path, name, (), {})
         if key not in self._read:
             rows = self._rows(read, self._base / name, path)
-            self._read[key] = rows, dict(reversed(list(_keys_and_lines(rows))))
+            self._read[key] = rows, dict(reversed(list(requests_and_lines(rows))))
         return _File(path, name, *self._read[key])
 
     def _rows(self, read: Callable[[Path], Any], file: Path, path: KeyPath) -> Sequence[Any]:
@@ -84,7 +84,7 @@ def check_files(
             for file in training:
                 _refuse_overlap(measured, file, findings)
         if task.chat_template is not None:
-            read(_read_template, task.chat_template, (*path, "chat_template"))
+            read(_check_template, task.chat_template, (*path, "chat_template"))
 
 
 def _measured_twins(
@@ -101,7 +101,7 @@ def _measured_twins(
         yield file
 
 
-def _keys_and_lines(rows: Iterable[Twin | Prompt | Chat]) -> Iterator[tuple[str, int]]:
+def requests_and_lines(rows: Iterable[Twin | Prompt | Chat]) -> Iterator[tuple[str, int]]:
     for row in rows:
         sides = (row.pos, row.neg) if isinstance(row, Twin) else (row.side,)
         # Training on a request teaches the calls that follow it, so a prefix makes no new side.
@@ -154,7 +154,13 @@ def _refuse_overlap(measured: _File, training: _File, findings: Findings) -> Non
         )
 
 
-def _read_template(file: Path) -> tuple[()]:
+def _check_template(file: Path) -> tuple[()]:
+    read_template(file)
+    return ()  # it has no rows
+
+
+def read_template(file: Path) -> str:
+    """The text of a chat template. Raises InputError."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MAX_TEMPLATE_CHARACTERS + 1)
@@ -165,4 +171,4 @@ def _read_template(file: Path) -> tuple[()]:
         raise InputError(f"{file}: cannot read the file: {why}.") from None
     if not text.strip() or len(text) > MAX_TEMPLATE_CHARACTERS:
         raise InputError(f"{file}: a template has 1 to {MAX_TEMPLATE_CHARACTERS:,} characters.")
-    return ()
+    return text
