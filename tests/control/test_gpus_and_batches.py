@@ -32,10 +32,10 @@ LEARNER = """
 """
 STALLING = """
 import sys, time, pathlib
-from studyctl.runtime.control.workers.worker import AttemptPaths, JobSpec, _supervised
+from studyctl.runtime.control.workers.supervision import AttemptPaths, JobSpec, supervised
 
 attempts = [AttemptPaths(pathlib.Path(folder)) for folder in sys.argv[1:]]
-with _supervised(JobSpec("", "t", {}, 1, stall_seconds=0.1), *attempts):
+with supervised(JobSpec("", "t", {}, 1, stall_seconds=0.1), *attempts):
     time.sleep(60)
 """
 
