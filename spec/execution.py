@@ -162,8 +162,8 @@ class Execution(Model):
         default=None,
         ge=1,
         le=512,  # a worker keeps a file open for each
-        description="Most seeds of an arm that train as one program. By default 1 on the CPU, "
-        "and on a GPU 256, or 32 with `until: decided`.",
+        description="Most seeds of a temporal or rl arm that train as one program. By default 1 on "
+        "the CPU, and on a GPU 256, or 32 with `until: decided`.",
     )
     worker_memory_mib: int | None = Field(
         default=None,

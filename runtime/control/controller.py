@@ -110,6 +110,7 @@ class Controller:
 
     def _take_in(self, settled: list[Settled]) -> None:
         """Update the queue and the display with attempts that have ended."""
+        shown = []
         for entry in settled:
             self._on_settled(entry)
             reopened = entry.status == "failed" and self._ledger.state.current(entry.item) is None
@@ -125,7 +126,8 @@ class Controller:
                 self._queue.put_back(item)
             if has_ended:
                 self._note_end(item.id, entry.reason)
-            self._display.settled(replace(entry, status="interrupted") if reopened else entry)
+            shown.append(replace(entry, status="interrupted") if reopened else entry)
+        self._display.settled(shown)
 
     def _note_end(self, item: str, failure: str | None) -> None:
         """Hold back an arm for as long as all that it has finished has failed alike."""

@@ -62,18 +62,19 @@ class Display:
             self.say(f"Resuming: {len(completed)} completed, {len(failed)} failed, {left} to run.")
         self._bars.start()
 
-    def settled(self, entry: Settled) -> None:
-        if entry.status == "unstarted":
-            return
-        if entry.status != "interrupted":
-            self._finished += 1
-            self._steps_done += self._steps[entry.item]
-        line = f"[{self._finished}/{self._most}{len(self._steps)}] {entry}"
-        if entry.reason or entry.notes:
-            self.say(line)
-        elif self._bars.disable:
-            left = self._time_left(self._steps_done)
-            self.say(f"{line} ({left})" if left else line)
+    def settled(self, entries: Iterable[Settled]) -> None:
+        """List attempts that ended together. The time left is known only once all are counted."""
+        started = [entry for entry in entries if entry.status != "unstarted"]
+        for entry in started:
+            if entry.status != "interrupted":
+                self._finished += 1
+                self._steps_done += self._steps[entry.item]
+            line = f"[{self._finished}/{self._most}{len(self._steps)}] {entry}"
+            if entry.reason or entry.notes:
+                self.say(line)
+            elif self._bars.disable:
+                left = entry is started[-1] and self._time_left(self._steps_done)
+                self.say(f"{line} ({left})" if left else line)
 
     def refresh(self, in_flight: Iterable[Sequence[str]]) -> None:
         """Seeds that train as one program come together, and share a bar."""

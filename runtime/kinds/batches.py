@@ -4,8 +4,11 @@ This serves every kind whose module has `setup(profile, base)`, which returns an
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+
+import jax
 
 from ...spec.profile import Profile
 from ..jax_options import default_options
@@ -36,10 +39,9 @@ def train_batch(
         try:
             if not workspace.load_checkpoint(final=True):
                 setup = load_kind(profile.kind).setup(profile, workspace.base)
-                run = TrainingRun(
-                    *(setup.trainer.collector, setup.initial_state(), workspace),
-                    **agents.run_arguments(profile, setup),
-                )
+                state = jax.device_get(setup.initial_state())  # not all may fit the device at once
+                arguments = agents.run_arguments(profile, setup)
+                run = TrainingRun(setup.trainer.collector, state, workspace, **arguments)
                 agents.describe(workspace, profile.settings, setup, batch=len(members))
                 begun[run] = profile, workspace, setup
         except Exception as error:
@@ -55,6 +57,13 @@ def train_batch(
         if error is not None:
             on_failure(profile, error)
 
-    if begun:
-        *_, setup = next(iter(begun.values()))
+    if not begun:
+        return
+    *_, setup = next(iter(begun.values()))
+    try:
         batch_trainer(setup.trainer).train(list(begun), width, on_end)
+    except Exception:
+        for run in begun:  # so that, going on alone, it repeats no update
+            with suppress(Exception):
+                run.save_progress()
+        raise

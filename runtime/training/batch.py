@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 
 import jax
 import numpy as np
@@ -72,10 +72,10 @@ class BatchTrainer:
         counts, lap = runs[0].counts(self._trainer.chunk, until), stopwatch()
         with closing(self._chunks(_stacked(states + states[:1] * spare), schedule, counts)) as each:
             for count, (state, logs) in zip(counts, each, strict=True):
-                fetched, logs = cache(partial(jax.device_get, state)), jax.device_get(logs)
+                stacked, logs = _OnDemand(state), jax.device_get(logs)
                 share, has_failed = lap() / len(runs), False
                 for index, run in enumerate(runs):
-                    own = partial(_fetched_seed, fetched, index)
+                    own = partial(stacked.seed, index)
                     try:
                         run.take_in(own, pick(logs, (index, slice(count))), share)
                     except Exception as error:
@@ -114,16 +114,24 @@ class BatchTrainer:
         return jax.block_until_ready(self._programs[width](state, schedule, count))
 
 
+class _OnDemand:
+    """A batch's state, which moves to the host when a seed's is first needed."""
+
+    def __init__(self, state: TrainState) -> None:
+        self._state, self._is_fetched = state, False
+
+    def seed(self, index: int) -> TrainState:
+        if not self._is_fetched:  # this frees the device's copy for the seeds that train next
+            self._state, self._is_fetched = jax.device_get(self._state), True
+        return _seed(self._state, index)
+
+
 def _stacked(states: Sequence[TrainState]) -> TrainState:
     return stack(states)._replace(update=np.int32(states[0].update))
 
 
 def _seed(state: TrainState, index: int) -> TrainState:
     return pick(state._replace(update=None), index)._replace(update=state.update)
-
-
-def _fetched_seed(fetch: Callable[[], TrainState], index: int) -> TrainState:
-    return _seed(fetch(), index)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

@@ -48,6 +48,7 @@ class TrainingRun:
             state, self.history = unpack_progress(saved, state, collector, seed)
             self.seconds = saved["train_seconds"]
         self._state, self.done = lambda: state, int(state.update)
+        self._saved = self.done
 
     @property
     def state(self) -> TrainState:
@@ -81,5 +82,11 @@ class TrainingRun:
         if workspace:
             workspace.progress(steps, facts)
         if workspace and workspace.checkpoint_due():
-            bundle = pack_progress(self.state, self.history, collector)
-            workspace.save_checkpoint(bundle | {"train_seconds": self.seconds}, final=False)
+            self.save_progress()
+
+    def save_progress(self) -> None:
+        """Write a periodic checkpoint, unless no update has been made since the last."""
+        if self.workspace and self.done > self._saved:
+            bundle = pack_progress(self.state, self.history, self._collector)
+            self.workspace.save_checkpoint(bundle | {"train_seconds": self.seconds}, final=False)
+            self._saved = self.done

@@ -9,8 +9,10 @@ import pytest
 from studyctl.runtime.control.batching import Batching, most_seeds
 from studyctl.runtime.control.checks.preflight import Preflight
 from studyctl.runtime.control.commands import Run, RunOptions
+from studyctl.runtime.control.display import Display
 from studyctl.runtime.control.executors import machine
 from studyctl.runtime.control.items import WorkItem
+from studyctl.runtime.control.reconciler import Settled
 from studyctl.runtime.control.work_queue import Slot, WorkQueue
 from studyctl.spec import InputError, load_study
 from studyctl.spec.records import read_folder
@@ -160,6 +162,8 @@ def test_a_seed_that_diverges_in_a_batch_has_its_own_failure_and_log(study):
     assert states[1].collapse == {}
     assert "total_loss is not finite at update 11" in states[1].log.read_text()
     assert len(study.ledger("submitted")) == 1
+    first_log = next((study.out / "full/t/mine/plain/seed_3").rglob("worker.log"))
+    assert "Resuming" not in first_log.read_text()  # which, after an error, discards a checkpoint
     last = study.out / "full/t/mine/plain/seed_5"
     metadata = json.loads((last / "metadata.json").read_text())
     assert (metadata["device"], metadata["batch"]) == ("cpu", 3)
@@ -171,6 +175,13 @@ def test_seeds_whose_batch_raises_go_on_one_at_a_time(study):
     output, states = run(study, "raise", 1)
     assert [state.status for state in states] == ["completed", "failed", "completed"]
     assert output.count("so the seeds went on one at a time") == 1
+
+
+def test_the_time_left_counts_every_seed_of_a_finished_batch(capsys):
+    items, display = seeds("a", 3), Display(None)
+    display.begin(items, set(), set(), may_stop=False)
+    display.settled(Settled(item.id, "completed") for item in items[:2])
+    assert ["left" in line for line in capsys.readouterr().out.splitlines()] == [False, True]
 
 
 def test_a_stall_fails_every_seed_of_the_batch_with_the_stack(tmp_path):

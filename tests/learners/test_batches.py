@@ -1,5 +1,6 @@
 """Seeds that train as one program, against the same seeds trained alone."""
 
+from copy import copy
 from dataclasses import replace
 
 import jax
@@ -13,6 +14,7 @@ from studyctl.runtime.training.compiled import CompiledCollector
 from studyctl.spec.kinds.rl.settings import RlSettings
 from studyctl.spec.profile import Profile
 from studyctl.spec.settings import UserCode
+from support.own_code import Hoards
 from support.training import run_profile, study_arm
 from support.workspace import Interrupted, MemoryWorkspace
 
@@ -124,6 +126,39 @@ def test_a_batch_that_runs_out_of_memory_goes_on_in_smaller_ones(as_on_a_gpu, mo
     workspaces, _ = together(cue("Diverges"), 256, (1, 2, 3), kind="rl")
     assert widths == [3, 3, 2, 2]  # the first chunk is kept
     for seed, workspace in workspaces.items():
+        _, alone = run_profile(cue("Diverges"), 256, seed, kind="rl")
+        assert (weights(workspace), workspace.lines) == (weights(alone), alone.lines)
+
+
+def test_seeds_that_wait_or_have_finished_hold_no_device_memory(as_on_a_gpu, monkeypatch):
+    advance, held = batch.BatchTrainer._advance, []
+
+    def counting(self, *arguments):
+        held.append(sum(array.shape[-1:] == (Hoards.SIZE,) for array in jax.live_arrays()))
+        return advance(self, *arguments)
+
+    monkeypatch.setattr(batch.BatchTrainer, "_advance", counting)
+    # On the CPU, the host's copy would share the device's buffer.
+    get = jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda tree: jax.tree.map(copy, get(tree)))
+    together(cue("Hoards"), 128, (1, 2, 3, 5), width=2, kind="rl")
+    assert held[0] <= 2 and held[1] <= held[0]
+
+
+def test_seeds_whose_batch_raises_midway_repeat_no_update(as_on_a_gpu, monkeypatch):
+    advance = batch.BatchTrainer._advance
+
+    def once(self, state, *arguments):
+        if state.update:
+            raise RuntimeError("in a callback")
+        return advance(self, state, *arguments)
+
+    monkeypatch.setattr(batch.BatchTrainer, "_advance", once)
+    workspaces = {seed: MemoryWorkspace() for seed in (1, 2)}
+    with pytest.raises(RuntimeError, match="in a callback"):
+        together(cue("Diverges"), 256, (1, 2), workspaces, kind="rl")
+    for seed, workspace in workspaces.items():
+        run_profile(cue("Diverges"), 256, seed, workspace, kind="rl")
         _, alone = run_profile(cue("Diverges"), 256, seed, kind="rl")
         assert (weights(workspace), workspace.lines) == (weights(alone), alone.lines)
 

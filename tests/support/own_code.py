@@ -67,6 +67,18 @@ class Diverges(Alternating):
         return after, {"total_loss": rewards}
 
 
+class Hoards(Alternating):
+    """Its state has an array whose size no other has, as a replay buffer would."""
+
+    SIZE = 1237
+
+    def init(self, key):
+        return {"buffer": jnp.zeros(self.SIZE)}
+
+    def update(self, state, trajectory, key):
+        return {"buffer": state["buffer"] + 1}, {}
+
+
 class InNumpy(Alternating):
     compiled = False
 

@@ -108,6 +108,7 @@ class Artifacts:
         self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
+        self._own_checkpoints: set[Path] = set()  # that this attempt has written
         # An earlier release may have had another digest for the same training.
         self._trainings = {fingerprint.digests["training"]}
         self._notes: list[str] = []
@@ -200,6 +201,7 @@ class Artifacts:
         return time.monotonic() - self._saved >= self._spec.checkpoint_seconds
 
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
+        self._finish_writes()  # or on a slow disk, checkpoints would pile up in memory
         self._update_metadata(storing=True)
         stored = self._metadata["fingerprint"]
         stamp = {
@@ -207,7 +209,9 @@ class Artifacts:
             "fingerprint": {part: stored["digests"][part] for part in ("training", "source")},
             "provenance": stored["values"]["source"],
         }
-        self._write(self._files.checkpoint(final=final), _pickled(bundle | stamp))
+        path = self._files.checkpoint(final=final)
+        self._write(path, _pickled(bundle | stamp))
+        self._own_checkpoints.add(path)
         self._saved, self._resumed_from = time.monotonic(), None
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
@@ -220,6 +224,8 @@ class Artifacts:
         except DamagedFileError as error:
             self._set_aside(path, str(error))
             return None
+        if path in self._own_checkpoints:  # a batch has handed the seed on, which is no resumption
+            return bundle
         is_planned = _training_of(bundle) in self._trainings
         used = self._results.provenance_of_checkpoint(self._id, bundle) if is_planned else None
         if used is None or not self._still_holds(used):

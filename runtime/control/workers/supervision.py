@@ -8,9 +8,7 @@ from pathlib import Path
 
 from ....spec.files import link_or_copy
 from ....spec.records.paths import AttemptPaths
-from ..executors.executor import (
-    JobSpec,
-)
+from ..executors.executor import JobSpec
 from .watchdog import watched
 
 

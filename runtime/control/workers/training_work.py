@@ -20,10 +20,7 @@ from ....spec.records.results import Results
 from ....spec.records.states import is_disk_full
 from ...kinds import load_kind
 from ..checks.inputs import changed_input
-from ..executors.executor import (
-    JobSpec,
-    WrongCode,
-)
+from ..executors.executor import JobSpec, WrongCode
 from ..tensorboard.follower import Follower
 from .artifacts import Artifacts
 from .provenance_guard import ProvenanceGuard
