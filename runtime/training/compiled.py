@@ -13,10 +13,11 @@ from ..envs.wrappers.monitored import EnvState, MonitoredEnv
 from ..keys import Purpose, derive, root_key
 from ..trees import choose
 from .collector import Collector, Episodes, Frame, Rollout, training_draws
-from .program import Program
+from .program import Program, on_cpu
 from .team.team import Behaviour, Decision, Draws, Team
 
-_EVALUATION_BATCH = 50
+# Episodes that are played side by side. A GPU takes as long for many as for one.
+_EPISODES_ON_CPU, _EPISODES_ON_GPU = 50, 1000
 
 
 class CompiledCollector(Collector):
@@ -31,6 +32,7 @@ class CompiledCollector(Collector):
         self._env = env
         self.facts = {"collector": "compiled", "horizon": env.horizon}
         self.has_rewards = env.has_rewards
+        self._episodes = np.arange(_EPISODES_ON_CPU if on_cpu() else _EPISODES_ON_GPU)
         self._start = Program(self._first_states)
         self._play = Program(jax.vmap(self._episode, (None, None, 0, None)))
 
@@ -73,14 +75,15 @@ class CompiledCollector(Collector):
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
         batches = [
-            self._play(
-                policies, root_key(seed), first + np.arange(_EVALUATION_BATCH), until_settled
-            )
-            for first in range(0, episodes, _EVALUATION_BATCH)
+            self._play(policies, root_key(seed), first + self._episodes, until_settled)
+            for first in range(0, episodes, len(self._episodes))
         ]
         ends, faults = jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
         self.team.refuse_faults(faults)
         return Episodes(*ends)
+
+    def prepare_play(self, policies: Sequence[Any]) -> None:
+        self._play.compile_ahead(policies, root_key(0), self._episodes, False)
 
     def replay(
         self, policies: Sequence[Any], seed: int, episode: int, *, render: bool

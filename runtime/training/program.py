@@ -2,13 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
 from ...spec.records.sources import user_cache
 from ..heartbeat import beat
+from ..jax_options import default_options
+
+_stopped_seconds = 0.0
 
 
 def configure_jax() -> None:
@@ -21,6 +26,15 @@ def configure_jax() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def device_name() -> str:
+    """Where programs run: `cpu`, or the accelerator's model."""
+    return jax.devices()[0].device_kind
+
+
 class Program:
     """A function of fixed shapes, compiled at first use, with that time kept apart."""
 
@@ -30,6 +44,7 @@ class Program:
     def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
+        self._ahead: Future[Any] | None = None
 
     @classmethod
     def take_seconds(cls) -> float:
@@ -37,18 +52,28 @@ class Program:
         taken, cls._taken = cls._taken, cls.compile_seconds
         return cls.compile_seconds - taken
 
+    def compile_ahead(self, *arguments: Any) -> None:
+        """Trace for such arguments now, and compile on another thread while this one goes on."""
+        if self.compiled is None and self._ahead is None:
+            lowered, pool = self.function.lower(*arguments), ThreadPoolExecutor(1)
+            self._ahead = pool.submit(default_options()(lowered.compile), compiler_options())
+            pool.shutdown(wait=False)
+
     def __call__(self, *arguments: Any) -> Any:
         beat()
         if self.compiled is None:
-            started = time.perf_counter()
-            self.compiled = self.function.lower(*arguments).compile(compiler_options())
+            started, ahead, self._ahead = time.perf_counter(), self._ahead, None
+            if ahead:
+                self.compiled = ahead.result()
+            else:
+                self.compiled = self.function.lower(*arguments).compile(compiler_options())
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 
 
 def compiler_options() -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return {}
     return {
         "xla_cpu_experimental_ynn_fusion_type": "",
@@ -58,5 +83,25 @@ def compiler_options() -> dict[str, Any]:
 
 
 def working_clock() -> float:
-    """Seconds on a clock that stands still during compilation."""
-    return time.perf_counter() - Program.compile_seconds
+    """Seconds on a clock that stands still during compilation, and within `stopped_clock`."""
+    return time.perf_counter() - Program.compile_seconds - _stopped_seconds
+
+
+@contextmanager
+def stopped_clock() -> Iterator[None]:
+    global _stopped_seconds
+    began = working_clock()
+    yield
+    _stopped_seconds += working_clock() - began
+
+
+def stopwatch() -> Callable[[], float]:
+    """A function that returns the working seconds since it was made, or was last called."""
+    last = working_clock()
+
+    def lap() -> float:
+        nonlocal last
+        before, last = last, working_clock()
+        return last - before
+
+    return lap

@@ -5,7 +5,8 @@ import os
 import pickle
 import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,6 +17,7 @@ from ....spec.files import (
     DamagedFileError,
     append_line,
     drop_torn_line,
+    json_line,
     read_json,
     write_bytes,
     write_json,
@@ -53,6 +55,14 @@ def _pickled(record: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
+def _compressed(arrays: "dict[str, np.ndarray]") -> bytes:
+    import numpy as np
+
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
 def _identity(work: Profile | SharedStage) -> dict[str, Any]:
     if isinstance(work, SharedStage):
         borrowed = {key: getattr(work.profile, key) for key in ("kind", "task")}
@@ -83,7 +93,11 @@ class Artifacts:
         results: Results,
         fingerprint: Fingerprint,
         guard: ProvenanceGuard,
+        writers: Executor | None = None,
     ) -> None:
+        """With `writers`, files are written in their order while the caller goes on."""
+        self._writers = writers
+        self._last_write: Future[None] | None = None
         self.base = study.base
         self._spec, self._id, self._results, self._guard = spec, work.id, results, guard
         self._paths, self._fingerprint = results.paths, fingerprint
@@ -94,6 +108,7 @@ class Artifacts:
         self._shared = {name: earlier.id for name, earlier in _read_by(work, study).items()}
         self._began = self._saved = time.monotonic()
         self._resumed_from: Path | None = None
+        self._own_checkpoints: set[Path] = set()  # that this attempt has written
         # An earlier release may have had another digest for the same training.
         self._trainings = {fingerprint.digests["training"]}
         self._notes: list[str] = []
@@ -137,24 +152,21 @@ class Artifacts:
         }
         if self._metadata != self._written:
             indent = 2 if len(self._results.planned) <= _MAX_INDENTED else None
-            write_json(self._files.metadata, self._metadata, indent=indent)
+            self._write(self._files.metadata, json_line(self._metadata, indent))
             self._written = dict(self._metadata)
 
+    def note(self, text: str) -> None:
+        """Tell the user, when the attempt has ended."""
+        self._notes.append(text)
+
     def write_json(self, name: str, record: dict[str, Any]) -> None:
-        self._require_claim()
-        write_json(self._files.root / name, record, indent=None)
+        self._write(self._files.root / name, json_line(record))
 
     def write_arrays(self, name: str, arrays: "dict[str, np.ndarray]") -> None:
-        import numpy as np
-
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **arrays)
-        self._require_claim()
-        write_bytes(self._files.root / name, buffer.getvalue())
+        self._write(self._files.root / name, lambda: _compressed(arrays))
 
     def write_pickle(self, name: str, record: dict[str, Any]) -> None:
-        self._require_claim()
-        write_bytes(self._files.root / name, _pickled({"format_version": FORMAT_VERSION, **record}))
+        self._write(self._files.root / name, _pickled({"format_version": FORMAT_VERSION, **record}))
 
     @contextmanager
     def write_folder(self, name: str) -> Iterator[Path]:
@@ -189,6 +201,7 @@ class Artifacts:
         return time.monotonic() - self._saved >= self._spec.checkpoint_seconds
 
     def save_checkpoint(self, bundle: dict[str, Any], *, final: bool) -> None:
+        self._finish_writes()  # or on a slow disk, checkpoints would pile up in memory
         self._update_metadata(storing=True)
         stored = self._metadata["fingerprint"]
         stamp = {
@@ -196,10 +209,13 @@ class Artifacts:
             "fingerprint": {part: stored["digests"][part] for part in ("training", "source")},
             "provenance": stored["values"]["source"],
         }
-        write_bytes(self._files.checkpoint(final=final), _pickled(bundle | stamp))
+        path = self._files.checkpoint(final=final)
+        self._write(path, _pickled(bundle | stamp))
+        self._own_checkpoints.add(path)
         self._saved, self._resumed_from = time.monotonic(), None
 
     def load_checkpoint(self, *, final: bool) -> dict[str, Any] | None:
+        self._finish_writes()
         path = self._files.checkpoint(final=final)
         try:
             bundle = read_checkpoint(path)
@@ -208,6 +224,8 @@ class Artifacts:
         except DamagedFileError as error:
             self._set_aside(path, str(error))
             return None
+        if path in self._own_checkpoints:  # a batch has handed the seed on, which is no resumption
+            return bundle
         is_planned = _training_of(bundle) in self._trainings
         used = self._results.provenance_of_checkpoint(self._id, bundle) if is_planned else None
         if used is None or not self._still_holds(used):
@@ -242,6 +260,7 @@ class Artifacts:
     def publish(self, outcome: dict[str, Any]) -> None:
         """Write the result, which is what makes the item complete."""
         self._update_metadata(storing=True)
+        self._finish_writes()
         final = self._files.checkpoint(final=True)
         result = {
             "id": self._id,
@@ -260,6 +279,8 @@ class Artifacts:
 
     def fail(self, error: BaseException) -> None:
         """Record the error, and set aside a checkpoint that may have caused it."""
+        wait(filter(None, [self._last_write]))
+        self._writers = self._last_write = None
         self.describe({})  # an edit in mid-run may be the cause, and is not the profile's fault
         final = self._files.checkpoint(final=True)
         if self._resumed_from == final and not isinstance(error, FloatingPointError):
@@ -267,6 +288,27 @@ class Artifacts:
         elif self._resumed_from:  # or every retry would start from it, and fail the same way
             self._set_aside(self._resumed_from, f"Resuming from {self._resumed_from.name} failed.")
         write_failure(self.attempt, self._id, error, self._notes)
+
+    def _write(self, path: Path, contents: bytes | Callable[[], bytes]) -> None:
+        earlier = self._last_write
+
+        def write() -> None:
+            if earlier:
+                earlier.result()  # so after a write that failed, nothing more is written
+            data = contents if isinstance(contents, bytes) else contents()
+            self._require_claim()
+            write_bytes(path, data)
+
+        if self._writers is None:
+            write()
+            return
+        if earlier and earlier.done():
+            earlier.result()
+        self._last_write = self._writers.submit(write)
+
+    def _finish_writes(self) -> None:
+        if self._last_write:
+            self._last_write.result()
 
     def _still_holds(self, used: provenance.Provenance) -> bool:
         """Whether this is the code and input of the run or, where it has pinned none, of today."""

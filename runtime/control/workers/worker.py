@@ -6,27 +6,19 @@ import os
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NoReturn, Protocol
 
 from filelock import FileLock
 
-from ....spec.phrases import one_line
-from ....spec.planning.shared import SharedStage
-from ....spec.profile import Profile
-from ....spec.records import read_study
-from ....spec.records.fingerprints import Fingerprinter, isolation_key
-from ....spec.records.paths import StudyPaths
-from ....spec.records.results import Results
+from ....spec.records.paths import AttemptPaths, StudyPaths
 from ....spec.records.states import all_failed_alike, arm_of, is_disk_full, read_failure
-from ...kinds import load_kind
 from ...verify.attempt import Verifying
-from ..checks.inputs import changed_input
 from ..executors.executor import (
     DISK_FULL,
     EXIT_DISK_FULL,
@@ -36,30 +28,11 @@ from ..executors.executor import (
     JobSpec,
     WrongCode,
 )
-from ..tensorboard.follower import Follower
-from .artifacts import Artifacts
 from .children import guard_children, memory_mib
 from .claims import claim
-from .provenance_guard import ProvenanceGuard
-from .recorder import Recorder
+from .supervision import log_line, supervised
+from .training_work import TrainingWork
 from .watchdog import watched
-
-
-@contextmanager
-def _output_to(log: Path) -> Iterator[None]:
-    """Send output to `log`, by file descriptor, so that what native libraries print goes too."""
-    job_log = os.dup(2)
-    with log.open("ab") as file:
-        for descriptor in (1, 2):
-            os.dup2(file.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            sys.stdout.flush()
-        for descriptor in (1, 2):
-            os.dup2(job_log, descriptor)
-        os.close(job_log)
 
 
 class Work(Protocol):
@@ -81,77 +54,6 @@ class Work(Protocol):
         """Do the work, and write either the item's result or the attempt's failure."""
 
 
-class TrainingWork:
-    """The `Work` of `studyctl run`. Its items are pilots, profiles and shared stages."""
-
-    def __init__(self, paths: StudyPaths) -> None:
-        self._paths = paths
-        self._read_plan()
-        self._recorder: Recorder | None = None
-        # Started before the recorder listens, so that it counts as no program of a profile.
-        self._follower = Follower() if self._study.manifest.execution.tensorboard else None
-        os.chdir(self._study.base)
-
-    def _read_plan(self) -> None:
-        self._study, self._history = read_study(self._paths)
-        self._results = Results(self._paths, self._study, self._history)
-        self._fingerprint = Fingerprinter()
-
-    def check(self, spec: JobSpec) -> None:
-        if self._study.tuning_runs and self._changed_parts(spec):
-            self._read_plan()  # tuning may have made a choice since this worker started
-        if changed := self._changed_parts(spec):
-            raise WrongCode(f"the {' and '.join(changed)} fingerprint changed after submission.")
-
-    def _changed_parts(self, spec: JobSpec) -> list[str]:
-        """The parts of a fingerprint in which the job and the plan first differ."""
-        for item, digests in spec.items.items():
-            work = self._results.planned.get(item)
-            actual = self._fingerprint(work).digests if work else {}
-            if changed := [part for part in digests if actual.get(part) != digests[part]]:
-                return changed
-        return []
-
-    def isolation_key(self, item: str) -> tuple[str, ...]:
-        return isolation_key(self._profile(item))
-
-    def prepare(self, item: str) -> None:
-        profile = self._profile(item)
-        self._recorder = self._recorder or Recorder(self._study, self._paths, profile)
-        self._recorder.begin(profile)
-        if changed := changed_input(profile, self._study.base, self._history.same_inputs):
-            raise WrongCode(f"the input {one_line(changed)} changed after submission.")
-
-    def is_done(self, item: str) -> bool:
-        return self._results.read(item) is not None
-
-    def attempt(self, spec: JobSpec, item: str) -> None:
-        assert self._recorder is not None
-        work = self._results.planned[item]
-        guard = ProvenanceGuard(self._paths, self._recorder, self._profile(item))
-        fingerprint = self._fingerprint(work)
-        artifacts = Artifacts(spec, work, self._study, self._results, fingerprint, guard)
-        try:
-            kind = load_kind(self._study.kind)
-            artifacts.begin()
-            files = self._paths.item(item)
-            with self._follower.following(files) if self._follower else nullcontext():
-                if isinstance(work, SharedStage):
-                    outcome = kind.prepare(work.need.name, work.profile, artifacts)
-                else:
-                    outcome = kind.run(work, artifacts)
-            artifacts.publish(outcome)
-        except (Exception, SystemExit) as error:
-            if is_disk_full(error):
-                raise
-            traceback.print_exc()
-            artifacts.fail(error)
-
-    def _profile(self, item: str) -> Profile:
-        work = self._results.planned[item]
-        return work if isinstance(work, Profile) else work.profile
-
-
 class Worker:
     """Gives each item of a job one attempt: claimed, logged, and ended if it stalls."""
 
@@ -166,38 +68,65 @@ class Worker:
         left = dict(spec.items)
         failures: dict[str, list[str | None]] = defaultdict(list)
         for item in spec.items:
+            if item not in left:  # it was in an earlier item's batch
+                continue
             key = self._work.isolation_key(item)
             if self._isolation_key is None:
                 self._isolation_key = key
             elif self._isolation_key != key or _has_outgrown(spec):
                 return replace(spec, items=left)
-            if not (spec.holds_back_arms and all_failed_alike(failures[arm_of(item)])):
-                self._attempt(spec, item)
-                failure = read_failure(self._paths.item(item).attempt(spec.token))
-                failures[arm_of(item)].append(failure["reason"] if failure else None)
-            del left[item]
+            if spec.holds_back_arms and all_failed_alike(failures[arm_of(item)]):
+                del left[item]
+                continue
+            for each in self._attempt(spec, left):
+                failure = read_failure(self._paths.item(each).attempt(spec.token))
+                failures[arm_of(each)].append(failure["reason"] if failure else None)
+                del left[each]
         return None
 
-    def _attempt(self, spec: JobSpec, item: str) -> None:
+    def _attempt(self, spec: JobSpec, waiting: Collection[str]) -> list[str]:
+        """Attempt the first item, with any that can train in one batch with it. Returns those."""
         if not self._paths.ledger.exists():
             raise WrongCode(f"{self._paths.root} was deleted or moved after submission.")
-        self._work.prepare(item)
+        work, first = self._work, next(iter(waiting))
+        work.prepare(first)
+        items, width = self._batch(spec, waiting)
+        with ExitStack() as locks:
+            attempts = {item: own for item in items if (own := self._claim(spec, item, locks))}
+            if not attempts:
+                return items
+            with supervised(spec, *attempts.values()):
+                if width > 1 and isinstance(work, TrainingWork):
+                    work.attempt_batch(spec, list(attempts), width)
+                else:
+                    work.attempt(spec, first)
+        return items
+
+    def _batch(self, spec: JobSpec, waiting: Collection[str]) -> tuple[list[str], int]:
+        """The first items that train together, and the number of seeds for which to compile."""
+        work, first = self._work, next(iter(waiting))
+        size = spec.batch_sizes.get(arm := arm_of(first), 1)
+        items = list(takewhile(lambda item: arm_of(item) == arm, islice(waiting, size)))
+        # A program for the arm's other batches serves this one too, unless it is far too wide.
+        width = size if first.startswith("pilot/") or 2 * len(items) > size else len(items)
+        if width > 1 and isinstance(work, TrainingWork):
+            with watched(spec.stall_seconds, sys.stderr):
+                if work.can_batch(first):
+                    return items, width
+        return [first], 1
+
+    def _claim(self, spec: JobSpec, item: str, locks: ExitStack) -> AttemptPaths | None:
+        """The item's attempt, unless that is taken or not needed."""
         files = self._paths.item(item)
         files.root.mkdir(parents=True, exist_ok=True)
         attempt = files.attempt(spec.token)
         # The lock comes first, so that a claim with no lock means that its worker is gone.
-        with FileLock(files.lock):
-            if not claim(attempt) or self._work.is_done(item):
-                return
-            with (
-                _output_to(attempt.log),
-                attempt.stack.open("wb") as stack,
-                watched(spec.stall_seconds, stack, attempt.heartbeat),
-            ):
-                print(f"Attempt {spec.token} at {item}.", flush=True)
-                self._work.attempt(spec, item)
-            for done in (attempt.stack, attempt.heartbeat):
-                done.unlink(missing_ok=True)
+        lock = locks.enter_context(FileLock(files.lock))
+        if not claim(attempt) or self._work.is_done(item):
+            lock.release()  # another job may be waiting for it
+            return None
+        log_line(attempt, f"Attempt {spec.token} at {item}.")
+        return attempt
 
 
 def _has_outgrown(spec: JobSpec) -> bool:
