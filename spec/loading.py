@@ -34,7 +34,7 @@ def load_study(path: str | PathLike[str]) -> Study:
     kind = KINDS[_kind_name(root, findings)]
     manifest = read_model(root, kind.manifest, findings, kind.refused_keys)
     check_names(manifest, findings)
-    check_execution(manifest, findings)
+    check_execution(manifest, kind, findings)
     kind.check_tasks(manifest, findings)
     if findings.doubts(PLAN_KEYS):
         findings.stop()

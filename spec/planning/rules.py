@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from ..errors import suggest
+from ..kinds.kind import Kind
 from ..manifest import MAX_EPISODES, Manifest
 from ..parsing.findings import Findings, KeyPath
 from ..phrases import joined, quoted
@@ -33,7 +34,7 @@ def check_names(manifest: Manifest, findings: Findings) -> None:
         findings.error(("output",), cause, "Write one line, as in `output: exports/study`.")
 
 
-def check_execution(manifest: Manifest, findings: Findings) -> None:
+def check_execution(manifest: Manifest, kind: Kind, findings: Findings) -> None:
     execution = manifest.execution
     if execution.executor == "slurm" and execution.jobs is not None:
         cause = "this setting counts local workers, and the executor is slurm"
@@ -41,6 +42,9 @@ def check_execution(manifest: Manifest, findings: Findings) -> None:
     if execution.worker_memory_mib and (execution.executor == "slurm" or execution.jobs):
         cause = "this setting acts only where studyctl chooses the number of local workers"
         findings.error(("execution", "worker_memory_mib"), cause, "Remove it.")
+    if execution.batch_size and not kind.trains_with_jax:
+        cause = f"the seeds of a {manifest.kind} study are never batched"
+        findings.error(("execution", "batch_size"), cause, "Remove it.")
     if execution.slurm is None or execution.slurm.gpus:
         return
     for index, option in enumerate(execution.slurm.options):

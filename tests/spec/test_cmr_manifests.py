@@ -177,6 +177,7 @@ def test_the_published_block_is_valid_as_written(tmp_path):
             "execution.worker_memory_mib",
             "number of local workers",
         ),
+        ({"execution": {"batch_size": 8}}, "execution.batch_size", "never batched"),
     ],
 )
 def test_refused(tmp_path, changes, path, words):
