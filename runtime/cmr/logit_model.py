@@ -215,7 +215,8 @@ class CachingLogitModel(LogitModel):
         self._frozen, self._cache = frozen, cache
         self._group_of: dict[Tokens, Group] = {}
         self._tokens_left = MAX_CACHE_BYTES // (4 * model.get_input_embeddings().weight.shape[1])
-        self.sampled_states: dict[Tokens, Tensor] = {}  # set by the sampler for its completions
+        self.sampled_states: dict[Tokens, Tensor] = {}  # of the sampler's latest completions
+        self._sampled_bytes = 0
 
     @cached_property
     def can_skip(self) -> bool:
@@ -235,6 +236,15 @@ class CachingLogitModel(LogitModel):
             self._tokens_left -= sum(map(len, group))
             if self._tokens_left >= 0:
                 self._group_of |= dict.fromkeys(group, group)
+
+    def keep_sampled(self, sequence: Tokens, states: Tensor) -> None:
+        """Keep the frozen layers' output for a sampled sequence, if there is room for it."""
+        self._sampled_bytes += states.nbytes
+        if self._sampled_bytes <= MAX_CACHE_BYTES:
+            self.sampled_states[sequence] = states
+
+    def forget_sampled(self) -> None:
+        self.sampled_states, self._sampled_bytes = {}, 0
 
     def read(self, batch: PackedBatch, places: Sequence[int]) -> Tensor:
         sampled = {} if self._is_exact else self.sampled_states  # they may be of bf16 passes

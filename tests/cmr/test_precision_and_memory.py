@@ -114,6 +114,18 @@ def test_what_bf16_passes_kept_reaches_no_measurement():
     torch.testing.assert_close(read_margins(lm, SEQUENCES, (3,)), margins, atol=1e-5, rtol=0)
 
 
+def test_the_states_kept_of_samples_are_bounded(monkeypatch):
+    monkeypatch.setattr(logit_model, "MAX_CACHE_BYTES", 10_000)
+    model = tiny_model().eval()
+    lm = CachingLogitModel(model, model.model.layers[:1], {})
+    for _ in range(2):  # each call has the whole room
+        groups = Sampler(lm, (), 3, 1.0).sample(SEQUENCES, 4, np.random.default_rng(0))
+        assert 5_000 < sum(each.nbytes for each in lm.sampled_states.values()) <= 10_000
+    read = [it + each[:-1] for it, group in zip(SEQUENCES, groups, strict=True) for each in group]
+    expected = LogitModel(model).last_logits(read)
+    torch.testing.assert_close(lm.last_logits(read), expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_oss", "qwen3_5_text", "nemotron_h"])
 def test_checkpointing_leaves_the_gradient_as_it_is(architecture, bf16):

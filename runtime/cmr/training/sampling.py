@@ -58,7 +58,7 @@ class Sampler:
     ) -> list[list[Tokens]]:
         """`count` completions of each prompt. One that stopped ends with its stop token."""
         draws = rng.random((len(prompts), count, self.max_new_tokens))
-        self.lm.sampled_states = {}
+        self.lm.forget_sampled()
         room = allowance(self.lm.model)
         completions: list[list[Tokens]] = [[] for _ in prompts]
         while waiting := [at for at, done in enumerate(completions) if len(done) < count]:
@@ -157,7 +157,7 @@ class Sampler:
             states = torch.cat(passes)
             for prompt, group in zip(prompts, found, strict=True):
                 for read in {completion[:-1] for completion in group}:
-                    lm.sampled_states[prompt + read] = states[decoder.path(prompt, read)]
+                    lm.keep_sampled(prompt + read, states[decoder.path(prompt, read)])
         return found
 
     def _decode(
