@@ -144,13 +144,16 @@ class LogitModel:
     @contextmanager
     def full_precision(self) -> Iterator[None]:
         """Within this, a model with fp32 weights computes in fp32: no autocast, and no TF32."""
-        kind, matmul = self.device.type, torch.backends.cuda.matmul
+        kind = self.device.type
         with ExitStack() as stack:
             stack.callback(setattr, self, "_is_exact", self._is_exact)
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            self._is_exact = True
+            # torch.set_float32_matmul_precision also reaches CPUs that have TF32 or bf16 units.
+            for matmul in torch.backends.cuda.matmul, torch.backends.mkldnn.matmul:  # pyright: ignore
+                stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+                matmul.fp32_precision = "ieee"
             # A cast that was cached without grad would cut the gradient of a later pass.
             stack.callback(torch.clear_autocast_cache)
-            self._is_exact, matmul.fp32_precision = True, "ieee"
             # Weights of mixed types may not run at all without autocast.
             if all(each.dtype == torch.float32 for each in self.model.parameters()):
                 stack.enter_context(torch.autocast(kind, enabled=False))

@@ -80,14 +80,18 @@ def test_autocast_reaches_the_gradient_but_no_measurement(architecture, way):
     assert not torch.is_autocast_enabled(DEVICE)
 
 
-def test_tf32_reaches_no_measurement():
-    model = model_of("llama", hidden_size=128)
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_rounded_matrix_products_reach_no_measurement(precision):
+    model, used = model_of("llama", hidden_size=128), set()
     margins = read_margins(LogitModel(model), SEQUENCES, (3,))
-    torch.set_float32_matmul_precision("high")
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # few CPUs obey the second
+    model.register_forward_pre_hook(lambda *_: used.update(it.fp32_precision for it in backends))
+    torch.set_float32_matmul_precision(precision)
     try:
         lm = LogitModel(model)
         torch.testing.assert_close(read_margins(lm, SEQUENCES, (3,)), margins, atol=1e-5, rtol=0)
-        assert lm.tree_limit and torch.backends.cuda.matmul.allow_tf32
+        assert lm.tree_limit and used == {"ieee"}
+        assert torch.get_float32_matmul_precision() == precision
     finally:
         torch.set_float32_matmul_precision("highest")
 
