@@ -144,13 +144,16 @@ class LogitModel:
     @contextmanager
     def full_precision(self) -> Iterator[None]:
         """Within this, a model with fp32 weights computes in fp32: no autocast, and no TF32."""
-        kind, matmul = self.device.type, torch.backends.cuda.matmul
+        kind = self.device.type
         with ExitStack() as stack:
             stack.callback(setattr, self, "_is_exact", self._is_exact)
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            self._is_exact = True
+            # torch.set_float32_matmul_precision also reaches CPUs that have TF32 or bf16 units.
+            for matmul in torch.backends.cuda.matmul, torch.backends.mkldnn.matmul:  # pyright: ignore
+                stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+                matmul.fp32_precision = "ieee"
             # A cast that was cached without grad would cut the gradient of a later pass.
             stack.callback(torch.clear_autocast_cache)
-            self._is_exact, matmul.fp32_precision = True, "ieee"
             # Weights of mixed types may not run at all without autocast.
             if all(each.dtype == torch.float32 for each in self.model.parameters()):
                 stack.enter_context(torch.autocast(kind, enabled=False))
@@ -215,7 +218,8 @@ class CachingLogitModel(LogitModel):
         self._frozen, self._cache = frozen, cache
         self._group_of: dict[Tokens, Group] = {}
         self._tokens_left = MAX_CACHE_BYTES // (4 * model.get_input_embeddings().weight.shape[1])
-        self.sampled_states: dict[Tokens, Tensor] = {}  # set by the sampler for its completions
+        self.sampled_states: dict[Tokens, Tensor] = {}  # of the sampler's latest completions
+        self._sampled_bytes = 0
 
     @cached_property
     def can_skip(self) -> bool:
@@ -235,6 +239,15 @@ class CachingLogitModel(LogitModel):
             self._tokens_left -= sum(map(len, group))
             if self._tokens_left >= 0:
                 self._group_of |= dict.fromkeys(group, group)
+
+    def keep_sampled(self, sequence: Tokens, states: Tensor) -> None:
+        """Keep the frozen layers' output for a sampled sequence, if there is room for it."""
+        self._sampled_bytes += states.nbytes
+        if self._sampled_bytes <= MAX_CACHE_BYTES:
+            self.sampled_states[sequence] = states
+
+    def forget_sampled(self) -> None:
+        self.sampled_states, self._sampled_bytes = {}, 0
 
     def read(self, batch: PackedBatch, places: Sequence[int]) -> Tensor:
         sampled = {} if self._is_exact else self.sampled_states  # they may be of bf16 passes

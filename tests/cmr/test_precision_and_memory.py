@@ -80,14 +80,18 @@ def test_autocast_reaches_the_gradient_but_no_measurement(architecture, way):
     assert not torch.is_autocast_enabled(DEVICE)
 
 
-def test_tf32_reaches_no_measurement():
-    model = model_of("llama", hidden_size=128)
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_rounded_matrix_products_reach_no_measurement(precision):
+    model, used = model_of("llama", hidden_size=128), set()
     margins = read_margins(LogitModel(model), SEQUENCES, (3,))
-    torch.set_float32_matmul_precision("high")
+    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # few CPUs obey the second
+    model.register_forward_pre_hook(lambda *_: used.update(it.fp32_precision for it in backends))
+    torch.set_float32_matmul_precision(precision)
     try:
         lm = LogitModel(model)
         torch.testing.assert_close(read_margins(lm, SEQUENCES, (3,)), margins, atol=1e-5, rtol=0)
-        assert lm.tree_limit and torch.backends.cuda.matmul.allow_tf32
+        assert lm.tree_limit and used == {"ieee"}
+        assert torch.get_float32_matmul_precision() == precision
     finally:
         torch.set_float32_matmul_precision("highest")
 
@@ -112,6 +116,18 @@ def test_what_bf16_passes_kept_reaches_no_measurement():
     Sampler(lm, {0}, 1, 1.0).sample(SEQUENCES, 2, np.random.default_rng(0))
     assert lm.sampled_states.keys() == set(SEQUENCES)
     torch.testing.assert_close(read_margins(lm, SEQUENCES, (3,)), margins, atol=1e-5, rtol=0)
+
+
+def test_the_states_kept_of_samples_are_bounded(monkeypatch):
+    monkeypatch.setattr(logit_model, "MAX_CACHE_BYTES", 10_000)
+    model = tiny_model().eval()
+    lm = CachingLogitModel(model, model.model.layers[:1], {})
+    for _ in range(2):  # each call has the whole room
+        groups = Sampler(lm, (), 3, 1.0).sample(SEQUENCES, 4, np.random.default_rng(0))
+        assert 5_000 < sum(each.nbytes for each in lm.sampled_states.values()) <= 10_000
+    read = [it + each[:-1] for it, group in zip(SEQUENCES, groups, strict=True) for each in group]
+    expected = LogitModel(model).last_logits(read)
+    torch.testing.assert_close(lm.last_logits(read), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("bf16", [False, True])
