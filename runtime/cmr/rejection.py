@@ -128,6 +128,9 @@ class CommonModeRejection:
         for row, name in enumerate(self.families):
             twins = self.sample(name, self._refreshes)
             common = self._estimate(row, self.families[name], twins)
+            is_steered = self.refinements.feedback or name in self.config.target
+            if is_steered and self._lm.was_autocast:  # or it would be steered by the rounding
+                common = self._read_common(name, twins)
             self._common[row] = common.mean()
             if self.refinements.feedback and name not in self.config.target:
                 self._drift[row] = self._paired_drift(name, twins, common)
@@ -276,10 +279,14 @@ class CommonModeRejection:
         """The twins' mean change in common margin since the first refresh, which records all."""
         if name in self._initial:
             return (common - self._initial[name][twins]).mean()
-        family = self.families[name]
-        sides = read_margins(self._lm, family.sequences(), family.tokens)
-        self._initial[name] = sides.view(len(family.pos), -1).sum(1).double()
+        self._initial[name] = self._read_common(name, range(len(self.families[name].pos)))
         return 0.0
+
+    def _read_common(self, name: str, twins: Sequence[int]) -> Tensor:
+        """The twins' common margins without autocast, float64[twins]."""
+        family = self.families[name]
+        sides = read_margins(self._lm, family.sequences(twins), family.tokens)
+        return sides.view(len(twins), -1).sum(1).double()
 
     def _wanted_changes(self) -> Tensor:
         """The change that this step should make in each family's common margin, [families]."""

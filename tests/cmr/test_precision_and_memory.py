@@ -96,6 +96,26 @@ def test_rounded_matrix_products_reach_no_measurement(precision):
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize("steering", ["feedback", "target"])
+def test_no_margin_is_steered_by_the_rounding_of_bf16(tmp_path, steering):
+    model, tokenizer = tiny_model(initializer_range=0.5), tiny_tokenizer()
+    config = {"enabled": True, "families": {"swap": str(write_twins(tmp_path / "swap.jsonl", 2))}}
+    family = CommonModeRejection(model, tokenizer, config).families["swap"]
+
+    def common():
+        return read_margins(LogitModel(model), family.sequences(), family.tokens).sum().item() / 2
+
+    start, refinements = common(), {"feedback": 1.0} if steering == "feedback" else {}
+    if steering == "target":
+        config |= {"mode": "target", "target": {"swap": start}, "gain": 1.0}
+    lm = LogitModel(model, bf16=True)
+    cmr = CommonModeRejection(model, tokenizer, config, refinements=refinements, logit_model=lm)
+    for _ in range(2):  # with no update, there is nothing to correct
+        cmr.refresh()
+        cmr.correct()
+    assert common() == pytest.approx(start, abs=1e-3)
+
+
 def test_frozen_weights_may_be_bf16_under_autocast():
     model = model_of("llama").requires_grad_(False)
     top = model.model.layers[1].requires_grad_(True)
