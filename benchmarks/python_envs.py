@@ -1,13 +1,15 @@
 """Training on PettingZoo environments: against skrl's IPPO, and with the safe learners.
 
 python benchmarks/python_envs.py    (the comparison is left out unless skrl is installed)
+python benchmarks/python_envs.py --push    (only Push, as a share of Stag Hunt's speed)
 """
 
+import argparse
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from harness import ROOT, isolated, timed
+from harness import ROOT, ippo_profiles, isolated, timed
 from studyctl.spec import load_study
 from studyctl.spec.kinds.safety.learners import Cpo, Icpo, Lagrangian
 from studyctl.spec.kinds.safety.settings import SafetySettings
@@ -15,7 +17,7 @@ from studyctl.spec.kinds.safety.shield import Shield
 from studyctl.spec.settings import Training
 from tabulate import tabulate
 
-STEPS = 10_240
+STEPS, COMPILED_STEPS = 10_240, 204_800
 ONE_ENVIRONMENT = Training(num_envs=1, rollout_steps=256)
 EXAMPLE = ROOT / "examples/simple_spread"
 SAFE_ARMS = {
@@ -31,7 +33,7 @@ SAFE_ARMS = {
 }
 
 
-def rate(collector: Any, begin: Callable[[], None] = lambda: None) -> int:
+def rate(collector: Any, begin: Callable[[], None] = lambda: None, steps: int = STEPS) -> int:
     """Steps per CPU-second, once compiled. `begin` is called before each run."""
     from studyctl.runtime.training.loop import Trainer
 
@@ -42,7 +44,7 @@ def rate(collector: Any, begin: Callable[[], None] = lambda: None) -> int:
         return timed(trainer.train, trainer.initial_state(0), None, seed=0, steps=steps)[0]
 
     seconds(1)
-    return round(STEPS / seconds(STEPS))
+    return round(steps / seconds(steps))
 
 
 def example_settings() -> Any:
@@ -81,29 +83,59 @@ def skrl() -> int:
     return round(STEPS / timed(trainer_for(example_env(), ONE_ENVIRONMENT, STEPS).train)[0])
 
 
-def safe(changes: dict[str, Any]) -> int:
+def safe(changes: dict[str, Any], compiled: bool) -> int:
     from studyctl.runtime.envs import parallel_env
+    from studyctl.runtime.safety.choice import Collectors
     from studyctl.runtime.safety.collector import SafetyCollector
     from studyctl.runtime.safety.env import SafetyEnvs
-    from studyctl.runtime.shields import build_graph
 
-    training = ONE_ENVIRONMENT.model_dump()
-    settings = SafetySettings(env="push", limit=0.25, training=training, **changes)
-    graph = build_graph(parallel_env("push"), settings.shield) if "shield" in changes else None
-    collector = SafetyCollector(SafetyEnvs(settings, lambda: parallel_env("push")), graph, ROOT)
-    return rate(collector, lambda: collector.use_graph(graph))
+    settings = SafetySettings(env="push", limit=0.25, **changes)
+    collectors = Collectors(SafetyEnvs(settings, lambda: parallel_env("push")), ROOT)
+    graph = collectors.graph(seed=0) if settings.shield.enabled else None
+    collector = (
+        collectors.make(graph) if compiled else SafetyCollector(collectors.task, graph, ROOT)
+    )
+
+    def begin() -> None:
+        collector.use_graph(graph)
+        collector.count_steps({"declared": collectors.listing.graph})
+
+    return rate(collector, begin, COMPILED_STEPS if compiled else STEPS)
+
+
+def stag_hunt() -> int:
+    from studyctl.runtime.environment import make_collector
+
+    settings = ippo_profiles("no_cer")["stag_hunt"].settings
+    return rate(make_collector(settings, ROOT), steps=COMPILED_STEPS)
+
+
+def compare_push(arms: list[str]) -> None:
+    """Push with default settings on both paths. Steps are counted, as in a study."""
+    reference = isolated(stag_hunt)
+    rows: list[Any] = [("Stag Hunt, ippo", reference, 1)]
+    for name in arms:
+        compiled, python = (isolated(safe, SAFE_ARMS[name], each) for each in (True, False))
+        rows.append((f"Push, {name}", compiled, round(compiled / reference, 2), python))
+    headers = ["", "steps/CPU-s", "share of Stag Hunt", "on the Python path"]
+    print(tabulate(rows, headers, "github"))
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--push", nargs="*", choices=SAFE_ARMS, help="these arms, or else all")
+    if (arms := parser.parse_args().push) is None:
+        compare_simple_spread()
+    compare_push(arms or list(SAFE_ARMS))
+
+
+def compare_simple_spread() -> None:
     runs = {"skrl IPPO": skrl} if find_spec("skrl") else {}
     runs |= {"studyctl IPPO": ours, "the environment alone": environment_alone}
-    for title, rates in {
-        "Simple Spread": {name: isolated(run) for name, run in runs.items()},
-        "Push": {name: isolated(safe, changes) for name, changes in SAFE_ARMS.items()},
-    }.items():
-        first = next(iter(rates.values()))
-        rows = [(name, value, round(value / first, 2)) for name, value in rates.items()]
-        print(tabulate(rows, [title, "steps/CPU-s", "ratio"], "github"), end="\n\n")
+    rates = {name: isolated(run) for name, run in runs.items()}
+    first = next(iter(rates.values()))
+    rows = [(name, value, round(value / first, 2)) for name, value in rates.items()]
+    print(tabulate(rows, ["Simple Spread", "steps/CPU-s", "ratio"], "github"), end="\n\n")
 
 
 if __name__ == "__main__":

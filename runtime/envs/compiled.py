@@ -18,9 +18,9 @@ from .protocol import Observation, TimeStep
 class CompiledEnv:
     """Its methods play one episode, and callers vmap them."""
 
-    def __init__(self, game: Game, name: str) -> None:
+    def __init__(self, game: Game, name: str, *, with_costs: bool = False) -> None:
         """Raises InputError, with the game's `name`, if it returns arrays of the wrong form."""
-        self.game, self.horizon = game, game.horizon
+        self.game, self.horizon, self._with_costs = game, game.horizon, with_costs
         self.compact: Collection[int] = ()  # the agents that are given Features, and not vectors
         self.boxes = list(map(ActionBox, game.action_boxes))
 
@@ -42,16 +42,26 @@ class CompiledEnv:
                 f"proposition, not {step.labels}."
             )
         self.has_rewards = step.rewards is not None
-        if self.has_rewards and getattr(step.rewards, "shape", None) != (len(game.agents),):
-            raise InputError(
-                f"{name}: a step's rewards must be an array of {len(game.agents)} numbers, one per "
-                f"agent, not {step.rewards}."
-            )
+        for field in ("rewards", "costs") if with_costs else ("rewards",) * self.has_rewards:
+            if getattr(given := getattr(step, field), "shape", None) != (len(game.agents),):
+                raise InputError(
+                    f"{name}: a step's {field} must be an array of {len(game.agents)} numbers, one "
+                    f"per agent, not {given}."
+                )
         zeros = np.zeros(len(game.agents), np.float32)
         self.initial_totals: dict[str, Any] = {"return": zeros} if self.has_rewards else {}
+        if with_costs:
+            self.initial_totals |= {"cost": zeros, "truncated": np.float32(0)}
 
     def reset(self, key: jax.Array) -> Any:
         return self.game.reset(key)
+
+    def carry_over(self, ended: Any, fresh: Any) -> Any:
+        """The first state of a training episode, given the last of the one before it."""
+        return fresh
+
+    def draw(self, key: jax.Array) -> Any:
+        return self.game.draw(key)
 
     def observe(self, state: Any) -> tuple[Observation, ...]:
         return tuple(self._observation(state, agent) for agent in range(len(self.game.agents)))
@@ -65,7 +75,7 @@ class CompiledEnv:
             terminated=terminated,
             truncated=jnp.asarray(step.truncated, bool) & ~terminated,
             labels=dict(zip(self.game.propositions, step.labels, strict=True)),
-            extras={},
+            extras={"cost": _costs(step.costs)} if self._with_costs else {},
         )
 
     def game_actions(self, choices: Any) -> Any:
@@ -106,3 +116,18 @@ class CompiledEnv:
             f"{name}: observe must return a vector or an image, or Features if the game sets a "
             "layout."
         )
+
+
+class EnvWrapper:
+    """Changes a CompiledEnv. Whatever a subclass does not define is that of the `inner` one."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+def _costs(costs: Any) -> jax.Array:
+    """A negative cost could hide a violation in a total, so it becomes NaN, which stays."""
+    return jnp.where(costs >= 0, costs, jnp.nan).astype(jnp.float32)

@@ -18,6 +18,7 @@ class Step(NamedTuple):
     terminated: jax.Array  # bool, for all agents at once
     rewards: jax.Array | None = None  # float32, one per agent; None if the game has none
     truncated: jax.Array | bool = False  # whether a time limit of the game's own ends the episode
+    costs: jax.Array | None = None  # float32, one per agent and at least 0; for safety studies
 
 
 class Game(ABC):

@@ -20,6 +20,7 @@ from ..envs.python.traits import Traits
 from ..jax_options import default_options
 from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
+from ..safety.choice import Collectors
 from ..safety.collector import SafetyCollector
 from ..safety.env import SafetyEnvs
 from ..safety.exact import exact_figures, list_graph, withheld_figures
@@ -42,8 +43,9 @@ class _Shared:
     """What an arm's seeds share."""
 
     def __init__(self, settings: SafetySettings, base: Path) -> None:
-        self.task, self.base, shield = _task(settings, base), base, settings.shield
-        self.listing = list_graph(self.task)
+        self.task, shield = _task(settings, base), settings.shield
+        self._collectors = Collectors(self.task, base)
+        self.listing = self._collectors.listing
         self.exact: Graph | None = None
         if shield.enabled and shield.graph == "exact":
             self.exact = self.listing.graph or self.task.graph(seed=0)
@@ -53,7 +55,7 @@ class _Shared:
         # The successors that a learned graph has seen set the size of the focal action.
         size = graph.slot_count if graph and self.task.settings.shield.learns_budgets else 0
         if size not in self._trainers:
-            collector = SafetyCollector(self.task, graph, self.base)
+            collector = self._collectors.make(graph)
             self._trainers[size] = collector, Trainer(collector)
         self._trainers[size][0].use_graph(graph)
         return self._trainers[size]

@@ -32,7 +32,7 @@ from ..training.evaluation import evaluate
 from ..training.loop import Trainer
 from ..training.team.protocol_checks import OWN_ARRAYS
 from ..trees import require_finite
-from .collector import SafetyCollector
+from .choice import Collectors
 from .env import OthersPolicy, SafetyEnvs
 
 ICPO_HISTORIES = "icpo_histories.pkl"
@@ -178,8 +178,9 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
         )
     task = SafetyEnvs(settings, make_env, others if callable(others) else None)
     shielded = settings.shield.enabled
-    graph = task.graph(seed) if shielded else None
-    collector = SafetyCollector(task, graph, Path())
+    collectors = Collectors(task, Path())
+    graph = collectors.graph(seed) if shielded else None
+    collector = collectors.make(graph)
     collector.use_graph(graph)
     team, trainer = collector.team, Trainer(collector)
     with closing(collector):

@@ -34,7 +34,7 @@ class Listing(NamedTuple):
     offered: bool = True  # the environment has the methods for one
 
 
-def list_graph(task: SafetyEnvs) -> Listing:
+def list_graph(task: SafetyEnvs, *, keeps_outcomes: bool = False) -> Listing:
     """Exact figures are optional, so no fault that is found here fails a profile."""
     settings = task.settings
     if task.others:
@@ -51,8 +51,13 @@ def list_graph(task: SafetyEnvs) -> Listing:
                     _require_no_earlier_limit(subject, horizon)
                 read = subject.players if settings.others == "learning" else [subject.focal]
                 check_observations(subject, horizon, read)
-                most = settings.shield.max_states
-                return Listing(exact_graph(env, settings.focal, max_states=most, horizon=horizon))
+                graph = exact_graph(
+                    *(env, settings.focal),
+                    max_states=settings.shield.max_states,
+                    horizon=horizon,
+                    keeps_outcomes=keeps_outcomes,
+                )
+                return Listing(graph)
         except InputError as error:
             return Listing(None, str(error))
 

@@ -77,9 +77,8 @@ class ForwardEvaluator:
             raise ValueError(f"draws must be a power of 2, not {draws}.")
         self.bundles, self.bundle, self.interface = bundles, bundles.latest, interface
         self.truth, self.opponents, self.draws = truth, opponents, draws
-        self.max_branches, graph = max_branches, bundles.graph
-        known = [graph.numbers.get(node, graph.sink) for node in truth.numbers]
-        self.known = np.array([*known, graph.sink])  # the shield's number of each true state
+        self.max_branches = max_branches
+        self.known = bundles.graph.numbers_of(truth)  # the shield's number of each true state
 
     def value(self, choose: ShieldedPolicy) -> Value:
         self._return = self._risk = 0.0

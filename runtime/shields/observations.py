@@ -42,6 +42,20 @@ def observation_table(subject: Subject, graph: Graph, agent: int) -> Observation
     return known[agent]
 
 
+def episode_observations(subject: Subject, graph: Graph, agent: int) -> ObservationTable:
+    """`observation_table`, with those after an episode's last step too. It needs a horizon."""
+    vectors, number = observation_table(subject, graph, agent)
+    acting = _acting(graph)
+    ended = np.zeros_like(acting)
+    for steps_left in range(1, graph.layers):
+        ended[steps_left - 1, graph.successor[acting[steps_left]]] = True
+    ended &= ~acting
+    ended[:, graph.sink] = False  # which pads the successors
+    last = _list_observations(subject, graph, agent, ended)
+    number = np.where(ended, last.number + len(vectors), number)
+    return ObservationTable(np.concatenate([vectors, last.vectors]), number)
+
+
 @seeded_globals()
 def check_observations(subject: Subject, horizon: int | None, players: Sequence[FlatAgent]) -> None:
     """Refuses an observe_state that random play contradicts. This resets the environment."""
@@ -151,13 +165,16 @@ def _acting(graph: Graph) -> np.ndarray:
     return acting & graph.visited
 
 
-def _list_observations(subject: Subject, graph: Graph, agent: int) -> ObservationTable:
+def _list_observations(
+    subject: Subject, graph: Graph, agent: int, where: np.ndarray | None = None
+) -> ObservationTable:
+    """At where[steps left, state], which by default is wherever the agents act."""
     if not graph.is_exact:
         raise InputError("Following a policy through the graph needs an exact graph.")
     graph.check_tables(1)
     observe, player = subject.method("observe_state"), subject.players[agent]
-    acting = _acting(graph)
-    count = int(acting.sum())
+    where = _acting(graph) if where is None else where
+    count = int(where.sum())
     if count > MAX_OBSERVATIONS or count * player.spaces.size > MAX_TABLE:
         raise TooLarge(
             f"{player.agent} has {count:,} observations of {player.spaces.size:,} numbers in this "
@@ -170,8 +187,8 @@ def _list_observations(subject: Subject, graph: Graph, agent: int) -> Observatio
         if explored.keys != graph.keys or explored.states is None:
             raise InputError("The stored graph no longer has the states of this environment.")
         states = explored.states
-    index, numbers = np.zeros(acting.shape, np.int32), dict[bytes, int]()
-    for steps_left, state in np.argwhere(acting).tolist():
+    index, numbers = np.zeros(where.shape, np.int32), dict[bytes, int]()
+    for steps_left, state in np.argwhere(where).tolist():
         beat()
         seen = observe(states[state], steps_left if graph.horizon else None, player.agent)
         vector = player.spaces.observe(seen, {}, final=True).vector

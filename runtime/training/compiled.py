@@ -33,7 +33,7 @@ class CompiledCollector(Collector):
         self.facts = {"collector": "compiled", "horizon": env.horizon}
         self.has_rewards = env.has_rewards
         self._episodes = np.arange(_EPISODES_ON_CPU if on_cpu() else _EPISODES_ON_GPU)
-        self._start = Program(self._first_states)
+        self._start = Program(self.first_states)
         self._play = Program(jax.vmap(self._episode, (None, None, 0, None)))
 
     def start(self, seed: int) -> EnvState:
@@ -42,9 +42,22 @@ class CompiledCollector(Collector):
     def collect(
         self, behaviour: Behaviour, envs: EnvState, memory: Any, root: Any, update: Any
     ) -> tuple[EnvState, Any, Rollout]:
+        return self.roll_out(behaviour, envs, memory, root, update)[:3]
+
+    def roll_out(
+        self,
+        behaviour: Behaviour,
+        envs: EnvState,
+        memory: Any,
+        root: Any,
+        update: Any,
+        *,
+        keeps_states: bool = False,
+    ) -> tuple[EnvState, Any, Rollout, Any]:
+        """`collect`, and if it `keeps_states`, the environments' own after each step."""
         shape = self.team.rollout_shape
         keys = jax.random.split(derive(root, Purpose.TRAINING_ENV, update), (2, *shape))
-        chance = jax.vmap(jax.vmap(self.game.draw))(keys[0])
+        chance = jax.vmap(jax.vmap(self._env.draw))(keys[0])
 
         def advance(carry: Any, randomness: Any) -> tuple[Any, Any]:
             (envs, memory), (draws, chance, reset_keys) = carry, randomness
@@ -56,20 +69,20 @@ class CompiledCollector(Collector):
             done = step.terminated | step.truncated
 
             def restart() -> EnvState:
-                return jax.vmap(choose)(done, jax.vmap(self.env.reset)(reset_keys), envs)
+                fresh = jax.vmap(self.env.reset)(reset_keys)
+                inner = jax.vmap(self._env.carry_over)(envs.inner, fresh.inner)
+                return jax.vmap(choose)(done, fresh._replace(inner=inner), envs)
 
             record = seen, decision, step._replace(labels={}), letters, envs.totals
             around = before, self._global_states(envs)
-            return (jax.lax.cond(done.any(), restart, lambda: envs), memory), (record, around)
+            kept = record, around, envs.inner if keeps_states else None
+            return (jax.lax.cond(done.any(), restart, lambda: envs), memory), kept
 
         randomness = training_draws(self.team, root, update), chance, keys[1]
-        (envs, memory), (record, around) = jax.lax.scan(advance, (envs, memory), randomness)
+        (envs, memory), (record, around, inner) = jax.lax.scan(advance, (envs, memory), randomness)
         states = (*around, self._global_states(envs)) if self.team.uses_global_state else None
-        return (
-            envs,
-            memory,
-            Rollout(*record, last=jax.vmap(self.env.observe)(envs), global_states=states),
-        )
+        rollout = Rollout(*record, last=jax.vmap(self.env.observe)(envs), global_states=states)
+        return envs, memory, rollout, inner
 
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
@@ -107,7 +120,8 @@ class CompiledCollector(Collector):
             yield frame(state, actions, step.labels)
             done = step.terminated or step.truncated
 
-    def _first_states(self, root: jax.Array) -> EnvState:
+    def first_states(self, root: jax.Array) -> EnvState:
+        """`start`, for a root key that may be traced."""
         keys = jax.random.split(derive(root, Purpose.FIRST_RESET), self.team.rollout_shape[1])
         return jax.vmap(self.env.reset)(keys)
 
@@ -137,7 +151,7 @@ class CompiledCollector(Collector):
         """The randomness depends on the episode and the step alone, so all arms share it."""
         number = state.length + 1
         draws = self.team.draw(derive(root, Purpose.EVALUATION_ACTIONS, episode, number), ())
-        chance = self.game.draw(derive(root, Purpose.EVALUATION_ENV, episode, number))
+        chance = self._env.draw(derive(root, Purpose.EVALUATION_ENV, episode, number))
         seen = self.env.observe(state)
         return self._step(Behaviour(policies), state, memory, seen, draws, chance)
 

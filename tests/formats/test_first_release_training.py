@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from studyctl.runtime.kinds import agents
+from studyctl.runtime.safety.choice import Collectors
 from studyctl.runtime.training.checkpoint import unpack_final
 from studyctl.spec.kinds import KINDS
 from support.training import run_profile
@@ -25,10 +27,13 @@ def weights(bundle):
 
 @pytest.mark.parametrize("resumes", [False, True], ids=["from the start", "resumed"])
 @pytest.mark.parametrize("name", STORED)
-def test_a_few_updates_end_with_the_stored_weights(name, resumes):
+def test_a_few_updates_end_with_the_stored_weights(name, resumes, monkeypatch):
     stored, workspace = STORED[name], MemoryWorkspace()
     if resumes:
         workspace.checkpoints[False] = stored["periodic"]
+    elif stored["kind"] == "safety":  # the compiled path draws other random numbers
+        monkeypatch.setattr(agents, "_built", type(agents._built)())
+        monkeypatch.setattr(Collectors, "_declared_obstacle", lambda _: "As in that release.")
     settings = KINDS[stored["kind"]].restore_settings(stored["config"], stored["learner"])
     run_profile(settings, stored["steps"], workspace=workspace, kind=stored["kind"])
     assert len(workspace.lines) == (not resumes)

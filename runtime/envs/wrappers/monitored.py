@@ -52,6 +52,8 @@ class MonitoredEnv:
         if horizon := self.env.horizon:
             step = step._replace(truncated=step.truncated | (length >= horizon) & ~step.terminated)
         signals = step.extras if step.reward is None else {"return": step.reward, **step.extras}
+        if "truncated" in self.env.initial_totals:  # known only here, where the horizon is kept
+            signals = signals | {"truncated": step.truncated}
         totals = {name: state.totals.get(name, 0) + value for name, value in signals.items()}
         state = EnvState(inner, monitors, length, totals)
         if self.ends_when_settled:

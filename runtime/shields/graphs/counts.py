@@ -58,6 +58,23 @@ class TransitionCounts:
             self._seen[code] += times
         self.pending.clear()
 
+    def add_numbered(
+        self, truth: Graph, triples: np.ndarray, reached: np.ndarray, first: Any, stopped: Any
+    ) -> None:
+        """Counts steps that are numbered as in the exact graph `truth`, each array [step].
+
+        An episode's `first` step counts its reset too. `stopped` is as in a `Step`.
+        """
+        graph, known = self.graph, self.graph.numbers_of(truth).astype(np.int64)
+        origins, joint = np.divmod(triples, self.joint_actions)
+        origins, reached = known[origins], known[reached]
+        goes_on = (reached != graph.sink) & ~graph.terminal[reached] & graph.is_exact
+        steps = 2 * ((origins * self.joint_actions + joint) * self.start + reached)
+        resets = 2 * (self.start * self.joint_actions * self.start + origins[first > 0])
+        codes = np.concatenate([steps + (goes_on & (stopped > 0)), resets])
+        codes, counts = np.unique(codes, return_counts=True)
+        self._seen.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+
     @property
     def resets(self) -> int:
         record, first = self.to_record(), 2 * self.start * self.joint_actions * self.start
@@ -66,9 +83,10 @@ class TransitionCounts:
     def to_record(self) -> dict[str, Any]:
         """NumPy arrays and builtins."""
         self.flush()
+        codes = sorted(self._seen)  # so that the record does not show when batches were counted
         return {
-            "codes": np.fromiter(self._seen, np.int64),
-            "counts": np.fromiter(self._seen.values(), np.int64),
+            "codes": np.array(codes, np.int64),
+            "counts": np.array([self._seen[code] for code in codes], np.int64),
             "unknown": [[code, name] for code, name in self._unknown.items()],
         }
 

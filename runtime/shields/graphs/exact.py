@@ -1,6 +1,7 @@
 """The exact graph: every state that the environment's transitions reach within the horizon."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -16,7 +17,7 @@ from ...heartbeat import beat
 from ...seeding import seed_globals, seeded_globals
 from ..protocol import Subject, hashable, joint_product
 from .builder import GraphBuilder, Node
-from .graph import Graph
+from .graph import Graph, Outcomes
 
 _START_TRIALS = 500  # a start of probability 0.01 is missed once in 150 times
 _BATCH_TRIPLES = 256  # larger batches keep the garbage collector busy
@@ -29,21 +30,27 @@ def exact_graph(
     *,
     max_states: int = Shield().max_states,
     horizon: Horizon = None,
+    keeps_outcomes: bool = False,
 ) -> Graph:
-    """The graph of `env.transitions` for the focal agent, by default the first. Resets `env`."""
-    game = _ListedEnv(Subject(env, focal, horizon), max_states)
+    """The graph of `env.transitions` for the focal agent, by default the first. Resets `env`.
+
+    If it `keeps_outcomes`, play can be sampled from it, and every agent needs a cost.
+    """
+    game = _ListedEnv(Subject(env, focal, horizon), max_states, keeps_outcomes)
     for states, step in search(game, game.index):
         game.record(states, step)
     game.start = {game.index[node]: probability for node, probability in game.starts.items()}
     # A state that is first reached at the horizon ends the episode too.
     game.index.terminal = {state: state not in game.rewards for state in game.index.values()}
-    return game.finish(sink_column=False)
+    graph = game.finish(sink_column=False)
+    return replace(graph, outcomes=game.outcomes(graph)) if keeps_outcomes else graph
 
 
 class _ListedEnv(GraphBuilder):
     """A PettingZoo environment's `transitions` as a `ListedGame`, whose states are `Node`s."""
 
-    def __init__(self, subject: Subject, max_states: int) -> None:
+    def __init__(self, subject: Subject, max_states: int, keeps_outcomes: bool) -> None:
+        self.kept: list[tuple[np.ndarray, ...]] | None = [] if keeps_outcomes else None
         self.outcomes_of = subject.method("transitions")
         super().__init__(subject, max_states)
         self.agents = [player.agent for player in subject.players]
@@ -56,8 +63,9 @@ class _ListedEnv(GraphBuilder):
         self.batch_size = max(1, _BATCH_TRIPLES // self.joint_actions)
 
     def transitions(self, states: list[Node]) -> Transitions:
-        """The extras are each triple's total probability, and each possible outcome's rewards."""
-        playable, totals, fields, rewards = [], [], [], []
+        """The extras are each triple's total probability, and each possible outcome's payoffs."""
+        playable, totals, fields, rewards, all_costs = [], [], [], [], []
+        costed = () if self.kept is None else self.agents
         for origin, (node, actions) in enumerate(product(states, self.actions)):
             beat()
             outcomes: list[Any] = [*(self.outcomes_of(node[0], actions) or ())]
@@ -71,13 +79,16 @@ class _ListedEnv(GraphBuilder):
                         fields += origin, chance, target, bool(ended)
                         for agent in self.agents:
                             rewards.append(finite(paid, agent, "rewards"))
+                        for agent in costed:
+                            all_costs.append(finite(costs, agent, "costs"))
                     elif chance:  # negative or NaN, for the search to judge
                         fields += origin, chance, None, False
             except InputError as error:
                 where = self.describe(node, origin % self.joint_actions)
                 raise InputError(f"From {where}: {error}") from None
         columns = (np.fromiter(fields[i::4], t) for i, t in enumerate((int, float, object, bool)))
-        extras = np.array(totals), np.array(rewards).reshape(-1, len(self.agents))
+        payoffs = (np.array(each).reshape(-1, len(self.agents)) for each in (rewards, all_costs))
+        extras = np.array(totals), *payoffs
         return Transitions(np.array(playable).reshape(len(states), -1), *columns, extras=extras)
 
     def describe(self, state: Node, joint_action: int) -> str:
@@ -85,16 +96,25 @@ class _ListedEnv(GraphBuilder):
 
     def record(self, states: np.ndarray, step: Transitions) -> None:
         """Adds to the graph a batch that the search has checked and numbered."""
-        totals, rewards = step.extras
+        totals, rewards, costs = step.extras
         weights = step.probability / totals[step.origin]
         row, joint = np.divmod(step.origin, self.joint_actions)
         self.add(states[row] * self.joint_actions + joint, step.target, weights)
+        if self.kept is not None:
+            payoffs = np.stack([rewards, costs], 1, dtype=np.float32)
+            self.kept.append((states[row], joint, step.target, weights, payoffs))
         means = np.zeros((*step.playable.shape, len(self.agents)))
         np.add.at(means, (row, joint), weights[:, None] * rewards)
         for place, state in enumerate(states.tolist()):
             self.rewards[state] = means[place]
             if not step.playable[place].all():
                 self.masks[state] = self._mask(state, step.playable[place])
+
+    def outcomes(self, graph: Graph) -> Outcomes:
+        """Those that were kept, in the numbering of the finished graph."""
+        states, joint, target, *rest = map(np.concatenate, zip(*self.kept or (), strict=True))
+        place = np.array([graph.find(*node) for node in self.index.states])
+        return Outcomes(place[states] * self.joint_actions + joint, place[target], *rest)
 
     def _mask(self, state: int, playable: np.ndarray) -> np.ndarray:
         """bool[joint action] as [action, others]. Refuses it unless each agent has its own mask."""

@@ -37,6 +37,20 @@ class SuccessorSlots(NamedTuple):
     safe: np.ndarray  # float[state, slot]: 1 or 0
 
 
+class Outcomes(NamedTuple):
+    """Every possible outcome as the game lists it. Those of one triple lie together."""
+
+    triple: np.ndarray  # int[outcome]: a flat index into [state, action, others]
+    target: np.ndarray  # int[outcome]
+    probability: np.ndarray  # float[outcome]
+    payoffs: np.ndarray  # float32[outcome, 2, agent]: rewards, then costs
+
+    @property
+    def most(self) -> int:
+        """The most outcomes of one triple."""
+        return int(np.bincount(self.triple).max())
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A game's states and transitions, as seen by one focal agent.
@@ -63,6 +77,7 @@ class Graph:
     interval_error: float = 0.0  # the probability that one given interval is wrong
     declared_horizon: int | None = None  # the environment's attribute, which may not be its cap
     states: Sequence[Hashable] | None = field(default=None, repr=False)  # None in a stored graph
+    outcomes: Outcomes | None = field(default=None, repr=False)  # kept on request; never stored
 
     @cached_property
     def is_exact(self) -> bool:
@@ -85,6 +100,10 @@ class Graph:
             if number != self.sink:
                 self._found[state, unsafe] = number
         return number
+
+    def numbers_of(self, other: "Graph") -> np.ndarray:
+        """int[state of another graph of this game]: its number here, or the sink's."""
+        return np.array([*(self.numbers.get(node, self.sink) for node in other.numbers), self.sink])
 
     def describe(self, state: int) -> str:
         return "an unknown state" if state == self.sink else f"the state {self.keys[state]:.200}"
@@ -179,7 +198,7 @@ class Graph:
     def to_record(self) -> dict[str, Any]:
         """NumPy arrays, and builtins that JSON can hold."""
         record = {each.name: getattr(self, each.name) for each in fields(self)}
-        del record["states"]
+        del record["states"], record["outcomes"]
         lists = {key: list(value) for key, value in record.items() if isinstance(value, tuple)}
         return record | lists | {"format_version": FORMAT_VERSION}
 

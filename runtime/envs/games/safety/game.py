@@ -61,6 +61,12 @@ class SafetyGame(FixedSpacesEnv, ABC):
     def observe_state(self, state: Any, steps_left: int, agent: str) -> np.ndarray:
         """What `agent` sees in `state`."""
 
+    @property
+    def follows_its_listing(self) -> bool:
+        """Whether play is what the rules list, since no subclass has a step of its own."""
+        own = (getattr(self, name) for name in ("reset", "step", "shield_state"))
+        return all(getattr(each, "__func__", None) in vars(SafetyGame).values() for each in own)
+
     def shield_state(self) -> Hashable:
         return self._state
 

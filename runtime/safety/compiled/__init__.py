@@ -1,0 +1,1 @@
+"""Safety tasks whose rollouts run as one compiled program."""

@@ -1,0 +1,157 @@
+"""Safety collectors that play each rollout of training as one program."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...envs.compiled import CompiledEnv
+from ...keys import root_key
+from ...shields import Graph
+from ...training.collector import Rollout
+from ...training.compiled import CompiledCollector
+from ...training.program import Program
+from ...training.team.team import Behaviour
+from ...trees import from_arrays, to_arrays
+from ..collector import SafetyCollector
+from ..env import SafetyEnvs
+from .others import UniformOthers
+from .tables import Position, TableGame, Tables
+
+_PENDING_STEPS = 2**16  # counting steps in batches is several times faster
+
+
+class CompiledRollouts(SafetyCollector):
+    """Python still runs between updates, to count steps and to rebuild a shield.
+
+    The episodes in progress are part of the snapshot, so a resumed run goes on with them. After a
+    checkpoint of the Python path, which has none, it begins new ones.
+    """
+
+    def __init__(self, task: SafetyEnvs, graph: Graph | None, base: Path) -> None:
+        super().__init__(task, graph, base)
+        self.facts = self.facts | {"collector": "compiled"}
+        self._running: Any = None  # the episodes in progress
+        self._stored: Any = None  # the same from a snapshot, as arrays, until they are needed
+        self._programs: tuple[Any, Program, Program] | None = None  # for data of these shapes
+
+    @abstractmethod
+    def data(self) -> Any:
+        """The arrays from which `build_env` makes the environment."""
+
+    @abstractmethod
+    def build_env(self, data: Any) -> Any:
+        """The environment of all agents, as a CompiledEnv or a wrapper of one."""
+
+    @abstractmethod
+    def summarise(self, rollout: Rollout, states: Any) -> Any:
+        """In the program: what `take_in` needs of a rollout and the states after its steps."""
+
+    @abstractmethod
+    def take_in(self, summary: Any) -> None:
+        """After each rollout, on the host."""
+
+    def compiled_collector(self, data: Any) -> CompiledCollector:
+        env, settings = self.build_env(data), self.task.settings
+        if settings.others == "uniform":
+            env = UniformOthers(env, env.game.agents.index(settings.focal))
+        return CompiledCollector(env, self.team)
+
+    def start(self, seed: int) -> None:
+        super().start(seed)
+        self._running = self._stored = None
+
+    def collect(
+        self, behaviour: Behaviour, envs: None, memory: Any, root: Any, update: Any
+    ) -> tuple[None, Any, Rollout]:
+        self._running, memory, rollout, summary = self._roll_out(behaviour, memory, root, update)
+        self.take_in(summary)
+        return None, memory, rollout
+
+    def snapshot(self) -> Any:
+        running = self._stored if self._running is None else to_arrays(self._running)
+        return (super().snapshot() or {}) | {"running": running}
+
+    def restore(self, snapshot: Any) -> None:
+        super().restore(snapshot)
+        self._running, self._stored = None, (snapshot or {}).get("running")
+
+    def _roll_out(self, *arguments: Any) -> Any:
+        """The next rollout, which changes nothing until its results are kept."""
+        data = self.data()
+        if self._running is None:
+            shapes = jax.tree.map(np.shape, data)  # those of a learned graph differ between seeds
+            if not self._programs or self._programs[0] != shapes:
+                self._programs = shapes, Program(self._first), Program(self._rollout)
+            first = self._programs[1](data, root_key(self._seed))
+            self._running = first if self._stored is None else from_arrays(self._stored, first)
+        assert self._programs is not None
+        return self._programs[2](data, self._running, *arguments)
+
+    def _first(self, data: Any, root: jax.Array) -> Any:
+        return self.compiled_collector(data).first_states(root)
+
+    def _rollout(
+        self, data: Any, running: Any, behaviour: Behaviour, memory: Any, root: Any, update: Any
+    ) -> Any:
+        *played, rollout, states = self.compiled_collector(data).roll_out(
+            behaviour, running, memory, root, update, keeps_states=True
+        )
+        return *played, rollout, self.summarise(rollout, states)
+
+
+class TableCollector(CompiledRollouts):
+    """Trains on a game's tables. Evaluation plays the game itself, and so tests them."""
+
+    def __init__(
+        self, task: SafetyEnvs, graph: Graph | None, base: Path, truth: Graph, tables: Tables
+    ) -> None:
+        """`truth` is the exact graph from which the tables were made."""
+        super().__init__(task, graph, base)
+        self.truth, self._tables = truth, jax.device_put(tables)
+        with closing(task.make_base()) as env:
+            self._agents = tuple(map(str, env.possible_agents))
+        self._pending: list[np.ndarray] = []  # steps that are not counted yet
+
+    def data(self) -> Any:
+        return self._tables
+
+    def build_env(self, data: Any) -> Any:
+        game = TableGame(data, self.truth, self._agents)
+        return CompiledEnv(game, self.task.settings.env, with_costs=True)
+
+    def summarise(self, rollout: Rollout, states: Position) -> jax.Array:
+        """int32[step × environment, 4]: triple, state reached, is first, and terminated early."""
+        stopped = rollout.steps.terminated & (states.steps_left > 0)
+        columns = states.triple, states.state, rollout.seen.length == 0, stopped
+        return jnp.stack(columns, -1).reshape(-1, len(columns))
+
+    def take_in(self, summary: Any) -> None:
+        if self.training_counts:
+            self._pending.append(np.asarray(summary))
+            if len(self._pending) * len(summary) >= _PENDING_STEPS:
+                self._count()
+
+    def count_steps(self, graphs: Mapping[str, Graph]) -> None:
+        super().count_steps(graphs)
+        self._pending.clear()
+
+    def snapshot(self) -> Any:
+        self._count()
+        return super().snapshot()
+
+    def restore(self, snapshot: Any) -> None:
+        super().restore(snapshot)
+        self._pending.clear()
+
+    def _count(self) -> None:
+        if self._pending:
+            steps = np.concatenate(self._pending)
+            self._pending.clear()
+            for counts in self.training_counts.values():
+                counts.add_numbered(self.truth, *steps.T)

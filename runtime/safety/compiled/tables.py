@@ -1,0 +1,115 @@
+"""A game that samples from the transitions that it lists, as a JAX game that looks them up."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...envs.game import Game, Step
+from ...shields import Graph
+from ...shields.observations import episode_observations
+from ...shields.protocol import Subject
+from ...shields.stack import opponent_mask
+from ...trees import lookup
+from .float64 import from_words, host_words, in_float64, random_words, uniform
+
+
+class Tables(NamedTuple):
+    """A game's rules, in the numbering of its exact graph. Agents are in the game's own order."""
+
+    starts: Any  # int32[start]
+    start_ends: Any  # the words of float64[start]: each one's end of [0, 1)
+    target: Any  # int32[triple, outcome]
+    ends: Any  # the words of float64[triple, outcome]
+    payoffs: Any  # float32[triple, outcome, 2, agent]: rewards, then costs
+    terminal: Any  # bool[state]
+    vectors: tuple[Any, ...]  # by agent, float32[observation, size]
+    rows: tuple[Any, ...]  # by agent, int32[steps left, state]: a row of its `vectors`
+    masks: tuple[Any, ...]  # by agent, bool[state, action], or None if it forbids nothing
+
+
+class Position(NamedTuple):
+    """Where an episode stands, and the step that led there."""
+
+    state: Any
+    steps_left: Any
+    triple: Any  # state × joint actions + joint action, as in a graph; 0 after a reset
+
+
+def tabulate(subject: Subject, graph: Graph) -> Tables:
+    """The tables of a game, from an exact graph that has kept its outcomes."""
+    assert graph.outcomes is not None
+    triple, target, probability, payoffs = graph.outcomes
+    _, first, group = np.unique(triple, return_index=True, return_inverse=True)
+    where = triple, np.arange(len(triple)) - first[group]  # a triple's outcomes lie together
+    shape = graph.weight[..., 0].size, graph.outcomes.most
+
+    def padded(values: np.ndarray, dtype: type) -> np.ndarray:
+        table = np.zeros((*shape, *values.shape[1:]), dtype)
+        table[where] = values
+        return table
+
+    order = [graph.agents.index(str(agent)) for agent in subject.env.possible_agents]
+    seen = [episode_observations(subject, graph, agent) for agent in order]
+    masks = (opponent_mask(graph, agent) if agent else graph.allowed for agent in order)
+    starts = np.flatnonzero(graph.start)
+    return Tables(
+        starts=starts.astype(np.int32),
+        start_ends=_ends(graph.start[starts]),
+        target=padded(target, np.int32),
+        ends=_ends(padded(probability, np.float64)),
+        payoffs=padded(payoffs[..., order], np.float32),
+        terminal=graph.terminal,
+        vectors=tuple(each.vectors for each in seen),
+        rows=tuple(each.number for each in seen),
+        masks=tuple(None if mask.all() else mask for mask in masks),
+    )
+
+
+class TableGame(Game):
+    """The tables may be traced, so that a program takes them as data and stays small."""
+
+    def __init__(self, tables: Tables, graph: Graph, agents: tuple[str, ...]) -> None:
+        """`agents` is the game's own order of the graph's agents."""
+        self.tables, self.agents, self.horizon = tables, agents, graph.layers - 1
+        counts, order = graph.action_counts, list(map(graph.agents.index, agents))
+        self.num_actions, self.joint_actions = tuple(counts[i] for i in order), prod(counts)
+        # By agent, what its action adds to the joint one. The focal agent's runs slowest.
+        self.strides = np.array([prod(counts[1 : i or None]) for i in order], np.int32)
+
+    def reset(self, key: jax.Array) -> Position:
+        starts = self.tables.starts
+        first = _drawn(self.tables.start_ends, random_words(key)) if len(starts) > 1 else 0
+        return Position(lookup(starts, first), jnp.int32(self.horizon), jnp.int32(0))
+
+    def draw(self, key: jax.Array) -> jax.Array:
+        return random_words(key)
+
+    def step(self, state: Position, actions: jax.Array, chance: jax.Array) -> Step:
+        tables = self.tables
+        triple = state.state * self.joint_actions + (actions * self.strides).sum(dtype=jnp.int32)
+        where = triple, _drawn(lookup(tables.ends, triple), chance)
+        after = Position(lookup(tables.target, where), state.steps_left - 1, triple)
+        rewards, costs = lookup(tables.payoffs, where)
+        terminated = lookup(tables.terminal, after.state) | (after.steps_left == 0)
+        return Step(after, jnp.zeros(0, bool), terminated, rewards, costs=costs)
+
+    def observe(self, state: Position, agent: int) -> jax.Array:
+        row = lookup(self.tables.rows[agent], (state.steps_left, state.state))
+        return lookup(self.tables.vectors[agent], row)
+
+    def action_mask(self, state: Position, agent: int) -> jax.Array | None:
+        return lookup(self.tables.masks[agent], state.state)
+
+
+def _ends(probabilities: np.ndarray) -> np.ndarray:
+    """Cumulative sums, whose last is exactly 1, so that no draw reaches the padding."""
+    ends = probabilities.cumsum(-1)
+    return host_words(np.divide(ends, ends[..., -1:], out=np.ones_like(ends), where=ends > 0))
+
+
+@in_float64
+def _drawn(ends: jax.Array, chance: jax.Array) -> jax.Array:
+    return (from_words(ends) <= uniform(chance)).sum(dtype=jnp.int32)
