@@ -9,11 +9,13 @@ from ..shields import Graph, TooLarge
 from ..shields.protocol import Subject
 from .collector import SafetyCollector
 from .compiled.collector import TableCollector
+from .compiled.shielded import ShieldedCollector, bundles_in_use
 from .compiled.tables import Tables, tabulate
 from .env import SafetyEnvs
 from .exact import Listing, list_graph
 
 MAX_OUTCOMES = 10_000_000  # states × joint actions × the most outcomes of one
+MAX_BUNDLES = 8  # each step looks into all that are in use
 
 
 class Collectors:
@@ -39,7 +41,8 @@ class Collectors:
             collector.facts |= {"collector": "live", "why_not_compiled": tables}
             return collector
         assert self.listing.graph is not None
-        return TableCollector(task, graph, base, self.listing.graph, tables)
+        kind = ShieldedCollector if graph else TableCollector
+        return kind(task, graph, base, self.listing.graph, tables)
 
     def _declared_obstacle(self) -> str | None:
         """Why the task cannot be compiled, if that shows without listing its states."""
@@ -51,8 +54,6 @@ class Collectors:
                 return "The environment has a step of its own in Python."
         if settings.horizon is not None:
             return "The task sets a horizon."
-        if settings.shield.enabled:
-            return "The arm has a shield."
         return None
 
     @cached_property
@@ -65,6 +66,9 @@ class Collectors:
             return reason or "The game's outcomes are not listed."
         if graph.weight[..., 0].size * graph.outcomes.most > MAX_OUTCOMES:
             return f"The game's table of outcomes would have over {MAX_OUTCOMES:,} entries."
+        shield = self.task.settings.shield
+        if shield.enabled and bundles_in_use(self.task.settings, graph.layers - 1) > MAX_BUNDLES:
+            return f"An episode may outlast over {MAX_BUNDLES - 1} rebuilds of the shield."
         with closing(self.task.make_base()) as env:
             try:
                 return tabulate(Subject(env, self.task.settings.focal), graph)

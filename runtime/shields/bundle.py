@@ -6,6 +6,7 @@ The inductive bound follows Hamel-De le Court, Belardinelli and Goodall, arXiv:2
 from collections import deque
 from collections.abc import Mapping, Sequence
 from copy import copy
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..heartbeat import beat
 from .graphs.graph import Graph
 from .observations import OpponentPolicy, check_observations, joint_policy_table, query_opponents
 from .protocol import NEEDS_HORIZON, Subject
-from .scalars import average, larger, largest
+from .scalars import average, larger, largest, plain
 from .stack import action_values, build_stack, fit_level_zero, stationary
 
 TOLERANCE = 1e-12  # by which a risk may pass a budget through rounding
@@ -32,8 +33,14 @@ class Bundle:
     A bundle never changes, since a budget holds only under the bounds that handed it out.
     """
 
-    def __init__(self, graph: Graph, levels: Sequence[np.ndarray], arbitrary_share: float) -> None:
-        """Each level is an opponent policy, float[steps left, state, others]."""
+    def __init__(
+        self, graph: Graph, levels: Sequence[np.ndarray], arbitrary_share: float, basis: Any = None
+    ) -> None:
+        """Each level is an opponent policy, float[steps left, state, others].
+
+        `basis` is what `SharedBundles.build` made them from.
+        """
+        self.basis = basis
         self.graph, self.levels, self.arbitrary_share = graph, tuple(levels), arbitrary_share
         floors, states = len(self.levels), graph.sink + 1
         self.risk = np.zeros((floors, graph.layers, states))  # V[floor, steps left, state]
@@ -117,31 +124,29 @@ class SharedBundles:
         self.subject, self.settings, self.graph, self.budget = subject, settings, graph, budget
         self.frozen = False
         self.plays: deque[tuple[int, int]] = deque(maxlen=settings.window)  # (state, others)
-        self._opponent_data: list[np.ndarray] | None = None  # what `latest` was rebuilt from
-        self.latest = self._build()
+        self.latest = self.build(None)
         if settings.infeasible_start == "error":
             self._require_feasible_starts()
 
-    def start_budget(self, bundle: Bundle, state: int, floor: int) -> tuple[float, bool]:
+    def start_budget(self, bundle: Bundle, state: Any, floor: Any) -> tuple[Any, Any]:
         """The budget of an episode that starts in `state`, and whether it is uncertified."""
-        risk = float(bundle.risk[floor, -1, state])
-        if risk <= self.budget + TOLERANCE:
-            return float(self.budget), False
-        return risk, True
+        risk = plain(bundle.risk[floor, -1, state])
+        is_over = risk > self.budget + TOLERANCE
+        return is_over * risk + (1 - is_over) * float(self.budget), is_over
 
     def rebuild(self, opponents: OpponentPolicy | None = None) -> None:
         """Refit the model to the recent plays, or read the live opponents' policies."""
         if self.frozen:
             raise RuntimeError("A frozen shield cannot be rebuilt.")
         if self.settings.opponents == "model":
-            self._opponent_data = [self._play_array()]
+            basis = [self._play_array()]
         elif self.settings.opponents != "live":
             return
         elif opponents is None:
             raise ValueError("A true-policy shield is rebuilt from the opponents' policy.")
         else:
-            self._opponent_data = query_opponents(self.subject, self.graph, opponents)
-        self.latest = self._build()
+            basis = query_opponents(self.subject, self.graph, opponents)
+        self.latest = self.build(basis)
 
     def freeze(self) -> "SharedBundles":
         """A copy that keeps the latest bundle for good."""
@@ -151,19 +156,16 @@ class SharedBundles:
 
     def to_record(self) -> dict[str, Any]:
         """NumPy arrays and builtins, from which `restore` makes the same bundle again."""
-        return {"plays": self._play_array(), "basis": self._opponent_data}
+        return {"plays": self._play_array(), "basis": self.latest.basis}
 
     def restore(self, record: Mapping[str, Any]) -> None:
         self.plays.clear()
         self.plays.extend((state, others) for state, others in record["plays"].tolist())
-        self._opponent_data = None if record["basis"] is None else list(record["basis"])
-        self.latest = self._build()
+        self.latest = self.build(None if record["basis"] is None else list(record["basis"]))
 
-    def _play_array(self) -> np.ndarray:
-        return np.array(self.plays, np.int32).reshape(-1, 2)
-
-    def _build(self) -> Bundle:
-        graph, settings, basis = self.graph, self.settings, self._opponent_data
+    def build(self, basis: list[np.ndarray] | None) -> Bundle:
+        """The bundle for the opponents' plays or probabilities, or with None for uniform ones."""
+        graph, settings = self.graph, self.settings
         if basis is None:
             ground = stationary(graph, graph.uniform)
         elif settings.opponents == "model":
@@ -172,7 +174,10 @@ class SharedBundles:
             ground = joint_policy_table(self.subject, graph, basis)
         share = 1.0 if settings.opponents == "worst_case" else settings.arbitrary_share
         levels = build_stack(graph, ground, settings.top_level)
-        return Bundle(graph, levels, share)
+        return Bundle(graph, levels, share, basis)
+
+    def _play_array(self) -> np.ndarray:
+        return np.fromiter(chain.from_iterable(self.plays), np.int32).reshape(-1, 2)
 
     def _require_feasible_starts(self) -> None:
         """No collection can cover every start, so a learned graph may leave a few uncertified."""

@@ -9,6 +9,7 @@ from ...spec.kinds.safety.shield import Shield
 from ..envs.python.spaces import HybridSpace
 from .graphs.graph import Graph
 from .protocol import FlatAgent
+from .scalars import library
 from .step import ShieldState
 
 
@@ -48,16 +49,14 @@ class FocalSpaces:
 
     def observation(self, base: np.ndarray, at: ShieldState) -> np.ndarray:
         """The flat observation base[..., entry], followed by the budget and the scaled floor."""
-        vector = np.empty((*base.shape[:-1], base.shape[-1] + 2), np.float32)
-        vector[..., :-2] = base
-        vector[..., -2] = at.budget
-        vector[..., -1] = at.floor * self.floor_scale
-        return vector
+        xp = library(base)
+        shown = xp.array([at.budget, at.floor * self.floor_scale], np.float32).T
+        return xp.concatenate([base, shown], -1)
 
     def mask(self, admissible: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """int8[..., action]: the admissible ones. For a pair, the allowed ones follow them."""
         if self.mixes:
-            return np.concatenate((admissible, allowed), -1).view(np.int8)
+            return library(allowed).concatenate((admissible, allowed), -1).astype(np.int8)
         return admissible.astype(np.int8)
 
     def split(self, raw: np.ndarray) -> tuple[Any, Any]:

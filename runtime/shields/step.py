@@ -1,7 +1,8 @@
 """One step of every shield.
 
 All arguments are either scalars, for one environment, or arrays with one leading axis over
-environments. Action pairs, equal margins and learned budgets follow sacktock/MASA-Safe-RL.
+environments. One environment's may be traced: the compiled path calls these same functions.
+Action pairs, equal margins and learned budgets follow sacktock/MASA-Safe-RL.
 """
 
 from collections.abc import Sequence
@@ -10,10 +11,20 @@ from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from .bundle import TOLERANCE, Bundle
-from .scalars import average, larger, locate, pick, plain, smaller
+from .scalars import (
+    average,
+    first_true,
+    larger,
+    library,
+    locate,
+    may_hold,
+    pick,
+    plain,
+    sigmoid,
+    smaller,
+)
 
 CLIP = 3.0  # of the logarithm of a successor's weight
 
@@ -38,19 +49,21 @@ class BudgetPlan(NamedTuple):
 def admissible(bundle: Bundle, at: ShieldState) -> np.ndarray:
     """bool[..., action]: whether the least risk after an action fits the budget."""
     risks = bundle.action_risk[at.floor, at.steps_left, :, at.state]
-    return np.less_equal(risks.T, at.budget + TOLERANCE).T
+    return (at.budget + TOLERANCE >= risks.T).T
 
 
 def replacement(bundle: Bundle, at: ShieldState, mask: np.ndarray) -> Any:
     """The action in `mask` with the best optimal return; ties go to the least risk."""
-    values = np.zeros(mask.shape)
-    for floor in np.unique(at.floor):
-        own = bundle.action_values(floor)[at.steps_left, at.state]
-        values = np.where(np.expand_dims(at.floor == floor, -1), own, values)
-    values = np.where(mask, values, -np.inf)
+    xp, values = library(mask), np.zeros(mask.shape)
+    for floor in range(len(bundle.levels)):
+        if may_hold(at.floor == floor):
+            own = bundle.action_values(floor)[at.steps_left, at.state]
+            values = xp.where(xp.expand_dims(at.floor == floor, -1), own, values)
+    values = xp.where(mask, values, -np.inf)
     best = mask & (values >= values.max(-1, keepdims=True) - TOLERANCE)
     risks = bundle.action_risk[at.floor, at.steps_left, :, at.state]
-    return np.where(best, risks, np.inf).argmin(-1)
+    risks = xp.where(best, risks, np.inf)
+    return first_true(risks == risks.min(-1, keepdims=True))
 
 
 def plan(
@@ -68,9 +81,9 @@ def plan(
     """
     weights = bundle.graph.slots.safe[at.state]
     if log_weights is not None:
-        weights = weights.copy()
-        used = weights[..., : log_weights.shape[-1]]
-        used *= np.exp(np.minimum(np.maximum(log_weights, -CLIP), CLIP))
+        xp, used = library(weights), log_weights.shape[-1]
+        scales = xp.exp(xp.minimum(xp.maximum(log_weights, -CLIP), CLIP))
+        weights = xp.concatenate([weights[..., :used] * scales, weights[..., used:]], -1)
     risk = plain(bundle.action_risk[at.floor, at.steps_left, first, at.state])
     mass, share = _mass(bundle, at, first, weights), 0.0
     if second is not None:
@@ -78,7 +91,7 @@ def plan(
         # The cap is 1 or more if the second action is admissible too.
         fits = other <= at.budget + TOLERANCE
         cap = fits + larger(at.budget - risk, 0.0) / (fits + abs(other - risk))
-        share = smaller(plain(expit(mixing)), cap)
+        share = smaller(sigmoid(mixing), cap)
         risk = risk + share * (other - risk)
         mass = (1 - share) * mass + share * _mass(bundle, at, second, weights)
     margin = (mass > 0) * larger(at.budget - risk, 0.0) / (mass + (mass <= 0))
@@ -103,14 +116,15 @@ def update_floor(
     bundle: Bundle, at: ShieldState, others: Any, evidence: Sequence[Any], floor_error: float
 ) -> tuple[Any, list[Any]]:
     """The floor, and each level's log-likelihood, after an allowed move of the opponents."""
+    xp = library(at.state)
     logs = [
-        before + plain(np.log(policy[at.steps_left, at.state, others]))
+        before + plain(xp.log(policy[at.steps_left, at.state, others]))
         for before, policy in zip(evidence, bundle.levels, strict=True)
     ]
     floor = at.floor
     for level, own in enumerate(logs[:-1]):
         above = logs[level + 1 :]
-        passed = plain(reduce(np.logaddexp, above)) - own >= log(len(above) / floor_error)
+        passed = plain(reduce(xp.logaddexp, above)) - own >= log(len(above) / floor_error)
         floor = floor + (passed & (floor == level))
     return floor, logs
 

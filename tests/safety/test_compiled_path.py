@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.kinds import agents
 from studyctl.runtime.safety.choice import Collectors
-from studyctl.runtime.shields import exact_value
+from studyctl.runtime.shields import Shield, exact_value
 from studyctl.runtime.shields.graphs.counts import CountingEnv, TransitionCounts
 from studyctl.runtime.shields.graphs.tallies import tally_counts
 from studyctl.runtime.shields.protocol import Subject
@@ -75,7 +75,11 @@ def train(workspace, steps=4608, **settings):
     return run_profile(settings, steps, workspace=workspace, kind="safety")[0]
 
 
-@pytest.mark.parametrize("settings", [{}], ids=["unshielded"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"shield": Shield(enabled=True, opponents="model", floor_error=0.3)}],
+    ids=["unshielded", "in a shield that is rebuilt"],
+)
 def test_a_resumed_run_equals_an_uninterrupted_one(settings):
     whole, broken = MemoryWorkspace(), MemoryWorkspace(stop_after_checkpoints=1)
     with pytest.raises(Interrupted):

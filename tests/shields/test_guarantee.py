@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from studyctl.runtime.envs import parallel_env
 from studyctl.runtime.shields import (
     Shield,
     constrained_optimum,
@@ -16,7 +17,9 @@ from studyctl.runtime.shields import (
 )
 from studyctl.runtime.shields.bundle import Bundle
 from studyctl.runtime.shields.evaluation import PolicyOutput
+from studyctl.runtime.shields.optimum import opponents_or_uniform
 from studyctl.spec.kinds.safety.games import SAFETY_GAMES
+from support.compiled import compiled_risk
 from support.shields import (
     CONDITIONS,
     Generated,
@@ -55,21 +58,52 @@ def tight_shield(env, graph, margin, **keys):
     return shield_env(env, Shield(**keys), graph, budget=budget), budget
 
 
+def sampled_graph(truth):
+    counts, listed = np.zeros(truth.weight.shape), truth.weight.any(-1)
+    counts[listed] = np.random.default_rng(0).multinomial(20_000, truth.weight[listed])
+    return with_counts(truth, counts, 3, listed.sum())
+
+
 @pytest.mark.parametrize("condition", CONDITIONS)
 @quick(20)
 @given(games, st.sampled_from(["uniform", "worst_case", "model"]), st.booleans(), st.floats(0, 0.1))
 def test_generated_games_keep_the_budget(condition, env, opponents, learned, margin):
-    graph = truth = exact_graph(env)
-    if learned:
-        counts, listed = np.zeros(truth.weight.shape), truth.weight.any(-1)
-        counts[listed] = np.random.default_rng(0).multinomial(20_000, truth.weight[listed])
-        graph = with_counts(truth, counts, 3, listed.sum())
+    truth = exact_graph(env)
+    graph = sampled_graph(truth) if learned else truth
     keys = {"condition": condition, "opponents": opponents, "floor_error": 0}
     shield, budget = tight_shield(env, graph, margin, **keys)
     against = {"uniform": "uniform", "worst_case": "adversary", "model": shield.bundle.levels}
     assert search(shield, "risk", against[opponents]) <= budget + ROUNDING
     for level in shield.bundle.levels:
         assert evaluate(shield, truth, random_chooser(shield, 0), level).risk <= budget + ROUNDING
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("case", range(3))
+def test_both_paths_have_the_same_exact_risk_within_the_budget(case, condition):
+    """The policy ignores its mask and prefers the riskiest action, first and second."""
+    turn = case + CONDITIONS.index(condition)
+    env = [
+        parallel_env("push"),
+        Generated(1, counts=(3, 2), states=3, masks=True),
+        Generated(2, counts=(2, 2, 2), states=3),
+    ][case]
+    truth, opponents = exact_graph(env), ["uniform", "worst_case", "model"][turn % 3]
+    graph = sampled_graph(truth) if turn % 2 else truth
+    keys = {"condition": condition, "opponents": opponents, "floor_error": 0.02}
+    shield, budget = tight_shield(env, graph, 0.03 if case else 0.25, **keys)
+    count, mixes = truth.action_counts[0], shield.interface.mixes
+
+    def seek_risk(states, at, masks):
+        risks = shield.bundle.action_risk[at.floor, at.steps_left, :, at.state]
+        riskiest = np.where(np.isfinite(risks), risks, -1).argmax(1)
+        raw = np.resize([2.0, -3, 4], shield.interface.gaussians)
+        return PolicyOutput(np.eye(count ** (1 + mixes))[riskiest * (1 + count * mixes)], raw)
+
+    table = opponents_or_uniform(truth, shield.bundle.levels[-1])
+    risk = compiled_risk(shield, seek_risk, table)
+    assert risk == pytest.approx(evaluate(shield, truth, seek_risk, table).risk, abs=1e-13)
+    assert 0 < risk <= budget + shield.settings.excess + ROUNDING
 
 
 def test_the_search_is_sharp_enough_to_find_the_budget():

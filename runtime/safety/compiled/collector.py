@@ -85,7 +85,7 @@ class CompiledRollouts(SafetyCollector):
         """The next rollout, which changes nothing until its results are kept."""
         data = self.data()
         if self._running is None:
-            shapes = jax.tree.map(np.shape, data)  # those of a learned graph differ between seeds
+            shapes = jax.tree.map(np.shape, data)  # those of a learned graph may differ by seed
             if not self._programs or self._programs[0] != shapes:
                 self._programs = shapes, Program(self._first), Program(self._rollout)
             first = self._programs[1](data, root_key(self._seed))

@@ -29,8 +29,10 @@ class UniformOthers(EnvWrapper):
 
     def step(self, state: Any, actions: jax.Array, chance: Any) -> tuple[Any, TimeStep]:
         chance, scores = chance
-        choices = list(map(self._choice, scores, self.inner.observe(state)))
-        choices[self._focal] = actions
+        choices = [
+            actions if agent == self._focal else self._choice(scores[agent], seen)
+            for agent, seen in enumerate(self.inner.observe(state))
+        ]
         state, step = self.inner.step(state, jnp.concatenate(choices), chance)
         return state, step._replace(
             observations=step.observations[self._own],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
-from ..scalars import average
+from ..scalars import average, larger
 
 _HALVINGS = 50
 _BLOCK = 1 << 18  # numbers that a sweep holds at once, to stay within the cache
@@ -47,9 +47,9 @@ class Intervals(NamedTuple):
         Adding the spare mass in decreasing order of value solves a linear program. This is its
         dual, which needs no sorting: the price of mass is one of the values.
         """
-        raised = np.maximum(values[..., None, :], values[..., :, None])
+        raised = larger(values[..., None, :], values[..., :, None])
         bounds = average(raised, self.slack[..., None, :]) - values * self.surplus
-        return average(values, self.lower) + np.minimum.reduce(bounds, -1)
+        return average(values, self.lower) + bounds.min(-1)
 
 
 class UpperMeanSweep:
