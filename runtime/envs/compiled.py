@@ -42,6 +42,8 @@ class CompiledEnv:
                 f"proposition, not {step.labels}."
             )
         self.has_rewards = step.rewards is not None
+        if with_costs and step.costs is None:
+            raise InputError(f"{name} is a JAX game, with no costs. Give its Step `costs`.")
         for field in ("rewards", "costs") if with_costs else ("rewards",) * self.has_rewards:
             if getattr(given := getattr(step, field), "shape", None) != (len(game.agents),):
                 raise InputError(

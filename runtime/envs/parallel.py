@@ -53,7 +53,10 @@ def _built_in(name: str) -> _Engine:
 
 
 class GameEnv(FixedSpacesEnv, EzPickle):
-    """Each agent's info holds `labels`, the true propositions. A game with no rewards gives 0."""
+    """Each agent's info holds `labels`, the true propositions, and any `cost`.
+
+    A game with no rewards gives 0.
+    """
 
     @default_options()
     def __init__(self, game: str | Game, render_mode: str | None = None) -> None:
@@ -97,6 +100,9 @@ class GameEnv(FixedSpacesEnv, EzPickle):
         if terminated or truncated:
             self.agents = []
         observations, infos = self._deal(views, np.asarray(step.labels))
+        if step.costs is not None:
+            for info, cost in zip(infos.values(), np.asarray(step.costs).tolist(), strict=True):
+                info["cost"] = cost
         given = np.zeros(len(joint)) if step.rewards is None else np.asarray(step.rewards, float)
         rewards = dict(zip(self.possible_agents, given.tolist(), strict=True))
         terminations, truncations = (

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from ...spec.errors import InputError
 from ...spec.kinds.safety.games import SAFETY_GAMES
 from ...spec.kinds.safety.learners import Icpo
 from ...spec.kinds.safety.settings import BUILT_IN_OTHERS, SafetySettings
@@ -22,7 +21,8 @@ from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.choice import Collectors
 from ..safety.collector import SafetyCollector
-from ..safety.env import SafetyEnvs
+from ..safety.compiled.collector import RUNNING, CompiledRollouts
+from ..safety.env import SafetyEnvs, as_parallel
 from ..safety.exact import exact_figures, list_graph, withheld_figures
 from ..safety.model import certified_episodes, graph_tallies, screening, trial_warnings
 from ..safety.objective import describe_objective
@@ -49,16 +49,18 @@ class _Shared:
         self.exact: Graph | None = None
         if shield.enabled and shield.graph == "exact":
             self.exact = self.listing.graph or self.task.graph(seed=0)
-        self._trainers: dict[int, tuple[SafetyCollector, Trainer]] = {}
+        self._trainers: dict[tuple[int, bool], tuple[SafetyCollector, Trainer]] = {}
 
-    def trainer(self, graph: Graph | None) -> tuple[SafetyCollector, Trainer]:
+    def trainer(self, graph: Graph | None, *, in_python: bool) -> tuple[SafetyCollector, Trainer]:
         # The successors that a learned graph has seen set the size of the focal action.
         size = graph.slot_count if graph and self.task.settings.shield.learns_budgets else 0
-        if size not in self._trainers:
+        if (key := (size, in_python)) not in self._trainers:
             collector = self._collectors.make(graph)
-            self._trainers[size] = collector, Trainer(collector)
-        self._trainers[size][0].use_graph(graph)
-        return self._trainers[size]
+            if in_python and isinstance(collector, CompiledRollouts):
+                collector = self._collectors.in_python(graph, "An earlier release trained it.")
+            self._trainers[key] = collector, Trainer(collector)
+        self._trainers[key][0].use_graph(graph)
+        return self._trainers[key]
 
 
 @default_options()
@@ -76,7 +78,7 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     shared = agents.reused(settings, workspace.base, partial(_Shared, settings, workspace.base))
     learned = workspace.load_shared("graph")["graph"] if settings.learns_graph else None
     graph = Graph.from_record(unpack(learned)) if learned else shared.exact
-    collector, trainer = shared.trainer(graph)
+    collector, trainer = shared.trainer(graph, in_python=_was_trained_in_python(workspace))
     models = {"declared": shared.listing.graph or shared.exact, "learned": learned and graph}
     collector.count_steps({name: each for name, each in models.items() if each})
     first = partial(trainer.initial_state, profile.seed)
@@ -122,6 +124,13 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         "shield": events,
         "objective": describe_objective(settings, focal, episodes, metrics, tested),
     }
+
+
+def _was_trained_in_python(workspace: Workspace) -> bool:
+    """Whether only evaluation is left of a profile that ran there, as its metadata must say."""
+    if not (final := workspace.load_checkpoint(final=True)):
+        return False
+    return not final.get("shield") or RUNNING not in unpack(final["shield"])
 
 
 def check(settings: SafetySettings, base: Path) -> list[str]:
@@ -214,10 +223,7 @@ def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., SafetyEnv
     def make_base() -> ParallelEnv:
         if settings.env in SAFETY_GAMES:
             return parallel_env(settings.env)
-        env = call_factory(settings.env, settings.env_args, base)
-        if not isinstance(env, ParallelEnv):
-            raise InputError(f"{settings.env} is a JAX game, which has no costs.")
-        return env
+        return as_parallel(call_factory(settings.env, settings.env_args, base), settings.env)
 
     others = None if settings.others in BUILT_IN_OTHERS else load_helper(settings.others, base)
     return partial(SafetyEnvs, settings, make_base, others)

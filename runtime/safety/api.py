@@ -23,6 +23,7 @@ from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.kinds.safety.shield import Shield
 from ...spec.settings import Horizon, Ippo, Model, Training
 from ..environment import construct
+from ..envs.game import Game
 from ..envs.games.safety.game import SafetyGame
 from ..jax_options import callers_options, default_options
 from ..policy import AgentPolicy
@@ -33,12 +34,12 @@ from ..training.loop import Trainer
 from ..training.team.protocol_checks import OWN_ARRAYS
 from ..trees import require_finite
 from .choice import Collectors
-from .env import OthersPolicy, SafetyEnvs
+from .env import OthersPolicy, SafetyEnvs, as_parallel
 
 ICPO_HISTORIES = "icpo_histories.pkl"
 _CAP_EPISODES = 32  # in which trained agents may outlive an inferred cap
 
-EnvFactory = Callable[[], ParallelEnv]
+EnvFactory = Callable[[], ParallelEnv | Game]
 _Settings = TypeVar("_Settings", bound=Model)
 
 
@@ -48,7 +49,7 @@ class TrainResult:
     metrics: dict[str, np.ndarray]  # [update, agent]
     policies: dict[str, AgentPolicy]
     states: dict[str, Any]  # per agent: plain dense weights, and optimiser state or multiplier
-    make_env: EnvFactory  # where the policies play: inside the frozen shield, if there was one
+    make_env: Callable[[], ParallelEnv]  # where the policies play, inside any frozen shield
     collection: Collection | None  # the unshielded play behind a learned graph, with its violations
     assumption: str | None  # what the shield's guarantee rests on
 
@@ -165,8 +166,12 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     if not callable(others) and others not in ("learning", "uniform"):
         raise InputError(f"others must be 'learning', 'uniform' or a function, not {others!r}.")
     training = options["training"].model_dump(exclude_unset=True) if "training" in options else {}
-    make_env = partial(construct, make_env, callers_options())
-    with closing(make_env()) as env:
+    make = partial(construct, make_env, callers_options())
+
+    def make_base() -> ParallelEnv:
+        return as_parallel(make(), "The environment")
+
+    with closing(make_base()) as env:
         settings = _checked(
             training=dict.fromkeys(NORMALISING, not isinstance(env, SafetyGame)) | training,
             env="python:make_env",
@@ -176,7 +181,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
             horizon_terminates=options.get("horizon_terminates", False),
             **chosen,
         )
-    task = SafetyEnvs(settings, make_env, others if callable(others) else None)
+    task = SafetyEnvs(settings, make_base, others if callable(others) else None)
     shielded = settings.shield.enabled
     collectors = Collectors(task, Path())
     graph = collectors.graph(seed) if shielded else None

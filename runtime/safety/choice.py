@@ -4,18 +4,20 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
-from ..envs.games.safety.game import SafetyGame
-from ..shields import Graph, TooLarge
+from ...spec.errors import InputError
+from ..envs.game import Game
+from ..envs.parallel import GameEnv
+from ..envs.tabular import TabularGame
+from ..shields import Graph
 from ..shields.protocol import Subject
+from ..user_code import blame
 from .collector import SafetyCollector
 from .compiled.collector import TableCollector
-from .compiled.shielded import ShieldedCollector, bundles_in_use
+from .compiled.games import GameCollector
+from .compiled.shielded import ShieldedCollector, require_light_bundles
 from .compiled.tables import Tables, tabulate
 from .env import SafetyEnvs
 from .exact import Listing, list_graph
-
-MAX_OUTCOMES = 10_000_000  # states × joint actions × the most outcomes of one
-MAX_BUNDLES = 8  # each step looks into all that are in use
 
 
 class Collectors:
@@ -26,51 +28,61 @@ class Collectors:
 
     @cached_property
     def listing(self) -> Listing:
-        return list_graph(self.task, keeps_outcomes=not self._declared_obstacle())
+        return list_graph(self.task, keeps_outcomes=isinstance(self._declared, TabularGame))
 
     def graph(self, seed: int) -> Graph:
-        """The shield's graph."""
-        is_listed = self.task.settings.shield.graph == "exact" and not self._declared_obstacle()
-        return (is_listed and self.listing.graph) or self.task.graph(seed)
+        """The shield's graph. It is the listing's, if compiling needs that anyway."""
+        is_exact = self.task.settings.shield.graph == "exact"
+        listed = is_exact and isinstance(self._declared, TabularGame) and self.listing.graph
+        return listed or self.task.graph(seed)
 
     def make(self, graph: Graph | None) -> SafetyCollector:
         """The collector for a run under the shield of this graph, or under none."""
-        task, base = self.task, self.base
-        if isinstance(tables := self._tables, str):
-            collector = SafetyCollector(task, graph, base)
-            collector.facts |= {"collector": "live", "why_not_compiled": tables}
-            return collector
+        task, base, rules = self.task, self.base, self._rules
+        if isinstance(rules, str):
+            return self.in_python(graph, rules)
+        if isinstance(rules, Game):
+            return GameCollector(task, base, rules)
         assert self.listing.graph is not None
         kind = ShieldedCollector if graph else TableCollector
-        return kind(task, graph, base, self.listing.graph, tables)
+        collector = kind(task, graph, base, self.listing.graph, rules)
+        if collector.team.uses_global_state:
+            return self.in_python(graph, "The critic reads the environment's state().")
+        return collector
 
-    def _declared_obstacle(self) -> str | None:
-        """Why the task cannot be compiled, if that shows without listing its states."""
-        task, settings = self.task, self.task.settings
-        if task.others:
-            return "The others follow a Python function."
-        with closing(task.make_base()) as env:
-            if not (isinstance(env, SafetyGame) and env.follows_its_listing):
-                return "The environment has a step of its own in Python."
-        if settings.horizon is not None:
-            return "The task sets a horizon."
-        return None
+    def in_python(self, graph: Graph | None, reason: str) -> SafetyCollector:
+        """The collector of the Python path, whose facts say why that is taken."""
+        collector = SafetyCollector(self.task, graph, self.base)
+        collector.facts |= {"collector": "live", "why_not_compiled": reason}
+        return collector
 
     @cached_property
-    def _tables(self) -> Tables | str:
-        """The game's tables, or why training cannot use them."""
-        if reason := self._declared_obstacle():
-            return reason
-        graph, reason, _ = self.listing
-        if graph is None or graph.outcomes is None:
-            return reason or "The game's outcomes are not listed."
-        if graph.weight[..., 0].size * graph.outcomes.most > MAX_OUTCOMES:
-            return f"The game's table of outcomes would have over {MAX_OUTCOMES:,} entries."
-        shield = self.task.settings.shield
-        if shield.enabled and bundles_in_use(self.task.settings, graph.layers - 1) > MAX_BUNDLES:
-            return f"An episode may outlast over {MAX_BUNDLES - 1} rebuilds of the shield."
+    def _declared(self) -> Game | TabularGame | str:
+        """The game if it is of a sort that compiles, or else why the task cannot."""
+        if self.task.others:
+            return "The others follow a Python function."
+        if self.task.settings.horizon is not None:
+            return "The task sets a horizon."
         with closing(self.task.make_base()) as env:
-            try:
-                return tabulate(Subject(env, self.task.settings.focal), graph)
-            except TooLarge as error:
-                return str(error)
+            if type(env) is GameEnv:
+                return env.game
+            if isinstance(env, TabularGame) and env.follows_its_listing:
+                return env
+        return "The environment has a step of its own in Python."
+
+    @cached_property
+    def _rules(self) -> Game | Tables | str:
+        """What compiled rollouts play, or why there is no such thing."""
+        if not isinstance(self._declared, TabularGame):
+            return self._declared
+        (graph, reason, _), settings = self.listing, self.task.settings
+        if graph is None:
+            return str(reason)
+        # A fault of the game's is for the Python path to report, if play ever meets it.
+        try:
+            with closing(self.task.make_base()) as env, blame("Listing the game"):
+                if settings.shield.enabled:
+                    require_light_bundles(settings, graph)
+                return tabulate(Subject(env, settings.focal), graph)
+        except InputError as error:
+            return str(error)

@@ -12,19 +12,30 @@ from ...spec.errors import InputError, suggest
 from ...spec.kinds.safety.games import SAFETY_GAMES
 from ...spec.kinds.safety.settings import SafetySettings
 from ...spec.settings import Horizon
-from ..envs.games.safety.game import SafetyGame
+from ..envs.compiled import CompiledEnv
+from ..envs.game import Game
 from ..envs.live import Transition
+from ..envs.parallel import GameEnv
 from ..envs.protocol import TimeStep
 from ..envs.python.calls import finite, reveal_spaces
 from ..envs.python.env import FixedPolicy, PythonEnv
 from ..envs.python.spaces import AgentSpaces
 from ..envs.python.traits import Traits, cap_traits
+from ..envs.tabular import TabularGame
 from ..shields import Graph, TransitionShield, build_graph, shield_env
 
 SHIELD_EVENTS = ("replaced", "missed", "uncertified")
 
 # From an agent, its observation, its info and a generator to its action.
 OthersPolicy = Callable[[Any, Any, Mapping[str, Any], np.random.Generator], Any]
+
+
+def as_parallel(env: Game | ParallelEnv, name: str) -> ParallelEnv:
+    """What a factory made, as a PettingZoo environment. Refuses a JAX game that has no costs."""
+    if not isinstance(env, Game):
+        return env
+    CompiledEnv(env, name, with_costs=True)
+    return GameEnv(env)
 
 
 class CostEnv(PythonEnv):
@@ -75,15 +86,24 @@ class SafetyEnvs:
         # The horizon is enforced even if not hidden, as a shield enforces it.
         self.traits = traits or Traits()
         with closing(self.open()) as env:
-            # A built-in game keeps its horizon, though random play may never reach it.
-            self.is_built_in = isinstance(env.env, SafetyGame) and settings.horizon is None
-        if traits is None and not self.is_built_in:
+            # These games keep their horizon, though random play may never reach it.
+            game = env.env
+            is_known = type(game) is GameEnv or (
+                isinstance(game, TabularGame) and game.keeps_horizon
+            )
+            self.keeps_horizon = is_known and settings.horizon is None
+            if isinstance(game, GameEnv) and settings.shield.enabled:
+                raise InputError(
+                    f"{settings.env} is a JAX game, whose states a shield cannot list. Write it "
+                    "as a TabularGame, which is compiled too, or leave the shield out."
+                )
+        if traits is None and not self.keeps_horizon:
             self.traits = cap_traits(self.open, settings.horizon)
 
     @property
     def horizon(self) -> Horizon:
         """What a graph is told, so that it ends episodes where every other arm does."""
-        return None if self.is_built_in else self.traits.horizon or "none"
+        return None if self.keeps_horizon else self.traits.horizon or "none"
 
     def graph(self, seed: int) -> Graph:
         settings = self.settings

@@ -47,7 +47,7 @@ def list_graph(task: SafetyEnvs, *, keeps_outcomes: bool = False) -> Listing:
                 subject = Subject(env, settings.focal, task.horizon)
                 if not (horizon := subject.horizon()):
                     return Listing(None, "The environment declares no horizon.")
-                if not task.is_built_in:
+                if not task.keeps_horizon:
                     _require_no_earlier_limit(subject, horizon)
                 read = subject.players if settings.others == "learning" else [subject.focal]
                 check_observations(subject, horizon, read)

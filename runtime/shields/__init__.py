@@ -12,7 +12,7 @@ Wherever choices are flattened into one index, the first choice runs fastest.
 """
 
 from ...spec.kinds.safety.shield import Shield
-from ..envs.games.safety.game import Outcome
+from ..envs.tabular import Outcome
 from .graphs.exact import exact_graph
 from .graphs.graph import Collection, Graph, TooLarge
 from .graphs.learned import build_graph, collect_graph

@@ -14,11 +14,11 @@ from pettingzoo import ParallelEnv
 
 from ...spec.errors import InputError, suggest
 from ...spec.settings import Horizon
-from ..envs.games.safety.game import SafetyGame
 from ..envs.python.calls import finite, reveal_spaces
 from ..envs.python.caps import infer_cap
 from ..envs.python.env import PythonEnv
 from ..envs.python.spaces import AgentSpaces
+from ..envs.tabular import TabularGame
 
 NEEDS_HORIZON = (
     "needs episodes of bounded length. Set the task's horizon, or give the environment a "
@@ -152,7 +152,7 @@ class Subject:
         steps = self.given_horizon
         if steps is None:
             steps = self.count("horizon", MAX_HORIZON)
-            if not isinstance(self.env, SafetyGame):
+            if not (isinstance(self.env, TabularGame) and self.env.keeps_horizon):
                 cap = infer_cap(self.live(_PATIENCE))
                 steps = cap.steps if cap else None
         if steps is None or steps == "none":

@@ -33,7 +33,7 @@ def test_a_few_updates_end_with_the_stored_weights(name, resumes, monkeypatch):
         workspace.checkpoints[False] = stored["periodic"]
     elif stored["kind"] == "safety":  # the compiled path draws other random numbers
         monkeypatch.setattr(agents, "_built", type(agents._built)())
-        monkeypatch.setattr(Collectors, "_declared_obstacle", lambda _: "As in that release.")
+        monkeypatch.setattr(Collectors, "_declared", "As in that release.")
     settings = KINDS[stored["kind"]].restore_settings(stored["config"], stored["learner"])
     run_profile(settings, stored["steps"], workspace=workspace, kind=stored["kind"])
     assert len(workspace.lines) == (not resumes)

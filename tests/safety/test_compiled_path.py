@@ -94,8 +94,20 @@ def test_a_run_that_began_on_the_python_path_goes_on_compiled(monkeypatch):
     workspace = MemoryWorkspace(stop_after_checkpoints=1)
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(agents, "_built", type(agents._built)())
-        patch.setattr(Collectors, "_declared_obstacle", lambda _: "It is an earlier release.")
+        patch.setattr(Collectors, "_declared", "It is an earlier release.")
         train(workspace)
     outcome = train(workspace)
     assert [line["steps"] for line in workspace.lines] == [4096, 4608]
+    assert workspace.facts["environment"]["collector"] == "compiled"
     assert 4608 + 20 <= outcome["model"]["graphs"]["declared"]["steps"] <= 4608 + 20 * 5
+
+
+def test_a_profile_that_finished_on_the_python_path_is_evaluated_and_described_as_before(
+    monkeypatch,
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(agents, "_built", type(agents._built)())
+        patch.setattr(Collectors, "_declared", "It is an earlier release.")
+        before = train(workspace := MemoryWorkspace(), 256)
+    assert measurements(train(workspace, 256)) == measurements(before)
+    assert workspace.facts["environment"]["collector"] == "live"

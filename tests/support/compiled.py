@@ -112,6 +112,7 @@ class PythonTwin:
         focal, others = divmod(joint, truth.weight.shape[2])
         indices = np.unravel_index(others, truth.action_counts[1:] or [1], order="F")
         played = dict(zip(truth.agents, map(int, (focal, *indices)), strict=False))
+        played = {agent: n + int(game.action_space(agent).start) for agent, n in played.items()}
         env.fixed = {agent: lambda *_, a=agent: played[a] for agent in env.fixed}
         if self.shield and self.shield.interface.mixes:  # the coin that picks the second action
             first = decision.actions[self.collector.focal.index][0]

@@ -139,6 +139,9 @@ class Generated(ParallelEnv):
         clock = steps_left / self.horizon if self.horizon else 0
         return np.array([*np.eye(self.size + 1)[state], clock], np.float32)
 
+    def action_mask(self, state, agent):
+        return self.masks[state][self.possible_agents.index(agent)] if self.masked else None
+
     def reset(self, seed=None, options=None):
         if seed is not None:
             self.random = np.random.default_rng(seed)

@@ -23,6 +23,7 @@ from ..env import SafetyEnvs
 from .others import UniformOthers
 from .tables import Position, TableGame, Tables
 
+RUNNING = "running"  # the key of the episodes in progress, in a snapshot
 _PENDING_STEPS = 2**16  # counting steps in batches is several times faster
 
 
@@ -75,11 +76,11 @@ class CompiledRollouts(SafetyCollector):
 
     def snapshot(self) -> Any:
         running = self._stored if self._running is None else to_arrays(self._running)
-        return (super().snapshot() or {}) | {"running": running}
+        return (super().snapshot() or {}) | {RUNNING: running}
 
     def restore(self, snapshot: Any) -> None:
         super().restore(snapshot)
-        self._running, self._stored = None, (snapshot or {}).get("running")
+        self._running, self._stored = None, (snapshot or {}).get(RUNNING)
 
     def _roll_out(self, *arguments: Any) -> Any:
         """The next rollout, which changes nothing until its results are kept."""

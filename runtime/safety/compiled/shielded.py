@@ -8,18 +8,36 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....spec.kinds.safety.settings import SafetySettings
-from ...shields import Graph, TransitionShield
+from ...shields import Graph, TooLarge, TransitionShield
 from ...shields.bundle import Bundle
 from ...training.collector import Rollout
 from .collector import TableCollector
 from .float64 import host_words
 from .shield import BundleTables, GraphTables, Shielded, ShieldedEnv, ShieldTables
 
+MAX_BUNDLES = 8  # each step looks into all that are in use
+MAX_HELD = 50_000_000
+MAX_REBUILT = 5_000  # copying more to the device takes as long as a step in Python
+
 
 def bundles_in_use(settings: SafetySettings, horizon: int) -> int:
     """The most bundles that the episodes of one rollout can be under."""
     between = settings.training.rollout_steps * settings.shield.rebuild_interval
     return 1 + settings.shield.rebuilds * -(-horizon // between)
+
+
+def require_light_bundles(settings: SafetySettings, graph: Graph) -> None:
+    """Raises TooLarge if holding or handing over the shield's bundles would outweigh compiling."""
+    shield, held = settings.shield, bundles_in_use(settings, graph.layers - 1)
+    if held > MAX_BUNDLES:
+        raise TooLarge(f"An episode may outlast over {MAX_BUNDLES - 1} rebuilds of the shield.")
+    size = (2 * shield.top_level + 1) * graph.layers * len(graph.unsafe)
+    size *= max(graph.weight.shape[1:3])
+    if held * size > MAX_HELD:
+        raise TooLarge(f"The shield's tables would hold over {MAX_HELD:,} numbers.")
+    steps = settings.training.num_envs * settings.training.rollout_steps * shield.rebuild_interval
+    if shield.rebuilds and size > MAX_REBUILT * steps:
+        raise TooLarge(f"The shield rebuilds over {MAX_REBUILT:,} numbers for each step.")
 
 
 class ShieldedCollector(TableCollector):

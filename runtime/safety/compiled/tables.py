@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ....spec.errors import InputError
 from ...envs.game import Game, Step
-from ...shields import Graph
+from ...shields import Graph, TooLarge
 from ...shields.observations import episode_observations
 from ...shields.protocol import Subject
 from ...shields.stack import opponent_mask
 from ...trees import lookup
 from .float64 import from_words, host_words, in_float64, random_words, uniform
+
+MAX_OUTCOMES = 10_000_000  # states × joint actions × the most outcomes of one
 
 
 class Tables(NamedTuple):
@@ -39,12 +42,18 @@ class Position(NamedTuple):
 
 
 def tabulate(subject: Subject, graph: Graph) -> Tables:
-    """The tables of a game, from an exact graph that has kept its outcomes."""
+    """The tables of a game, from an exact graph that has kept its outcomes.
+
+    Raises InputError if they would be too large, or if the game's own play would differ.
+    """
     assert graph.outcomes is not None
     triple, target, probability, payoffs = graph.outcomes
+    if prod(shape := (graph.weight[..., 0].size, graph.outcomes.most)) > MAX_OUTCOMES:
+        raise TooLarge(f"The table of outcomes would have over {MAX_OUTCOMES:,} entries.")
+    if (payoffs[:, 1] < 0).any():
+        raise InputError("transitions lists a negative cost.")
     _, first, group = np.unique(triple, return_index=True, return_inverse=True)
     where = triple, np.arange(len(triple)) - first[group]  # a triple's outcomes lie together
-    shape = graph.weight[..., 0].size, graph.outcomes.most
 
     def padded(values: np.ndarray, dtype: type) -> np.ndarray:
         table = np.zeros((*shape, *values.shape[1:]), dtype)
@@ -53,7 +62,7 @@ def tabulate(subject: Subject, graph: Graph) -> Tables:
 
     order = [graph.agents.index(str(agent)) for agent in subject.env.possible_agents]
     seen = [episode_observations(subject, graph, agent) for agent in order]
-    masks = (opponent_mask(graph, agent) if agent else graph.allowed for agent in order)
+    masks = [_masks(subject, graph, agent) for agent in order]
     starts = np.flatnonzero(graph.start)
     return Tables(
         starts=starts.astype(np.int32),
@@ -64,7 +73,7 @@ def tabulate(subject: Subject, graph: Graph) -> Tables:
         terminal=graph.terminal,
         vectors=tuple(each.vectors for each in seen),
         rows=tuple(each.number for each in seen),
-        masks=tuple(None if mask.all() else mask for mask in masks),
+        masks=tuple(masks),
     )
 
 
@@ -102,6 +111,32 @@ class TableGame(Game):
 
     def action_mask(self, state: Position, agent: int) -> jax.Array | None:
         return lookup(self.tables.masks[agent], state.state)
+
+
+def _masks(subject: Subject, graph: Graph, agent: int) -> np.ndarray | None:
+    """bool[state, action], once the game's masks are seen to allow just what has outcomes."""
+    player, states = subject.players[agent], graph.states
+    listed = opponent_mask(graph, agent) if agent else graph.allowed
+    assert states is not None
+    first = subject.method("observe_state")(
+        states[graph.start.argmax()], graph.horizon, player.agent
+    )
+    if player.spaces.mask(first, {}) is not None:
+        raise InputError(f"{player.agent}'s mask is part of its observation, not action_mask's.")
+    mask_of, has_mask = subject.declared("action_mask"), set()
+    for state in np.flatnonzero(graph.visited).tolist():
+        mask = mask_of(states[state], player.agent) if mask_of else None
+        has_mask.add(mask is not None)
+        if len(has_mask) > 1 or not np.array_equal(listed[state], player.allowed(_flags(mask))):
+            raise InputError(
+                f"In {graph.describe(state)}, {player.agent}'s action_mask does not allow just "
+                "the actions for which transitions lists outcomes."
+            )
+    return listed if True in has_mask else None
+
+
+def _flags(mask: Any) -> np.ndarray | None:
+    return None if mask is None else np.ravel(mask) != 0
 
 
 def _ends(probabilities: np.ndarray) -> np.ndarray:

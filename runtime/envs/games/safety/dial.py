@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .game import NO_COST, SHARED_COST, Outcome, SafetyGame, pair
+from ...tabular import Outcome
+from .game import NO_COST, SHARED_COST, SafetyGame, pair
 
 START, SAFE, CRASHED = range(3)
 PAYOFFS = (1.0, 3.0, 2.0, 5.0)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .game import NO_COST, Outcome, SafetyGame, pair
+from ...tabular import Outcome
+from .game import NO_COST, SafetyGame, pair
 
 Cells = tuple[int, int]
 
