@@ -15,6 +15,7 @@ from ..spec.kinds.safety.games import SAFETY_GAMES
 from .envs import make_game, parallel_env
 from .envs.adapters import adapt
 from .envs.compiled import CompiledEnv
+from .envs.features import Layout
 from .envs.game import Game
 from .envs.python.calls import reveal_spaces
 from .envs.python.env import PythonEnv
@@ -121,7 +122,8 @@ def opener(settings: Any, base: Path, traits: Traits) -> Callable[..., PythonEnv
     return partial(open_python, settings, base, traits, strict=traits.is_tried_out)
 
 
-def team_for(settings: Any, env: PythonEnv, base: Path) -> Team:
+def team_for(settings: Any, env: PythonEnv, base: Path, layout: Layout | None = None) -> Team:
+    """A `layout` must be plain, since the environment gives vectors."""
     spaces = {
         s.agent: Spaces(
             s.size,
@@ -131,7 +133,7 @@ def team_for(settings: Any, env: PythonEnv, base: Path) -> Team:
         )
         for s in env.spaces
     }
-    return assemble(settings, spaces, base, env.global_state_size)
+    return assemble(settings, spaces, base, env.global_state_size, layout)
 
 
 def make_collector(settings: Any, base: Path, traits: Traits | None = None) -> Collector:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from ...spec.settings import Cer, Model, Training
 from ..envs.boxes import Image
-from ..envs.features import Layout
+from ..envs.features import Features, Layout
 from ..envs.monitor import Monitor
 from ..networks.loading import make_module
 from ..trees import from_named_arrays, named_arrays
@@ -81,6 +81,8 @@ class Agent:
         return self.observation_size + self.monitor.width
 
     def input(self, observation: Any, monitor_state: Any, mask: Any) -> AgentInput:
+        if self.layout and not isinstance(observation, Features):  # Python steps a tabular game
+            observation = Features.plain(observation)
         return AgentInput(observation, monitor_state, mask, self)
 
     def network(self, outputs: int, gain: float = 1.0, inputs: int | None = None) -> nn.Module:
