@@ -35,9 +35,9 @@ SAFE_ARMS = {
 
 def rate(collector: Any, begin: Callable[[], None] = lambda: None, steps: int = STEPS) -> int:
     """Steps per CPU-second, once compiled. `begin` is called before each run."""
-    from studyctl.runtime.training.loop import Trainer
+    from studyctl.runtime.safety.compiled.trainer import trainer_for
 
-    trainer = Trainer(collector)
+    trainer = trainer_for(collector)
 
     def seconds(steps: int) -> float:
         begin()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pettingzoo import ParallelEnv
@@ -22,6 +22,7 @@ from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
 from ..safety.choice import Collectors
 from ..safety.collector import SafetyCollector
 from ..safety.compiled.collector import RUNNING, CompiledRollouts
+from ..safety.compiled.trainer import trainer_for
 from ..safety.env import SafetyEnvs, as_parallel
 from ..safety.exact import exact_figures, list_graph, withheld_figures
 from ..safety.model import certified_episodes, graph_tallies, screening, trial_warnings
@@ -57,10 +58,22 @@ class _Shared:
         if (key := (size, in_python)) not in self._trainers:
             collector = self._collectors.make(graph)
             if in_python and isinstance(collector, CompiledRollouts):
-                collector = self._collectors.in_python(graph, "An earlier release trained it.")
-            self._trainers[key] = collector, Trainer(collector)
+                collector = self._collectors.in_python(
+                    graph, "Its checkpoint is from the Python path."
+                )
+            self._trainers[key] = collector, trainer_for(collector)
         self._trainers[key][0].use_graph(graph)
         return self._trainers[key]
+
+
+class _ReadOnce:
+    """A workspace whose checkpoints are read and announced once, though two parties ask."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self.load_checkpoint = workspace, cache(workspace.load_checkpoint)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._workspace, name)
 
 
 @default_options()
@@ -78,7 +91,8 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     shared = agents.reused(settings, workspace.base, partial(_Shared, settings, workspace.base))
     learned = workspace.load_shared("graph")["graph"] if settings.learns_graph else None
     graph = Graph.from_record(unpack(learned)) if learned else shared.exact
-    collector, trainer = shared.trainer(graph, in_python=_was_trained_in_python(workspace))
+    workspace = cast(Workspace, _ReadOnce(workspace))
+    collector, trainer = shared.trainer(graph, in_python=_began_in_python(workspace))
     models = {"declared": shared.listing.graph or shared.exact, "learned": learned and graph}
     collector.count_steps({name: each for name, each in models.items() if each})
     first = partial(trainer.initial_state, profile.seed)
@@ -126,11 +140,13 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def _was_trained_in_python(workspace: Workspace) -> bool:
-    """Whether only evaluation is left of a profile that ran there, as its metadata must say."""
-    if not (final := workspace.load_checkpoint(final=True)):
-        return False
-    return not final.get("shield") or RUNNING not in unpack(final["shield"])
+def _began_in_python(workspace: Workspace) -> bool:
+    """Whether a checkpoint is from the Python path, on which the profile must then finish."""
+    for final, key in ((True, "shield"), (False, "snapshot")):
+        if saved := workspace.load_checkpoint(final=final):
+            snapshot = saved.get(key) and unpack(saved[key])
+            return not (isinstance(snapshot, dict) and RUNNING in snapshot)
+    return False
 
 
 def check(settings: SafetySettings, base: Path) -> list[str]:

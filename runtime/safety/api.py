@@ -30,10 +30,10 @@ from ..policy import AgentPolicy
 from ..seeding import seeded_globals
 from ..shields import Collection
 from ..training.evaluation import evaluate
-from ..training.loop import Trainer
 from ..training.team.protocol_checks import OWN_ARRAYS
 from ..trees import require_finite
 from .choice import Collectors
+from .compiled.trainer import trainer_for
 from .env import OthersPolicy, SafetyEnvs, as_parallel
 
 ICPO_HISTORIES = "icpo_histories.pkl"
@@ -187,7 +187,7 @@ def _run(make_env: EnvFactory, options: Options, **chosen: Any) -> TrainResult:
     graph = collectors.graph(seed) if shielded else None
     collector = collectors.make(graph)
     collector.use_graph(graph)
-    team, trainer = collector.team, Trainer(collector)
+    team, trainer = collector.team, trainer_for(collector)
     with closing(collector):
         state = trainer.initial_state(seed)
         trained = trainer.train(state, None, seed=seed, steps=options["steps"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...spec.errors import InputError
 from ..environment import team_for
+from ..envs.features import Layout
 from ..envs.python.env import PythonEnv
 from ..shields import Graph, OpponentPolicy, TransitionShield
 from ..shields.graphs.counts import CountingEnv, TransitionCounts
@@ -22,10 +23,12 @@ from .env import SafetyEnvs
 
 
 class SafetyCollector(PythonCollector):
-    def __init__(self, task: SafetyEnvs, graph: Graph | None, base: Path) -> None:
+    def __init__(
+        self, task: SafetyEnvs, graph: Graph | None, base: Path, layout: Layout | None = None
+    ) -> None:
         """The graph, if there is a shield, decides the focal agent's spaces."""
         with closing(task.open(task.new_shield(graph))) as env:
-            team = team_for(task.settings, env, base)
+            team = team_for(task.settings, env, base, layout)
         is_live = graph and task.settings.shield.opponents == "live"
         if is_live and (reason := team.members[0].why_no_probabilities):
             raise InputError(f"The shield's opponents cannot be live: {reason}.")

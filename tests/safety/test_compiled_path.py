@@ -4,14 +4,18 @@ import pickle
 
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from scipy.stats import binomtest
 from studyctl.runtime.envs.games.safety.push import Push
 from studyctl.runtime.kinds import agents
 from studyctl.runtime.safety.choice import Collectors
+from studyctl.runtime.safety.compiled import collector as rollout_collectors
+from studyctl.runtime.safety.compiled.trainer import ChunkTrainer, trainer_for
 from studyctl.runtime.shields import Shield, exact_value
 from studyctl.runtime.shields.graphs.counts import CountingEnv, TransitionCounts
 from studyctl.runtime.shields.graphs.tallies import tally_counts
 from studyctl.runtime.shields.protocol import Subject
+from studyctl.runtime.training.loop import Trainer
 from studyctl.spec.kinds.safety.settings import SafetySettings
 from studyctl.spec.kinds.safety.tallies import ERROR_RATE, graph_checks
 from studyctl.spec.records.outcomes import measurements
@@ -70,6 +74,24 @@ def test_play_that_the_listing_does_not_give_stays_in_python(arm, why):
     assert facts["collector"] == "live" and why in facts["why_not_compiled"]
 
 
+@pytest.mark.parametrize("shield", [Shield(), Shield(enabled=True)], ids=["plain", "shielded"])
+def test_a_chunk_as_one_program_with_ids_reaches_the_weights_of_plain_updates(shield, monkeypatch):
+    def trained(make_trainer):
+        collector = collector_for("push", limit=0.25, shield=shield)
+        trainer = make_trainer(collector)
+        state = trainer.train(trainer.initial_state(0), None, seed=0, steps=768).state
+        exported = collector.team.export(state.learners, 0)
+        weights = ravel_pytree([each["params"] for each in exported.values()])[0]
+        return type(trainer), collector.team[0].layout, weights, collector.snapshot()["counts"]
+
+    kind, layout, weights, counts = trained(trainer_for)
+    assert kind is ChunkTrainer and (layout is None) == shield.enabled
+    monkeypatch.setattr(rollout_collectors, "_layout", lambda *_: None)
+    *_, plain_weights, plain_counts = trained(Trainer)
+    np.testing.assert_equal(counts, plain_counts)
+    np.testing.assert_allclose(weights, plain_weights, atol=1e-5)
+
+
 def train(workspace, steps=4608, **settings):
     settings = SafetySettings(env="push", limit=0.25, training=TINY, episodes=20, **settings)
     return run_profile(settings, steps, workspace=workspace, kind="safety")[0]
@@ -90,7 +112,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(settings):
         assert first[part] == second[part]
 
 
-def test_a_run_that_began_on_the_python_path_goes_on_compiled(monkeypatch):
+def test_a_run_that_began_on_the_python_path_ends_there(monkeypatch):
     workspace = MemoryWorkspace(stop_after_checkpoints=1)
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
         patch.setattr(agents, "_built", type(agents._built)())
@@ -98,7 +120,7 @@ def test_a_run_that_began_on_the_python_path_goes_on_compiled(monkeypatch):
         train(workspace)
     outcome = train(workspace)
     assert [line["steps"] for line in workspace.lines] == [4096, 4608]
-    assert workspace.facts["environment"]["collector"] == "compiled"
+    assert workspace.facts["environment"]["collector"] == "live"
     assert 4608 + 20 <= outcome["model"]["graphs"]["declared"]["steps"] <= 4608 + 20 * 5
 
 

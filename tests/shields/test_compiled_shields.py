@@ -82,9 +82,10 @@ def test_what_a_learned_graph_lacks_is_missed_and_uncertified_alike():
     assert finished(played, "missed").any() and finished(played, "uncertified").all()
 
 
-def test_a_policy_that_breaks_its_mask_is_overridden_alike():
+@pytest.mark.parametrize("opponents", ["uniform", "live"])
+def test_a_policy_that_breaks_its_mask_is_overridden_alike(opponents):
     """Masked logits are -1e9, so a policy whose own are lower picks what is not admissible."""
-    settings = arm("dial", 0.18, opponents="uniform")
+    settings = arm("dial", 0.18, opponents=opponents)
     played = follow(settings, 1, with_outputs(lambda bias: bias - 1e10))
     assert finished(played, "replaced").all()
     assert (finished(played, "return")[:, 0] == 3).all()  # the best of notches 0 to 2

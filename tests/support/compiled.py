@@ -133,7 +133,8 @@ class PythonTwin:
 
 def _assert_same(python, compiled, *, masks):
     for one, other in zip(python, compiled, strict=True):
-        np.testing.assert_allclose(one.vector, other.vector, rtol=2e-7, atol=1e-15)
+        vector = getattr(other.vector, "dense", other.vector)
+        np.testing.assert_allclose(one.vector, vector, rtol=2e-7, atol=1e-15)
         if masks:
             allowed = (True if each.mask is None else each.mask for each in (one, other))
             assert np.equal(*allowed).all()

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ....spec.errors import InputError
 from ...envs.compiled import CompiledEnv
 from ...envs.game import Game
+from ...shields.scalars import library
 from ...training.collector import Episodes, Rollout
 from ..env import SafetyEnvs
 from .collector import CompiledRollouts
@@ -20,6 +23,8 @@ _RULES = {
 
 
 class GameCollector(CompiledRollouts):
+    summary_width = len(_RULES)
+
     def __init__(self, task: SafetyEnvs, base: Path, game: Game) -> None:
         self._env = CompiledEnv(game, task.settings.env, with_costs=True)
         super().__init__(task, None, base)
@@ -31,17 +36,23 @@ class GameCollector(CompiledRollouts):
     def build_env(self, data: Any) -> CompiledEnv:
         return self._env
 
-    def summarise(self, rollout: Rollout, states: Any) -> Any:
-        return {name: rollout.totals[name] for name in _RULES}
+    def summarise(self, rollout: Rollout, states: Any) -> jax.Array:
+        return _broken(rollout.totals).reshape(-1, len(_RULES)).astype(jnp.int32)
 
-    def take_in(self, summary: Mapping[str, Any]) -> None:
-        for name, rule in _RULES.items():
-            if not np.isfinite(summary[name]).all():
+    def take_in(self, summary: Any) -> None:
+        for is_broken, rule in zip(np.asarray(summary).any(0), _RULES.values(), strict=True):
+            if is_broken:
                 raise InputError(f"{self.task.settings.env}: a step's {rule}.")
 
     def play(
         self, policies: Sequence[Any], seed: int, episodes: int, *, until_settled: bool
     ) -> Episodes:
         ends = self._evaluator.play(policies, seed, episodes, until_settled=until_settled)
-        self.take_in(ends.totals)
+        self.take_in(_broken(ends.totals))
         return ends
+
+
+def _broken(totals: Mapping[str, Any]) -> Any:
+    """bool[..., rule], from totals [..., agent]."""
+    xp = library(totals["cost"])
+    return xp.stack([~xp.isfinite(totals[name]).all(-1) for name in _RULES], -1)

@@ -44,17 +44,24 @@ class ShieldedCollector(TableCollector):
     """Keeps the last few bundles, since an episode ends under the one in which it began."""
 
     shield: TransitionShield  # pyright: ignore[reportIncompatibleVariableOverride]
+    summary_width = TableCollector.summary_width + 1
+
+    @property
+    def has_fixed_data(self) -> bool:
+        return not self.task.settings.shield.rebuilds
 
     def use_graph(self, graph: Graph | None) -> None:
         super().use_graph(graph)
         assert graph is not None
         self._graph_tables = jax.device_put(GraphTables.of(graph, self.truth))
-        # Learners keep to their masks, so replacements are ranked only once one is needed.
-        self._stand_in = jax.device_put(host_words(np.zeros((graph.layers, *graph.allowed.shape))))
+        # Learners keep to their masks, so a rebuild ranks replacements only once one is needed.
+        shape, self._stand_in = (graph.layers, *graph.allowed.shape), None
+        if not self.has_fixed_data:
+            self._stand_in = jax.device_put(host_words(np.zeros(shape)))
         self._hold([self.shield.bundles.latest], rebuilds=0)
 
     def data(self) -> Any:
-        return super().data(), self._shield_tables
+        return self._data
 
     def build_env(self, data: Any) -> ShieldedEnv:
         return ShieldedEnv(super().build_env(data[0]), self.shield, data[1])
@@ -81,26 +88,26 @@ class ShieldedCollector(TableCollector):
     def after_update(self, policies: Callable[[], Sequence[Any]], updates: Any) -> None:
         super().after_update(policies, updates)
         if (latest := self.shield.bundles.latest) is not self._held[0]:
-            graph, older, rebuilds = self._shield_tables
+            graph, older, rebuilds = self._data[1]
             self._held = [latest, *self._held[:-1]]
             bundles = self._placed(latest), *older[:-1]
-            self._shield_tables = ShieldTables(graph, bundles, np.int32(rebuilds + 1))
+            self._data = self._tables, ShieldTables(graph, bundles, np.int32(rebuilds + 1))
 
     def snapshot(self) -> Any:
         older = [bundle.basis for bundle in self._held[1:]]
-        return super().snapshot() | {"older": older, "rebuilds": int(self._shield_tables.rebuilds)}
+        return super().snapshot() | {"older": older, "rebuilds": int(self._data[1].rebuilds)}
 
     def restore(self, snapshot: Any) -> None:
         super().restore(snapshot)
         bundles = self.shield.bundles
-        older = map(bundles.build, snapshot.get("older", ()))
-        self._hold([bundles.latest, *older], snapshot.get("rebuilds", 0))
+        older = map(bundles.build, snapshot["older"])
+        self._hold([bundles.latest, *older], snapshot["rebuilds"])
 
     def _roll_out(self, *arguments: Any) -> Any:
         results = super()._roll_out(*arguments)
         if self._stand_in is not None and np.asarray(results[2].steps.extras["replaced"]).any():
             self._stand_in = None
-            self._hold(self._held, self._shield_tables.rebuilds)
+            self._hold(self._held, self._data[1].rebuilds)
             return super()._roll_out(*arguments)
         return results
 
@@ -109,7 +116,8 @@ class ShieldedCollector(TableCollector):
         spare = bundles_in_use(self.task.settings, self.truth.layers - 1) - len(bundles)
         placed = list(map(self._placed, bundles))
         self._held, placed = (each + each[-1:] * spare for each in (bundles, placed))
-        self._shield_tables = ShieldTables(self._graph_tables, tuple(placed), np.int32(rebuilds))
+        own = ShieldTables(self._graph_tables, tuple(placed), np.int32(rebuilds))
+        self._data = self._tables, own
 
     def _placed(self, bundle: Any) -> Any:
         return jax.device_put(BundleTables.of(bundle, self._stand_in))

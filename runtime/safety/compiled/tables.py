@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....spec.errors import InputError
+from ...envs.features import Features, Layout
 from ...envs.game import Game, Step
 from ...shields import Graph, TooLarge
 from ...shields.observations import episode_observations
@@ -80,8 +81,11 @@ def tabulate(subject: Subject, graph: Graph) -> Tables:
 class TableGame(Game):
     """The tables may be traced, so that a program takes them as data and stays small."""
 
-    def __init__(self, tables: Tables, graph: Graph, agents: tuple[str, ...]) -> None:
-        """`agents` is the game's own order of the graph's agents."""
+    def __init__(
+        self, tables: Tables, graph: Graph, agents: tuple[str, ...], layout: Layout | None = None
+    ) -> None:
+        """`agents` is the game's own order of the graph's. A `layout` has the rows as its ids."""
+        self.layout = layout
         self.tables, self.agents, self.horizon = tables, agents, graph.layers - 1
         counts, order = graph.action_counts, list(map(graph.agents.index, agents))
         self.num_actions, self.joint_actions = tuple(counts[i] for i in order), prod(counts)
@@ -97,7 +101,8 @@ class TableGame(Game):
         return random_words(key)
 
     def step(self, state: Position, actions: jax.Array, chance: jax.Array) -> Step:
-        tables = self.tables
+        # The team reports an action that is out of range, but only after the rollout.
+        tables, actions = self.tables, actions.clip(0, np.int32(self.num_actions) - 1)
         triple = state.state * self.joint_actions + (actions * self.strides).sum(dtype=jnp.int32)
         where = triple, _drawn(lookup(tables.ends, triple), chance)
         after = Position(lookup(tables.target, where), state.steps_left - 1, triple)
@@ -105,9 +110,10 @@ class TableGame(Game):
         terminated = lookup(tables.terminal, after.state) | (after.steps_left == 0)
         return Step(after, jnp.zeros(0, bool), terminated, rewards, costs=costs)
 
-    def observe(self, state: Position, agent: int) -> jax.Array:
+    def observe(self, state: Position, agent: int) -> jax.Array | Features:
         row = lookup(self.tables.rows[agent], (state.steps_left, state.state))
-        return lookup(self.tables.vectors[agent], row)
+        vector = lookup(self.tables.vectors[agent], row)
+        return Features.plain(vector)._replace(id=row) if self.layout else vector
 
     def action_mask(self, state: Position, agent: int) -> jax.Array | None:
         return lookup(self.tables.masks[agent], state.state)
