@@ -2,6 +2,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from studyctl.runtime.shields import Shield
+from support.compiled import collector_for
 from support.manual import blocks
 from support.training import run_profile, settings_for
 from support.workspace import MemoryWorkspace
@@ -26,6 +28,13 @@ def test_the_documented_shielded_run_keeps_its_budget():
     violated = names["result"].episodes["cost"][:, 0] > 0
     assert len(violated) > 400
     assert 0 < np.mean(violated) <= 0.25
+
+
+def test_the_documented_tabular_game_is_compiled_in_a_shield():
+    names = {}
+    exec(blocks("safety.md")[1], names)
+    arm = {"focal": "ann", "limit": 0.15, "shield": Shield(enabled=True)}
+    assert collector_for("docs:Ladder", names["Ladder"], **arm).facts["collector"] == "compiled"
 
 
 def test_the_examples_of_the_games_hold():

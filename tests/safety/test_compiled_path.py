@@ -74,10 +74,17 @@ def test_play_that_the_listing_does_not_give_stays_in_python(arm, why):
     assert facts["collector"] == "live" and why in facts["why_not_compiled"]
 
 
+ARM = {
+    "focal": "player_1",
+    "others": "uniform",
+    "training": TINY | {"normalise_observations": True},
+}
+
+
 @pytest.mark.parametrize("shield", [Shield(), Shield(enabled=True)], ids=["plain", "shielded"])
 def test_a_chunk_as_one_program_with_ids_reaches_the_weights_of_plain_updates(shield, monkeypatch):
     def trained(make_trainer):
-        collector = collector_for("push", limit=0.25, shield=shield)
+        collector = collector_for("push", limit=0.25, shield=shield, **ARM)
         trainer = make_trainer(collector)
         state = trainer.train(trainer.initial_state(0), None, seed=0, steps=768).state
         exported = collector.team.export(state.learners, 0)

@@ -1,5 +1,6 @@
 """A compiled environment in which all agents but one play uniformly."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -17,6 +18,14 @@ class UniformOthers(EnvWrapper):
         self._focal, self._own = focal, slice(focal, focal + 1)
         totals = inner.initial_totals
         self.initial_totals = totals | {key: totals[key][self._own] for key in ("return", "cost")}
+
+    @property
+    def compact(self) -> Collection[int]:
+        return {0} if self.inner.compact else ()
+
+    @compact.setter
+    def compact(self, agents: Collection[int]) -> None:
+        self.inner.compact = {self._focal} if agents else ()
 
     def draw(self, key: jax.Array) -> Any:
         sizes = [box.size for box in self.boxes] or self.game.num_actions
