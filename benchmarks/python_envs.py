@@ -98,7 +98,8 @@ def safe(changes: dict[str, Any], compiled: bool) -> int:
 
     def begin() -> None:
         collector.use_graph(graph)
-        collector.count_steps({"declared": collectors.listing.graph})
+        if declared := collectors.listing.graph:
+            collector.count_steps({"declared": declared})
 
     return rate(collector, begin, COMPILED_STEPS if compiled else STEPS)
 

@@ -102,7 +102,7 @@ class TabularGame(FixedSpacesEnv, ABC):
     def _choices(self) -> dict[Any, range]:
         """Each agent's actions. Refuses a game that lacks what play needs."""
         name, horizon = type(self).__name__, getattr(self, "horizon", None)
-        if not (isinstance(horizon, Integral) and horizon > 0):
+        if not (isinstance(horizon, Integral) and int(horizon) > 0):
             raise InputError(f"{name} needs a horizon of 1 or more steps, not {horizon!r}.")
         if not hasattr(self, "start") and not hasattr(self, "start_states"):
             raise InputError(f"{name} needs a first state as `start`, or else start_states().")

@@ -59,7 +59,7 @@ class FocalSpaces:
             return library(allowed).concatenate((admissible, allowed), -1).astype(np.int8)
         return admissible.astype(np.int8)
 
-    def split(self, raw: np.ndarray) -> tuple[Any, Any]:
+    def split(self, raw: Any) -> tuple[Any, Any]:
         """Gaussians [..., entry] as the mixing logit and the successors' log-weights."""
         mixing = raw.T[0] if self.mixes else None
         return mixing, raw[..., int(self.mixes) :] if self.learns_budgets else None

@@ -25,6 +25,7 @@ class CompiledCollector(Collector):
     chunk_steps = 16_384
 
     def __init__(self, env: CompiledEnv, team: Team) -> None:
+        """`env` may be an `EnvWrapper` around one."""
         super().__init__(team)
         env.compact = {agent.index for agent in team if agent.layout}
         monitors = [agent.monitor for agent in team]

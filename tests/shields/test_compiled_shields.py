@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from studyctl.runtime.safety.compiled.trainer import trainer_for
 from studyctl.runtime.shields import Shield
 from support.compiled import TINY, PythonTwin, collector_for, finished, rollouts
 from support.shields import ideal_learned
@@ -89,6 +90,21 @@ def test_a_policy_that_breaks_its_mask_is_overridden_alike(opponents):
     played = follow(settings, 1, with_outputs(lambda bias: bias - 1e10))
     assert finished(played, "replaced").all()
     assert (finished(played, "return")[:, 0] == 3).all()  # the best of notches 0 to 2
+
+
+def test_a_trainer_serves_learned_graphs_of_any_size_as_a_new_one_would():
+    def trained(trainer, graph):
+        trainer.collector.use_graph(graph)
+        return trainer.train(trainer.initial_state(0), None, seed=0, steps=256).history.arrays()
+
+    settings = arm(
+        "crossing", 0.1, graph="learned", collect_steps=12, infeasible_start="least_risk"
+    )
+    used, new = (trainer_for(collector_for(**settings)) for _ in range(2))
+    assert trained(used, used.collector.shield.graph)["episode_uncertified"].all()
+    found, expected = (trained(each, ideal_learned("crossing")) for each in (used, new))
+    assert not found["episode_uncertified"].any()
+    np.testing.assert_equal(found, expected)
 
 
 def test_an_action_that_is_not_finite_fails_the_run():

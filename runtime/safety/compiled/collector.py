@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +73,7 @@ class CompiledRollouts(SafetyCollector):
         env, settings = self.build_env(data), self.task.settings
         if settings.others == "uniform":
             env = UniformOthers(env, env.game.agents.index(settings.focal))
-        return CompiledCollector(env, self.team)
+        return CompiledCollector(cast(CompiledEnv, env), self.team)
 
     def start(self, seed: int) -> None:
         super().start(seed)

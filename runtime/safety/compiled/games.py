@@ -40,8 +40,8 @@ class GameCollector(CompiledRollouts):
         return _broken(rollout.totals).reshape(-1, len(_RULES)).astype(jnp.int32)
 
     def take_in(self, summary: Any) -> None:
-        for is_broken, rule in zip(np.asarray(summary).any(0), _RULES.values(), strict=True):
-            if is_broken:
+        for broken, rule in zip(np.asarray(summary).T, _RULES.values(), strict=True):
+            if broken.any():
                 raise InputError(f"{self.task.settings.env}: a step's {rule}.")
 
     def play(

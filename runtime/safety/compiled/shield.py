@@ -174,7 +174,7 @@ class ShieldedEnv(EnvWrapper):
             state = choose(is_known & (at.floor < settings.top_level), risen, state)
         return state, result, replaced, ~listed, state.uncertified
 
-    def _allowed(self, state: Shielded) -> jax.Array:
+    def _allowed(self, state: Shielded) -> Any:
         mask = self.game.action_mask(state.position, self._focal)
         return jnp.ones(self.game.num_actions[self._focal], bool) if mask is None else mask
 

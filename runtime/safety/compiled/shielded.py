@@ -115,7 +115,7 @@ class ShieldedCollector(TableCollector):
         """Put these bundles on the device, the latest first. The last fills any further places."""
         spare = bundles_in_use(self.task.settings, self.truth.layers - 1) - len(bundles)
         placed = list(map(self._placed, bundles))
-        self._held, placed = (each + each[-1:] * spare for each in (bundles, placed))
+        self._held, placed = bundles + bundles[-1:] * spare, placed + placed[-1:] * spare
         own = ShieldTables(self._graph_tables, tuple(placed), np.int32(rebuilds))
         self._data = self._tables, own
 

@@ -102,7 +102,7 @@ class TableGame(Game):
 
     def step(self, state: Position, actions: jax.Array, chance: jax.Array) -> Step:
         # The team reports an action that is out of range, but only after the rollout.
-        tables, actions = self.tables, actions.clip(0, np.int32(self.num_actions) - 1)
+        tables, actions = self.tables, actions.clip(0, np.array(self.num_actions, np.int32) - 1)
         triple = state.state * self.joint_actions + (actions * self.strides).sum(dtype=jnp.int32)
         where = triple, _drawn(lookup(tables.ends, triple), chance)
         after = Position(lookup(tables.target, where), state.steps_left - 1, triple)
@@ -125,7 +125,7 @@ def _masks(subject: Subject, graph: Graph, agent: int) -> np.ndarray | None:
     listed = opponent_mask(graph, agent) if agent else graph.allowed
     assert states is not None
     first = subject.method("observe_state")(
-        states[graph.start.argmax()], graph.horizon, player.agent
+        states[int(graph.start.argmax())], graph.horizon, player.agent
     )
     if player.spaces.mask(first, {}) is not None:
         raise InputError(f"{player.agent}'s mask is part of its observation, not action_mask's.")
