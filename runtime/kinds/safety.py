@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from ...spec.errors import InputError
 from ...spec.kinds.safety.games import SAFETY_GAMES
 from ...spec.kinds.safety.learners import Icpo
 from ...spec.kinds.safety.settings import BUILT_IN_OTHERS, SafetySettings
@@ -20,8 +19,11 @@ from ..envs.python.traits import Traits
 from ..jax_options import default_options
 from ..policy import Policy
 from ..safety.api import ICPO_HISTORIES, plain_histories, split_history
+from ..safety.choice import Collectors
 from ..safety.collector import SafetyCollector
-from ..safety.env import SafetyEnvs
+from ..safety.compiled.collector import RUNNING, CompiledRollouts
+from ..safety.compiled.trainer import trainer_for
+from ..safety.env import SafetyEnvs, as_parallel
 from ..safety.exact import exact_figures, list_graph, withheld_figures
 from ..safety.model import certified_episodes, graph_tallies, screening, trial_warnings
 from ..safety.objective import describe_objective
@@ -42,21 +44,36 @@ class _Shared:
     """What an arm's seeds share."""
 
     def __init__(self, settings: SafetySettings, base: Path) -> None:
-        self.task, self.base, shield = _task(settings, base), base, settings.shield
-        self.listing = list_graph(self.task)
+        self.task, shield = _task(settings, base), settings.shield
+        self._collectors = Collectors(self.task, base)
+        self.listing = self._collectors.listing
         self.exact: Graph | None = None
         if shield.enabled and shield.graph == "exact":
             self.exact = self.listing.graph or self.task.graph(seed=0)
-        self._trainers: dict[int, tuple[SafetyCollector, Trainer]] = {}
+        self._trainers: dict[tuple[int, bool], tuple[SafetyCollector, Trainer]] = {}
 
-    def trainer(self, graph: Graph | None) -> tuple[SafetyCollector, Trainer]:
+    def trainer(self, graph: Graph | None, *, in_python: bool) -> tuple[SafetyCollector, Trainer]:
         # The successors that a learned graph has seen set the size of the focal action.
         size = graph.slot_count if graph and self.task.settings.shield.learns_budgets else 0
-        if size not in self._trainers:
-            collector = SafetyCollector(self.task, graph, self.base)
-            self._trainers[size] = collector, Trainer(collector)
-        self._trainers[size][0].use_graph(graph)
-        return self._trainers[size]
+        if (key := (size, in_python)) not in self._trainers:
+            collector = self._collectors.make(graph)
+            if in_python and isinstance(collector, CompiledRollouts):
+                collector = self._collectors.in_python(
+                    graph, "Its checkpoint is from the Python path."
+                )
+            self._trainers[key] = collector, trainer_for(collector)
+        self._trainers[key][0].use_graph(graph)
+        return self._trainers[key]
+
+
+class _ReadOnce:
+    """A workspace whose checkpoints are read and announced once, though two parties ask."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self.load_checkpoint = workspace, cache(workspace.load_checkpoint)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._workspace, name)
 
 
 @default_options()
@@ -74,7 +91,8 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
     shared = agents.reused(settings, workspace.base, partial(_Shared, settings, workspace.base))
     learned = workspace.load_shared("graph")["graph"] if settings.learns_graph else None
     graph = Graph.from_record(unpack(learned)) if learned else shared.exact
-    collector, trainer = shared.trainer(graph)
+    workspace = cast(Workspace, _ReadOnce(workspace))
+    collector, trainer = shared.trainer(graph, in_python=_began_in_python(workspace))
     models = {"declared": shared.listing.graph or shared.exact, "learned": learned and graph}
     collector.count_steps({name: each for name, each in models.items() if each})
     first = partial(trainer.initial_state, profile.seed)
@@ -120,6 +138,15 @@ def run(profile: Profile, workspace: Workspace) -> dict[str, Any]:
         "shield": events,
         "objective": describe_objective(settings, focal, episodes, metrics, tested),
     }
+
+
+def _began_in_python(workspace: Workspace) -> bool:
+    """Whether a checkpoint is from the Python path, on which the profile must then finish."""
+    for final, key in ((True, "shield"), (False, "snapshot")):
+        if saved := workspace.load_checkpoint(final=final):
+            snapshot = saved.get(key) and unpack(saved[key])
+            return not (isinstance(snapshot, dict) and RUNNING in snapshot)
+    return False
 
 
 def check(settings: SafetySettings, base: Path) -> list[str]:
@@ -212,10 +239,7 @@ def _task_maker(settings: SafetySettings, base: Path) -> Callable[..., SafetyEnv
     def make_base() -> ParallelEnv:
         if settings.env in SAFETY_GAMES:
             return parallel_env(settings.env)
-        env = call_factory(settings.env, settings.env_args, base)
-        if not isinstance(env, ParallelEnv):
-            raise InputError(f"{settings.env} is a JAX game, which has no costs.")
-        return env
+        return as_parallel(call_factory(settings.env, settings.env_args, base), settings.env)
 
     others = None if settings.others in BUILT_IN_OTHERS else load_helper(settings.others, base)
     return partial(SafetyEnvs, settings, make_base, others)
