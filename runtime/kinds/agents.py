@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
+from math import nan
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,9 +12,11 @@ import jax
 import numpy as np
 
 from ...spec.profile import Profile
+from ...spec.settings import PolicyEvaluation, UserCode
 from ..environment import make_collector, open_python, opener, team_for
 from ..envs.python.traits import Traits, cap_traits
 from ..jax_options import default_options, shell_enables_x64
+from ..learners.hyperparameters import Hyperparameters, floats_of
 from ..policy import Policy
 from ..replay import stored_episode
 from ..saved import SavedProfile
@@ -34,6 +37,8 @@ Built = TypeVar("Built")
 
 CHECK_EPISODES = 5  # of random play in a deep check
 KEPT_ARMS = 4
+# Built-in code reads these outside the update too, so arms that differ in one share no trainer.
+_READ_PLAINLY = {"gamma", "initial_epsilon", "initial_multiplier"}
 _built: OrderedDict[tuple[str, Path], Any] = OrderedDict()
 
 
@@ -45,6 +50,7 @@ class Setup(NamedTuple):
     probe_interval: int | None = None
     facts: Mapping[str, Any] = {}  # for metadata.json
     saved: Mapping[str, Any] = {}  # for the final checkpoint
+    hyperparameters: Hyperparameters | None = None  # the arm's, if other arms share its trainer
 
 
 class Finished(NamedTuple):
@@ -63,6 +69,7 @@ def run_arguments(profile: Profile, setup: Setup) -> dict[str, Any]:
         "seed": profile.seed,
         "steps": profile.steps,
         "probe_interval": setup.probe_interval,
+        "hyperparameters": setup.hyperparameters,
         "checkups": Checkups(rules.every, rules.curve_episodes) if rules.every else None,
     }
 
@@ -183,6 +190,25 @@ def make_trainer(settings: Any, base: Path, traits: Traits | None = None) -> Tra
     """A temporal or rl arm's trainer, which is reused."""
     configure_jax()
     return reused((settings, traits), base, lambda: Trainer(make_collector(settings, base, traits)))
+
+
+def shared_trainer(settings: Any, base: Path) -> tuple[Trainer, Hyperparameters | None]:
+    """A trainer for all arms that differ only in hyperparameters, and this arm's values of those.
+
+    A user's learner or wrapper may read any setting plainly, so its arm has a trainer to itself.
+    """
+    if isinstance(settings.learner, UserCode) or settings.wrappers:
+        return make_trainer(settings, base), None
+    # In the order of `Team.settings`.
+    own = {k: getattr(settings, k) for k in ("training", "learner", "cer") if hasattr(settings, k)}
+    # With NaN in their place, no arm can train on another's numbers unnoticed.
+    common: dict[str, Any] = {
+        name: part.model_copy(update=dict.fromkeys(floats_of(part).keys() - _READ_PLAINLY, nan))
+        for name, part in own.items()
+    }
+    common |= {"episodes": 1, "evaluation": PolicyEvaluation(actions=settings.evaluation.actions)}
+    trainer = make_trainer(settings.model_copy(update=common), base)
+    return trainer, trainer.team.hyperparameters(*own.values())
 
 
 def stored_traits(saved: SavedProfile) -> Traits | None:

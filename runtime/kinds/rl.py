@@ -21,8 +21,8 @@ from .workspace import Workspace
 
 
 def setup(profile: Profile, base: Path) -> agents.Setup:
-    trainer = agents.make_trainer(profile.settings, base)
-    return agents.Setup(trainer, partial(trainer.initial_state, profile.seed))
+    trainer, own = agents.shared_trainer(profile.settings, base)
+    return agents.Setup(trainer, partial(trainer.initial_state, profile.seed), hyperparameters=own)
 
 
 @default_options()

@@ -33,12 +33,13 @@ _RUN_TIME_DATA = {"shaping": Shaping(), "episodes": 1, "diagnostics_interval": 0
 
 def setup(profile: Profile, base: Path) -> agents.Setup:
     settings: TemporalSettings = profile.settings
-    trainer = _trainer(settings, base)
+    trainer, own = agents.shared_trainer(settings.model_copy(update=_RUN_TIME_DATA), base)
     team = trainer.team
     return agents.Setup(
         trainer,
         partial(initial_state, trainer, profile.seed, settings.shaping),
         settings.diagnostics_interval,
+        hyperparameters=own,
         facts={
             "observation_sizes": {agent.name: agent.input_size for agent in team},
             "monitor_fingerprints": {agent.name: agent.monitor.fingerprint for agent in team},

@@ -1,5 +1,6 @@
 """Learners, and what they are given. See docs/extending.md for writing one."""
 
+from .hyperparameters import traced
 from .protocol import Agent, AgentInput, Learner, StochasticLearner, Trajectory
 
-__all__ = ["Agent", "AgentInput", "Learner", "StochasticLearner", "Trajectory"]
+__all__ = ["Agent", "AgentInput", "Learner", "StochasticLearner", "Trajectory", "traced"]

@@ -14,6 +14,7 @@ import optax
 from ...spec.settings import Iql
 from ..networks.choice import make_networks
 from ..networks.plain import Optimised, Weights
+from .hyperparameters import traced
 from .ops.replay import ReplayBuffer
 from .ops.returns import running_totals
 from .protocol import Agent, AgentInput, Metrics, StochasticLearner, Trajectory
@@ -86,7 +87,7 @@ class IQL(StochasticLearner):
     def update(
         self, state: IqlState, trajectory: Trajectory, key: jax.Array
     ) -> tuple[IqlState, Metrics]:
-        settings, training = self.settings, self.agent.training
+        settings, training = traced(self.settings), traced(self.agent.training)
         buffer = state.buffer.add(self.transitions(trajectory))
         returns = running_totals(
             state.returns, trajectory.reward, trajectory.length, training.gamma
@@ -184,7 +185,7 @@ class IQL(StochasticLearner):
         q, next_q = q_now_and_next(params)
         best = actions.greedy(actions.mask_logits(next_q, batch.next_inputs.mask))
         next_value = actions.total(q_now_and_next(target)[1], best)
-        goal = batch.reward + self.agent.training.gamma * ~batch.terminated * next_value
+        goal = batch.reward + traced(self.agent.training).gamma * ~batch.terminated * next_value
         taken = actions.total(q, batch.action)
         loss = 0.5 * ((taken - goal) ** 2).mean()
         return loss, (loss, taken.mean())

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...spec.kinds.safety.learners import Lagrangian
 from ..networks.plain import Outputs
+from .hyperparameters import traced
 from .ppo import PPO, Experience, Minibatch, PpoState
 from .protocol import Metrics, Trajectory
 
@@ -50,10 +51,11 @@ class LagrangianPPO(PPO):
 
     def update_multiplier(self, scalars: Scalars, trajectory: Trajectory) -> Scalars:
         """Dual ascent on the episodes that have ended. Without one, the multiplier stays."""
-        assert trajectory.episode_cost is not None and self.agent.cost_limit is not None
-        excesses = jnp.where(trajectory.done, trajectory.episode_cost - self.agent.cost_limit, 0)
+        settings, limit = traced(self.settings), traced(self.agent).cost_limit
+        assert trajectory.episode_cost is not None and limit is not None
+        excesses = jnp.where(trajectory.done, trajectory.episode_cost - limit, 0)
         excess = excesses.sum() / jnp.maximum(trajectory.done.sum(), 1)
-        multiplier, step_size = scalars["multiplier"], self.settings.dual_lr
+        multiplier, step_size = scalars["multiplier"], settings.dual_lr
         if step_size is None:
             # Only earlier rollouts set the unit, or it would shrink rare large costs and so bias
             # the constraint. With 1 + multiplier, a price of any size takes few steps to reach.
@@ -62,17 +64,17 @@ class LagrangianPPO(PPO):
             # Where most rollouts should have no cost, that unit would decay between costs and
             # then cut each short. The excess's deviation at the limit takes the cut's place.
             size = scalars["step_cost"] / jnp.sqrt(scalars["costly_share"] + _TINY)  # of one cost
-            limit, ended = self.agent.cost_limit, jnp.maximum(trajectory.done.sum(), 1)
+            ended = jnp.maximum(trajectory.done.sum(), 1)
             steady = jnp.maximum(earlier["excess_unit"], jnp.sqrt(limit * size / ended))
             unit = jnp.where((limit > 0) & (limit * ended < _RARE * size), steady, unit)
-            step_size = self.settings.dual_rate * (1 + multiplier) / unit
+            step_size = settings.dual_rate * (1 + multiplier) / unit
         multiplier += jnp.where(excess == 0, 0, step_size * excess)
-        return scalars | {"multiplier": multiplier.clip(0, self.settings.max_multiplier)}
+        return scalars | {"multiplier": multiplier.clip(0, settings.max_multiplier)}
 
     def learning_rate(self, progress: jax.Array) -> jax.Array:
         """At a constant rate, the policy and the multiplier would circle the limit for ever."""
         if self.settings.dual_lr is None:
-            return self.agent.training.lr * (1 - progress)
+            return traced(self.agent.training).lr * (1 - progress)
         return super().learning_rate(progress)
 
     def advantages(self, state: PpoState, experience: Experience) -> tuple[jax.Array, Any]:

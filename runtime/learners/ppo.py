@@ -13,6 +13,7 @@ from ...spec.settings import Ippo
 from ..networks.choice import make_networks
 from ..networks.plain import Forward, Minibatches, Optimised, Outputs, Weights
 from ..trees import lookup
+from .hyperparameters import traced
 from .ops.cer import factual_stream, importance_ratios, relabel
 from .ops.diagnostics import gradient_probes, ratio_statistics
 from .ops.losses import MAX_LOG_RATIO, clipped_surrogate, clipped_value_loss, normalise, shares
@@ -69,6 +70,7 @@ class PPO(StochasticLearner):
     def __init__(self, settings: Any, agent: Agent) -> None:
         super().__init__(settings, agent)
         self.networks = make_networks(agent, {"actor": agent.actions.width, **self.critics()})
+        self.has_large_products = self.networks.has_large_products
 
     def critics(self) -> dict[str, int]:
         """Each critic's name and number of outputs."""
@@ -106,17 +108,17 @@ class PPO(StochasticLearner):
 
         metrics = {name: values.mean() for name, values in losses.items()} | state.scalars
         if (due := trajectory.probe_due) is not None:
-            metrics |= ratio_statistics(samples, self.agent.cer.ratio_cap)
+            metrics |= ratio_statistics(samples, traced(self.agent.cer).ratio_cap)
             metrics |= gradient_probes(self.networks, state.networks.params, table, samples, due)
         return PpoState(trained, state.scalars, values, memories), metrics
 
     def learning_rate(self, progress: jax.Array) -> jax.Array:
-        training = self.agent.training
+        training = traced(self.agent.training)
         return training.lr * (1 - training.anneal_lr * progress)
 
     def samples(self, state: PpoState, trajectory: Trajectory) -> tuple[Forward, Samples]:
         """The networks' pass over the rollout, and one sample per step, stream and environment."""
-        agent, cer = self.agent, self.agent.cer
+        agent, cer = self.agent, traced(self.agent.cer)
         streams = (relabel if cer.enabled else factual_stream)(agent.monitor, trajectory)
 
         def per_stream(values: jax.Array) -> jax.Array:
@@ -138,7 +140,7 @@ class PPO(StochasticLearner):
         rho, trace = importance_ratios(old_log_prob - taken, cer)
 
         ends = trajectory.terminated[:, None], trajectory.truncated[:, None]
-        bounds = boundaries(*ends, agent.training.gamma)
+        bounds = boundaries(*ends, traced(agent.training).gamma)
         experience = Experience(trajectory, now, after, streams.reward, bounds, rho, trace)
         advantage, targets = self.advantages(state, experience)
         samples = Samples(
@@ -166,7 +168,7 @@ class PPO(StochasticLearner):
         """GAE of the signal that this critic predicts, and what to fit the critic to."""
         value, next_value = experience.now[critic][..., 0], experience.after[critic][..., 0]
         td_error = signal + experience.bounds.discount * next_value - value
-        lambda_, ratios = self.agent.training.gae_lambda, (experience.rho, experience.trace)
+        lambda_, ratios = traced(self.agent.training).gae_lambda, (experience.rho, experience.trace)
         advantage, correction = lambda_vtrace(td_error, experience.bounds, lambda_, *ratios)
         return advantage, ValueTarget(value, value + correction, critic)
 
@@ -188,7 +190,7 @@ class PPO(StochasticLearner):
 
     def loss(self, outputs: Outputs, batch: Minibatch) -> tuple[jax.Array, Metrics]:
         """The clipped surrogate, plus the critics' loss, minus an entropy bonus."""
-        training, actions = self.agent.training, self.agent.actions
+        training, actions = traced(self.agent.training), self.agent.actions
         logits = actions.mask_logits(outputs["actor"], batch.mask)
         log_ratio = actions.log_prob(logits, batch.action) - batch.old_log_prob
         log_ratio = jnp.where(batch.actor_share > 0, log_ratio, 0)
@@ -210,7 +212,9 @@ class PPO(StochasticLearner):
         return self.value_loss(outputs["critic"], targets)
 
     def value_loss(self, output: jax.Array, targets: ValueTarget) -> jax.Array:
-        clip = getattr(self.settings, "value_clip", None) or self.agent.training.clip
+        clip = getattr(traced(self.settings), "value_clip", None)
+        if not isinstance(clip, jax.Array) and not clip:
+            clip = traced(self.agent.training).clip
         return clipped_value_loss(output[..., 0], targets.old, targets.target, clip)
 
     def export(self, state: PpoState, key: jax.Array) -> dict[str, Any]:

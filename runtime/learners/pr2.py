@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from ...spec.errors import InputError
 from ...spec.settings import Pr2Ippo
 from ..networks.plain import Outputs
+from .hyperparameters import traced
 from .ops.distributions import pick
 from .ops.values import ValueTarget
 from .ppo import PPO, Experience, PpoState
@@ -54,7 +55,7 @@ class PR2(PPO):
         """Each own action's value under the modelled response, and the policy's mean of those."""
         own, others, critic = self.agent.actions, self.agent.other_actions, outputs["critic"]
         table = critic.reshape(*critic.shape[:-1], own.joint_size, -1)
-        scores = table / self.settings.temperature
+        scores = table / traced(self.settings).temperature
         if other_mask is not None:  # an entry that is never played has never been fitted
             uniform = others.mask_logits(jnp.zeros(other_mask.shape), other_mask)
             scores = jnp.where(others.joint_probs(uniform)[..., None, :] > 0, scores, -jnp.inf)

@@ -137,6 +137,7 @@ class Learner(ABC):
     takes_cer: ClassVar[bool] = False  # it acts on `agent.cer`
     centralised: ClassVar[bool] = False  # its trajectory's inputs have a `context`
     replays: ClassVar[bool] = False  # it stores inputs, so they come raw, with `normalise`
+    has_large_products = False  # its update is mostly products of large matrices
 
     def __init__(self, settings: Any, agent: Agent) -> None:
         self.settings, self.agent = settings, agent

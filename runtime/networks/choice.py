@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from ..learners.protocol import Agent
+from ..training.program import on_cpu
+from .dense import DenseNetworks, is_large
 from .folded.networks import FoldedNetworks
 from .loading import module_class
 from .modules import is_recurrent
@@ -11,7 +13,10 @@ from .recurrent import RecurrentNetworks
 
 
 def make_networks(agent: Agent, sizes: Mapping[str, int]) -> Networks:
-    """Recurrent ones if the module has a memory, folded ones for Features, and else plain ones."""
+    """Recurrent ones for a module with a memory; else plain ones, unless a faster form fits."""
     if is_recurrent(module_class(agent.training, agent.base)):
         return RecurrentNetworks(agent, sizes)
-    return (FoldedNetworks if agent.layout else Networks)(agent, sizes)
+    if agent.layout:
+        return FoldedNetworks(agent, sizes)
+    is_dense = agent.training.network == "mlp" and on_cpu() and is_large(agent)
+    return (DenseNetworks if is_dense else Networks)(agent, sizes)

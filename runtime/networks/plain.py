@@ -10,6 +10,7 @@ import optax
 
 from ..envs.monitor import Monitor
 from ..keys import weights_generator
+from ..learners.hyperparameters import traced
 from ..learners.ops.samples import shuffle
 from ..learners.protocol import Agent, AgentInput, Trajectory
 from ..trees import from_arrays, lookup
@@ -71,6 +72,7 @@ class Networks:
     """The actor reads an agent's input. Critics also read its context, if it has one."""
 
     is_recurrent = False
+    has_large_products = False  # of matrices, for which XLA is given other options
     clips_jointly = True  # or else each network's gradient is clipped by itself
 
     def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
@@ -109,7 +111,7 @@ class Networks:
         return Optimised(params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
     def optimiser(self, lr: Any) -> optax.GradientTransformation:
-        training = self.agent.training
+        training = traced(self.agent.training)
         adam = optax.adam(lr, training.adam_beta1, training.adam_beta2, training.adam_epsilon)
         clip = optax.clip_by_global_norm(training.max_grad_norm)
         if self.clips_jointly:
@@ -193,13 +195,17 @@ class Networks:
     def apply_rows(self, weights: Weights, table: InputTable, rows: jax.Array) -> Outputs:
         return self.apply(weights, *table.at(rows))
 
+    def apply_minibatch(self, weights: Weights, table: InputTable, rows: jax.Array) -> Outputs:
+        """`apply_rows` as `minimise` differentiates it."""
+        return self.apply_rows(weights, table, rows)
+
     def minimise(
         self, loss: Loss, state: Optimised, table: InputTable, batches: Minibatches, lr: jax.Array
     ) -> tuple[Optimised, Any]:
         """One optimiser step per minibatch. Also returns what the loss logged at each."""
 
         def objective(params: Weights, batch: Minibatches) -> tuple[jax.Array, Any]:
-            return loss(self.apply_rows(params, table, batch.rows), batch.data)
+            return loss(self.apply_minibatch(params, table, batch.rows), batch.data)
 
         return optimise(self.optimiser(lr), jax.grad(objective, has_aux=True), state, batches)
 

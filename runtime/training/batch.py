@@ -68,7 +68,8 @@ class BatchTrainer:
         spare = width - len(runs) if self.vectorised else 0
         states = jax.device_get([run.state for run in runs])
         roots = [run.schedule.root for run in runs]
-        schedule = runs[0].schedule._replace(root=np.stack(roots + roots[:1] * spare))
+        schedule = self._trainer.completed(runs[0].schedule)
+        schedule = schedule._replace(root=np.stack(roots + roots[:1] * spare))
         counts, lap = runs[0].counts(self._trainer.chunk, until), stopwatch()
         with closing(self._chunks(_stacked(states + states[:1] * spare), schedule, counts)) as each:
             for count, (state, logs) in zip(counts, each, strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 from ..keys import Purpose, derive, root_key
 from ..kinds.workspace import Workspace
 from ..learners import Trajectory
+from ..learners.hyperparameters import bound
 from .checkpoint import TrainState, pack, unpack
 from .collector import Collector, Rollout
 from .history import UpdateLog, stack_logs
@@ -34,15 +35,17 @@ class Trainer:
         self.steps_per_update = self.team.steps_per_update
         self.chunk = max(1, collector.chunk_steps // self.steps_per_update)
         self._learners_compile = all(learner.compiled for learner in self.team.learners)
-        self._whole = None
+        self._hyperparameters, self._whole = self.team.hyperparameters(), None
+        large = any(learner.has_large_products for learner in self.team.learners)
+        options = {"donate": True, "large_products": large}
         if collector.compiled and self._learners_compile:
-            self._whole = Program(self._compiled_updates, donate=True)
+            self._whole = Program(self._compiled_updates, **options)
         learning = [agent.index for agent in self.team if agent.index not in frozen]
         policies = partial(self.team.policies, learning=learning)
         self._policies = self._program(policies, self._learners_compile)
         self._collect = self._program(collector.collect, collector.compiled)
         self._experience = self._program(self._wrap_and_log, not self._learners_compile)
-        self._learn = self._program(self._update_learners, self._learners_compile, donate=True)
+        self._learn = self._program(self._update_with_arguments, self._learners_compile, **options)
 
     @property
     def is_compiled(self) -> bool:
@@ -76,7 +79,7 @@ class Trainer:
     ) -> tuple[TrainState, UpdateLog]:
         """At most `chunk` updates, with their logs stacked in host memory. `state` is used up."""
         if self._whole:
-            state, logs = self._whole(state, schedule, count)
+            state, logs = self._whole(state, self.completed(schedule), count)
             return state, jax.tree.map(lambda leaf: np.asarray(leaf)[:count], logs)
         each = []
         for _ in range(count):
@@ -85,19 +88,25 @@ class Trainer:
             each.append(log)
         return state, stack_logs(each)
 
+    def completed(self, schedule: Schedule) -> Schedule:
+        """The schedule as programs take it: with the team's hyperparameters, unless it has any."""
+        if schedule.hyperparameters is not None or not self._learners_compile:
+            return schedule
+        return schedule._replace(hyperparameters=self._hyperparameters)
+
     def over_seeds(self) -> Program:
         """`advance` for states and root keys that are stacked by seed, with a whole chunk's logs.
 
         The seeds share their count of updates, so that `cond` still skips probes that are not due.
         """
         state = TrainState._make((0, 0, 0, 0, None))
-        schedule = Schedule(root=0, updates=None, probe_interval=None)
+        schedule = Schedule(root=0, updates=None, probe_interval=None, hyperparameters=None)
         return Program(jax.vmap(self._compiled_updates, (state, schedule, None), (state, 0)))
 
     def iterate(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, UpdateLog]:
         """One rollout, and one update of every learner."""
         state, rollout = self.collect(state, schedule)
-        return self._learn(state, rollout, schedule)
+        return self._learn(state, rollout, self.completed(schedule))
 
     def collect(self, state: TrainState, schedule: Schedule) -> tuple[TrainState, Rollout]:
         behaviour = Behaviour(self.policies(state.learners), state.wrappers)
@@ -113,15 +122,24 @@ class Trainer:
 
     def rehearse(self, probe_interval: int | None) -> None:
         """Go through one update and a checkpoint, tracing where that is enough to find a fault."""
-        state, schedule = self.initial_state(0), Schedule(root_key(0), 1, probe_interval)
+        state = self.initial_state(0)
+        schedule = self.completed(Schedule(root_key(0), 1, probe_interval))
         self.team.policies(self.team.restore(unpack(pack(self.team.export(state.learners, 0))), 0))
         if self._whole:
             jax.eval_shape(self.iterate, state, schedule)
         elif self._learners_compile:
-            jax.eval_shape(self._update_learners, *self.collect(state, schedule), schedule)
+            jax.eval_shape(self._update_with_arguments, *self.collect(state, schedule), schedule)
         else:
             self.team.refuse_faults(self.advance(state, schedule, 1)[1].faults)
         self.collector.close()
+
+    def _update_with_arguments(
+        self, state: TrainState, rollout: Rollout, schedule: Schedule
+    ) -> tuple[TrainState, UpdateLog]:
+        if schedule.hyperparameters is None:
+            return self._update_learners(state, rollout, schedule)
+        with bound(self.team.settings, schedule.hyperparameters):
+            return self._update_learners(state, rollout, schedule)
 
     def _update_learners(
         self, state: TrainState, rollout: Rollout, schedule: Schedule
@@ -184,5 +202,5 @@ class Trainer:
     def _placed(self, state: TrainState) -> TrainState:
         return jax.device_put(state) if self._learners_compile else state
 
-    def _program(self, function: Callable[..., Any], compiles: bool, donate: bool = False) -> Any:
-        return Program(function, donate=donate) if compiles and not self._whole else function
+    def _program(self, function: Callable[..., Any], compiles: bool, **options: bool) -> Any:
+        return Program(function, **options) if compiles and not self._whole else function

@@ -41,7 +41,11 @@ class Program:
     compile_seconds = 0.0  # of all programs in this process
     _taken = 0.0
 
-    def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, donate: bool = False, large_products: bool = False
+    ) -> None:
+        """`large_products` says that most of its time goes to multiplying large matrices."""
+        self.large_products = large_products
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
         self._ahead: Future[Any] | None = None
@@ -56,7 +60,9 @@ class Program:
         """Trace for such arguments now, and compile on another thread while this one goes on."""
         if self.compiled is None and self._ahead is None:
             lowered, pool = self.function.lower(*arguments), ThreadPoolExecutor(1)
-            self._ahead = pool.submit(default_options()(lowered.compile), compiler_options())
+            self._ahead = pool.submit(
+                default_options()(lowered.compile), compiler_options(self.large_products)
+            )
             pool.shutdown(wait=False)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -66,20 +72,28 @@ class Program:
             if ahead:
                 self.compiled = ahead.result()
             else:
-                self.compiled = self.function.lower(*arguments).compile(compiler_options())
+                options = compiler_options(self.large_products)
+                self.compiled = self.function.lower(*arguments).compile(options)
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options(large_products: bool = False) -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
     if not on_cpu():
         return {}
-    return {
+    options = {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_cpu_multi_thread_eigen": False,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     }
+    if large_products:
+        options |= {
+            "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+            "xla_cpu_prefer_vector_width": 512,
+            "xla_backend_optimization_level": 1,  # the library does the work, so more only delays
+        }
+    return options
 
 
 def working_clock() -> float:

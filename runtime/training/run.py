@@ -7,6 +7,7 @@ import jax
 
 from ..keys import root_key
 from ..kinds.workspace import Workspace
+from ..learners.hyperparameters import Hyperparameters
 from .checkpoint import TrainState, pack_progress, unpack_progress
 from .collector import Collector
 from .evaluation import Checkups
@@ -20,6 +21,7 @@ class Schedule(NamedTuple):
     root: Any  # the seed's key
     updates: Any  # in the whole run
     probe_interval: Any  # 0 for no gradient probes, None for none of CER's diagnostics
+    hyperparameters: Hyperparameters | None = None  # by default those of the trainer's team
 
 
 class TrainingRun:
@@ -34,6 +36,7 @@ class TrainingRun:
         seed: int,
         steps: int,
         probe_interval: int | None = None,
+        hyperparameters: Hyperparameters | None = None,
         checkups: Checkups | None = None,
         frozen: Sequence[int] = (),
     ) -> None:
@@ -41,7 +44,7 @@ class TrainingRun:
         self.seed, self.workspace = seed, workspace
         self._collector, self._checkups = collector, checkups
         self._steps_per_update = each = collector.team.steps_per_update
-        self.schedule = Schedule(root_key(seed), -(-steps // each), probe_interval)
+        self.schedule = Schedule(root_key(seed), -(-steps // each), probe_interval, hyperparameters)
         self._period = -(-checkups.every // each) if checkups else self.schedule.updates
         self.history, self.seconds = TrainingHistory(collector.team, frozen=frozen), 0.0
         if workspace and (saved := workspace.load_checkpoint(final=False)):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = {"epochs": 2, "lr": 2e-3, "max_grad_norm": 0.2, "hidden": (16, 16)}
 ADAM = {"adam_beta1": 0.7, "adam_beta2": 0.95, "adam_epsilon": 1e-4}
+LARGE = {"num_envs": 32, "minibatches": 2}
 LOOSE_CAPS = Cer(enabled=True, update_mode="corrected", ratio_cap=1.02, trace_cap=0.9)
 ARMS = {
     "table, corrected PR2": lambda: study_arm("stag_hunt", "pr2_ippo", "corrected", **SMALL),
@@ -34,6 +35,7 @@ ARMS = {
     ),
     "shared features": lambda: study_arm("harvest", **SMALL),
     "plain with masks, CER": lambda: settings_for(LOCK, LOCK_FORMULAS, "cer", SMALL | ADAM),
+    "large minibatches": lambda: settings_for(LOCK, LOCK_FORMULAS, "no_cer", SMALL | LARGE),
 }
 
 

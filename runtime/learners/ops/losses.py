@@ -1,7 +1,5 @@
 """PPO's clipped losses (Schulman et al., 2017), and means over masked samples."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 
@@ -30,8 +28,8 @@ def clipped_surrogate(
     where A is negative, so there the whole minibatch is scaled down. Its gradient is still far
     above any limit on the norm, and clipping that norm undoes the scale.
     """
-    floor = math.log1p(-clip) if clip < 1 else -math.inf
-    gain, loss = jnp.minimum(log_ratio, math.log1p(clip)), jnp.maximum(log_ratio, floor)
+    floor = jnp.log1p(-jnp.minimum(clip, 1))
+    gain, loss = jnp.minimum(log_ratio, jnp.log1p(clip)), jnp.maximum(log_ratio, floor)
     exponent = jnp.where(advantage >= 0, gain, loss)
     shift = jax.lax.stop_gradient(jnp.maximum(exponent.max() - MAX_LOG_RATIO, 0))
     return jnp.exp(exponent - shift) * advantage, jnp.exp(-shift)

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 
 from ....spec.settings import Training
+from ...learners.hyperparameters import traced
 
 
 def lazy_adam(lr: Any, training: Training, copies: Any) -> optax.GradientTransformation:
@@ -16,6 +17,7 @@ def lazy_adam(lr: Any, training: Training, copies: Any) -> optax.GradientTransfo
     Folding the clipping and the bias corrections into scalars halves the passes over memory.
     Rows that get no gradient may be left out for a while, and brought up to date by `catch_up`.
     """
+    training = traced(training)
     beta1, beta2, max_norm = training.adam_beta1, training.adam_beta2, training.max_grad_norm
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
@@ -39,6 +41,7 @@ def catch_up(
     weight: jax.Array, state: Any, copies: Any, lr: jax.Array, training: Training, steps: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """An array and its two moments after `steps` steps with no gradient, in one pass."""
+    training = traced(training)
     beta1, beta2, later = training.adam_beta1, training.adam_beta2, np.arange(1, steps + 1)
     count = state.count + later
     first = lr * beta1**later / (1 - beta1**count)

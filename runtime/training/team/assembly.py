@@ -112,6 +112,7 @@ def assemble(
         leaders=leaders,
         uses_global_state=state_size is not None,
         unread=unread,
+        settings=(training, own, agents[0].cer, *agents, *(given for _, given in wrappers)),
     )
 
 

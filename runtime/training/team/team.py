@@ -14,6 +14,7 @@ from ...envs.wrappers.monitored import TeamInput
 from ...extensions import name_of
 from ...keys import initial_key
 from ...learners import Agent, AgentInput, Learner, StochasticLearner
+from ...learners.hyperparameters import Hyperparameters, floats_of
 from ...trees import choose
 from .member import Member, MemberPolicy, MemberState
 from .protocol_checks import call, checked_action, checked_observation
@@ -53,6 +54,8 @@ class Team:
     uses_global_state: bool = False
     # The settings that users' classes were given and have not read, as pydantic's `exclude`.
     unread: dict[str, Any] = field(default_factory=dict)
+    # The objects whose floats are arguments of the compiled update: see `learners.traced`.
+    settings: tuple[object, ...] = ()
 
     def __iter__(self) -> Iterator[Agent]:
         return (learner.agent for learner in self.learners)
@@ -79,6 +82,10 @@ class Team:
     def wraps_acting(self) -> bool:
         wrappers = (wrapper for own in self.wrappers for wrapper in own)
         return any(each.overrides("observe") or each.overrides("action") for each in wrappers)
+
+    def hyperparameters(self, *others: object) -> Hyperparameters:
+        """The floats of its `settings`, with any `others` in place of the first of those."""
+        return tuple(map(floats_of, (*others, *self.settings[len(others) :])))
 
     def group(self, leader: int) -> list[int]:
         return [index for index, first in enumerate(self.leaders) if first == leader]
