@@ -50,9 +50,14 @@ def _environment(profile: Profile) -> Any:
     return Adapter()
 
 
+def load_script(checkout: Path) -> Any:
+    """The script's `make_train`, with the checkout's own package."""
+    sys.path.insert(0, str(checkout))
+    return runpy.run_path(str(checkout / "baselines/IPPO/ippo_ff_mpe.py"))["make_train"]
+
+
 def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> Any:
     """The script's whole training, ready to compile. Several keys are seeds under `vmap`."""
-    sys.path.insert(0, str(checkout))
     import jax
 
     own = profile.settings.env_args.get("env_id")  # one of JaxMARL's, which needs no adapter
@@ -75,7 +80,7 @@ def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> 
         "MAX_GRAD_NORM": training.max_grad_norm,
         "ACTIVATION": "tanh",
     }
-    make_train = runpy.run_path(str(checkout / "baselines/IPPO/ippo_ff_mpe.py"))["make_train"]
+    make_train = load_script(checkout)
     with (
         nullcontext() if own else patch("jaxmarl.make", return_value=_environment(profile)),
         patch("jax.experimental.io_callback"),

@@ -15,11 +15,13 @@ from ..learners.hyperparameters import bound
 from .checkpoint import TrainState, pack, unpack
 from .collector import Collector, Rollout
 from .history import UpdateLog, stack_logs
-from .program import Program, stopwatch
+from .program import Program, Workload, stopwatch
 from .run import Schedule, TrainingRun
 from .team.experience import group_trajectory, next_monitor_states, trajectories
 from .team.protocol_checks import initial_state
 from .team.team import Behaviour, wrapper_key
+
+_SMALL_OBSERVATION = 64  # entries
 
 
 class Trainer:
@@ -37,7 +39,9 @@ class Trainer:
         self._learners_compile = all(learner.compiled for learner in self.team.learners)
         self._hyperparameters, self._whole = self.team.hyperparameters(), None
         large = any(learner.has_large_products for learner in self.team.learners)
-        options = {"donate": True, "large_products": large}
+        small_game = all(agent.observation_size <= _SMALL_OBSERVATION for agent in self.team)
+        workload = Workload(large_products=large, small_loops=large and small_game)
+        options: dict[str, Any] = {"donate": True, "workload": workload}
         if collector.compiled and self._learners_compile:
             self._whole = Program(self._compiled_updates, **options)
         learning = [agent.index for agent in self.team if agent.index not in frozen]
@@ -202,5 +206,5 @@ class Trainer:
     def _placed(self, state: TrainState) -> TrainState:
         return jax.device_put(state) if self._learners_compile else state
 
-    def _program(self, function: Callable[..., Any], compiles: bool, **options: bool) -> Any:
+    def _program(self, function: Callable[..., Any], compiles: bool, **options: Any) -> Any:
         return Program(function, **options) if compiles and not self._whole else function

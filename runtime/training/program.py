@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -35,6 +35,16 @@ def device_name() -> str:
     return jax.devices()[0].device_kind
 
 
+class Workload(NamedTuple):
+    """What is known of a program's shapes, from which XLA's options follow."""
+
+    large_products: bool = False  # most of its time goes to multiplying large matrices
+    small_loops: bool = False  # apart from any such products, it works on few numbers at a time
+
+
+_USUAL = Workload()
+
+
 class Program:
     """A function of fixed shapes, compiled at first use, with that time kept apart."""
 
@@ -42,10 +52,9 @@ class Program:
     _taken = 0.0
 
     def __init__(
-        self, function: Callable[..., Any], *, donate: bool = False, large_products: bool = False
+        self, function: Callable[..., Any], *, donate: bool = False, workload: Workload = _USUAL
     ) -> None:
-        """`large_products` says that most of its time goes to multiplying large matrices."""
-        self.large_products = large_products
+        self.workload = workload
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
         self._ahead: Future[Any] | None = None
@@ -61,7 +70,7 @@ class Program:
         if self.compiled is None and self._ahead is None:
             lowered, pool = self.function.lower(*arguments), ThreadPoolExecutor(1)
             self._ahead = pool.submit(
-                default_options()(lowered.compile), compiler_options(self.large_products)
+                default_options()(lowered.compile), compiler_options(self.workload)
             )
             pool.shutdown(wait=False)
 
@@ -72,13 +81,13 @@ class Program:
             if ahead:
                 self.compiled = ahead.result()
             else:
-                options = compiler_options(self.large_products)
+                options = compiler_options(self.workload)
                 self.compiled = self.function.lower(*arguments).compile(options)
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 
 
-def compiler_options(large_products: bool = False) -> dict[str, Any]:
+def compiler_options(workload: Workload = _USUAL) -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
     if not on_cpu():
         return {}
@@ -87,12 +96,14 @@ def compiler_options(large_products: bool = False) -> dict[str, Any]:
         "xla_cpu_multi_thread_eigen": False,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     }
-    if large_products:
+    if workload.large_products:
         options |= {
             "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
             "xla_cpu_prefer_vector_width": 512,
-            "xla_backend_optimization_level": 1,  # the library does the work, so more only delays
         }
+    if workload.small_loops:
+        # This saves a third of the compilation, but would halve the speed of a gridworld's steps.
+        options["xla_backend_optimization_level"] = 1
     return options
 
 

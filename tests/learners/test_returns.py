@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from studyctl.runtime.learners.ops.losses import clipped_surrogate, normalise
 from studyctl.runtime.learners.ops.returns import boundaries, lambda_vtrace, running_totals
-from studyctl.runtime.learners.ops.samples import shuffle
+from studyctl.runtime.learners.ops.samples import _by_swaps, shuffle
 
 RLAX = json.loads((Path(__file__).parents[1] / "fixtures/rlax_returns.json").read_text())
 
@@ -95,3 +95,10 @@ def test_each_epoch_is_a_fresh_permutation(size):
 def test_samples_fall_into_minibatches_uniformly():
     first = np.asarray(shuffle(jax.random.key(1), 8, 4000, 4))[::4]
     assert np.bincount(first.ravel()) / 4000 == pytest.approx(np.full(8, 0.25), abs=0.025)
+
+
+def test_a_shuffle_by_swaps_gives_every_order_equally_often():
+    orders = np.asarray(_by_swaps(4, 24_000, jax.random.key(0)))
+    distinct, counts = np.unique(orders, axis=0, return_counts=True)
+    assert (np.sort(distinct) == np.arange(4)).all() and len(distinct) == 24
+    assert np.abs(counts - 1000).max() < 5 * 1000**0.5
