@@ -212,9 +212,8 @@ class PPO(StochasticLearner):
         return self.value_loss(outputs["critic"], targets)
 
     def value_loss(self, output: jax.Array, targets: ValueTarget) -> jax.Array:
-        clip = getattr(traced(self.settings), "value_clip", None)
-        if not isinstance(clip, jax.Array) and not clip:
-            clip = traced(self.agent.training).clip
+        has_own = getattr(self.settings, "value_clip", None)
+        clip = traced(self.settings).value_clip if has_own else traced(self.agent.training).clip
         return clipped_value_loss(output[..., 0], targets.old, targets.target, clip)
 
     def export(self, state: PpoState, key: jax.Array) -> dict[str, Any]:
