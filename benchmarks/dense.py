@@ -63,7 +63,8 @@ def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, floa
     key = jax.random.key(profile.seed)
     tracing, lowered = timed(lowered_training, checkout, profile, steps, key)
     compiling, default = timed(lowered.compile)
-    programs = default, lowered.compile(compiler_options(Workload(large_products=True)))
+    ours = compiler_options(Workload(learns=True, large_products=True))
+    programs = default, lowered.compile(ours)
     seconds = min(timed(lambda each=each: jax.block_until_ready(each(key)))[0] for each in programs)
     return {"JaxMARL steps/CPU-s": steps / seconds, "JaxMARL compiling, s": tracing + compiling}
 

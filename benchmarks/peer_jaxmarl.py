@@ -92,7 +92,7 @@ def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> 
 def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]:
     """Steps per CPU-second with XLA's defaults, and with the options that studyctl sets."""
     import jax
-    from studyctl.runtime.training.program import compiler_options
+    from studyctl.runtime.training.program import Workload, compiler_options
 
     key = jax.random.key(profile.seed)
     lowered = lowered_training(checkout, profile, steps, key)
@@ -101,4 +101,5 @@ def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]
         program = lowered.compile(options)
         return round(steps / timed(lambda: jax.block_until_ready(program(key)))[0])
 
-    return {"JaxMARL": rate({}), "JaxMARL, our XLA options": rate(compiler_options())}
+    ours = compiler_options(Workload(learns=True))
+    return {"JaxMARL": rate({}), "JaxMARL, our XLA options": rate(ours)}

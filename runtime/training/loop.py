@@ -40,7 +40,7 @@ class Trainer:
         self._hyperparameters, self._whole = self.team.hyperparameters(), None
         large = any(learner.has_large_products for learner in self.team.learners)
         small_game = all(agent.observation_size <= _SMALL_OBSERVATION for agent in self.team)
-        workload = Workload(large_products=large, small_loops=large and small_game)
+        workload = Workload(learns=True, large_products=large, small_loops=large and small_game)
         options: dict[str, Any] = {"donate": True, "workload": workload}
         if collector.compiled and self._learners_compile:
             self._whole = Program(self._compiled_updates, **options)
