@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -35,13 +35,27 @@ def device_name() -> str:
     return jax.devices()[0].device_kind
 
 
+class Workload(NamedTuple):
+    """What is known of a program's shapes, from which XLA's options follow."""
+
+    learns: bool = False  # it takes optimiser steps
+    large_products: bool = False  # most of its time goes to multiplying large matrices
+    small_loops: bool = False  # apart from any such products, it works on few numbers at a time
+
+
+_USUAL = Workload()
+
+
 class Program:
     """A function of fixed shapes, compiled at first use, with that time kept apart."""
 
     compile_seconds = 0.0  # of all programs in this process
     _taken = 0.0
 
-    def __init__(self, function: Callable[..., Any], *, donate: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, donate: bool = False, workload: Workload = _USUAL
+    ) -> None:
+        self.workload = workload
         self.function = jax.jit(function, donate_argnums=(0,) if donate else ())
         self.compiled: Any = None
         self._ahead: Future[Any] | None = None
@@ -56,7 +70,9 @@ class Program:
         """Trace for such arguments now, and compile on another thread while this one goes on."""
         if self.compiled is None and self._ahead is None:
             lowered, pool = self.function.lower(*arguments), ThreadPoolExecutor(1)
-            self._ahead = pool.submit(default_options()(lowered.compile), compiler_options())
+            self._ahead = pool.submit(
+                default_options()(lowered.compile), compiler_options(self.workload)
+            )
             pool.shutdown(wait=False)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -66,20 +82,29 @@ class Program:
             if ahead:
                 self.compiled = ahead.result()
             else:
-                self.compiled = self.function.lower(*arguments).compile(compiler_options())
+                options = compiler_options(self.workload)
+                self.compiled = self.function.lower(*arguments).compile(options)
             Program.compile_seconds += time.perf_counter() - started
         return self.compiled(*arguments)
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options(workload: Workload = _USUAL) -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
     if not on_cpu():
         return {}
-    return {
+    options: dict[str, Any] = {
         "xla_cpu_experimental_ynn_fusion_type": "",
         "xla_cpu_multi_thread_eigen": False,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     }
+    if workload.learns:  # where the processor has such vectors
+        options["xla_cpu_prefer_vector_width"] = 512
+    if workload.large_products:
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if workload.small_loops:
+        # This saves a third of the compilation, but would halve the speed of a gridworld's steps.
+        options["xla_backend_optimization_level"] = 1
+    return options
 
 
 def working_clock() -> float:
