@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from ...spec.errors import InputError
 from .fixed_spaces import FixedSpacesEnv
+from .transitions import checked_starts, is_distribution
 
 
 class Outcome(NamedTuple):
@@ -73,22 +74,17 @@ class TabularGame(FixedSpacesEnv, ABC):
         return self._observations(), self._masked({agent: {} for agent in self.agents})
 
     def step(self, actions: dict[Any, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        if not (outcomes := self.transitions(self._state, self._checked(actions))):
-            raise InputError(
-                f"transitions lists nothing for {actions} in the state {self._state!r:.200}. "
-                "List their outcomes, or forbid one of those actions in action_mask."
-            )
-        _, self._state, rewards, costs, ended = self._draw(outcomes)
+        self._state, rewards, infos, ended = self._outcome(self._checked(actions))
         self._steps_left -= 1
         terminated = bool(ended) or self._steps_left == 0  # the horizon is part of the task
         if terminated:
             self.agents = []
         return (
             self._observations(),
-            dict(rewards),
+            rewards,
             dict.fromkeys(self.possible_agents, terminated),
             dict.fromkeys(self.possible_agents, False),
-            self._masked({agent: {"cost": cost} for agent, cost in costs.items()}),
+            self._masked(infos),
         )
 
     def render(self) -> None:
@@ -125,8 +121,33 @@ class TabularGame(FixedSpacesEnv, ABC):
 
     def _draw_start(self) -> Hashable:
         if listed := getattr(self, "start_states", None):
-            return self._draw([(chance, state) for state, chance in listed().items()])[1]
+            return self._draw([(p, state) for state, p in checked_starts(listed).items()])[1]
         return self.start
+
+    def _outcome(self, actions: dict[Any, int]) -> tuple[Any, dict, dict, Any]:
+        """The state, rewards, infos and termination of one that is drawn from those listed."""
+        outcomes = [*(self.transitions(self._state, actions) or ())]
+        try:
+            chances = [outcome[0] for outcome in outcomes]
+            if is_distribution(chances):
+                _, state, rewards, costs, ended = self._draw(outcomes)
+                return state, {**rewards}, {a: {"cost": c} for a, c in costs.items()}, ended
+            listed, fix = (
+                f"the probabilities {chances!r:.200}",
+                "They must not be negative, and must sum to 1",
+            )
+        except (AttributeError, LookupError, TypeError, ValueError):
+            listed = f"{outcomes!r:.200}"
+            fix = (
+                "Return a list of (probability, state, rewards, costs, terminated), whose rewards "
+                "and costs are dicts by agent"
+            )
+        if not outcomes:
+            listed = "nothing"
+            fix = "List their outcomes, or forbid one of those actions in action_mask"
+        raise InputError(
+            f"transitions lists {listed} for {actions} in the state {self._state!r:.200}. {fix}."
+        )
 
     def _draw(self, outcomes: Sequence[Any]) -> Any:
         """One of these tuples, each of which begins with its probability."""

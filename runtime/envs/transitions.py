@@ -4,7 +4,7 @@ Shields search a PettingZoo environment's `transitions` this way, and exact veri
 `EnumerableGame`'s `successors`. Nothing here imports JAX.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -65,6 +65,24 @@ class StateIndex(dict[Any, int]):
                 f"The episode ends in {self.describe(self.states[number])} at some times and not "
                 "at others. The state must hold all that decides this."
             )
+
+
+def checked_starts(start_states: Any) -> Mapping[Any, float]:
+    """What a game's method `start_states` returns. Refuses all but a distribution."""
+    if not callable(start_states):
+        raise InputError(f"start_states must be a method, not {start_states!r:.200}.")
+    starts: Any = start_states()
+    chances = starts.values() if isinstance(starts, Mapping) else ()
+    if not is_distribution(chances):
+        raise InputError(
+            f"start_states() must map states to probabilities that sum to 1, not {starts!r:.200}."
+        )
+    return starts
+
+
+def is_distribution(chances: Collection[float]) -> bool:
+    """Whether none is negative and they sum to 1, up to rounding."""
+    return abs(sum(chances) - 1) <= ROUNDING and min(chances) >= -ROUNDING
 
 
 def search(game: ListedGame, index: StateIndex) -> Iterator[tuple[np.ndarray, Transitions]]:

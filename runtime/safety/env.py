@@ -92,7 +92,7 @@ class SafetyEnvs:
                 isinstance(game, TabularGame) and game.keeps_horizon
             )
             self.keeps_horizon = is_known and settings.horizon is None
-            if isinstance(game, GameEnv) and settings.shield.enabled:
+            if type(game) is GameEnv and settings.shield.enabled:
                 raise InputError(
                     f"{settings.env} is a JAX game, whose states a shield cannot list. Write it "
                     "as a TabularGame, which is compiled too, or leave the shield out."

@@ -1,5 +1,6 @@
 """Users' tabular games and JAX games in safety studies."""
 
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,8 @@ from studyctl.reporting.kinds.safety.model import mismatches
 from studyctl.runtime import safety
 from studyctl.runtime.envs.parallel import GameEnv
 from studyctl.runtime.kinds.safety import check
-from studyctl.runtime.shields import Shield
+from studyctl.runtime.shields import Shield, exact_graph
+from studyctl.runtime.shields.graphs import exact
 from studyctl.spec import InputError
 from studyctl.spec.kinds.safety.learners import Lagrangian
 from studyctl.spec.kinds.safety.settings import SafetySettings
@@ -45,7 +47,10 @@ def test_a_tabular_games_profile_agrees_with_its_exact_figures():
     outcome, workspace = run_profile(settings, 2048, kind="safety")
     assert workspace.facts["environment"]["collector"] == "compiled"
     assert 0 < outcome["exact"]["risk"] <= 0.1
-    assert outcome["model"]["graphs"]["declared"]["steps"] > 2048 + 1024
+    # Trial play and evaluation test the transitions. Training was drawn from them.
+    assert 1024 + 300 <= outcome["model"]["graphs"]["declared"]["steps"] <= 1024 + 300 * 4
+    begun = outcome["training"]["episodes"] + TINY["num_envs"]
+    assert outcome["model"]["certified"]["training"]["episodes"] == begun
     assert list(mismatches(settings, {0: outcome}, 1, ERROR_RATE)) == []
 
 
@@ -77,6 +82,73 @@ class Watched(Ferry):
 def test_a_tabular_game_that_tables_cannot_serve_stays_in_python(arm, why):
     facts = collector_for(**FERRY, **arm).facts
     assert facts["collector"] == "live" and why in facts["why_not_compiled"]
+
+
+def changed(change):
+    """Ferry, with each list of outcomes changed by a function of the game and that list."""
+
+    def transitions(self, load, actions):
+        return change(self, Ferry.transitions(self, load, actions))
+
+    return type("Changed", (Ferry,), {"transitions": transitions, "_steps_left": 0})
+
+
+def _time(game):
+    return game._steps_left
+
+
+class Stale(Ferry):
+    _steps_left = 0
+
+    def observe_state(self, load, steps_left, agent):
+        return super().observe_state(load, _time(self), agent)
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        changed(lambda g, os: [(p, s, r | {"cy": _time(g)}, c, e) for p, s, r, c, e in os]),
+        changed(lambda g, os: [(p, s, r, c | {"cy": _time(g)}, e) for p, s, r, c, e in os]),
+        changed(lambda g, os: os and [(p, *os[2][1:]) for p in (_time(g) / 9, 1 - _time(g) / 9)]),
+        changed(lambda g, os: os and [(1, *g._draw(os)[1:])]),
+        Stale,
+    ],
+    ids=["rewards", "costs", "chances", "samples", "observations"],
+)
+def test_rules_that_depend_on_more_than_their_arguments_are_not_frozen_into_tables(game):
+    facts = collector_for(**FERRY, make=game).facts
+    assert facts["collector"] == "live" and "arguments alone" in facts["why_not_compiled"]
+
+
+def test_outcomes_past_the_limit_are_not_kept(monkeypatch):
+    monkeypatch.setattr(exact, "MAX_OUTCOMES", 20)
+    assert exact_graph(Ferry(), keeps_outcomes=True).outcomes is None
+    assert "table of outcomes" in collector_for(**FERRY, make=Ferry).facts["why_not_compiled"]
+
+
+def test_states_that_would_be_taken_for_each_other_are_refused():
+    twin = Enum("Load", {"EMPTY": 0}).EMPTY
+    game = changed(lambda _, os: [(p, twin if s == 3 else s, *rest) for p, s, *rest in os])
+    with pytest.raises(InputError, match="hold the same values"):
+        exact_graph(game())
+
+
+@pytest.mark.parametrize(
+    ("game", "cause"),
+    [
+        (changed(lambda _, os: os[:1]), "must sum to 1"),
+        (changed(lambda _, os: [(2, *os[0][1:]), (-1, *os[1][1:])]), "must not be negative"),
+        (changed(lambda _, os: os[0]), "Return a list of"),
+        (changed(lambda _, os: [(*each[:3], 0, False) for each in os]), "dicts by agent"),
+        (type("Starts", (Ferry,), {"start_states": lambda _: {0: 0.5}}), "sum to 1"),
+        (type("Starts", (Ferry,), {"start_states": {0: 1}}), "must be a method"),
+    ],
+)
+def test_a_tabular_game_does_not_play_a_faulty_listing(game, cause):
+    env = game()
+    with pytest.raises(InputError, match=cause):
+        env.reset(seed=0)
+        env.step(dict.fromkeys(env.agents, 1))
 
 
 def test_a_mask_that_forbids_what_has_outcomes_is_not_compiled_away():

@@ -1,5 +1,6 @@
 """Rollouts on a safety task's compiled path, and the same steps taken on its Python path."""
 
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -40,7 +41,7 @@ def collector_for(env, make=None, graph=None, **settings):
     collector = collectors.make(graph)
     collector.use_graph(graph)
     if listed := collectors.listing.graph:
-        collector.count_steps({"declared": listed})
+        collector.count_steps({"declared": replace(listed)})  # a copy, to test the sampling
     return collector
 
 

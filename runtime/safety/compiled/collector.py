@@ -17,6 +17,7 @@ from ...envs.compiled import CompiledEnv
 from ...envs.features import Layout
 from ...keys import root_key
 from ...shields import Graph
+from ...shields.graphs.counts import TransitionCounts
 from ...training.collector import Rollout
 from ...training.compiled import CompiledCollector
 from ...training.program import Program
@@ -132,7 +133,7 @@ class CompiledRollouts(SafetyCollector):
 class TableCollector(CompiledRollouts):
     """Trains on a game's tables. Evaluation plays the game itself, and so tests them."""
 
-    summary_width = 4
+    summary_width = 3
 
     def __init__(
         self, task: SafetyEnvs, graph: Graph | None, base: Path, truth: Graph, tables: Tables
@@ -152,13 +153,12 @@ class TableCollector(CompiledRollouts):
         return CompiledEnv(game, self.task.settings.env, with_costs=True)
 
     def summarise(self, rollout: Rollout, states: Position) -> jax.Array:
-        """int32[step × environment, 4]: triple, state reached, is first, and terminated early."""
-        stopped = rollout.steps.terminated & (states.steps_left > 0)
-        columns = states.triple, states.state, rollout.seen.length == 0, stopped
+        """int32[step × environment, 3]: the triple, the state reached, and whether it is first."""
+        columns = states.triple, states.state, rollout.seen.length == 0
         return jnp.stack(columns, -1).reshape(-1, len(columns))
 
     def take_in(self, summary: Any) -> None:
-        if self.training_counts:
+        if self._tested():
             self._pending.append(np.array(summary))
             if sum(map(len, self._pending)) >= _PENDING_STEPS:
                 self._count()
@@ -175,11 +175,15 @@ class TableCollector(CompiledRollouts):
         super().restore(snapshot)
         self._pending.clear()
 
+    def _tested(self) -> list[TransitionCounts]:
+        """The counts that training adds to. Steps drawn from a graph are no evidence for it."""
+        return [each for each in self.training_counts.values() if each.graph is not self.truth]
+
     def _count(self) -> None:
         if self._pending:
             steps = np.concatenate(self._pending)
             self._pending.clear()
-            for counts in self.training_counts.values():
+            for counts in self._tested():
                 counts.add_numbered(self.truth, *steps.T)
 
 

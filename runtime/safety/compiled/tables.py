@@ -1,6 +1,7 @@
 """A game that samples from the transitions that it lists, as a JAX game that looks them up."""
 
 from math import prod
+from random import Random
 from typing import Any, NamedTuple
 
 import jax
@@ -10,14 +11,16 @@ import numpy as np
 from ....spec.errors import InputError
 from ...envs.features import Features, Layout
 from ...envs.game import Game, Step
+from ...seeding import seeded_globals
 from ...shields import Graph, TooLarge
+from ...shields.graphs.exact import MAX_OUTCOMES
 from ...shields.observations import episode_observations
 from ...shields.protocol import Subject
 from ...shields.stack import opponent_mask
 from ...trees import lookup
 from .float64 import from_words, host_words, in_float64, random_words, uniform
 
-MAX_OUTCOMES = 10_000_000  # states × joint actions × the most outcomes of one
+_TRIAL_STEPS = 1000  # along which the tables are compared with the game in play
 
 
 class Tables(NamedTuple):
@@ -43,14 +46,14 @@ class Position(NamedTuple):
 
 
 def tabulate(subject: Subject, graph: Graph) -> Tables:
-    """The tables of a game, from an exact graph that has kept its outcomes.
+    """The tables of a game, from an exact graph that was asked to keep its outcomes.
 
     Raises InputError if they would be too large, or if the game's own play would differ.
     """
-    assert graph.outcomes is not None
-    triple, target, probability, payoffs = graph.outcomes
-    if prod(shape := (graph.weight[..., 0].size, graph.outcomes.most)) > MAX_OUTCOMES:
+    outcomes = graph.outcomes
+    if not outcomes or prod(shape := (graph.weight[..., 0].size, outcomes.most)) > MAX_OUTCOMES:
         raise TooLarge(f"The table of outcomes would have over {MAX_OUTCOMES:,} entries.")
+    triple, target, probability, payoffs = outcomes
     if (payoffs[:, 1] < 0).any():
         raise InputError("transitions lists a negative cost.")
     _, first, group = np.unique(triple, return_index=True, return_inverse=True)
@@ -65,7 +68,7 @@ def tabulate(subject: Subject, graph: Graph) -> Tables:
     seen = [episode_observations(subject, graph, agent) for agent in order]
     masks = [_masks(subject, graph, agent) for agent in order]
     starts = np.flatnonzero(graph.start)
-    return Tables(
+    tables = Tables(
         starts=starts.astype(np.int32),
         start_ends=_ends(graph.start[starts]),
         target=padded(target, np.int32),
@@ -76,6 +79,8 @@ def tabulate(subject: Subject, graph: Graph) -> Tables:
         rows=tuple(each.number for each in seen),
         masks=tuple(masks),
     )
+    _require_same_play(subject, graph, tables)
+    return tables
 
 
 class TableGame(Game):
@@ -117,6 +122,55 @@ class TableGame(Game):
 
     def action_mask(self, state: Position, agent: int) -> jax.Array | None:
         return lookup(self.tables.masks[agent], state.state)
+
+
+@seeded_globals()
+def _require_same_play(subject: Subject, graph: Graph, tables: Tables) -> None:
+    """Refuses tables that differ from what the game lists and shows along random episodes.
+
+    Rules that read the game's attributes, or draw random numbers, give other answers in play.
+    """
+    env: Any = subject.env
+    agents, random = list(env.possible_agents), Random(0)
+    players = {player.agent: player for player in subject.players}
+    state, steps_left, seen = graph.sink, 0, {}
+
+    def require(is_same: Any, rule: str) -> None:
+        if not is_same:
+            raise InputError(
+                f"In {graph.describe(state)}, {rule} gives another answer in play than when the "
+                "game is listed. It must depend on its arguments alone."
+            )
+
+    for trial in range(_TRIAL_STEPS):
+        if not steps_left or not env.agents:
+            seen, _ = env.reset(seed=trial)
+            state, steps_left = graph.find(subject.state()), graph.layers - 1
+            require(graph.start[state], "the start")
+        for agent, vectors, rows in zip(agents, tables.vectors, tables.rows, strict=True):
+            vector = players[agent].spaces.observe(seen[agent], {}, final=True).vector
+            require(np.array_equal(vector, vectors[rows[steps_left, state]]), "observe_state")
+
+        masks = graph.allowed[state], graph.others_allowed[state]
+        action, others = (int(random.choice(np.flatnonzero(mask))) for mask in masks)
+        rest = np.unravel_index(others, subject.counts[1:], order="F")
+        actions = subject.actions([action, *map(int, rest)])
+        actions = {agent: actions[agent] for agent in agents}
+        triple = np.ravel_multi_index((state, action, others), graph.weight.shape[:3])
+        listed = [each for each in env.transitions(subject.state(), actions) or () if each[0] > 0]
+        own = triple, slice(len(listed))
+        targets = [graph.find(to, costs[subject.focal.agent] > 0) for _, to, _, costs, _ in listed]
+        require(targets and np.array_equal(targets, tables.target[own]), "transitions")
+        payoffs = [[[each[a] for a in agents] for each in outcome[2:4]] for outcome in listed]
+        require(np.array_equal(np.array(payoffs, np.float32), tables.payoffs[own]), "transitions")
+        ends = _ends(np.array([each[0] for each in listed], float)), tables.ends[own]
+        require(np.allclose(*(each.view(np.float64) for each in ends), 1e-12, 0), "transitions")
+
+        seen, *_, infos = env.step(actions)
+        reached, steps_left = graph.find(subject.state(), subject.violated(infos)), steps_left - 1
+        is_over = graph.terminal[reached] or not steps_left
+        require(reached in targets and is_over != bool(env.agents), "transitions")
+        state = reached
 
 
 def _masks(subject: Subject, graph: Graph, agent: int) -> np.ndarray | None:

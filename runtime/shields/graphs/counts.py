@@ -59,20 +59,18 @@ class TransitionCounts:
         self.pending.clear()
 
     def add_numbered(
-        self, truth: Graph, triples: np.ndarray, reached: np.ndarray, first: Any, stopped: Any
+        self, truth: Graph, triples: np.ndarray, reached: np.ndarray, first: np.ndarray
     ) -> None:
-        """Counts steps that are numbered as in the exact graph `truth`, each array [step].
+        """Counts steps that were drawn from the exact graph `truth`, each array [step].
 
-        An episode's `first` step counts its reset too. `stopped` is as in a `Step`.
+        An episode's `first` step counts its reset too.
         """
-        graph, known = self.graph, self.graph.numbers_of(truth).astype(np.int64)
+        known = self.graph.numbers_of(truth).astype(np.int64)
         origins, joint = np.divmod(triples, self.joint_actions)
         origins, reached = known[origins], known[reached]
-        goes_on = (reached != graph.sink) & ~graph.terminal[reached] & graph.is_exact
         steps = 2 * ((origins * self.joint_actions + joint) * self.start + reached)
         resets = 2 * (self.start * self.joint_actions * self.start + origins[first > 0])
-        codes = np.concatenate([steps + (goes_on & (stopped > 0)), resets])
-        codes, counts = np.unique(codes, return_counts=True)
+        codes, counts = np.unique(np.concatenate([steps, resets]), return_counts=True)
         self._seen.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
 
     @property

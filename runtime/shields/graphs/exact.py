@@ -12,13 +12,14 @@ from ....spec.errors import InputError
 from ....spec.kinds.safety.shield import Shield
 from ....spec.settings import Horizon
 from ...envs.python.calls import call_reset, finite
-from ...envs.transitions import ROUNDING, Transitions, search
+from ...envs.transitions import Transitions, checked_starts, search
 from ...heartbeat import beat
 from ...seeding import seed_globals, seeded_globals
 from ..protocol import Subject, hashable, joint_product
 from .builder import GraphBuilder, Node
 from .graph import Graph, Outcomes
 
+MAX_OUTCOMES = 10_000_000  # that are kept
 _START_TRIALS = 500  # a start of probability 0.01 is missed once in 150 times
 _BATCH_TRIPLES = 256  # larger batches keep the garbage collector busy
 
@@ -34,7 +35,8 @@ def exact_graph(
 ) -> Graph:
     """The graph of `env.transitions` for the focal agent, by default the first. Resets `env`.
 
-    If it `keeps_outcomes`, play can be sampled from it, and every agent needs a cost.
+    If it `keeps_outcomes`, every agent needs a cost, and play can be sampled from it unless there
+    are over `MAX_OUTCOMES`.
     """
     game = _ListedEnv(Subject(env, focal, horizon), max_states, keeps_outcomes)
     for states, step in search(game, game.index):
@@ -43,7 +45,19 @@ def exact_graph(
     # A state that is first reached at the horizon ends the episode too.
     game.index.terminal = {state: state not in game.rewards for state in game.index.values()}
     graph = game.finish(sink_column=False)
-    return replace(graph, outcomes=game.outcomes(graph)) if keeps_outcomes else graph
+    _require_distinct_keys(graph)
+    return replace(graph, outcomes=game.outcomes(graph)) if game.kept else graph
+
+
+def _require_distinct_keys(graph: Graph) -> None:
+    """States are looked up by their keys, so one that shared another's would be taken for it."""
+    assert graph.states is not None
+    for number, node in enumerate(zip(graph.keys, graph.unsafe.tolist(), strict=False)):
+        if (other := graph.numbers[node]) != number:
+            raise InputError(
+                f"The states {graph.states[number]!r:.200} and {graph.states[other]!r:.200} "
+                "differ, but hold the same values. Give them different ones."
+            )
 
 
 class _ListedEnv(GraphBuilder):
@@ -51,6 +65,7 @@ class _ListedEnv(GraphBuilder):
 
     def __init__(self, subject: Subject, max_states: int, keeps_outcomes: bool) -> None:
         self.kept: list[tuple[np.ndarray, ...]] | None = [] if keeps_outcomes else None
+        self.room = MAX_OUTCOMES
         self.outcomes_of = subject.method("transitions")
         super().__init__(subject, max_states)
         self.agents = [player.agent for player in subject.players]
@@ -100,6 +115,9 @@ class _ListedEnv(GraphBuilder):
         weights = step.probability / totals[step.origin]
         row, joint = np.divmod(step.origin, self.joint_actions)
         self.add(states[row] * self.joint_actions + joint, step.target, weights)
+        self.room -= len(weights)
+        if self.room < 0:
+            self.kept = None
         if self.kept is not None:
             payoffs = np.stack([rewards, costs], 1, dtype=np.float32)
             self.kept.append((states[row], joint, step.target, weights, payoffs))
@@ -144,13 +162,7 @@ def _total(outcomes: list[Any]) -> float:
 def _start_states(subject: Subject) -> Mapping[Any, float]:
     """Each start's probability: as declared, or else the one state that trial resets give."""
     if start_states := subject.declared("start_states"):
-        starts = start_states()
-        if not isinstance(starts, Mapping) or not abs(sum(starts.values()) - 1) <= ROUNDING:
-            raise InputError(
-                "start_states() must map states to probabilities that sum to 1, "
-                f"not {starts!r:.200}."
-            )
-        return starts
+        return checked_starts(start_states)
     seen = set()
     for seed in range(_START_TRIALS):
         seed_globals(seed)
