@@ -163,8 +163,8 @@ def _require_same_play(subject: Subject, graph: Graph, tables: Tables) -> None:
         require(targets and np.array_equal(targets, tables.target[own]), "transitions")
         payoffs = [[[each[a] for a in agents] for each in outcome[2:4]] for outcome in listed]
         require(np.array_equal(np.array(payoffs, np.float32), tables.payoffs[own]), "transitions")
-        ends = _ends(np.array([each[0] for each in listed], float)), tables.ends[own]
-        require(np.allclose(*(each.view(np.float64) for each in ends), 1e-12, 0), "transitions")
+        ends = _ends(np.array([each[0] for each in listed], float)).view(np.float64)
+        require(np.allclose(ends, tables.ends[own].view(np.float64), 1e-12, 0), "transitions")
 
         seen, *_, infos = env.step(actions)
         reached, steps_left = graph.find(subject.state(), subject.violated(infos)), steps_left - 1
