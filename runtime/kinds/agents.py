@@ -37,7 +37,7 @@ Built = TypeVar("Built")
 
 CHECK_EPISODES = 5  # of random play in a deep check
 KEPT_ARMS = 4
-# Built-in code reads these outside the update too, so arms that differ in one share no trainer.
+# Built-in code may read these plainly, so arms that differ in one share no trainer.
 _READ_PLAINLY = {"gamma", "initial_epsilon", "initial_multiplier"}
 _built: OrderedDict[tuple[str, Path], Any] = OrderedDict()
 

@@ -78,6 +78,12 @@ def test_a_shared_trainer_has_the_program_that_each_arm_would_have_alone():
 
 
 @pytest.mark.slow
+def test_shaping_takes_its_gamma_as_an_argument():
+    arms = [study_arm("territory", gamma=gamma) for gamma in (0.8, 0.9)]
+    assert len({program_text(agents.shared_trainer(arm, ROOT)[0]) for arm in arms}) == 1
+
+
+@pytest.mark.slow
 def test_an_arm_trains_alike_whichever_arm_came_before():
     arms = [rl("Corridor", TINY | {"lr": lr, "entropy_weight": lr}) for lr in (0.01, 0.1)]
     first, second = (ravel_pytree(train(arm, 64)[1]["a"]["params"])[0] for arm in arms)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...learners import Trajectory
+from ...learners import Trajectory, traced
 from ...learners.ops.returns import running_totals
 from ...trees import lookup
 from ..monitor import Monitor
@@ -32,7 +32,8 @@ class PotentialShaping(Wrapper):
 
     def rewrite(self, state: Any, trajectory: Trajectory, key: jax.Array) -> tuple[Any, Trajectory]:
         before, after = trajectory.inputs.monitor_state, trajectory.next_inputs.monitor_state
-        extra = shaping_reward(state, before, after, trajectory.done, self.agent.training.gamma)
+        gamma = traced(self.agent.training).gamma
+        extra = shaping_reward(state, before, after, trajectory.done, gamma)
         return state, trajectory._replace(reward=trajectory.reward + extra)
 
 
