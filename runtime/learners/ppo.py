@@ -70,7 +70,7 @@ class PPO(StochasticLearner):
     def __init__(self, settings: Any, agent: Agent) -> None:
         super().__init__(settings, agent)
         self.networks = make_networks(agent, {"actor": agent.actions.width, **self.critics()})
-        self.has_large_products = self.networks.has_large_products
+        self.workload = self.networks.workload
 
     def critics(self) -> dict[str, int]:
         """Each critic's name and number of outputs."""

@@ -15,6 +15,7 @@ from ..envs.boxes import Image
 from ..envs.features import Features, Layout
 from ..envs.monitor import Monitor
 from ..networks.loading import make_module
+from ..training.program import Workload
 from ..trees import from_named_arrays, named_arrays
 from .ops.distributions import Categoricals
 
@@ -139,7 +140,7 @@ class Learner(ABC):
     takes_cer: ClassVar[bool] = False  # it acts on `agent.cer`
     centralised: ClassVar[bool] = False  # its trajectory's inputs have a `context`
     replays: ClassVar[bool] = False  # it stores inputs, so they come raw, with `normalise`
-    has_large_products = False  # its update is mostly products of large matrices
+    workload = Workload()  # of its update, from which XLA's options follow
 
     def __init__(self, settings: Any, agent: Agent) -> None:
         self.settings, self.agent = settings, agent

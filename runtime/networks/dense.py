@@ -4,23 +4,32 @@ A weight's gradient sums over samples. If samples are rows, XLA first transposes
 which takes as long as the product itself. So here samples are columns.
 """
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 
 from ..learners.protocol import Agent
+from ..training.program import Workload
 from .plain import InputTable, Networks, Outputs, Weights
 
-_LARGE_MINIBATCH = 512  # samples; with fewer, calls to XLA's libraries cost more than they save
+_SMALLEST_MINIBATCH = 64  # samples; with fewer, calls to XLA's libraries cost more than they save
+_LARGE_MINIBATCH = 512  # from here on, the products leave little time to anything else
+
+
+def _minibatch(agent: Agent) -> int:
+    return math.prod(agent.rollout_shape) // agent.training.minibatches
 
 
 def is_large(agent: Agent) -> bool:
-    steps, envs = agent.rollout_shape
-    return steps * envs >= _LARGE_MINIBATCH * agent.training.minibatches
+    return _minibatch(agent) >= _SMALLEST_MINIBATCH
 
 
 class DenseNetworks(Networks):
-    has_large_products = True
+    def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
+        super().__init__(agent, sizes)
+        self.workload = Workload(products=True, small_loops=_minibatch(agent) >= _LARGE_MINIBATCH)
 
     def apply_minibatch(self, weights: Weights, table: InputTable, rows: jax.Array) -> Outputs:
         inputs = table.at(rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..envs.boxes import Image
+from .recurrence import Gates, product, recur
 
 # {"Dense_0": {"kernel": [input, output], "bias": [output]}, ...}: the parameters of an Mlp.
 DenseWeights = dict[str, dict[str, np.ndarray]]
@@ -25,10 +27,18 @@ def is_recurrent(module: nn.Module | type[nn.Module]) -> bool:
     return hasattr(module, "initial_memory")
 
 
-def _dense(size: int, gain: float = _HIDDEN_GAIN, name: str | None = None) -> nn.Dense:
+def _dense(size: int, gain: float = _HIDDEN_GAIN, dot_general: Any = None) -> nn.Dense:
     # Without this precision a GPU would round the inputs to 10 bits.
     initialiser = nn.initializers.orthogonal(gain)
-    return nn.Dense(size, kernel_init=initialiser, precision="highest", name=name)
+    return nn.Dense(size, kernel_init=initialiser, precision="highest", dot_general=dot_general)
+
+
+def _initial_layer(
+    random: np.random.Generator, shape: tuple[int, int], gain: float
+) -> dict[str, np.ndarray]:
+    q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
+    q = (gain * q * np.sign(np.diag(r))).astype(np.float32)
+    return {"kernel": q if q.shape == shape else q.T, "bias": np.zeros(shape[1], np.float32)}
 
 
 class Mlp(nn.Module):
@@ -38,24 +48,33 @@ class Mlp(nn.Module):
     hidden: Sequence[int]
     gain: float = 1.0  # of the last layer's first weights
     activation: Activation = nn.tanh
+    dot_general: Any = None  # as in `nn.Dense`
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for size in self.hidden:
-            x = self.activation(_dense(size)(x))
-        return _dense(self.outputs, self.gain)(x)
+            x = self.activation(_dense(size, dot_general=self.dot_general)(x))
+        return _dense(self.outputs, self.gain, self.dot_general)(x)
 
     @nn.nowrap
     def initial_weights(self, random: np.random.Generator, inputs: int) -> DenseWeights:
         """Parameters as `init` draws them, but by NumPy, so that nothing has to be compiled."""
         shapes = pairwise((inputs, *self.hidden, self.outputs))
-        gains, weights = [_HIDDEN_GAIN] * len(self.hidden) + [self.gain], {}
-        for number, (shape, gain) in enumerate(zip(shapes, gains, strict=True)):
-            q, r = np.linalg.qr(random.standard_normal((max(shape), min(shape))))
-            q = (gain * q * np.sign(np.diag(r))).astype(np.float32)
-            kernel, bias = q if q.shape == shape else q.T, np.zeros(shape[1], np.float32)
-            weights[f"Dense_{number}"] = {"kernel": kernel, "bias": bias}
-        return weights
+        gains = [_HIDDEN_GAIN] * len(self.hidden) + [self.gain]
+        layers = (_initial_layer(random, *each) for each in zip(shapes, gains, strict=True))
+        return {f"Dense_{number}": layer for number, layer in enumerate(layers)}
+
+
+class _GateInputs(nn.Module):
+    """A dense layer of three times its input's width, whose output is an array for each gate."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> Gates:
+        width = x.shape[-1]
+        kernel = self.param("kernel", nn.initializers.orthogonal(), (width, 3 * width))
+        bias = self.param("bias", nn.initializers.zeros, (3 * width,))
+        parts = zip(jnp.split(kernel, 3, -1), jnp.split(bias, 3), strict=True)
+        return [product(x, kernel) + bias for kernel, bias in parts]
 
 
 class Gru(nn.Module):
@@ -70,6 +89,18 @@ class Gru(nn.Module):
     def initial_memory(self) -> np.ndarray:
         return np.zeros(self.hidden[0], np.float32)
 
+    @nn.nowrap
+    def initial_weights(self, random: np.random.Generator, inputs: int) -> dict[str, Any]:
+        """As `Mlp.initial_weights`."""
+        width, head = self.hidden[0], Mlp(self.outputs, self.hidden[1:], self.gain, parent=None)
+        return {
+            "Dense_0": _initial_layer(random, (inputs, width), _HIDDEN_GAIN),
+            "gates": _initial_layer(random, (width, 3 * width), 1.0),
+            "kernel": _initial_layer(random, (width, 3 * width), 1.0)["kernel"],
+            "bias": np.zeros(width, np.float32),
+            "Mlp_0": head.initial_weights(random, width),
+        }
+
     @nn.compact
     def __call__(
         self, memory: jax.Array, x: jax.Array, first: jax.Array
@@ -78,22 +109,15 @@ class Gru(nn.Module):
 
         `memory` is that before the sequence, [batch, width]. It is cleared before a `first` step.
         """
-        width = self.hidden[0]
+        width, dot_general = self.hidden[0], lambda x, kernel, *_, **__: product(x, kernel)
+        embedded = self.activation(_dense(width, dot_general=dot_general)(x))
         # Flax's GRUCell would multiply each step's input by itself, which takes longer.
-        gates = _dense(3 * width, 1.0, "gates")(self.activation(_dense(width)(x)))
+        gates = _GateInputs(name="gates")(embedded)
         kernel = self.param("kernel", nn.initializers.orthogonal(), (width, 3 * width))
         bias = self.param("bias", nn.initializers.zeros, (width,))
-
-        def step(memory: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
-            memory = jnp.where(now[1][:, None], 0, memory)
-            given = jnp.split(now[0], 3, -1)
-            recalled = jnp.split(jnp.matmul(memory, kernel, precision="highest"), 3, -1)
-            reset, keep = nn.sigmoid(given[0] + recalled[0]), nn.sigmoid(given[1] + recalled[1])
-            memory = keep * memory + (1 - keep) * nn.tanh(given[2] + reset * (recalled[2] + bias))
-            return memory, memory
-
-        _, memories = jax.lax.scan(step, memory, (gates, first))  # pyright: ignore[reportArgumentType]
-        return Mlp(self.outputs, self.hidden[1:], self.gain, self.activation)(memories), memories
+        memories = recur(jnp.split(kernel, 3, -1), bias, memory, gates, first)
+        head = Mlp(self.outputs, self.hidden[1:], self.gain, self.activation, dot_general)
+        return head(memories), memories
 
 
 class Cnn(nn.Module):

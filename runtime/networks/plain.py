@@ -13,9 +13,10 @@ from ..keys import weights_generator
 from ..learners.hyperparameters import traced
 from ..learners.ops.samples import shuffle
 from ..learners.protocol import Agent, AgentInput, Trajectory
+from ..training.program import Workload
 from ..trees import from_arrays, lookup
 from .loading import example_arguments
-from .modules import Mlp
+from .modules import Gru, Mlp
 
 _ACTOR_GAIN = 0.01
 
@@ -72,7 +73,7 @@ class Networks:
     """The actor reads an agent's input. Critics also read its context, if it has one."""
 
     is_recurrent = False
-    has_large_products = False  # of matrices, for which XLA is given other options
+    workload = Workload()  # of `minimise`
     clips_jointly = True  # or else each network's gradient is clipped by itself
 
     def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
@@ -88,7 +89,7 @@ class Networks:
         weights = {}
         for number, (name, module) in enumerate(self.modules.items()):
             size = self._size(name)
-            if isinstance(module, Mlp):
+            if type(module) in (Mlp, Gru):
                 weights[name] = module.initial_weights(weights_generator(key, number), size)
             else:
                 given = example_arguments(module, (1, 1) if self.is_recurrent else (1,), size)

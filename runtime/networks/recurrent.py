@@ -9,7 +9,8 @@ import numpy as np
 
 from ...spec.errors import InputError
 from ..learners.ops.samples import shuffle
-from ..learners.protocol import AgentInput, Trajectory
+from ..learners.protocol import Agent, AgentInput, Trajectory
+from ..training.program import Workload
 from ..trees import lookup
 from .plain import Forward, Networks, Outputs, Weights
 
@@ -24,6 +25,11 @@ class Sequences(NamedTuple):
 
 class RecurrentNetworks(Networks):
     is_recurrent = True
+
+    def __init__(self, agent: Agent, sizes: Mapping[str, int]) -> None:
+        super().__init__(agent, sizes)
+        if agent.training.network == "gru":
+            self.workload = Workload(products=True, column_sums=True)
 
     def initial_memory(self) -> Any:
         return self.modules["actor"].initial_memory()

@@ -38,9 +38,10 @@ class Trainer:
         self.chunk = max(1, collector.chunk_steps // self.steps_per_update)
         self._learners_compile = all(learner.compiled for learner in self.team.learners)
         self._hyperparameters, self._whole = self.team.hyperparameters(), None
-        large = any(learner.has_large_products for learner in self.team.learners)
-        small_game = all(agent.observation_size <= _SMALL_OBSERVATION for agent in self.team)
-        workload = Workload(learns=True, large_products=large, small_loops=large and small_game)
+        each = zip(*(learner.workload for learner in self.team.learners), strict=True)
+        workload = Workload._make(map(any, each))._replace(learns=True)
+        if any(agent.observation_size > _SMALL_OBSERVATION for agent in self.team):
+            workload = workload._replace(small_loops=False)
         options: dict[str, Any] = {"donate": True, "workload": workload}
         if collector.compiled and self._learners_compile:
             self._whole = Program(self._compiled_updates, **options)

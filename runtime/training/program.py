@@ -39,8 +39,9 @@ class Workload(NamedTuple):
     """What is known of a program's shapes, from which XLA's options follow."""
 
     learns: bool = False  # it takes optimiser steps
-    large_products: bool = False  # most of its time goes to multiplying large matrices
-    small_loops: bool = False  # apart from any such products, it works on few numbers at a time
+    products: bool = False  # most of its time goes to multiplying matrices
+    column_sums: bool = False  # it adds up the many rows of large matrices
+    small_loops: bool = False  # all but those products is little work, on few numbers at a time
 
 
 _USUAL = Workload()
@@ -92,15 +93,16 @@ def compiler_options(workload: Workload = _USUAL) -> dict[str, Any]:
     """XLA's defaults for the CPU suit large arrays; docs/performance.md has what these gain."""
     if not on_cpu():
         return {}
+    # What XLA's matrix library computes, in place of its own kernels.
+    library = ["INDIVIDUAL_DOT"] * workload.products + ["REDUCE"] * workload.column_sums
+    fusions = ",".join(f"LIBRARY_FUSION_TYPE_{kind}" for kind in library)
     options: dict[str, Any] = {
-        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_experimental_ynn_fusion_type": fusions,
         "xla_cpu_multi_thread_eigen": False,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     }
     if workload.learns:  # where the processor has such vectors
         options["xla_cpu_prefer_vector_width"] = 512
-    if workload.large_products:
-        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     if workload.small_loops:
         # This saves a third of the compilation, but would halve the speed of a gridworld's steps.
         options["xla_backend_optimization_level"] = 1

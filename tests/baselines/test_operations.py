@@ -97,12 +97,8 @@ def test_a_buffer_past_the_limit_is_refused_with_a_size_that_fits():
         ReplayBuffer.empty(np.zeros(10**6, np.float32), (10, 1), 2000)
 
 
-def test_the_gru_is_flaxs_cell_with_its_memory_cleared_at_each_start():
-    random, module = np.random.default_rng(0), Gru(2, (3,))
-    memory, x = random.normal(size=(2, 3)).astype("f"), random.normal(size=(4, 2, 5)).astype("f")
-    first = np.array([[0, 1], [0, 0], [1, 0], [0, 0]], bool)
-    like = jax.eval_shape(module.init, jax.random.key(0), memory, x, first)["params"]
-    params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape).astype("f"), like)
+def flaxs_gru(params, memory, x, first):
+    """The outputs and memories of Gru(2, (3, 4)), from Flax's own cell and JAX's own gradient."""
     cell = {}
     for number, gate in enumerate("rzn"):
         part = slice(3 * number, 3 * number + 3)
@@ -110,12 +106,46 @@ def test_the_gru_is_flaxs_cell_with_its_memory_cleared_at_each_start():
         cell[f"h{gate}"] = {"kernel": params["kernel"][:, part]}
     cell["hn"]["bias"] = params["bias"]
 
-    _, memories = jax.jit(module.apply)({"params": params}, memory, x, first)
-    embedded = np.tanh(x @ params["Dense_0"]["kernel"] + params["Dense_0"]["bias"])
-    step = jax.jit(nn.GRUCell(3).apply)
-    for t in range(4):
-        memory, _ = step({"params": cell}, memory * ~first[t, :, None], embedded[t])
-        np.testing.assert_allclose(memories[t], memory, atol=1e-5)
+    def dense(layer, x):
+        return x @ layer["kernel"] + layer["bias"]
+
+    def step(memory, now):
+        return nn.GRUCell(3).apply({"params": cell}, memory * ~now[1][:, None], now[0])
+
+    _, memories = jax.lax.scan(step, memory, (nn.tanh(dense(params["Dense_0"], x)), first))
+    head = params["Mlp_0"]
+    return dense(head["Dense_1"], nn.tanh(dense(head["Dense_0"], memories))), memories
+
+
+def test_the_gru_and_its_gradient_are_those_of_flaxs_cell_cleared_at_each_start():
+    random, module = np.random.default_rng(0), Gru(2, (3, 4))
+    memory, x = random.normal(size=(2, 3)).astype("f"), random.normal(size=(4, 2, 5)).astype("f")
+    first = np.array([[0, 1], [0, 0], [1, 0], [0, 0]], bool)
+    like = jax.eval_shape(module.init, jax.random.key(0), memory, x, first)["params"]
+    params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape).astype("f"), like)
+    direction = tuple(random.normal(size=(4, 2, size)).astype("f") for size in (2, 3))
+
+    def with_gradient(network):
+        results, vjp = jax.vjp(lambda *given: network(*given, first), params, memory, x)
+        return jax.tree.leaves((results, vjp(direction)))
+
+    both = (lambda params, *rest: module.apply({"params": params}, *rest)), flaxs_gru
+    found, expected = jax.jit(lambda: [with_gradient(each) for each in both])()
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-4)
+
+
+def test_the_grus_first_weights_have_the_shapes_and_singular_values_that_flax_gives():
+    module = Gru(2, (3, 4), gain=0.01)
+    given = np.zeros((1, 3), "f"), np.zeros((1, 1, 5), "f"), np.zeros((1, 1), bool)
+    expected = jax.jit(module.init)(jax.random.key(0), *given)["params"]
+
+    def compare(ours, theirs):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        singular = (np.linalg.svd(np.atleast_2d(each))[1] for each in (ours, theirs))
+        np.testing.assert_allclose(*singular, rtol=1e-5)
+
+    jax.tree.map(compare, module.initial_weights(np.random.default_rng(0), 5), expected)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (8, 4)])
