@@ -1,14 +1,17 @@
-"""Times the feed-forward IPPO of a JaxMARL checkout on our games, with its logging turned off."""
+"""Times the IPPO or recurrent MAPPO of a JaxMARL checkout, with its logging turned off."""
 
 import runpy
 import sys
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from harness import ROOT, timed
+from harness import ROOT, compiled_seconds, timed
 from studyctl.spec.profile import Profile
+
+_SCRIPTS = {"ippo": "IPPO/ippo_ff_mpe.py", "mappo": "MAPPO/mappo_rnn_mpe.py"}
 
 
 def _environment(profile: Profile) -> Any:
@@ -50,10 +53,10 @@ def _environment(profile: Profile) -> Any:
     return Adapter()
 
 
-def load_script(checkout: Path) -> Any:
+def _load_script(checkout: Path, profile: Profile) -> Any:
     """The script's `make_train`, with the checkout's own package."""
     sys.path.insert(0, str(checkout))
-    return runpy.run_path(str(checkout / "baselines/IPPO/ippo_ff_mpe.py"))["make_train"]
+    return runpy.run_path(str(checkout / "baselines" / _SCRIPTS[profile.learner]))["make_train"]
 
 
 def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> Any:
@@ -79,14 +82,23 @@ def lowered_training(checkout: Path, profile: Profile, steps: int, key: Any) -> 
         "VF_COEF": training.value_weight,
         "MAX_GRAD_NORM": training.max_grad_norm,
         "ACTIVATION": "tanh",
+        "FC_DIM_SIZE": training.hidden[0],
+        "GRU_HIDDEN_DIM": training.hidden[0],
+        "SCALE_CLIP_EPS": False,
     }
-    make_train = load_script(checkout)
+    make_train = _load_script(checkout, profile)
     with (
         nullcontext() if own else patch("jaxmarl.make", return_value=_environment(profile)),
         patch("jax.experimental.io_callback"),
     ):
         train = make_train(config)
         return jax.jit(jax.vmap(train) if key.ndim else train).lower(key)
+
+
+def seconds(checkout: Path, profile: Profile, steps: int) -> tuple[float, float]:
+    """CPU seconds of compiling and of training. The script has no evaluation."""
+    _load_script(checkout, profile)  # its imports are no part of compiling
+    return compiled_seconds(partial(lowered_training, checkout, profile, steps), profile.seed)
 
 
 def measure_peer(checkout: Path, profile: Profile, steps: int) -> dict[str, int]:
