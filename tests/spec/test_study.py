@@ -144,3 +144,21 @@ def test_the_cer_study_follows_its_protocol():
 def test_the_quickstart_has_enough_seeds_for_a_claim():
     study = load_study(ROOT / "manifests" / "quickstart.yaml")
     assert (len(study.contrasts), notes(study), study.warnings) == (1, [], ())
+
+
+def test_the_confirming_study_repeats_the_targeted_cases_on_fresh_seeds():
+    first, confirming = (
+        load_study(ROOT / "manifests" / f"cer-{name}.yaml").profiles
+        for name in ("20261012", "confirm")
+    )
+
+    def arms(profiles):
+        # Only the first study takes diagnostics, which leave training as it is.
+        return {
+            (p.task, p.learner, p.variant): p.settings.model_dump(exclude={"diagnostics_interval"})
+            | {"steps": p.steps}
+            for p in profiles
+        }
+
+    assert arms(confirming) == arms(first[:50])
+    assert min(profile.seed for profile in confirming) == 1000
