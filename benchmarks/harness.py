@@ -39,19 +39,19 @@ def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> tup
 def compiled_seconds(lower: Callable[[Any], Any], seed: int) -> tuple[float, float]:
     """CPU seconds of compiling a peer's training, which `lower` traces for a key, and of one run.
 
-    The run is the fastest under XLA's default options and under each set that studyctl learns with.
+    Each is the least under XLA's default options and under the sets that studyctl learns with.
     """
     import jax
     from studyctl.runtime.training.program import Workload, compiler_options
 
     key = jax.random.key(seed)
     tracing, lowered = timed(lower, key)
-    compiling, default = timed(lowered.compile)
-    workloads = Workload(True), Workload(True, True), Workload(True, True, column_sums=True)
-    ours = map(compiler_options, workloads)
-    programs = default, *map(lowered.compile, ours)
+    dense = Workload(learns=True, products=True)
+    variants = dense._replace(column_sums=True), dense._replace(small_loops=True)
+    ours = map(compiler_options, (Workload(learns=True), dense, *variants))
+    compiling, programs = zip(*(timed(lowered.compile, each) for each in ({}, *ours)), strict=True)
     runs = (timed(lambda each=each: jax.block_until_ready(each(key)))[0] for each in programs)
-    return tracing + compiling, min(runs)
+    return tracing + min(compiling), min(runs)
 
 
 def peak_mib() -> int:

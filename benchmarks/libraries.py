@@ -1,6 +1,6 @@
 """Training rate and compilation on other libraries' environments, beside a peer's own learner.
 
-python benchmarks/libraries.py [CASE ...] [--jaxmarl CHECKOUT] [--repeats 3] [--alone]
+python benchmarks/libraries.py [CASE ...] [--jaxmarl CHECKOUT | --alone] [--repeats 3]
 
 Each case takes its peer's configuration, on both sides. Every figure is the median of CPU seconds
 in fresh processes, on one core and with no cache. The two sides take turns.
@@ -101,7 +101,12 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     options, table = parser.parse_args(), {}
     known = cases(options.jaxmarl)
-    for name in options.cases or known:
+    names = options.cases or list(known)
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown case: {', '.join(unknown)}")
+    if not (options.jaxmarl or options.alone) and any(known[n].task == "spread" for n in names):
+        parser.error("the cases of MPE need --jaxmarl or --alone")
+    for name in names:
         case, runs = known[name], []
         arms = arms_of(case)
         for _ in range(options.repeats):

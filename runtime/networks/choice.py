@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ..learners.protocol import Agent
 from ..training.program import on_cpu
-from .dense import DenseNetworks, is_large
+from .dense import DenseNetworks, suits_matrix_library
 from .folded.networks import FoldedNetworks
 from .loading import module_class
 from .modules import is_recurrent
@@ -18,5 +18,5 @@ def make_networks(agent: Agent, sizes: Mapping[str, int]) -> Networks:
         return RecurrentNetworks(agent, sizes)
     if agent.layout:
         return FoldedNetworks(agent, sizes)
-    is_dense = agent.training.network == "mlp" and on_cpu() and is_large(agent)
+    is_dense = agent.training.network == "mlp" and on_cpu() and suits_matrix_library(agent)
     return (DenseNetworks if is_dense else Networks)(agent, sizes)

@@ -22,7 +22,7 @@ def _minibatch(agent: Agent) -> int:
     return math.prod(agent.rollout_shape) // agent.training.minibatches
 
 
-def is_large(agent: Agent) -> bool:
+def suits_matrix_library(agent: Agent) -> bool:
     return _minibatch(agent) >= _SMALLEST_MINIBATCH
 
 
