@@ -135,5 +135,7 @@ families:
   sizes: {territory: 25, stag_hunt: 40, classic_2: 15, capture_2: 15, classic_3: 15, capture_3: 15,
           coins: 15, harvest: 15}
 
-# Runs locally as it is. With --executor slurm the limits are the defaults: four jobs of one core,
-# 8,000 MiB and 48 hours, checked every 15 minutes.
+# It runs locally as it is. With --executor slurm, these limits hold.
+execution:
+  executor: local
+  slurm: {max_active: 4, profiles_per_job: 1, poll: 15m, walltime: 48h, cores: 1, memory_mib: 8000}

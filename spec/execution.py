@@ -5,7 +5,7 @@ import re
 from importlib.util import find_spec
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from .errors import InputError
 from .parsing.variables import EXPANDED
@@ -16,6 +16,10 @@ NEEDS_TENSORBOARD = (
     "extra; in a checkout: pip install '.[tensorboard]'"
 )
 
+MOST_PER_JOB = 1000  # profiles, which keeps a job's script well within Slurm's limit
+_AHEAD_PER_JOB = 64  # profiles of a wave of seeds. Those that prove needless are taken back.
+POLL_SECONDS = (30, 300)  # the least and the most between passes, unless `poll` says otherwise
+
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _PART = r"([0-9]{1,6}(?:\.[0-9]{1,6})?)([dhms])"
 
@@ -25,16 +29,17 @@ _SETTING_OPTIONS = {
     "cpus-per-task": "cores",
     "gpus": "gpus",
     "mem": "memory_mib",
-    "mem-per-cpu": "memory_mib",
-    "mem-per-gpu": "memory_mib",
     "partition": "partition",
     "qos": "qos",
     "time": "walltime",
 }
+# Options that ask for memory or GPUs in a site's own way, in place of --mem and --gpus.
+MEMORY_OPTION = re.compile(r"--mem-per-[cg]")
+_GPU_REQUEST = re.compile(r"--(gpus-per-(node|task)|(gres|tres-per-task)=.*\bgpu\b)")
 _SEVERAL_PROCESSES = ("nodes", "ntasks", "ntasks-per-node")
 # sbatch options on which submitting, finding and running a job exactly once depend.
 _RELIED_ON = (
-    *("array", "chdir", "clusters", "error", "export", "export-file", "get-user-env", "help"),
+    *("array", "chdir", "error", "export", "export-file", "get-user-env", "help"),
     *("hint", "input", "job-name", "no-requeue"),
     *("open-mode", "output", "parsable", "quiet", "requeue", "test-only", "threads-per-core"),
     *("uid", "usage", "version", "wait", "wrap"),
@@ -75,6 +80,8 @@ def _check_option(option: str) -> str:
     for name in _RELIED_ON:
         if name.startswith(match[1]):
             raise ValueError(f"studyctl relies on sbatch's --{name}; remove this option")
+    if "clusters".startswith(match[1]) and not re.fullmatch(r"--clusters=(?!all$)[^,]+", option):
+        raise ValueError("a study's jobs go to one cluster; write --clusters=NAME")
     if any(name.startswith(match[1]) for name in _SEVERAL_PROCESSES):
         raise ValueError(
             "studyctl relies on a job being one process on one node; remove this option"
@@ -82,6 +89,22 @@ def _check_option(option: str) -> str:
     return option
 
 
+def _check_gpus(gpus: str) -> str:
+    if not re.fullmatch(r"[\w.+-]+:[1-9][0-9]{0,3}", gpus, re.ASCII):
+        raise ValueError(f"{gpus!r} is not a number of GPUs; write 1, or with a type, a100:1")
+    return gpus
+
+
+_NUMBER_OR_WORD = Discriminator(lambda value: "word" if isinstance(value, str) else "number")
+Memory = Annotated[
+    Annotated[int, Field(ge=1), Tag("number")] | Annotated[Literal["none"], Tag("word")],
+    _NUMBER_OR_WORD,
+]
+Gpus = Annotated[
+    Annotated[int, Field(ge=0), Tag("number")]
+    | Annotated[str, AfterValidator(_check_gpus), Tag("word")],
+    _NUMBER_OR_WORD,
+]
 Duration = Annotated[str, AfterValidator(_check_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_check_positive)]
 Line = Annotated[str, AfterValidator(_check_line)]
@@ -100,8 +123,13 @@ class Slurm(Model):
     """Limits and resources on a Slurm cluster."""
 
     cores: int = Field(default=1, ge=1, description="Physical cores, and threads, of a job.")
-    memory_mib: int = Field(default=8000, ge=1, description="Memory of a job, in MiB.")
-    gpus: int = Field(default=0, ge=0, description="GPUs of a job. With none, JAX uses the CPU.")
+    memory_mib: Memory = Field(
+        default=8000, description="Memory of a job, in MiB. `none` leaves it to the site."
+    )
+    gpus: Gpus = Field(
+        default=0,
+        description="GPUs of a job, as 1 or with a type, a100:1. With none, JAX uses the CPU.",
+    )
     walltime: PositiveDuration = Field(
         default="48h", description="Time limit of a job, rounded up to whole minutes."
     )
@@ -111,22 +139,29 @@ class Slurm(Model):
     max_user_jobs: int = Field(
         default=185, ge=1, description="Submit nothing while you have this many jobs in all."
     )
-    poll: PositiveDuration = Field(default="15m", description="Time between checks of the queue.")
+    poll: PositiveDuration | None = Field(
+        default=None,
+        description="Time between checks of the queue. By default 30 s after a change in it, "
+        "growing to 5 minutes.",
+    )
     grace: Duration = Field(
         default="90s",
         description="How long an ended job's files may take to appear on a shared file system.",
     )
-    profiles_per_job: int = Field(
-        default=1,
+    profiles_per_job: int | None = Field(
+        default=None,
         ge=1,
-        le=1000,
-        description="Profiles that one job runs: in turn, or on a GPU in batches.",
+        le=MOST_PER_JOB,
+        description="Most profiles of one job. By default the jobs share all that can start.",
     )
     partition: Line | None = Field(default=None, description="sbatch's --partition.")
     account: Line | None = Field(default=None, description="sbatch's --account.")
     qos: Line | None = Field(default=None, description="sbatch's --qos.")
     options: tuple[Annotated[Line, AfterValidator(_check_option)], ...] = Field(
         default=(), description="Further sbatch options, each as --name or --name=value."
+    )
+    setup: tuple[Line, ...] = Field(
+        default=(), description="Lines of bash that a job runs first, such as `module load git`."
     )
     python: PathLine | None = Field(
         default=None,
@@ -137,14 +172,43 @@ class Slurm(Model):
     )
 
     @property
+    def jobs_at_once(self) -> int:
+        return min(self.max_active, self.max_user_jobs)
+
+    @property
     def capacity(self) -> int:
-        """The most profiles that are submitted at any time."""
-        return self.profiles_per_job * min(self.max_active, self.max_user_jobs)
+        """The number of profiles for which a wave of seeds is sized."""
+        return (self.profiles_per_job or _AHEAD_PER_JOB) * self.jobs_at_once
+
+    @property
+    def gpu_count(self) -> int:
+        return int(str(self.gpus).rpartition(":")[2])
+
+    @property
+    def gpus_argument(self) -> int | str | None:
+        """The value of sbatch's --gpus, unless an option asks for the GPUs."""
+        return None if any(map(_GPU_REQUEST.match, self.options)) else self.gpus or None
+
+    @property
+    def requested_mib(self) -> int | None:
+        """The value of sbatch's --mem, unless the site or an option decides the memory."""
+        if self.memory_mib == "none" or any(map(MEMORY_OPTION.match, self.options)):
+            return None
+        return self.memory_mib
+
+    @property
+    def walltime_minutes(self) -> int:
+        return math.ceil(seconds(self.walltime) / 60)
+
+    @property
+    def least_poll_seconds(self) -> float:
+        return seconds(self.poll) if self.poll else POLL_SECONDS[0]
 
     def polling_seconds(self, pilots: int, profiles: int) -> float:
         """The least time that a study takes, however fast its profiles are."""
-        passes = math.ceil(pilots / self.capacity) + math.ceil(profiles / self.capacity)
-        return passes * seconds(self.poll)
+        at_once = (self.profiles_per_job or MOST_PER_JOB) * self.jobs_at_once
+        passes = math.ceil(pilots / at_once) + math.ceil(profiles / at_once)
+        return passes * self.least_poll_seconds
 
 
 class Execution(Model):

@@ -16,6 +16,8 @@ from pydantic_core import from_json
 from .errors import InputError
 
 FORMAT_VERSION = 1
+# How file systems say that they have no flock. 524 is the kernel's ENOTSUPP, as from Cray's DVS.
+NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)
 
 
 class DamagedFileError(InputError):
@@ -124,6 +126,6 @@ def is_locked(path: Path) -> bool:
     except BlockingIOError:
         return True
     except OSError as error:  # where there are no locks, nobody holds one
-        if error.errno not in (errno.ENOENT, errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+        if error.errno not in (errno.ENOENT, *NO_FLOCK):
             raise
     return False

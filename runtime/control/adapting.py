@@ -95,7 +95,7 @@ class Pacing:
             if state.status in ("completed", "failed"):
                 scores[profile.id] = score(profile, state.outcome) if state.outcome else None
         self._waves = Waves(study, scores)
-        not_needed = self._waves.not_needed()
+        not_needed = self.not_needed()
         self.items = [item for item in items if item.id not in not_needed]
         self._by_id = {item.id: item for item in self.items}
         optional = self._waves.optional | study.shared.keys()
@@ -110,6 +110,10 @@ class Pacing:
         if isinstance(profile, Profile) and profile.stage == "full":
             result = self._results.read(item)
             self._waves.record(item, self._score(profile, result["outcome"]) if result else None)
+
+    def not_needed(self) -> set[str]:
+        """The items that no comparison can ask for any more."""
+        return self._waves.not_needed()
 
     def due(self, capacity: int, batch_size: Callable[[str], int]) -> list[str]:
         """The optional items to have under way, if `capacity` can run at once."""

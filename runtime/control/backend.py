@@ -12,14 +12,11 @@ from ...spec.records.ledger import LedgerState
 from ...spec.records.paths import StudyPaths
 from .executors.executor import Executor, JobSpec
 from .executors.local import LocalExecutor
-from .executors.machine import WorkerSlots
+from .executors.machine import WORKER_SHARE, WorkerSlots
 from .executors.slurm import SlurmExecutor
 from .executors.slurm_script import job_template
 from .ledger import Ledger
 from .reconciler import ReadResult, Reconciler, Settled
-
-# Of a Slurm job's memory. Past all of it the job would be killed, not its worker replaced.
-_JOB_MEMORY_SHARE = 0.75
 
 Say = Callable[[str], None]
 
@@ -67,7 +64,9 @@ class Backend:
         )
         if self.template is None:
             return blank
-        return replace(blank, memory_mib=_JOB_MEMORY_SHARE * self.template.settings.memory_mib)
+        slurm = self.template.settings
+        memory = slurm.requested_mib and WORKER_SHARE * slurm.requested_mib
+        return replace(blank, memory_mib=memory, walltime_seconds=60 * slurm.walltime_minutes)
 
 
 def executors_in_use(

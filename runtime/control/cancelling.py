@@ -81,5 +81,5 @@ def _cancel_unrecorded(paths: StudyPaths, execution: Execution, say: Say) -> Non
         executor.cancel(
             [batch for batch in ledger.live.values() if batch.executor == executor.name]
         )
-        if executor.outlives_controller:
+        if executor.on_cluster:
             say("The profiles of these jobs will count as failed; resume with --retry-failed.")

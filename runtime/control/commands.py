@@ -31,9 +31,11 @@ from .controller import Controller, job_for
 from .display import Display
 from .executors.executor import Executor, JobSpec
 from .executors.machine import WorkerSlots, allowed_cores, jax_takes_gpu
+from .executors.slurm import slot_for
 from .items import WorkItem, select, work_items
 from .ledger import Ledger, new_token
 from .lock import controller_lock, stop_requests
+from .sharing import take_job
 from .tensorboard.files import is_behind, remove_events
 from .tensorboard.follower import check_interpreter
 from .work_queue import Slot, WorkQueue
@@ -78,7 +80,7 @@ class Run:
         )
         self._template = self._backend.template
         self._on_gpu = KINDS[study.kind].trains_with_jax and (
-            self._template.settings.gpus > 0 if self._template else jax_takes_gpu()
+            self._template.settings.gpu_count > 0 if self._template else jax_takes_gpu()
         )
         if self._execution.tensorboard:
             check_interpreter(self._backend.python)
@@ -181,8 +183,10 @@ class Run:
             return Batching()
         in_waves = pacing is not None
         most = most_seeds(self._execution.batch_size, on_gpu=self._on_gpu, stops_early=in_waves)
-        if self._template:  # the manifest says how to share the profiles among the jobs
-            most, workers = min(most, self._template.settings.profiles_per_job), 1
+        if slurm := self._template and self._template.settings:
+            workers = slurm.jobs_at_once
+            if slurm.profiles_per_job:  # the manifest says how to share the profiles among the jobs
+                most, workers = min(most, slurm.profiles_per_job), 1
         return Batching(self.items, most, workers, results.metadata, in_waves=in_waves)
 
     def _pacing(
@@ -221,9 +225,8 @@ class Run:
         if pacing:
             capacity = self._template.settings.capacity if self._template else workers
             queue.keep_to(pacing.due(capacity, batching.size))
-        slot = Slot(self._template.settings.profiles_per_job if self._template else 1)
         number = ledger.batches
-        while wave := list(iter(lambda: queue.take(slot, batching.size), [])):
+        while wave := list(self._jobs_for(queue, batching, ledger.job_length)):
             for batch in wave:
                 yield self._show(batch, new_token(number := number + 1), batching)
                 for item in batch:
@@ -233,6 +236,19 @@ class Run:
             yield "# What runs after the tuning depends on its results."
         elif pacing and any(item.id in waiting for item in pacing.items):
             yield "# Further seeds run only while a comparison is not settled."
+
+    def _jobs_for(
+        self, queue: WorkQueue, batching: Batching, job_length: int | None
+    ) -> Iterator[list[WorkItem]]:
+        """The jobs for all that is ready, as if each round of them ended together."""
+        slurm = self._template and self._template.settings
+        while queue.has_ready():
+            under_way = 0
+            for free in range(slurm.jobs_at_once if slurm else 1, 0, -1):
+                slot = slot_for(slurm, free) if slurm else Slot()
+                if batch := take_job(queue, slot, batching.size, under_way, job_length):
+                    under_way += len(batch)
+                    yield batch
 
     def _assess(self, ledger: LedgerState, stored: Stored | None) -> Admission:
         if stored is None:
@@ -270,7 +286,7 @@ class Run:
         if self._on_gpu:
             fix = "Set `execution.slurm.gpus: 0`." if template else "Unset JAX_PLATFORMS."
             preflight.require_gpu_work(fix)
-        if template and needs.gpus > template.settings.gpus:
+        if template and needs.gpus > template.settings.gpu_count:
             raise InputError("A task has `device: cuda`; set `execution.slurm.gpus: 1`.")
         jobs = options.jobs or self._execution.jobs
         slots = WorkerSlots(1) if template else preflight.slots(jobs, options.threads)

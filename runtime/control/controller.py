@@ -10,10 +10,11 @@ from ...spec.records.states import all_failed_alike, arm_of, read_state
 from .adapting import Pacing
 from .batching import Batching
 from .display import Display
-from .executors.executor import Executor, JobSpec, JobState, RejectedError
+from .executors.executor import Executor, JobSpec, JobState, RefusedForNowError, RejectedError
 from .items import WorkItem
 from .ledger import Ledger
 from .reconciler import ReadResult, Reconciler, Settled
+from .sharing import surplus, take_job
 from .work_queue import WorkQueue
 
 _TICK_SECONDS = 0.5  # between looks at the display and at requests to stop
@@ -76,19 +77,51 @@ class Controller:
         self._take_in(self._reconciler.settle())
         if self._reconciler.fatal:
             raise self._reconciler.fatal
+        if self._executor.on_cluster:
+            self._take_back_needless()
         if self._pacing:
             self._queue.keep_to(self._pacing.due(self._executor.capacity, self._batching.size))
+        if self._executor.on_cluster and not self._queue.has_ready():
+            self._take_back_surplus()
         while self._queue.has_ready() and not should_stop():
             slot = self._executor.free_slot()
             if slot is None:
                 break
-            self._submit(self._queue.take(slot, self._batching.size))
+            job_length = self._ledger.state.job_length
+            self._submit(
+                take_job(self._queue, slot, self._batching.size, self._under_way, job_length)
+            )
+
+    @property
+    def _under_way(self) -> int:
+        return sum(len(batch.items) for batch in self._reconciler.live())
+
+    def _take_back_needless(self) -> None:
+        """Spare the jobs the seeds of settled comparisons, and those of arms that are held back."""
+        spare, held = self._pacing.not_needed() if self._pacing else (), self._queue.held
+        for batch in self._reconciler.live():
+            needless = [item for item in batch.items if item in spare or arm_of(item) in held]
+            self._take_in(self._reconciler.take_back(batch, needless))
+
+    def _take_back_surplus(self) -> None:
+        """Find work for any further job that could start."""
+        slot, under_way = self._executor.free_slot(), self._under_way
+        if slot is None or slot.jobs is None:
+            return
+        for batch in self._reconciler.live():
+            if job := self._reconciler.jobs.get(batch.token):
+                beyond = surplus(batch, job, under_way, slot.jobs)
+                ours = filter(self._items.__contains__, beyond)
+                self._take_in(self._reconciler.take_back(batch, ours))
 
     def _submit(self, items: list[WorkItem]) -> None:
         batch = self._ledger.intend(self._executor.name, [item.id for item in items])
         spec = job_for(self._blank, batch.token, items, self._batching)
         try:
             job = self._executor.submit(spec, items[-1].group)
+        except RefusedForNowError:
+            self._take_in(self._reconciler.unsend(batch))
+            return
         except RejectedError as error:
             self._reconciler.give_up(batch, JobState(ending=str(error), blameless=True))
             raise
@@ -99,13 +132,13 @@ class Controller:
         deadline = time.monotonic() + self._executor.poll_seconds
         while (left := deadline - time.monotonic()) > 0 and not should_stop():
             live = self._reconciler.live()
-            self._display.refresh(each for job in live for each in self._batching.cut(job.items))
+            self._display.refresh(next(self._batching.cut(job.items)) for job in live)
             if self._executor.wait(min(left, _TICK_SECONDS)):
                 return
 
     def _abandon(self) -> None:
         """Stop the jobs, unless they can go on without a controller, as on Slurm."""
-        if not self._executor.outlives_controller:
+        if not self._executor.on_cluster:
             self._take_in(self._reconciler.cancel())
 
     def _take_in(self, settled: list[Settled]) -> None:

@@ -1,48 +1,73 @@
-"""The lock that allows a folder one controller, and the ways to ask that controller to stop."""
+"""The locks that allow a folder one controller and an item one worker, and requests to stop."""
 
+import fcntl
 import getpass
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import FrameType
 
-from filelock import FileLock, Timeout
-
 from ...spec.errors import InputError
-from ...spec.files import write_json
+from ...spec.files import NO_FLOCK, write_json
 from ...spec.records import describe_holder
 from ...spec.records.paths import StudyPaths
 from .workers.claims import this_process
 
 
 @contextmanager
-def controller_lock(paths: StudyPaths, patience: float = 0.5) -> Iterator[None]:
-    """Hold the folder's lock, or raise if another process keeps it for `patience` seconds.
+def locked(path: Path, patience: float) -> Iterator[bool]:
+    """Hold a lock, or raise TimeoutError if another process keeps it for `patience` seconds.
 
-    The kernel frees the lock when its holder dies, so it is never stale.
+    Gives False on a file system without locks. The kernel frees a lock when its holder dies, so
+    it is never stale, as a marker file would be.
     """
-    lock = FileLock(paths.lock)
-    try:
-        lock.acquire(timeout=patience)  # `status` holds it for an instant
-    except Timeout:
-        raise InputError(
-            f"Another controller is running {paths.root}: {describe_holder(paths)}. "
-            "Wait for it, or stop it with `studyctl cancel`."
-        ) from None
-    except NotImplementedError:
-        raise InputError(
-            f"{paths.root} is on a file system without flock; choose another."
-        ) from None
-    try:
+    deadline = time.monotonic() + patience
+    with path.open("ab") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_held = True
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"another process holds {path}") from None
+                time.sleep(0.05)
+            except OSError as error:
+                if error.errno not in NO_FLOCK:
+                    raise
+                is_held = False
+                break
+        try:
+            yield is_held
+        finally:
+            if is_held:  # closing would leave it with any forked child
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
+def controller_lock(paths: StudyPaths, patience: float = 0.5) -> Iterator[None]:
+    """Hold the folder's lock. Some `patience` is needed, as `status` holds it for an instant."""
+    with ExitStack() as stack:
+        try:
+            is_held = stack.enter_context(locked(paths.lock, patience))
+        except TimeoutError:
+            raise InputError(
+                f"Another controller is running {paths.root}: {describe_holder(paths)}. "
+                "Wait for it, or stop it with `studyctl cancel`."
+            ) from None
+        if not is_held:
+            raise InputError(
+                f"{paths.root} is on a file system without flock, so two controllers could spoil "
+                "the study. Choose another with --output."
+            )
+        stack.callback(paths.holder.unlink, missing_ok=True)
         paths.stop_request.unlink(missing_ok=True)
         since = time.strftime("%Y-%m-%d %H:%M:%S %Z")
         write_json(paths.holder, this_process() | {"user": getpass.getuser(), "since": since})
         yield
-    finally:
-        paths.holder.unlink(missing_ok=True)
-        lock.release()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ to tell when it has ended, and why it left an item unfinished.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -17,10 +17,11 @@ from ...spec.records.results import Result
 from ...spec.records.states import read_failure
 from .executors.executor import Executor, JobState
 from .ledger import Ledger
-from .workers.claims import revoke
+from .workers.claims import revoke, withdraw
 
 _CANCEL_SECONDS = 60  # Slurm kills a job 30 s after asking it to stop
-_MAX_LOSSES = 3  # in a row and unexplained, after which the item is taken to be their cause
+_MAX_LOSSES = 3  # in a row with no checkpoint between them, after which an item fails
+_MAX_FALSE_STARTS = 3  # rounds of jobs that die before they start an item, after which a run stops
 
 ReadResult = Callable[[str], Result | None]  # an item's valid result, by its id
 
@@ -35,6 +36,7 @@ class Settled:
     notes: Sequence[str] = ()
     outcome: tuple[str, str] | None = None  # the attempt that made one, and its digest
     collapse: Collapse | None = None
+    fruitless: bool = False  # it was lost before it wrote a checkpoint
 
     def __str__(self) -> str:
         line = f"{self.status} {self.item}" + (f": {self.reason}" if self.reason else "")
@@ -47,6 +49,7 @@ class Reconciler:
     def __init__(self, ledger: Ledger, read: ReadResult, executor: Executor) -> None:
         self._ledger, self._read, self._executor = ledger, read, executor
         self._paths = ledger.paths
+        self.jobs: dict[str, JobState] = {}  # by token, from the last poll
         self._state_unknown = False  # the last poll left a batch's state unknown
         self._cancelling = False
         self.fatal: Exception | None = None  # why no further job should start
@@ -55,9 +58,9 @@ class Reconciler:
         return self._ledger.live(self._executor.name)
 
     def settle(self) -> list[Settled]:
-        """Ask the executor once, and close every batch whose fate is now certain."""
+        """Ask the executor once, and settle every item whose fate is now certain."""
         batches = self.live()
-        jobs = self._executor.poll(batches)
+        self.jobs = jobs = self._executor.poll(batches)
         self._state_unknown = any(batch.token not in jobs for batch in batches)
         settled = []
         for batch in batches:
@@ -66,14 +69,29 @@ class Reconciler:
                 self._ledger.record("submitted", token=batch.token, job=job.id)
             if job and job.fatal:
                 self.fatal = job.fatal
-            # From the last item, so that a batch which is under way costs one look.
-            ends = (self._recorded(batch, item) for item in reversed(batch.items))
-            recorded = [entry for entry in takewhile(bool, ends) if entry]
+            # A batch that is under way costs one look: at its next item, or locally its last.
+            step = 1 if self._executor.on_cluster else -1
+            ends = (self._recorded(batch, item) for item in batch.items[::step])
+            recorded = [entry for entry in takewhile(bool, ends) if entry][::step]
             if len(recorded) == len(batch.items):
-                settled += self._close(batch, recorded[::-1])
+                settled += self._record(batch, recorded)
             elif job and self._is_over(batch, job):
                 settled += self.give_up(batch, job)
+            elif recorded and self._executor.on_cluster:
+                settled += self._record(batch, recorded)
         return settled
+
+    def take_back(self, batch: ItemBatch, items: Iterable[str]) -> list[Settled]:
+        """Take from a living job those of these items that it has not started."""
+        taken = [item for item in items if withdraw(self._paths.item(item).attempt(batch.token))]
+        settled = self._record(batch, [Settled(i, "unstarted") for i in taken]) if taken else []
+        if not batch.items:
+            self._executor.dismiss(batch)
+        return settled
+
+    def unsend(self, batch: ItemBatch) -> list[Settled]:
+        """Close a batch for which no job was made."""
+        return self._record(batch, [Settled(item, "unstarted") for item in batch.items])
 
     def cancel(self) -> list[Settled]:
         """Stop the jobs in flight. The items that they had not finished are pending again."""
@@ -97,7 +115,12 @@ class Reconciler:
         """Close a batch whose job is gone, first making sure that none of it can still start."""
         attempts = {item: self._paths.item(item).attempt(batch.token) for item in batch.items}
         started = {item for item, attempt in attempts.items() if not revoke(attempt)}
-        blameless = job.blameless or batch.cancelled
+        recorded = {item: self._recorded(batch, item) for item in batch.items}
+        done = batch.done + sum(map(bool, recorded.values()))
+        # Only an item that had all of a job's time is too long for one.
+        blameless = job.blameless or batch.cancelled or (job.out_of_time and done > 0)
+        is_lost, on_cluster = job.lost and not batch.cancelled, self._executor.on_cluster
+        false_start = bool(batch.job) and not (started or batch.done) and (is_lost or not blameless)
         reason = "it was stopped on request" if batch.cancelled else batch.reason or job.ending
         receipts = read_lines(self._paths.job(batch.token).outcomes)
         deleted = {receipt["id"]: (batch.token, receipt["outcome"]) for receipt in receipts}
@@ -105,19 +128,38 @@ class Reconciler:
         def unfinished(item: str) -> Settled:
             if item in deleted:
                 return Settled(item, "interrupted", "its result is gone", outcome=deleted[item])
-            if item in started and job.unexplained and not batch.cancelled:
-                earlier = self._ledger.state.tries[item][-_MAX_LOSSES:-1]
-                losses = 1 + sum(attempt.reason == reason for attempt in earlier)
-                if losses == _MAX_LOSSES:
-                    return Settled(item, "failed", f"{reason}, {losses} times in a row")
+            if item in started and is_lost:
+                return self._lost(batch, item, reason)
             if item in started:
                 return Settled(item, "interrupted" if blameless else "failed", reason)
-            # A job that was taken but started nothing would fare no better a second time.
-            if batch.job and not started and not blameless:
+            # A local worker that starts nothing would fare no better a second time.
+            if false_start and not (on_cluster or blameless):
                 return Settled(item, "failed", reason)
             return Settled(item, "unstarted")
 
-        return self._close(batch, [self._recorded(batch, i) or unfinished(i) for i in batch.items])
+        settled = [entry or unfinished(item) for item, entry in recorded.items()]
+        if not on_cluster or batch.cancelled or job.fatal:
+            return self._record(batch, settled)
+        if not false_start:
+            is_short = bool(started or done) and len(started) < len(settled)
+            return self._record(batch, settled, cut_short=is_short)
+        self._record(batch, settled, false_start=True)
+        if self._ledger.state.false_starts >= _MAX_FALSE_STARTS:
+            self.fatal = InputError(
+                f"Stopped, because jobs keep dying before they start a profile. {reason}. Its log "
+                f"is {self._paths.job(batch.token).log}. No profile has failed for this."
+            )
+        return settled
+
+    def _lost(self, batch: ItemBatch, item: str, reason: str | None) -> Settled:
+        """An item that was lost with its job. It resumes, unless it never gets anywhere."""
+        files = self._paths.item(item)
+        if files.checkpointed_since(files.attempt(batch.token).claim.stat().st_mtime):
+            return Settled(item, "interrupted", reason)
+        earlier = self._ledger.state.tries[item][-_MAX_LOSSES:-1]
+        if 1 + sum(each.fruitless and not each.closed for each in earlier) < _MAX_LOSSES:
+            return Settled(item, "interrupted", reason, fruitless=True)
+        return Settled(item, "failed", f"{reason}, {_MAX_LOSSES} times in a row with no progress")
 
     def _is_over(self, batch: ItemBatch, job: JobState) -> bool:
         """Whether the job has ended, and its files have had their grace period to appear."""
@@ -142,11 +184,18 @@ class Reconciler:
             return Settled(item, "failed", failure["reason"], failure["notes"], collapse=collapse)
         return None
 
-    def _close(self, batch: ItemBatch, settled: list[Settled]) -> list[Settled]:
+    def _record(self, batch: ItemBatch, settled: list[Settled], **of_job: bool) -> list[Settled]:
+        """Write these ends to the ledger, with any facts `of_job` that hold."""
         items = {entry.item: (entry.status, entry.reason) for entry in settled}
         outcomes = {entry.item: entry.outcome for entry in settled if entry.outcome}
         collapses = {entry.item: entry.collapse for entry in settled if entry.collapse is not None}
+        rare = {"fruitless": [entry.item for entry in settled if entry.fruitless], **of_job}
         self._ledger.record(
-            "settled", token=batch.token, items=items, outcomes=outcomes, collapses=collapses
+            "settled",
+            token=batch.token,
+            items=items,
+            outcomes=outcomes,
+            collapses=collapses,
+            **{name: fact for name, fact in rare.items() if fact},
         )
         return settled

@@ -7,13 +7,12 @@ from typing import Any
 from ...spec.errors import InputError
 from ...spec.files import read_lines
 from ...spec.phrases import quoted
-from ...spec.records.paths import ItemPaths
+from ...spec.records.paths import CUSTOM_CHECKPOINT, CUSTOM_FOLDER, ItemPaths
 from ..kinds.workspace import Workspace
 from .curves import curves_from
 from .metrics import MAX_MAGNITUDE, as_number
 
 MAX_NAMES = 200
-_FILES = "files"
 
 
 class Run:
@@ -25,13 +24,13 @@ class Run:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._paths = workspace, ItemPaths(workspace.folder)
-        self._folder = workspace.folder / _FILES
+        self._folder = workspace.folder / CUSTOM_FOLDER
         self._names: set[str] = set()
         # studyctl's own checkpoint is empty. It records the provenance of the user's files.
         self._is_resumed = workspace.load_checkpoint(final=False) is not None
         self._modules_recorded: int | None = None  # None until the folder is used
         if not self._is_resumed:
-            workspace.set_aside(_FILES, self._paths.progress.name)
+            workspace.set_aside(CUSTOM_FOLDER, self._paths.progress.name)
 
     @property
     def folder(self) -> Path:
@@ -45,7 +44,7 @@ class Run:
     @property
     def checkpoint(self) -> Path:
         """Where to save a file or folder from which to resume. At first nothing is there."""
-        return self.folder / "checkpoint"
+        return self.folder / CUSTOM_CHECKPOINT
 
     def log(self, /, step: float, **values: Any) -> None:
         """Add a point to the curve of each named number. One that is not finite is left out."""

@@ -1,11 +1,10 @@
 """A study's plan, as a record and as text."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from ..execution import Slurm, seconds
+from ..execution import Slurm
 from ..kinds import KINDS
 from ..kinds.kind import PlanTable
 from ..phrases import counted, listed, one_line
@@ -16,6 +15,7 @@ from .designs import SUITE, Design, arm_labels, designs, pooling_sentences, suit
 from .power import Requirement, claims, requirements
 
 MAX_COMPARISONS = 40  # rows in the text
+_NOTABLE_WAIT_SECONDS = 300
 
 
 def plan_record(study: Study, power: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -229,20 +229,16 @@ def _polling_note(study: Study) -> str | None:
     if execution.slurm is None and execution.executor != "slurm":
         return None
     slurm = execution.slurm or Slurm()
-    at_once = min(slurm.max_active, slurm.max_user_jobs, len(study.profiles))
+    at_once = min(slurm.jobs_at_once, len(study.profiles))
     estimate = KINDS[study.kind].rough_seconds
     work = sum(len(arm.seeds) * estimate(arm.settings, arm.steps) for arm in study.arms) / at_once
     waiting = slurm.polling_seconds(len(study.pilots) + len(study.tuning_runs), len(study.profiles))
-    if waiting <= 2 * work:
+    limiting = [f"execution.slurm.{k}" for k in ("profiles_per_job", "poll") if getattr(slurm, k)]
+    if not limiting or waiting <= max(2 * work, _NOTABLE_WAIT_SECONDS):
         return None
-    filling = math.ceil(seconds(slurm.poll) * len(study.profiles) / (work * at_once))
-    per_job = min(filling, math.ceil(len(study.profiles) / at_once))
-    fix = "Shorten execution.slurm.poll."
-    if per_job > slurm.profiles_per_job:
-        fix = f"Set execution.slurm.profiles_per_job to about {per_job}, or shorten poll."
     return (
-        f"On Slurm, polling would dominate: checks every {slurm.poll} make the study last at least "
-        f"{_duration(waiting)}, for work of the order of {_duration(work)}. {fix}"
+        f"On Slurm, polling would dominate: the study would last at least {_duration(waiting)}, "
+        f"for work of the order of {_duration(work)}. Remove {' and '.join(limiting)}."
     )
 
 

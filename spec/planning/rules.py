@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from ..errors import suggest
+from ..execution import MEMORY_OPTION
 from ..kinds.kind import Kind
 from ..manifest import MAX_EPISODES, Manifest
 from ..parsing.findings import Findings, KeyPath
@@ -45,10 +46,14 @@ def check_execution(manifest: Manifest, kind: Kind, findings: Findings) -> None:
     if execution.batch_size and not kind.trains_with_jax:
         cause = f"the seeds of a {manifest.kind} study are never batched"
         findings.error(("execution", "batch_size"), cause, "Remove it.")
-    if execution.slurm is None or execution.slurm.gpus:
+    if (slurm := execution.slurm) is None:
         return
-    for index, option in enumerate(execution.slurm.options):
-        if GPU_OPTION.match(option):
+    gives_memory = "memory_mib" in slurm.model_fields_set and slurm.memory_mib != "none"
+    for index, option in enumerate(slurm.options):
+        if gives_memory and MEMORY_OPTION.match(option):
+            cause = f"{quoted(option)} and `memory_mib` both say how much memory a job has"
+            findings.error(("execution", "slurm", "options", index), cause, "Remove one.")
+        elif GPU_OPTION.match(option) and not slurm.gpus:
             findings.error(
                 ("execution", "slurm", "options", index),
                 f"{quoted(option)} is for a GPU, but JAX is held to the CPU while `gpus` is 0",

@@ -23,7 +23,10 @@ class ItemBatch:
 
     token: str
     executor: str
-    items: tuple[str, ...]
+    items: tuple[str, ...]  # that have not been settled
+    since: float = 0.0  # when it was handed over
+    false_starts: int = 0  # as they stood then
+    done: int = 0  # its items that have completed or failed
     job: str | None = None  # the executor's id, once it has confirmed the submission
     cancelled: bool = False
     ended: float | None = None  # when the job was first seen to be over
@@ -40,6 +43,7 @@ class AttemptRecord:
     closed: bool = False  # retried or superseded: it no longer decides the item's status
     archive: int | None = None  # the amendment under which its files were archived
     collapse: Collapse | None = None
+    fruitless: bool = False  # it was lost before it wrote a checkpoint
     mended: bool = False  # the code that it ran with had changed by the time of a retry
 
 
@@ -55,6 +59,10 @@ class LedgerState:
     outcomes: dict[str, dict[str, str | None]] = field(default_factory=dict)
     had_results: bool = False  # whether any full profile has ever completed
     tuning_seeds: set[int] = field(default_factory=set)  # on which a tuning run ever completed
+    # Rounds of jobs in a row that died before they started an item. Jobs side by side are one.
+    false_starts: int = 0
+    # The items that a job gets through, once one has ended with some of them left.
+    job_length: int | None = None
     plan: bytes | None = None  # the line with the latest copy of study.json, which is rarely read
 
     @property
@@ -82,7 +90,9 @@ class LedgerState:
             case "intent":
                 token, items = event["token"], tuple(event["items"])
                 self.batches += 1
-                self.live[token] = ItemBatch(token, event["executor"], items)
+                self.live[token] = ItemBatch(
+                    token, event["executor"], items, event["time"], self.false_starts
+                )
                 for item in items:
                     self.tries.setdefault(item, []).append(AttemptRecord(token))
             case "submitted":
@@ -96,13 +106,15 @@ class LedgerState:
                 batch = self.live[event["token"]]
                 batch.ended = batch.reason = None
             case "settled":
-                del self.live[event["token"]]
+                self._shrink(self.live[event["token"]], event)
                 for item, (status, reason) in event["items"].items():
                     self._settle(item, status, reason)
                     if status == "completed" and "outcomes" not in event:
                         self._note_outcome(item, event["token"], None)
                 for item, collapse in event.get("collapses", {}).items():
                     self.tries[item][-1].collapse = collapse
+                for item in event.get("fruitless", ()):
+                    self.tries[item][-1].fruitless = True
             case "reopened":
                 for item in event["items"]:
                     self.tries[item][-1].closed = True
@@ -114,6 +126,23 @@ class LedgerState:
                     self._supersede(item, event["amendment"])
         for item, (attempt, digest) in event.get("outcomes", {}).items():
             self._note_outcome(item, attempt, digest)
+
+    def _shrink(self, batch: ItemBatch, event: dict[str, Any]) -> None:
+        """Take the items of a `settled` event out of their batch, which ends with its last."""
+        statuses = [status for status, _ in event["items"].values()]
+        batch.items = tuple(item for item in batch.items if item not in event["items"])
+        batch.done += statuses.count("completed") + statuses.count("failed")
+        if not batch.items:
+            del self.live[batch.token]
+        if event.get("false_start"):
+            earlier = min(batch.false_starts, self.false_starts)
+            self.false_starts = max(self.false_starts, earlier + 1)
+        elif statuses.count("unstarted") < len(statuses):
+            self.false_starts = 0
+        if event.get("cut_short"):
+            self.job_length = batch.done
+        elif self.job_length is not None:
+            self.job_length = max(self.job_length, batch.done)
 
     def _note_outcome(self, item: str, attempt: str, digest: str | None) -> None:
         self.outcomes.setdefault(item, {})[attempt] = digest

@@ -7,6 +7,8 @@ STUDY_FILE = "study.json"
 METADATA_FILE = "metadata.json"
 CHECKPOINT_FILE = "checkpoint.pkl"
 RESULT_FILE = "result.json"
+CUSTOM_FOLDER = "files"  # of a custom profile's own
+CUSTOM_CHECKPOINT = "checkpoint"
 VERIFY_FOLDER = "verify"
 
 
@@ -67,6 +69,14 @@ class ItemPaths:
     def has_checkpoint(self) -> bool:
         return any(self.checkpoint(final=final).exists() for final in (True, False))
 
+    def checkpointed_since(self, moment: float) -> bool:
+        """Whether what it would resume from was written after this time, by the disk's clock."""
+        files = [self.checkpoint(final=final) for final in (True, False)]
+        if (self.root / CUSTOM_FOLDER).exists():  # studyctl's own checkpoint is then empty
+            own = self.root / CUSTOM_FOLDER / CUSTOM_CHECKPOINT
+            files = [own, *own.rglob("*")]
+        return any(file.is_file() and file.stat().st_mtime > moment for file in files)
+
     def attempt(self, token: str) -> AttemptPaths:
         return AttemptPaths(self.root / "attempts" / token)
 
@@ -84,6 +94,11 @@ class JobPaths:
     @property
     def log(self) -> Path:
         return self.root / "job.log"
+
+    @property
+    def exit_status(self) -> Path:
+        """That of its worker. It is missing if the job was killed, or its node failed."""
+        return self.root / "exit_status"
 
     @property
     def outcomes(self) -> Path:

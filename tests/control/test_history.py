@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from studyctl.spec.records import read_folder
-from support.control import full, manifest, own_task, wait_until
+from support.control import full, is_alive, manifest, own_task, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +69,8 @@ def test_an_arm_that_does_not_reproduce_for_no_known_reason_claims_nothing(unsee
 
 def test_a_result_that_no_controller_saw_is_remembered_too(unseeded):
     unseeded.cli("run", "--once", "--jobs", "1")
-    wait_until(lambda: list(unseeded.out.glob("jobs/*/outcomes.jsonl")))
+    (job,) = unseeded.ledger("submitted")
+    wait_until(lambda: not is_alive(int(job["job"])))
     shutil.rmtree(unseeded.out / "full")
     unseeded.cli("run")
     assert read_folder(unseeded.out).reruns == (full(1),)

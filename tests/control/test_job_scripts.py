@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from studyctl.runtime.control.executors.slurm_script import JobTemplate, job_tem
 from studyctl.spec import InputError
 from studyctl.spec.execution import Slurm, seconds
 from studyctl.spec.records.paths import StudyPaths
+from support.control import unavailable
 
 PIECES = [*" '\"$`%\\\n\r\t;&|*?#!~(){}<>=-é", "$(touch pwned)", "$HOME", "%j", "ORDER", "a"]
 awkward = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join)
@@ -52,7 +54,7 @@ def test_paths_stay_text_or_are_refused(repository, folder, output, item):
 
     template = job_template(paths, slurm, base)
     script = template.script(JobSpec(str(paths.root), "t", {item: {}}, 1))
-    done = subprocess.run(["sh", "-c", script], capture_output=True, check=True, cwd=repository)
+    done = subprocess.run(["bash", "-c", script], capture_output=True, check=True, cwd=repository)
     *arguments, order = done.stdout.decode().split("\0")
     assert arguments == [str(base), str(python), *WORKER_ARGUMENTS]
     assert (json.loads(order)["folder"], json.loads(order)["items"]) == (
@@ -89,16 +91,64 @@ def test_a_job_gets_one_cpu_thread_unless_it_asks_for_more(repository):
     assert "export OMP_NUM_THREADS=4\n" in script and "export JAX_PLATFORMS=''\n" in script
 
 
-def test_the_defaults_and_the_time_that_polling_takes():
-    slurm = Slurm()
-    assert (slurm.cores, slurm.memory_mib, slurm.max_active, slurm.max_user_jobs) == (
-        1,
-        8000,
-        4,
-        185,
+def test_the_time_that_polling_takes():
+    assert seconds("1d1.5m") == 86490
+    assert Slurm().polling_seconds(pilots=10, profiles=155) == 2 * 30
+    assert Slurm(profiles_per_job=1, poll="15m").polling_seconds(10, 155) == (3 + 39) * 900
+
+
+@pytest.mark.parametrize(
+    ("values", "requests"),
+    [
+        ({}, ["--mem=8000M"]),
+        ({"memory_mib": "none", "gpus": "a100:1"}, ["--gpus=a100:1"]),
+        ({"options": ["--mem-per-cpu=2G"]}, ["--mem-per-cpu=2G"]),
+        ({"gpus": 1, "options": ["--gres=gpu:v100:1"]}, ["--mem=8000M", "--gres=gpu:v100:1"]),
+        ({"gpus": 1, "options": ["--gres=tmp:9G"]}, ["--mem=8000M", "--gpus=1", "--gres=tmp:9G"]),
+    ],
+)
+def test_memory_and_gpus_are_asked_for_once_in_the_sites_own_way(repository, values, requests):
+    template = job_template(
+        StudyPaths(repository / "out"), Slurm(launcher="python", **values), repository
     )
-    assert (seconds(slurm.walltime), seconds(slurm.poll), seconds("1d1.5m")) == (172800, 900, 86490)
-    assert slurm.polling_seconds(pilots=10, profiles=155) == (3 + 39) * 900
+    asked = [
+        word for word in template.command("t") if word.startswith(("--mem", "--gpu", "--gres"))
+    ]
+    assert asked == requests
+
+
+def run_script(repository, tmp_path, variables=None, **settings):
+    """Run a job whose interpreter prints its variable LOADED."""
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "$LOADED"\n')
+    python.chmod(0o755)
+    slurm = Slurm(**{"python": str(python), "launcher": "python"} | settings)
+    script = job_template(StudyPaths(tmp_path), slurm, repository).script(JobSpec("", "t", {}, 1))
+    env = os.environ | (variables or {})
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=env)
+
+
+def test_setup_may_use_the_shells_functions_unset_variables_and_other_folders(repository, tmp_path):
+    module = {"BASH_FUNC_module%%": '() { export LOADED="$2$UNSET"; cd /; }'}
+    done = run_script(repository, tmp_path, module, setup=["module load 'git 2' # a comment"])
+    assert (done.returncode, done.stdout) == (0, "git 2\n")
+
+
+def test_a_line_of_setup_that_fails_is_named(repository, tmp_path):
+    done = run_script(repository, tmp_path, setup=["true", "false '$(date)'"])
+    assert done.returncode == os.EX_CONFIG
+    assert "setup failed" in done.stderr and done.stderr.endswith(": false '$(date)'\n")
+
+
+def test_an_unusable_uv_cache_is_named(repository, tmp_path):
+    if not shutil.which("uv") and not Path(sys.executable).with_name("uv").exists():
+        unavailable("needs uv")
+    (tmp_path / "file").touch()
+    cache = {"UV_CACHE_DIR": str(tmp_path / "file/cache")}
+    done = run_script(repository, tmp_path, cache, launcher="uv", python=None)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == os.EX_CONFIG
+    assert cache["UV_CACHE_DIR"] in line and "set UV_CACHE_DIR" in line
 
 
 @pytest.mark.parametrize(
@@ -107,6 +157,10 @@ def test_the_defaults_and_the_time_that_polling_takes():
         ({"walltime": "48:00"}, "with units"),
         ({"walltime": "0h"}, "longer than zero"),
         ({"memory_mib": 0}, "greater than or equal to 1"),
+        ({"gpus": "a100"}, "a100:1"),
+        ({"options": ["--clusters=a,b"]}, "one cluster"),
+        ({"options": ["--cluster=all"]}, "one cluster"),
+        ({"options": ["--mem=2G"]}, "use `memory_mib`"),
         ({"options": ["-J x"]}, "long form"),
         ({"options": ["--nice --requeue"]}, "long form"),
         ({"options": ["--job=x"]}, "relies on sbatch's --job-name"),
@@ -148,6 +202,6 @@ def test_a_login_node_is_asked_for_an_executor_and_a_dry_run_submits_nothing(pro
     project.env["PATH"] = f"{project.toy}:{os.environ['PATH']}"
     assert "Choose --executor slurm or --executor local" in project.cli("run", status=2)
     scripts = project.cli("run", "--executor", "slurm", "--dry-run")
-    assert scripts.count("#!/bin/sh") == scripts.count("# sbatch --parsable") == 2
+    assert scripts.count("#!/usr/bin/env bash") == scripts.count("# sbatch --parsable") == 2
     assert project.git("rev-parse", "HEAD") in scripts
     assert not project.out.exists() and not (project.toy / "called").exists()

@@ -1,16 +1,13 @@
 """Local runs that are killed, interrupted, or left with damaged files."""
 
-import errno
 import json
 import os
 import pickle
 import shutil
 import signal
 import subprocess
-from unittest.mock import Mock
 
 import pytest
-from studyctl.spec.files import is_locked
 from support.control import full, is_alive, unavailable, wait_until
 
 pytestmark = pytest.mark.slow
@@ -168,7 +165,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(project, small_disk):
 def test_a_worker_that_keeps_dying_unwatched_fails_its_profile(project):
     project.write(seeds=[1])
     project.fault(1, "hold")
-    for count in (1, 2, 3):
+    for count in (1, 2, 3, 4):  # the first reaches a checkpoint
         project.cli("run", "--once")
         os.kill(worker := project.wait_for_hold(count), signal.SIGKILL)
         wait_until(lambda pid=worker: not is_alive(pid))
@@ -194,12 +191,6 @@ def test_a_final_checkpoint_is_set_aside_only_if_it_is_to_blame(project):
         (project.toy / "evaluation").write_text(error)
         project.cli("run", "--retry-failed", status=1)
         assert (project.out / full(1) / "checkpoint.pkl").exists() == kept
-
-
-def test_a_file_system_without_flock_has_no_locked_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
-    (tmp_path / "lock").touch()
-    assert not is_locked(tmp_path / "lock")
 
 
 @pytest.mark.parametrize("controlled", [True, False], ids=["controller", "orphan"])

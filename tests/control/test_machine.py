@@ -11,9 +11,11 @@ TORCH = Resources(5000, threaded=True)
 
 
 @pytest.fixture(autouse=True)
-def eight_cores_and_16_gb(monkeypatch):
+def eight_cores_and_16_gb(monkeypatch, tmp_path):
     monkeypatch.setattr(machine, "allowed_cores", lambda: list(range(8)))
-    monkeypatch.setattr(machine, "memory_mib", lambda: 16_000)
+    monkeypatch.setattr("os.sysconf", {"SC_PAGE_SIZE": 2**20, "SC_PHYS_PAGES": 16_000}.get)
+    monkeypatch.setattr(machine, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 2,-1,3")
 
 
@@ -34,6 +36,46 @@ def test_workers_fit_the_machine_and_share_no_core(needs, asked, profiles, count
     assert (slots.count, slots.threads) == (count, threads)
     assert len(set().union(*map(slots.cores, range(count)))) == count * threads
     assert list(slots.gpus) == ["GPU-a", "2"] * needs.gpus
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "mib", "cores"),
+    [
+        ("0::/", {"memory.max": 2**32, "cpu.max": "max 100000"}, 4096, 8),
+        (
+            "0::/slurm/job_7/step_0",
+            {
+                "slurm/memory.max": 2**33,
+                "slurm/job_7/memory.max": 2**31,
+                "slurm/job_7/cpu.max": "250000 100000",
+                "slurm/job_7/step_0/memory.max": "max",
+                "slurm/job_8/memory.max": 2**20,
+            },
+            2048,
+            3,
+        ),
+        (
+            "4:memory:/slurm/job_7/step_0\n2:cpu,cpuacct:/a\n0::/",
+            {
+                "memory/memory.limit_in_bytes": 2**63 - 4096,
+                "memory/slurm/job_7/memory.limit_in_bytes": 2**30,
+                "cpu/cpu.cfs_quota_us": -1,
+                "cpu/cpu.cfs_period_us": 100000,
+                "cpu/a/cpu.cfs_quota_us": 200000,
+                "cpu/a/cpu.cfs_period_us": 100000,
+            },
+            1024,
+            2,
+        ),
+    ],
+    ids=["container", "version 2", "version 1"],
+)
+def test_the_tightest_cgroup_above_a_process_limits_it(tmp_path, own, files, mib, cores):
+    (tmp_path / "own").write_text(f"{own}\n")
+    for name, value in files.items():
+        (path := tmp_path / "cgroup" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{value}\n")
+    assert (machine.memory_mib(), machine.usable_cores()) == (mib, cores)
 
 
 def test_declared_memory_replaces_the_estimate(project):

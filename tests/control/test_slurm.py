@@ -19,13 +19,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("overrunning")]
 
 @pytest.fixture(scope="module")
 def overrunning(tmp_path_factory, toy_site, cluster):
-    """Slurm looks at time limits every 30 s, so this job overruns while the other tests run."""
+    """Slurm looks at time limits every 30 s, so these jobs overrun while the other tests run."""
     with closing(Project(tmp_path_factory.mktemp("overrun"), toy_site)) as project:
-        use_slurm(project, cluster, profiles_per_job=2)
-        project.fault(1, "hold")
+        use_slurm(project, cluster, changes={"seeds": [1, 2, 3, 4]}, profiles_per_job=2)
+        for seed in (1, 4):
+            project.fault(seed, "hold")
         project.cli("run", "--once")
-        project.wait_for_hold()
-        cluster.call("scontrol", "update", f"JobId={jobs_of(project)[0]}", "EndTime=now+2")
+        project.wait_for_hold(2)
+        for job in jobs_of(project):
+            cluster.call("scontrol", "update", f"JobId={job}", "EndTime=now+2")
         yield project
 
 
@@ -194,11 +196,12 @@ def test_a_rejected_job_stops_the_run_and_fails_nothing(project, cluster):
     assert project.statuses() == ["pending", "pending"] and calls(project, "sbatch") == 1
 
 
-def test_a_job_that_runs_out_of_time_fails_only_the_profile_it_had_started(overrunning, cluster):
+def test_a_time_limit_fails_only_a_profile_that_had_all_of_the_time(overrunning, cluster):
     project = overrunning
-    wait_until(lambda: cluster.job_state(jobs_of(project)[0]) == "TIMEOUT")
+    wait_until(lambda: {cluster.job_state(job) for job in jobs_of(project)} == {"TIMEOUT"})
+    project.fault(4, None)
     assert "ended as TIMEOUT" in project.cli("run", status=1)
-    assert project.statuses() == ["failed", "completed"]
+    assert project.statuses() == ["failed", "completed", "completed", "completed"]
     project.fault(1, None)
     project.cli("run", "--retry-failed")
     project.assert_each_step_ran_once()

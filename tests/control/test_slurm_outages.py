@@ -46,8 +46,7 @@ def test_results_decide_the_fate_of_jobs_that_slurm_has_forgotten(project, clust
     project.cli("run", "--once")
     assert project.statuses() == ["completed", "pending"]  # its result may yet appear
     use_slurm(project, cluster, grace="0.1s")
-    project.cli("run", status=1)
-    assert "left the queue with no result" in project.state(full(2)).reason
-    project.cli("run", "--retry-failed")
+    project.cli("run")
+    assert not project.state(full(2)).earlier_attempts  # its job never started
     project.assert_each_step_ran_once()
     assert cluster.job_state(other) == "PENDING"

@@ -24,6 +24,16 @@ def slurm(project):
     return client
 
 
+def crash_in_first_profile(project, slurm):
+    """Have each job claim its profile and then end, as after a segmentation fault."""
+    attempt = f'{project.out / full(1)}/attempts/$(basename "$job")'
+    slurm(
+        "sbatch",
+        f'for script; do :; done; job=$(dirname "$script"); mkdir -p {attempt}; '
+        f'echo {{}} > {attempt}/claim.json; echo 139 > "$job/exit_status"; echo 7',
+    )
+
+
 def configure(project, seeds=(1,), **settings):
     slurm = {"launcher": "python", "poll": "0.1s", "grace": "1h", "max_active": 1} | settings
     project.write(seeds=list(seeds), execution={"executor": "slurm", "slurm": slurm})
@@ -31,6 +41,7 @@ def configure(project, seeds=(1,), **settings):
 
 
 def test_a_retry_within_the_grace_is_remembered(project, slurm):
+    crash_in_first_profile(project, slurm)
     project.cli("run", "--once")
     project.cli("run", "--once", "--retry-failed")
     assert len(project.ledger("intent")) == 1
@@ -41,6 +52,7 @@ def test_a_retry_within_the_grace_is_remembered(project, slurm):
 
 
 def test_a_retry_waits_out_the_grace_and_tries_once(project, slurm):
+    crash_in_first_profile(project, slurm)
     configure(project, grace="0.5s")
     project.cli("run", "--once")
     project.cli("run", "--retry-failed", status=1)
@@ -48,6 +60,7 @@ def test_a_retry_waits_out_the_grace_and_tries_once(project, slurm):
 
 
 def test_cancel_does_not_excuse_a_job_that_had_died(project, slurm):
+    crash_in_first_profile(project, slurm)
     project.cli("run", "--once")
     project.cli("cancel")
     assert project.statuses() == ["failed"] and not project.ledger("cancelled")

@@ -2,11 +2,8 @@ import json
 import shutil
 import sys
 import venv
-from contextlib import closing
 
 import pytest
-from support import adaptive
-from support.cluster import Cluster, use_slurm
 from support.control import is_alive, wait_until
 
 pytestmark = pytest.mark.slow
@@ -127,37 +124,3 @@ def test_cancel_ends_a_commands_descendants(project):
     pids = (project.toy / "pids").read_text().split()
     wait_until(lambda: not any(map(is_alive, pids)))
     assert project.statuses() == ["pending"]
-
-
-def test_a_command_runs_on_slurm(project):
-    project.file(
-        "train.py", "import sys\nopen(sys.argv[2], 'w').write('{\"score\": %s}' % sys.argv[1])\n"
-    )
-    with closing(Cluster()) as cluster:
-        cluster.start()
-        changes = {"task": {"command": ["python", *SCRIPT]}}
-        use_slurm(project, cluster, changes=changes, profiles_per_job=2)
-        project.cli("run")
-    assert project.scores() == [1, 2]
-    assert [event["executor"] for event in project.ledger("intent")] == ["slurm"]
-
-
-def test_tuning_and_waves_run_on_slurm_one_pass_at_a_time(project):
-    project.file("train.py", adaptive.SOURCE)
-    changes = {
-        "task": adaptive.task(),
-        "seeds": {"count": 500, "until": "decided"},
-        "variants": {"base": {}, "good": {"params": {"gain": 0.4}}},
-        "varies": ["gain"],
-        "control": "base",
-        "tuning": {"seeds": [900], "grid": {"params.rate": [1, 2]}},
-    }
-    with closing(Cluster()) as cluster:
-        cluster.start()
-        use_slurm(project, cluster, changes=changes, profiles_per_job=10, max_active=2)
-        assert "one pass" in project.cli("run", "--once")
-        output = project.cli("run")
-    assert "Tuning chose params.rate = 2 for t/default/good" in output
-    [comparison] = json.loads((project.out / "summary.json").read_text())["comparisons"]
-    assert comparison["settled_at"] == adaptive.settling(0.4, rate=2)
-    assert len(list(project.out.glob("full/t/*/*/seed_*"))) < 100

@@ -10,6 +10,13 @@ from support.spec import assert_one_error, load, write
         ({"executor": "slurm", "jobs": 3}, "jobs", "counts local workers"),
         ({"slurm": {"options": ["--gres=gpu:1"]}}, "slurm.options[0]", "held to the CPU"),
         ({"slurm": {"options": ["--gpus-per-node=1"]}}, "slurm.options[0]", "held to the CPU"),
+        ({"slurm": {"gpus": "a100"}}, "slurm.gpus", "with a type, a100:1"),
+        ({"slurm": {"memory_mib": "8G"}}, "slurm.memory_mib", "none"),
+        (
+            {"slurm": {"memory_mib": 8000, "options": ["--mem-per-cpu=2G"]}},
+            "slurm.options[0]",
+            "both say how much memory",
+        ),
         ({"slurm": {"options": ["-C a; b"]}}, "slurm.options[0]", "'-C a; b' is not in"),
     ],
 )

@@ -99,15 +99,24 @@ def test_the_plan_says_when_seeds_are_too_few(tmp_path):
 
 def test_the_plan_says_when_polling_would_dominate(tmp_path):
     cluster = {"seeds": {"count": 20}, "execution.executor": "slurm"}
+    assert notes(load(tmp_path, cluster)) == []
+    cluster |= {"execution.slurm.profiles_per_job": 1, "execution.slurm.poll": "15m"}
     (note,) = notes(load(tmp_path, cluster))
     assert "at least 2.5 h" in note  # 40 jobs, four every 15 minutes
-    assert "profiles_per_job to about 10" in note
+    assert "Remove execution.slurm.profiles_per_job and execution.slurm.poll" in note
     assert notes(load(tmp_path, cluster | {"execution.slurm.poll": "10s"})) == []
     assert notes(load(tmp_path, cluster | {"task.budget": 10**8})) == []
 
 
 def test_the_cer_study_follows_its_protocol():
     study = load_study(ROOT / "manifests" / "cer-20261012.yaml")
+    slurm = study.manifest.execution.slurm
+    assert (slurm.capacity, slurm.max_user_jobs, slurm.poll, slurm.walltime) == (
+        4,
+        185,
+        "15m",
+        "48h",
+    )
     protocol = {  # steps, environments, rate, gamma, paper's gamma, lambda, thresholds
         "territory": (200_192, 1, 3e-4, 1, 1, 0.95, [0.25, 0.2]),
         "stag_hunt": (500_224, 8, 3e-4, 0.99, 0.99, 0.95, [0.9, 0.9]),

@@ -32,7 +32,11 @@ MessageTimeout=3
 KillWait=2
 ReturnToService=2
 NodeName=localhost NodeAddr=127.0.0.1 Sockets=1 CoresPerSocket=8 ThreadsPerCore=2 RealMemory=64000
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES DefMemPerCPU=100
+PartitionName=day Nodes=ALL MaxTime=24:00:00
+PartitionName=urgent Nodes=ALL PriorityTier=2 DefMemPerCPU=100
 """
 # A client enters the namespace. Tests count its calls, and stage faults just before and after it.
 CLIENT = """\
@@ -103,6 +107,12 @@ class Cluster:
         name = "--job-name=studyctl-|other"
         return self.call("sbatch", "--parsable", "--hold", name, "--wrap=true")
 
+    def preempt_all(self):
+        """Take the node for an instant, with a job of a higher partition."""
+        self.call(
+            "sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true"
+        )
+
     def signal_controller(self, number):
         self._daemons["slurmctld"].send_signal(number)
 
@@ -120,7 +130,7 @@ class Cluster:
         try:
             if "slurmctld" in self._daemons:
                 self.signal_controller(signal.SIGCONT)
-                self.call("scancel", "--partition=main", check=False)
+                self.call("scancel", "--me", check=False)
                 wait_until(lambda: not self.alive(), 20)
         finally:
             for name in reversed(list(self._daemons)):
@@ -145,7 +155,7 @@ class Cluster:
 def use_slurm(project, cluster, *, changes=None, **settings):
     """Point a project at the cluster, and commit it."""
     project.env["PATH"] = f"{cluster.bin}:{os.environ['PATH']}"
-    slurm = {"poll": "0.2s", "grace": "0s", "launcher": "python"} | settings
+    slurm = {"poll": "0.2s", "grace": "0s", "launcher": "python", "profiles_per_job": 1} | settings
     execution = {"executor": "slurm", "checkpoint_every": "0s", "slurm": slurm}
     project.write(execution=execution, **(changes or {}))
     project.commit()

@@ -34,6 +34,10 @@ class RejectedError(InputError):
     """The executor definitely refused a job, as opposed to not answering."""
 
 
+class RefusedForNowError(Exception):
+    """The executor definitely refused a job, but may take one later."""
+
+
 @dataclass(frozen=True)
 class JobSpec:
     """A job: the batch of items that one worker is to do, sent as a line on its standard input."""
@@ -45,6 +49,7 @@ class JobSpec:
     commit: str | None = None
     stall_seconds: float | None = 1800
     memory_mib: float | None = None  # a worker that holds more is replaced before its next item
+    walltime_seconds: float | None = None  # a worker starts no item that seems too long for it
     work: Literal["train", "verify"] = "train"
     needs_gpu: bool = False  # whether the worker must refuse to train with JAX on the CPU
     # By `arm_of`, the number of seeds for which to compile, if they are to train as one program.
@@ -66,7 +71,9 @@ class JobState:
     id: str | None = None
     ending: str | None = None  # why it is over; None while it is alive
     blameless: bool = False  # its unfinished items were interrupted, and did not fail
-    unexplained: bool = False  # nothing shows why it ended; an item fails if that keeps happening
+    lost: bool = False  # as to preemption; an item fails if that keeps it from making progress
+    out_of_time: bool = False
+    running_seconds: float = 0.0  # where the executor knows it
     fatal: Exception | None = None  # for the controller to raise, as later jobs would end alike
 
 
@@ -86,10 +93,12 @@ class Executor(Protocol):
     """A place where jobs run."""
 
     name: str
-    capacity: int  # the most items that it has under way, unless they are very short
+    capacity: int  # the number of items for which a wave of seeds is sized
     poll_seconds: float  # the longest wait between two passes
     grace_seconds: float  # how long an ended job's files may take to appear
-    outlives_controller: bool  # whether an interrupted controller leaves its jobs running
+    # Jobs on a cluster are few and long. They outlive the controller, their items are settled one
+    # by one or taken back, and a job that cannot start any says something of its node.
+    on_cluster: bool
 
     def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
         """The state of each batch's job, by token. A batch is left out if its state is unknown."""
@@ -108,6 +117,10 @@ class Executor(Protocol):
         ...
 
     def cancel(self, batches: Sequence[ItemBatch]) -> None: ...
+
+    def dismiss(self, batch: ItemBatch) -> None:
+        """Take a job that has been left with no items out of the queue, if it waits there."""
+        ...
 
     def close(self) -> None:
         """Release the executor's resources. Jobs in flight go on."""

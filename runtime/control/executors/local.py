@@ -50,7 +50,7 @@ class LocalExecutor:
     name = "local"
     poll_seconds = 0.5  # only adopted workers are polled; ours wake the controller
     grace_seconds = 0.0
-    outlives_controller = False
+    on_cluster = False
 
     def __init__(self, paths: StudyPaths, slots: WorkerSlots) -> None:
         self._paths, self._slots, self.capacity = paths, slots, slots.count
@@ -108,6 +108,9 @@ class LocalExecutor:
         for pid in pids:
             with suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
+
+    def dismiss(self, batch: ItemBatch) -> None:
+        pass
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -176,4 +179,4 @@ class LocalExecutor:
             if not revoke(files.attempt(batch.token)) and is_locked(files.lock):
                 return JobState(batch.job)
         ending = "its worker crashed or was stopped while no controller ran"
-        return JobState(batch.job, ending, blameless=True, unexplained=True)
+        return JobState(batch.job, ending, blameless=True, lost=True)

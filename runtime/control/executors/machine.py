@@ -1,10 +1,11 @@
 """How many workers this machine holds, and which cores and GPU each one gets."""
 
+import math
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,8 +14,10 @@ from pathlib import Path
 from ....spec.errors import InputError
 from ....spec.execution import Resources
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_GPU_WORKERS_SHARE = 0.75  # of the machine's memory
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+# Of a machine's or a job's memory. Past all of it a worker would be killed, and not replaced.
+WORKER_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,33 @@ def allowed_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def _limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in these files of this process's cgroup, and of each cgroup above it.
+
+    `controller` is empty for version 2. A container, a Slurm job and its step each add a level.
+    """
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for level in (own, *own.parents):
+                with suppress(OSError, ValueError):  # without a limit it is missing or says "max"
+                    texts = [(_CGROUPS / controller / level / name).read_text() for name in names]
+                    numbers = [int(word) for text in texts for word in text.split()]
+                    if numbers and min(numbers) > 0:
+                        yield numbers
+
+
 def memory_mib() -> int:
+    limits = (*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes"))
     size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):  # without a limit, the file is missing or says "max"
-        size = min(size, int(_CONTAINER_LIMIT.read_text()))
-    return size // 2**20
+    return min([size, *(limit[0] for limit in limits)]) // 2**20
+
+
+def usable_cores() -> int:
+    """The allowed cores, or fewer if a cgroup grants the time of fewer."""
+    quotas = (*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    return min([len(allowed_cores()), *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def visible_gpus() -> list[str]:
@@ -72,7 +97,7 @@ def with_jax_device(needs: Resources) -> Resources:
             "CUDA_VISIBLE_DEVICES shows. Unset JAX_PLATFORMS, or run it where there is one."
         )
     # CUDA's libraries alone outgrow a CPU worker's memory, and compiling takes several cores.
-    share = int(_GPU_WORKERS_SHARE * memory_mib() / len(gpus))
+    share = int(WORKER_SHARE * memory_mib() / len(gpus))
     return Resources(max(needs.memory_mib, share), gpus=1, threaded=True)
 
 
@@ -83,7 +108,7 @@ def largest(needs: Iterable[Resources]) -> Resources:
 
 def default_jobs(needs: Resources) -> int:
     """One worker per core, as far as the memory goes."""
-    return max(1, min(len(allowed_cores()), memory_mib() // needs.memory_mib))
+    return max(1, min(usable_cores(), memory_mib() // needs.memory_mib))
 
 
 def slots_for(needs: Resources, asked: int | None, profiles: int) -> WorkerSlots:
@@ -99,4 +124,4 @@ def slots_for(needs: Resources, asked: int | None, profiles: int) -> WorkerSlots
     if not needs.threaded:
         return WorkerSlots(count, 1, gpus)
     count = max(1, min(count, profiles))
-    return WorkerSlots(count, max(1, len(allowed_cores()) // count), gpus)
+    return WorkerSlots(count, max(1, usable_cores() // count), gpus)

@@ -6,42 +6,28 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from ....spec.errors import InputError
-from ....spec.execution import Slurm, seconds
-from ....spec.files import last_line, write_bytes
+from ....spec.execution import POLL_SECONDS, Slurm, seconds
+from ....spec.files import last_line, tail, write_bytes
 from ....spec.phrases import listed
 from ....spec.records.ledger import ItemBatch
 from ....spec.records.paths import StudyPaths
 from ..work_queue import Slot
-from .executor import JobSpec, JobState, RejectedError, stopped_job
+from .executor import JobSpec, JobState, RefusedForNowError, RejectedError, stopped_job
+from .slurm_replies import FIELDS, NOT_THE_JOBS_FAULT, Row, read_rows, refusal, state_in_log
 from .slurm_script import JobTemplate, job_prefix
 
-# Any other state, known or not, counts as alive.
-_ENDED = (
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
-    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
-)
-# The name comes last, as it may hold anything.
-_FIELDS = "JobID:0|,State:0|,Reason:0|,exit_code:0|,Name:0"
-_QUERY = ("squeue", "--me", "--all", "-h", "-r", "-t", "all", "-O", _FIELDS)
-# After these, sbatch's job may exist all the same, or a later try may succeed.
-_NOT_A_REJECTION = re.compile(
-    r"timed out|unable to contact|\bconnect(ion|ed)?\b|socket (error|no longer)|zero bytes"
-    r"|temporarily|try again|communication|message (send|receive)|standby|MaxSubmit",
-    re.IGNORECASE,
-)
-_CLIENT_SECONDS = 180
+_QUERY = ("squeue", "--me", "--all", "-h", "-r", "-t", "all", "-O", FIELDS)
+_CLIENT_SECONDS = 180  # sbatch itself tries a full queue for two minutes
+_PAUSE_SHARE = 0.25  # of the time for which the study's jobs have not changed
 
 
-@dataclass(frozen=True)
-class _Row:
-    id: str
-    state: str
-    reason: str
-    wait_status: str
-    name: str
+def slot_for(settings: Slurm, free: int) -> Slot:
+    """The room of one job, while `free` can be submitted."""
+    if settings.profiles_per_job:
+        return Slot(size=settings.profiles_per_job)
+    return Slot(jobs=settings.jobs_at_once, free=free)
 
 
 def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
@@ -63,7 +49,7 @@ def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
 
 class SlurmExecutor:
     name = "slurm"
-    outlives_controller = True
+    on_cluster = True
 
     def __init__(
         self,
@@ -76,27 +62,33 @@ class SlurmExecutor:
             if not shutil.which(client):
                 raise InputError(f"{client} is not on the path; run this on a Slurm login node.")
         self._paths, self._settings, self._say, self._template = paths, settings, say, template
-        self.poll_seconds, self.grace_seconds = seconds(settings.poll), seconds(settings.grace)
+        self.poll_seconds, self.grace_seconds = settings.least_poll_seconds, seconds(settings.grace)
         self.capacity = settings.capacity
         self._prefix = job_prefix(paths)
+        self._cluster = [each for each in settings.options if each.startswith("--clusters=")]
         self._room = 0
         self._pin_checked = False
         self._remarks: set[str] = set()
+        self._last_refusal = ""
+        self._states: dict[str, str] = {}  # of this study's living jobs, by id
+        self._changed = time.monotonic()
 
     def poll(self, batches: Sequence[ItemBatch]) -> dict[str, JobState]:
         self._room, self._pin_checked = 0, False
         try:
             rows = self._query()
         except InputError as error:
-            self._remark([f"{error} Trying again in {self._settings.poll}."])
+            self._pace(self._states)
+            self._remark([f"{error} Trying again at the next pass."])
             return {}
-        alive = [row for row in rows if row.state not in _ENDED]
+        alive = [row for row in rows if row.is_alive]
         ours = [row for row in alive if row.name.startswith(self._prefix)]
         # A name is unique to its batch, while Slurm may issue an id twice. Living rows win.
         by_token = {row.name.removeprefix(self._prefix): row for row in (*rows, *alive)}
         unconfirmed = sum(not batch.job and batch.token not in by_token for batch in batches)
         user_room = self._settings.max_user_jobs - len(alive)
         self._room = min(self._settings.max_active - len(ours), user_room) - unconfirmed
+        self._pace({row.id: row.state for row in ours})
 
         pending = (row for row in ours if row.state == "PENDING" and row.reason != "None")
         remarks = [f"Job {row.id} is pending: {row.reason}." for row in pending]
@@ -108,24 +100,34 @@ class SlurmExecutor:
     def free_slot(self) -> Slot | None:
         if self._room <= 0 or self._template is None:
             return None
-        if not self._pin_checked:
-            self._template.pin.check(untracked=False)
-            self._pin_checked = True
-        return Slot(size=self._settings.profiles_per_job)
+        return slot_for(self._settings, self._room)
 
     def submit(self, spec: JobSpec, group: str) -> str | None:
         assert self._template is not None
-        script = self._template.script(spec)
-        write_bytes(self._paths.job(spec.token).script, os.fsencode(script))
+        files = self._paths.job(spec.token)
+        if not self._pin_checked:
+            try:
+                self._template.pin.check(untracked=False)
+            except InputError as error:
+                raise RejectedError(str(error)) from None
+            self._pin_checked = True
+        write_bytes(files.script, os.fsencode(self._template.script(spec)))
         done = _call(self._template.command(spec.token))
         if accepted := re.search(r"^(\d+)(;.*)?$", done.stdout, re.MULTILINE):
-            self._room -= 1
+            self._room, self._last_refusal = self._room - 1, ""
+            self._pace(self._states | {accepted[1]: "PENDING"})
             self._say(f"Submitted job {accepted[1]}: {listed(spec.items, 2)}")
             return accepted[1]
-        complaint = done.stderr.strip()
-        if done.returncode > 0 and complaint and not _NOT_A_REJECTION.search(complaint):
-            raise RejectedError(f"Slurm rejected the job; check execution.slurm.\n{complaint}")
-        self._room = 0
+        self._room, complaint = 0, done.stderr.strip()
+        match refusal(done.returncode, complaint):
+            case "for good":
+                raise RejectedError(f"Slurm rejected the job; check execution.slurm.\n{complaint}")
+            case "for now":
+                shutil.rmtree(files.root)  # or a long wait would leave thousands
+                if complaint != self._last_refusal:
+                    self._say(f"Slurm takes no job for now, so the run waits. {complaint}")
+                self._last_refusal = complaint
+                raise RefusedForNowError
         self._say(f"Slurm did not confirm a job; the next pass will look for it. {complaint}")
         return None
 
@@ -136,36 +138,62 @@ class SlurmExecutor:
     def cancel(self, batches: Sequence[ItemBatch]) -> None:
         """Cancel this folder's jobs by name, since an id in the ledger may now be another job's."""
         for row in self._query():
-            if row.name.startswith(self._prefix) and row.state not in _ENDED:
-                done = _call(["scancel", f"--name={row.name}", row.id])
-                if done.returncode:
-                    raise InputError(f"Job {row.id} was not cancelled: {done.stderr.strip()}")
+            if row.name.startswith(self._prefix) and row.is_alive:
+                self._cancel(row)
+
+    def dismiss(self, batch: ItemBatch) -> None:
+        # If this fails, the job starts, finds nothing to do, and ends.
+        _call(["scancel", *self._cluster, "--state=PENDING", f"--name={self._prefix}{batch.token}"])
 
     def close(self) -> None:
         pass
 
-    def _query(self) -> list[_Row]:
-        done = _call(_QUERY)
+    def _query(self) -> list[Row]:
+        done = _call([*_QUERY, *self._cluster])
         if done.returncode:
             raise InputError(f"The state of the jobs is unknown ({done.stderr.strip()}).")
-        fields = (line.split("|", 4) for line in done.stdout.split("\n"))
-        return [_Row(*row) for row in fields if len(row) == 5]
+        return read_rows(done.stdout)
 
-    def _job(self, batch: ItemBatch, row: _Row | None) -> JobState:
-        if row and row.state not in _ENDED:
-            return JobState(row.id)
-        log = self._paths.job(batch.token).log
-        status = os.WEXITSTATUS(int(row.wait_status)) if row and row.wait_status.isdigit() else None
-        if stopped := stopped_job(row.id if row else None, status, log):
+    def _cancel(self, row: Row) -> None:
+        done = _call(["scancel", *self._cluster, f"--name={row.name}", row.id])
+        if done.returncode:
+            raise InputError(f"Job {row.id} was not cancelled: {done.stderr.strip()}")
+
+    def _pace(self, states: dict[str, str]) -> None:
+        """Poll the less often, the longer the study's jobs have stayed as they are."""
+        if states != self._states:
+            self._states, self._changed = states, time.monotonic()
+        if self._settings.poll is None:
+            (least, most), quiet = POLL_SECONDS, time.monotonic() - self._changed
+            self.poll_seconds = min(max(least, _PAUSE_SHARE * quiet), most)
+
+    def _job(self, batch: ItemBatch, row: Row | None) -> JobState:
+        if row is None or not row.is_alive:
+            return self._ended(batch, row)
+        # A new job's reason may be one that the scheduler has yet to look at again.
+        if row.fix and time.time() - batch.since >= self.grace_seconds:
+            self._cancel(row)
+            ending = f"Slurm job {row.id} can never start ({row.reason}), so it was cancelled."
+            return JobState(row.id, ending, blameless=True, fatal=InputError(f"{ending} {row.fix}"))
+        return JobState(row.id, running_seconds=row.running_seconds)
+
+    def _ended(self, batch: ItemBatch, row: Row | None) -> JobState:
+        """Why a job is over, from its files where Slurm has forgotten it."""
+        files, job = self._paths.job(batch.token), row.id if row else None
+        written = tail(files.exit_status)
+        status = int(written) if written.isdigit() else row.exit_status if row else None
+        if stopped := stopped_job(job, status, files.log):
             return stopped
-        if row:
-            reason = "" if row.reason == "None" else f" ({row.reason})"
-            ending = f"Slurm job {row.id} ended as {row.state}{reason}"
-        else:
-            ending = f"Slurm job {batch.job or self._prefix + batch.token} left the queue"
-        last_words = last_line(log)
+        state = row.state if row else state_in_log(tail(files.log))
+        ending = f"Slurm job {job or batch.job or self._prefix + batch.token} "
+        ending += f"ended as {state}" if state else "left the queue"
+        if row and row.reason != "None":
+            ending += f" ({row.reason})"
+        last_words = last_line(files.log)
         ending += f" with no result: {last_words}" if last_words else " with no result"
-        return JobState(row.id if row else None, ending)
+        # A node that fails leaves no word.
+        lost = state in NOT_THE_JOBS_FAULT or (state is None and status is None)
+        return JobState(job, ending, blameless=lost, lost=lost, out_of_time=state == "TIMEOUT")
 
     def _remark(self, remarks: list[str]) -> None:
         """Print those remarks that the last pass did not print."""

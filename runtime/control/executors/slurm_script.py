@@ -1,7 +1,6 @@
 """A job's script and its sbatch command, as pure functions of the settings."""
 
 import hashlib
-import math
 import os
 import shlex
 import shutil
@@ -11,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....spec.errors import InputError
-from ....spec.execution import Slurm, seconds
+from ....spec.execution import Slurm
 from ....spec.records.paths import StudyPaths
 from ....spec.records.sources import own_digest
 from ..checks.pin import Pin, pin_worktree
@@ -71,22 +70,47 @@ class JobTemplate:
         exports = "\n".join(
             f"export {name}={shlex.quote(text)}" for name, text in variables.items()
         )
-        return f"""#!/bin/sh
-set -eu
-refuse() {{ echo "{STOP_MARK}$1" >&2; exit {EXIT_WRONG_CODE}; }}
-cd {shlex.quote(str(self.pin.base))}
+        base, python = shlex.quote(str(self.pin.base)), shlex.quote(self.launch[-1])
+        setup = "".join(
+            f'eval {line} </dev/null || refuse "this line of setup failed on $node: "{line}\n'
+            for line in map(shlex.quote, self.settings.setup)
+        )
+        # Modules and conda define functions of bash, and read unset variables.
+        return f"""#!/usr/bin/env bash
+node=$(uname -n)
+refuse() {{ printf '%s\\n' "{STOP_MARK}$1" >&2; exit {EXIT_WRONG_CODE}; }}
+cd {base} || exit
+{setup}set -eu
+cd {base}
+command -v git >/dev/null ||
+    {{ echo "git is not on the path on $node; load it in execution.slurm.setup" >&2; exit 1; }}
 pinned={shlex.quote(self.pin.commit)}
 head=$(git rev-parse HEAD)
 [ "$head" = "$pinned" ] || refuse "the commit changed from $pinned to $head after submission."
 changes=$({shlex.join(self.pin.status_command(untracked=False))})
 [ -z "$changes" ] || refuse "tracked files were edited after submission."
 {exports}
-{shlex.join((*self.launch, "-P", "-c", "import studyctl.runtime"))} </dev/null >/dev/null ||
-    refuse "the job's interpreter cannot import studyctl on $(uname -n)."
+{python} -P -c 'import studyctl.runtime' </dev/null >/dev/null ||
+    refuse "the job's interpreter cannot import studyctl on $node."
+{self._uv_check()}
 # The worker checks these digests before it claims anything, and its code before it trains.
-exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
+status=0
+{shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER' || status=$?
 {replace(spec, commit=self.pin.commit).to_line()}ORDER
+echo "$status" >{shlex.quote(str(self.paths.job(spec.token).exit_status))} || true
+exit "$status"
 """
+
+    def _uv_check(self) -> str:
+        """Lines of the script that stop a job in which uv does not work, with uv's own words."""
+        if self.settings.launcher != "uv":
+            return ""
+        fix = (
+            "uv needs a cache that the nodes can write and lock: set UV_CACHE_DIR to one, "
+            "or set execution.slurm.launcher to python."
+        )
+        return f"""said=$({shlex.join((*self.launch, "-P", "-c", ""))} 2>&1 </dev/null) ||
+    refuse "uv does not work on $node ($(printf %s "$said" | tr -s '\\n ' ' ')). {fix}\""""
 
     def command(self, token: str) -> list[str]:
         """The sbatch command. Options are arguments, not #SBATCH lines, which Slurm would parse."""
@@ -100,9 +124,9 @@ exec {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER'
             "ntasks": 1,
             "cpus-per-task": settings.cores,
             "threads-per-core": 1,
-            "mem": f"{settings.memory_mib}M",
-            "time": math.ceil(seconds(settings.walltime) / 60),
-            "gpus": settings.gpus,
+            "mem": settings.requested_mib and f"{settings.requested_mib}M",
+            "time": settings.walltime_minutes,
+            "gpus": settings.gpus_argument,
             "partition": settings.partition,
             "account": settings.account,
             "qos": settings.qos,

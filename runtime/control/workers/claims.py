@@ -32,6 +32,11 @@ def claim(attempt: AttemptPaths) -> bool:
     return _create(attempt, json_line(this_process()))
 
 
+def withdraw(attempt: AttemptPaths) -> bool:
+    """As `revoke`, for a job that is alive: an empty claim may be one that is being written."""
+    return _create(attempt, b"")
+
+
 def revoke(attempt: AttemptPaths) -> bool:
     """Keep an attempt from ever starting. Returns False if a worker has already claimed it."""
-    return _create(attempt, b"") or not attempt.claim.read_bytes()
+    return withdraw(attempt) or not attempt.claim.read_bytes()

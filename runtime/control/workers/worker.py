@@ -4,6 +4,7 @@ import faulthandler
 import json
 import os
 import sys
+import time
 import traceback
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,11 +15,19 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NoReturn, Protocol
 
-from filelock import FileLock
+import psutil
 
+from ....spec.errors import InputError
 from ....spec.records.paths import AttemptPaths, StudyPaths
-from ....spec.records.states import all_failed_alike, arm_of, is_disk_full, read_failure
+from ....spec.records.states import (
+    all_failed_alike,
+    arm_of,
+    is_disk_full,
+    read_failure,
+    write_failure,
+)
 from ...verify.attempt import Verifying
+from ..executors import machine
 from ..executors.executor import (
     DISK_FULL,
     EXIT_DISK_FULL,
@@ -28,11 +37,15 @@ from ..executors.executor import (
     JobSpec,
     WrongCode,
 )
+from ..lock import locked
 from .children import guard_children, memory_mib
 from .claims import claim
 from .supervision import log_line, supervised
 from .training_work import TrainingWork
 from .watchdog import watched
+
+_LOCK_SECONDS = 1800  # for an earlier worker to let go of an item, without a stall timeout
+_TIME_MARGIN = 1.25  # on the longest item so far, which the next is assumed to resemble
 
 
 class Work(Protocol):
@@ -67,9 +80,16 @@ class Worker:
         self._work.check(spec)
         left = dict(spec.items)
         failures: dict[str, list[str | None]] = defaultdict(list)
+        longest = 0.0
         for item in spec.items:
             if item not in left:  # it was in an earlier item's batch
                 continue
+            if self._paths.item(item).attempt(spec.token).claim.exists():  # taken back
+                del left[item]
+                continue
+            if longest and not _has_time(spec, _TIME_MARGIN * longest):
+                print("The job's time would not suffice for another profile.", file=sys.stderr)
+                break
             key = self._work.isolation_key(item)
             if self._isolation_key is None:
                 self._isolation_key = key
@@ -78,7 +98,10 @@ class Worker:
             if spec.holds_back_arms and all_failed_alike(failures[arm_of(item)]):
                 del left[item]
                 continue
-            for each in self._attempt(spec, left):
+            began = time.monotonic()
+            attempted = self._attempt(spec, left)
+            longest = max(longest, time.monotonic() - began)
+            for each in attempted:
                 failure = read_failure(self._paths.item(each).attempt(spec.token))
                 failures[arm_of(each)].append(failure["reason"] if failure else None)
                 del left[each]
@@ -121,17 +144,30 @@ class Worker:
         files.root.mkdir(parents=True, exist_ok=True)
         attempt = files.attempt(spec.token)
         # The lock comes first, so that a claim with no lock means that its worker is gone.
-        lock = locks.enter_context(FileLock(files.lock))
+        # Where a compute node has no locks, the claim alone keeps an attempt to one worker.
+        lock = locks.enter_context(ExitStack())
+        try:
+            lock.enter_context(locked(files.lock, spec.stall_seconds or _LOCK_SECONDS))
+        except TimeoutError as error:
+            if claim(attempt):
+                reason = f"It could not start, as {error}. End any earlier worker, and retry."
+                write_failure(attempt, item, InputError(reason))
+            return None
         if not claim(attempt) or self._work.is_done(item):
-            lock.release()  # another job may be waiting for it
+            lock.close()  # another job may be waiting for it
             return None
         log_line(attempt, f"Attempt {spec.token} at {item}.")
         return attempt
 
 
+def _has_time(spec: JobSpec, needed: float) -> bool:
+    used = time.time() - psutil.Process().create_time()
+    return spec.walltime_seconds is None or used + needed < spec.walltime_seconds
+
+
 def _has_outgrown(spec: JobSpec) -> bool:
     held = memory_mib()
-    if spec.memory_mib is None or held <= spec.memory_mib:
+    if held <= (spec.memory_mib or machine.WORKER_SHARE * machine.memory_mib()):
         return False
     print(f"This worker holds {held:,.0f} MiB, so a new one replaces it.", file=sys.stderr)
     return True

@@ -187,7 +187,7 @@ def _check_teachers(
 def _check_slurm(manifest: CmrManifest, findings: Findings) -> None:
     slurm, path = manifest.execution.slurm, ("execution", "slurm")
     on_gpu = [name for name, task in manifest.tasks.items() if task.device == "cuda"]
-    gpus = slurm.gpus if slurm else 0
+    gpus = slurm.gpu_count if slurm else 0
     if gpus > 1:
         findings.error(
             (*path, "gpus"), _ONE_PROCESS, "Ask for 1; max_active runs jobs side by side."
