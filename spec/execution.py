@@ -17,7 +17,7 @@ NEEDS_TENSORBOARD = (
 )
 
 MOST_PER_JOB = 1000  # profiles, which keeps a job's script well within Slurm's limit
-_AHEAD_PER_JOB = 64  # profiles of a wave of seeds. Those that prove needless are taken back.
+_AHEAD_PER_JOB = 8  # profiles of the first waves of seeds, as each may wait in the queue
 POLL_SECONDS = (30, 300)  # the least and the most between passes, unless `poll` says otherwise
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
@@ -35,7 +35,7 @@ _SETTING_OPTIONS = {
 }
 # Options that ask for memory or GPUs in a site's own way, in place of --mem and --gpus.
 MEMORY_OPTION = re.compile(r"--mem-per-[cg]")
-_GPU_REQUEST = re.compile(r"--(gpus-per-(node|task)|(gres|tres-per-task)=.*\bgpu\b)")
+GPU_REQUEST = re.compile(r"--(gpus-per-(node|task)|(gres|tres-per-task)=(.*[,/:])?gpu([:=,]|$))")
 _SEVERAL_PROCESSES = ("nodes", "ntasks", "ntasks-per-node")
 # sbatch options on which submitting, finding and running a job exactly once depend.
 _RELIED_ON = (
@@ -95,7 +95,9 @@ def _check_gpus(gpus: str) -> str:
     return gpus
 
 
-_NUMBER_OR_WORD = Discriminator(lambda value: "word" if isinstance(value, str) else "number")
+_NUMBER_OR_WORD = Discriminator(
+    lambda value: "word" if isinstance(value, str) and not value.isdigit() else "number"
+)
 Memory = Annotated[
     Annotated[int, Field(ge=1), Tag("number")] | Annotated[Literal["none"], Tag("word")],
     _NUMBER_OR_WORD,
@@ -187,7 +189,7 @@ class Slurm(Model):
     @property
     def gpus_argument(self) -> int | str | None:
         """The value of sbatch's --gpus, unless an option asks for the GPUs."""
-        return None if any(map(_GPU_REQUEST.match, self.options)) else self.gpus or None
+        return None if any(map(GPU_REQUEST.match, self.options)) else self.gpus or None
 
     @property
     def requested_mib(self) -> int | None:

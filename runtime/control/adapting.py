@@ -115,9 +115,9 @@ class Pacing:
         """The items that no comparison can ask for any more."""
         return self._waves.not_needed()
 
-    def due(self, capacity: int, batch_size: Callable[[str], int]) -> list[str]:
+    def due(self, capacity: int, batch_size: Callable[[str], int], *, queued: bool) -> list[str]:
         """The optional items to have under way, if `capacity` can run at once."""
-        return self._with_prerequisites(self._waves.due(capacity, batch_size))
+        return self._with_prerequisites(self._waves.due(capacity, batch_size, queued=queued))
 
     def _with_prerequisites(self, items: Iterable[str]) -> list[str]:
         found = [item for item in items if item in self._by_id]

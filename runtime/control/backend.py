@@ -66,7 +66,8 @@ class Backend:
             return blank
         slurm = self.template.settings
         memory = slurm.requested_mib and WORKER_SHARE * slurm.requested_mib
-        return replace(blank, memory_mib=memory, walltime_seconds=60 * slurm.walltime_minutes)
+        limits = {"memory_mib": memory, "walltime_seconds": 60 * slurm.walltime_minutes}
+        return replace(blank, commit=self.template.pin.commit, **limits)
 
 
 def executors_in_use(

@@ -54,6 +54,10 @@ class RunOptions:
     supersede: bool = False
     threads: int | None = None  # of a local worker, for a kind that uses several
 
+    @property
+    def names_seeds(self) -> bool:
+        return any(each.startswith("seed=") for each in self.only)
+
 
 class Run:
     """A study and the options of one `run`, checked before anything is written.
@@ -174,7 +178,15 @@ class Run:
         items = pacing.items if pacing else self._startable
         batching = self._batching(results, executor.capacity, pacing)
         controller = Controller(
-            ledger, results.read, executor, display, items, blank, pacing=pacing, batching=batching
+            ledger,
+            results.read,
+            executor,
+            display,
+            items,
+            blank,
+            pacing=pacing,
+            batching=batching,
+            seeds_named=self._options.names_seeds,
         )
         controller.run(once=self._options.once, should_stop=should_stop)
 
@@ -197,7 +209,7 @@ class Run:
         reopened: Collection[str] = (),
     ) -> Pacing | None:
         """None unless seeds run in waves. Those that --only names start regardless."""
-        names_seeds = any(each.startswith("seed=") for each in self._options.only)
+        names_seeds = self._options.names_seeds
         if names_seeds or not self.study.stops_early or all(item.stage != "full" for item in items):
             return None
         return Pacing(self.study, results, ledger, items, self._score, reopened)
@@ -224,7 +236,7 @@ class Run:
         batching = self._batching(results, workers, pacing)
         if pacing:
             capacity = self._template.settings.capacity if self._template else workers
-            queue.keep_to(pacing.due(capacity, batching.size))
+            queue.keep_to(pacing.due(capacity, batching.size, queued=bool(self._template)))
         number = ledger.batches
         while wave := list(self._jobs_for(queue, batching, ledger.job_length)):
             for batch in wave:

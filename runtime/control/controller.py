@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ...spec.errors import InputError
 from ...spec.records.states import all_failed_alike, arm_of, read_state
 from .adapting import Pacing
 from .batching import Batching
@@ -40,10 +41,11 @@ class Controller:
         on_settled: Callable[[Settled], None] = lambda entry: None,
         pacing: Pacing | None = None,
         batching: Batching | None = None,
+        seeds_named: bool = False,  # by the user, so that no later run finds them needless
     ) -> None:
         self._ledger, self._executor, self._display = ledger, executor, display
         self._blank, self._on_settled, self._pacing = blank, on_settled, pacing
-        self._batching = batching or Batching()
+        self._batching, self._seeds_named = batching or Batching(), seeds_named
         self._items = {item.id: item for item in items}
         self._reconciler = Reconciler(ledger, read, executor)
         states = {i: read_state(ledger.paths, ledger.state, i, read(i)) for i in self._items}
@@ -63,7 +65,7 @@ class Controller:
         """Make one pass if `once`, or else passes until nothing is left that can run."""
         try:
             while not should_stop():
-                self._make_pass(should_stop)
+                self._make_pass(should_stop, once=once)
                 if once or not (self._reconciler.live() or self._queue.has_ready()):
                     return
                 self._wait(should_stop)
@@ -73,14 +75,20 @@ class Controller:
             raise
         self._abandon()
 
-    def _make_pass(self, should_stop: Callable[[], bool]) -> None:
+    def _make_pass(self, should_stop: Callable[[], bool], *, once: bool) -> None:
         self._take_in(self._reconciler.settle())
         if self._reconciler.fatal:
             raise self._reconciler.fatal
         if self._executor.on_cluster:
             self._take_back_needless()
         if self._pacing:
-            self._queue.keep_to(self._pacing.due(self._executor.capacity, self._batching.size))
+            capacity, queued = self._executor.capacity, self._executor.on_cluster
+            self._queue.keep_to(self._pacing.due(capacity, self._batching.size, queued=queued))
+        halt = self._ledger.state.halt
+        if once and halt and halt.commit == self._blank.commit and self._queue.has_ready():
+            raise InputError(  # or cron would send the same jobs for ever
+                f"{halt.reason} --once submits nothing until you commit a fix or run without it."
+            )
         if self._executor.on_cluster and not self._queue.has_ready():
             self._take_back_surplus()
         while self._queue.has_ready() and not should_stop():
@@ -99,7 +107,7 @@ class Controller:
     def _take_back_needless(self) -> None:
         """Spare the jobs the seeds of settled comparisons, and those of arms that are held back."""
         spare, held = self._pacing.not_needed() if self._pacing else (), self._queue.held
-        for batch in self._reconciler.live():
+        for batch in (each for each in self._reconciler.live() if not each.seeds_named):
             needless = [item for item in batch.items if item in spare or arm_of(item) in held]
             self._take_in(self._reconciler.take_back(batch, needless))
 
@@ -109,13 +117,14 @@ class Controller:
         if slot is None or slot.jobs is None:
             return
         for batch in self._reconciler.live():
-            if job := self._reconciler.jobs.get(batch.token):
+            if not batch.seeds_named and (job := self._reconciler.jobs.get(batch.token)):
                 beyond = surplus(batch, job, under_way, slot.jobs)
                 ours = filter(self._items.__contains__, beyond)
                 self._take_in(self._reconciler.take_back(batch, ours))
 
     def _submit(self, items: list[WorkItem]) -> None:
-        batch = self._ledger.intend(self._executor.name, [item.id for item in items])
+        facts = {"commit": self._blank.commit, "seeds_named": self._seeds_named}
+        batch = self._ledger.intend(self._executor.name, [item.id for item in items], **facts)
         spec = job_for(self._blank, batch.token, items, self._batching)
         try:
             job = self._executor.submit(spec, items[-1].group)

@@ -44,10 +44,11 @@ class Ledger:
             self.state.plan = json_line(record)
         write_study(self.paths, study, history)
 
-    def intend(self, executor: str, items: Sequence[str]) -> ItemBatch:
+    def intend(self, executor: str, items: Sequence[str], **facts: Any) -> ItemBatch:
         """Record that these items are about to be submitted, and return their new batch."""
         token = new_token(self.state.batches + 1)
-        self.record("intent", token=token, executor=executor, items=items)
+        given = {name: fact for name, fact in facts.items() if fact}
+        self.record("intent", token=token, executor=executor, items=items, **given)
         return self.state.live[token]
 
     def live(self, executor: str) -> list[ItemBatch]:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from ...spec.errors import InputError
-from ...spec.files import read_lines
+from ...spec.files import append_line, read_lines
 from ...spec.records.ledger import AttemptStatus, Collapse, ItemBatch
 from ...spec.records.outcomes import outcome_digest
 from ...spec.records.results import Result
 from ...spec.records.states import read_failure
-from .executors.executor import Executor, JobState
+from .executors.executor import Executor, HopelessError, JobState
 from .ledger import Ledger
 from .workers.claims import revoke, withdraw
 
@@ -68,7 +68,7 @@ class Reconciler:
             if job and job.id and not batch.job:
                 self._ledger.record("submitted", token=batch.token, job=job.id)
             if job and job.fatal:
-                self.fatal = job.fatal
+                self._stop_for(batch, job.fatal)
             # A batch that is under way costs one look: at its next item, or locally its last.
             step = 1 if self._executor.on_cluster else -1
             ends = (self._recorded(batch, item) for item in batch.items[::step])
@@ -84,7 +84,12 @@ class Reconciler:
     def take_back(self, batch: ItemBatch, items: Iterable[str]) -> list[Settled]:
         """Take from a living job those of these items that it has not started."""
         taken = [item for item in items if withdraw(self._paths.item(item).attempt(batch.token))]
-        settled = self._record(batch, [Settled(i, "unstarted") for i in taken]) if taken else []
+        if not taken:
+            return []
+        files = self._paths.job(batch.token)
+        files.root.mkdir(parents=True, exist_ok=True)
+        append_line(files.withdrawn, {"items": taken}, durable=True)
+        settled = self._record(batch, [Settled(item, "unstarted") for item in taken])
         if not batch.items:
             self._executor.dismiss(batch)
         return settled
@@ -120,7 +125,7 @@ class Reconciler:
         # Only an item that had all of a job's time is too long for one.
         blameless = job.blameless or batch.cancelled or (job.out_of_time and done > 0)
         is_lost, on_cluster = job.lost and not batch.cancelled, self._executor.on_cluster
-        false_start = bool(batch.job) and not (started or batch.done) and (is_lost or not blameless)
+        false_start = not (started or batch.done) and (is_lost or not blameless)
         reason = "it was stopped on request" if batch.cancelled else batch.reason or job.ending
         receipts = read_lines(self._paths.job(batch.token).outcomes)
         deleted = {receipt["id"]: (batch.token, receipt["outcome"]) for receipt in receipts}
@@ -133,7 +138,7 @@ class Reconciler:
             if item in started:
                 return Settled(item, "interrupted" if blameless else "failed", reason)
             # A local worker that starts nothing would fare no better a second time.
-            if false_start and not (on_cluster or blameless):
+            if false_start and batch.job and not (on_cluster or blameless):
                 return Settled(item, "failed", reason)
             return Settled(item, "unstarted")
 
@@ -141,15 +146,20 @@ class Reconciler:
         if not on_cluster or batch.cancelled or job.fatal:
             return self._record(batch, settled)
         if not false_start:
-            is_short = bool(started or done) and len(started) < len(settled)
-            return self._record(batch, settled, cut_short=is_short)
+            return self._record(batch, settled, cut_short=job.out_of_time)
         self._record(batch, settled, false_start=True)
         if self._ledger.state.false_starts >= _MAX_FALSE_STARTS:
-            self.fatal = InputError(
+            error = HopelessError(
                 f"Stopped, because jobs keep dying before they start a profile. {reason}. Its log "
                 f"is {self._paths.job(batch.token).log}. No profile has failed for this."
             )
+            self._stop_for(batch, error)
         return settled
+
+    def _stop_for(self, batch: ItemBatch, error: Exception) -> None:
+        self.fatal = error
+        if isinstance(error, HopelessError):
+            self._ledger.record("halted", reason=str(error), commit=batch.commit)
 
     def _lost(self, batch: ItemBatch, item: str, reason: str | None) -> Settled:
         """An item that was lost with its job. It resumes, unless it never gets anywhere."""
@@ -159,7 +169,9 @@ class Reconciler:
         earlier = self._ledger.state.tries[item][-_MAX_LOSSES:-1]
         if 1 + sum(each.fruitless and not each.closed for each in earlier) < _MAX_LOSSES:
             return Settled(item, "interrupted", reason, fruitless=True)
-        return Settled(item, "failed", f"{reason}, {_MAX_LOSSES} times in a row with no progress")
+        return Settled(
+            item, "failed", f"{reason}, {_MAX_LOSSES} times in a row with no new checkpoint"
+        )
 
     def _is_over(self, batch: ItemBatch, job: JobState) -> bool:
         """Whether the job has ended, and its files have had their grace period to appear."""

@@ -27,7 +27,7 @@ def take_job(
 ) -> list[WorkItem]:
     """The items of the next job, while other jobs hold `under_way` items.
 
-    Shares are dealt like cards, so that each has the same mix of slow and quick arms. What a job
+    Shares are dealt like cards, so that each has a like mix of slow and quick arms. What a job
     leaves must be taken back item by item, so none gets far more than the ledger's `job_length`.
     """
     if slot.jobs is None:
@@ -37,10 +37,11 @@ def take_job(
     limit = MOST_PER_JOB if job_length is None else max(2 * job_length, _LEAST_LIMIT)
     share = max(1, min(math.ceil((ready + under_way) / slot.jobs), limit, MOST_PER_JOB))
     hands = max(1, min(slot.free, math.ceil(ready / share)))
-    for batch in batches[::hands]:
+    for place, batch in enumerate(batches):
         if len(taken) >= share:
             break
-        taken += batch
+        if (place + place // hands) % hands == 0:  # each round starts one hand earlier
+            taken += batch
     for item in taken:
         queue.remove(item)
     return taken

@@ -110,12 +110,12 @@ class WorkQueue:
     @cached_property
     def _places(self) -> dict[str, tuple[int, int, int, int]]:
         """Where each item stands: its block, its task, its seed within its arm, and itself."""
-        places, firsts, seeds = {}, {}, Counter[str]()
+        places, firsts, seeds = {}, {}, Counter[tuple[str, str]]()
         for place, item in enumerate(self._items):
             block = firsts.setdefault((item.stage, item.block), place)
             task = firsts.setdefault((item.stage, item.block, item.group.partition("/")[0]), place)
-            places[item.id] = (block, task, seeds[item.group], place)
-            seeds[item.group] += 1
+            places[item.id] = (block, task, seeds[item.stage, item.group], place)
+            seeds[item.stage, item.group] += 1
         return places
 
     def _can_start(self, item: WorkItem) -> bool:

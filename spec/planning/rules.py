@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from ..errors import suggest
-from ..execution import MEMORY_OPTION
+from ..execution import GPU_REQUEST, MEMORY_OPTION
 from ..kinds.kind import Kind
 from ..manifest import MAX_EPISODES, Manifest
 from ..parsing.findings import Findings, KeyPath
@@ -53,6 +53,10 @@ def check_execution(manifest: Manifest, kind: Kind, findings: Findings) -> None:
         if gives_memory and MEMORY_OPTION.match(option):
             cause = f"{quoted(option)} and `memory_mib` both say how much memory a job has"
             findings.error(("execution", "slurm", "options", index), cause, "Remove one.")
+        elif isinstance(slurm.gpus, str) and GPU_REQUEST.match(option):
+            cause = f"{quoted(option)} replaces --gpus, so the type in `gpus` would be ignored"
+            fix = "Name the type in this option, and give `gpus` the number alone."
+            findings.error(("execution", "slurm", "options", index), cause, fix)
         elif GPU_OPTION.match(option) and not slurm.gpus:
             findings.error(
                 ("execution", "slurm", "options", index),

@@ -6,7 +6,7 @@ newline is on disk, so a crash in mid-write leaves the state as it was before th
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 # `unstarted`: the batch ended before the item's turn, so it does not count as an attempt.
 AttemptStatus = Literal["live", "completed", "failed", "interrupted", "unstarted"]
@@ -26,6 +26,8 @@ class ItemBatch:
     items: tuple[str, ...]  # that have not been settled
     since: float = 0.0  # when it was handed over
     false_starts: int = 0  # as they stood then
+    commit: str | None = None  # to which its job is pinned
+    seeds_named: bool = False  # with --only, so they run whether or not they are needed
     done: int = 0  # its items that have completed or failed
     job: str | None = None  # the executor's id, once it has confirmed the submission
     cancelled: bool = False
@@ -47,6 +49,13 @@ class AttemptRecord:
     mended: bool = False  # the code that it ran with had changed by the time of a retry
 
 
+class Halt(NamedTuple):
+    """Why the jobs of a commit cannot get anywhere."""
+
+    reason: str
+    commit: str | None
+
+
 @dataclass(slots=True)
 class LedgerState:
     """The batches in flight and every item's attempts, from replaying the ledger's events."""
@@ -61,8 +70,9 @@ class LedgerState:
     tuning_seeds: set[int] = field(default_factory=set)  # on which a tuning run ever completed
     # Rounds of jobs in a row that died before they started an item. Jobs side by side are one.
     false_starts: int = 0
-    # The items that a job gets through, once one has ended with some of them left.
+    # The items that a job gets through, once one has run out of time.
     job_length: int | None = None
+    halt: Halt | None = None  # until the next job is submitted
     plan: bytes | None = None  # the line with the latest copy of study.json, which is rarely read
 
     @property
@@ -91,12 +101,21 @@ class LedgerState:
                 token, items = event["token"], tuple(event["items"])
                 self.batches += 1
                 self.live[token] = ItemBatch(
-                    token, event["executor"], items, event["time"], self.false_starts
+                    token,
+                    event["executor"],
+                    items,
+                    event["time"],
+                    self.false_starts,
+                    event.get("commit"),
+                    event.get("seeds_named", False),
                 )
+                self.halt = None
                 for item in items:
                     self.tries.setdefault(item, []).append(AttemptRecord(token))
             case "submitted":
                 self.live[event["token"]].job = event["job"]
+            case "halted":
+                self.halt = Halt(event["reason"], event["commit"])
             case "cancelled":
                 self.live[event["token"]].cancelled = True
             case "ended":

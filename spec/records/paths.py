@@ -101,6 +101,11 @@ class JobPaths:
         return self.root / "exit_status"
 
     @property
+    def withdrawn(self) -> Path:
+        """The items that were taken back from the job. Their own folders may since have moved."""
+        return self.root / "withdrawn.jsonl"
+
+    @property
     def outcomes(self) -> Path:
         """A digest of each outcome that the batch made, which remains if a result is deleted."""
         return self.root / "outcomes.jsonl"

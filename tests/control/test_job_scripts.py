@@ -101,6 +101,11 @@ def test_the_time_that_polling_takes():
     ("values", "requests"),
     [
         ({}, ["--mem=8000M"]),
+        ({"memory_mib": "900", "gpus": "0"}, ["--mem=900M"]),
+        (
+            {"gpus": 1, "options": ["--gres=gpu-mem:9"]},
+            ["--mem=8000M", "--gpus=1", "--gres=gpu-mem:9"],
+        ),
         ({"memory_mib": "none", "gpus": "a100:1"}, ["--gpus=a100:1"]),
         ({"options": ["--mem-per-cpu=2G"]}, ["--mem-per-cpu=2G"]),
         ({"gpus": 1, "options": ["--gres=gpu:v100:1"]}, ["--mem=8000M", "--gres=gpu:v100:1"]),

@@ -60,6 +60,9 @@ def test_only_a_reason_that_no_wait_mends_has_a_fix():
         (f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{POLICY}", "for good"),
         (FAILED + "Invalid partition name specified", "for good"),
         (f"Slurm job queue full, sleeping and retrying\n{FAILED}Socket timed out", "unknown"),
+        (f"invalid partition specified: standby\n{FAILED}Invalid partition name", "for good"),
+        (f"Add --account and try again\n{FAILED}Invalid account", "for good"),
+        (FAILED + "Rate limit exceeded, please retry later", "for now"),
         ("", "unknown"),
     ],
 )

@@ -1,6 +1,7 @@
 """Studies on a Slurm that preempts, drains and sets limits, with jobs that share the work."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -18,7 +19,7 @@ def test_four_jobs_share_a_study_with_no_controller(project, cluster):
     use_slurm(project, cluster, changes={"seeds": {"count": 30}}, profiles_per_job=None, poll=None)
     assert project.cli("run", "--dry-run").count("# sbatch") == 4
     project.cli("run", "--once")
-    assert shares(project) == [8, 8, 7, 7]
+    assert sorted(shares(project)) == [7, 7, 8, 8]
     wait_until(lambda: not cluster.alive())
     project.cli("run", "--once")
     project.assert_each_step_ran_once()
@@ -47,11 +48,17 @@ def test_a_slow_job_gives_work_to_a_new_one(project, cluster):
     )
     project.fault(1, "hold")
     controller = project.start("run")
-    wait_until(lambda: project.steps(full(3)))
+    project.wait_for_hold()
+    wait_until(lambda: project.state(full(4)).status == "completed")
+    for attempt in (project.out / full(4)).glob("attempts/*"):  # as when its folder is archived
+        if not (attempt / "worker.log").exists():
+            shutil.rmtree(attempt)
     project.fault(1, None)
     project.finish(controller)
+    wait_until(lambda: not cluster.alive())
     project.assert_each_step_ran_once()
     assert shares(project) == [2, 2, 1]
+    assert len(list((project.out / full(4)).glob("attempts/*"))) == 1
 
 
 def test_a_preempted_profile_resumes_until_it_keeps_getting_nowhere(project, cluster):
@@ -61,7 +68,7 @@ def test_a_preempted_profile_resumes_until_it_keeps_getting_nowhere(project, clu
     for count in (1, 2, 3, 4):  # the first reaches a checkpoint
         project.wait_for_hold(count)
         cluster.preempt_all()
-    assert "3 times in a row with no progress" in project.finish(controller, 1)
+    assert "3 times in a row with no new checkpoint" in project.finish(controller, 1)
     attempts = project.state(full(1)).earlier_attempts
     assert [each.status for each in attempts] == ["interrupted"] * 3
     assert all("PREEMPTED" in each.reason for each in attempts)
@@ -109,6 +116,7 @@ def test_a_job_that_can_never_start_stops_the_run_with_the_fix(project, cluster)
     output = project.cli("run", status=2)
     assert "can never start" in output and "walltime" in output
     assert project.statuses() == ["pending", "pending"] and not cluster.alive()
+    assert "--once submits nothing" in project.cli("run", "--once", status=2)
     use_slurm(project, cluster, partition="day", walltime="24h", memory_mib="none", max_active=1)
     project.cli("run", "--once")
     wait_until(lambda: project.statuses()[0] == "completed")
@@ -133,3 +141,16 @@ def test_nodes_without_git_stop_the_run_and_fail_nothing(project, cluster):
     output = project.cli("run", status=2)
     assert "keep dying before they start" in output and "git is not on the path on" in output
     assert set(project.statuses()) == {"pending"} and len(jobs_of(project)) == 3
+
+
+def test_a_seed_that_was_named_is_not_taken_back(project, cluster):
+    settings = {"changes": {"seeds": [1, 2, 3, 4]}, "profiles_per_job": None, "max_active": 1}
+    use_slurm(project, cluster, **settings)
+    for seed in (1, 2, 3):
+        project.fault(seed, "raise")
+    project.cli("run", status=1)
+    use_slurm(project, cluster, options=["--hold"], **settings)
+    project.start("run", "--once", "--only", "seed=4").communicate()
+    project.start("run", "--once").communicate()
+    assert project.state(full(4)).job in cluster.alive()
+    project.cli("cancel")

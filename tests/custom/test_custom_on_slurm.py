@@ -63,7 +63,7 @@ def test_a_command_runs_on_slurm(project, cluster):
 @pytest.mark.parametrize("per_job", [None, 20])
 def test_tuning_and_waves_run_one_pass_at_a_time(project, cluster, per_job):
     project.file("train.py", adaptive.SOURCE)
-    use_slurm(project, cluster, changes=stopping_early(), profiles_per_job=per_job, max_active=2)
+    use_slurm(project, cluster, changes=stopping_early(), profiles_per_job=per_job)
     output = ""
     for _ in range(3):  # the tuning, one wave, and the report
         output += project.cli("run", "--once")
@@ -75,11 +75,37 @@ def test_tuning_and_waves_run_one_pass_at_a_time(project, cluster, per_job):
 def test_seeds_that_prove_needless_are_taken_back_from_their_jobs(project, cluster):
     project.file("train.py", adaptive.SOURCE + SLOWER.format(0.2))
     changes = stopping_early() | {"tuning": None}
-    use_slurm(project, cluster, changes=changes, profiles_per_job=None, max_active=1)
+    use_slurm(project, cluster, changes=changes, profiles_per_job=100, max_active=1)
     project.cli("run")
     assert settled_at(project) == adaptive.settling(0.4)
     (job,) = project.ledger("intent")
     assert len(list(project.out.glob("full/**/result.json"))) < len(job["items"])
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(1)", "return {'score': 0}"])
+def test_code_that_handles_sigterm_resumes_after_preemption(project, cluster, ending):
+    project.file(
+        "train.py",
+        f"""
+        import os, pathlib, signal, sys, time
+        def main(seed):
+            if (started := pathlib.Path(os.environ["TOY_DIR"], "started")).exists():
+                return {{"score": seed}}
+            stop = []
+            signal.signal(signal.SIGTERM, lambda *_: stop.append(1))
+            started.touch()
+            while not stop:
+                time.sleep(0.01)
+            {ending}
+        """,
+    )
+    use_slurm(project, cluster, changes={"task": {"function": "train:main"}}, profiles_per_job=2)
+    controller = project.start("run")
+    wait_until((project.toy / "started").exists)
+    cluster.preempt_all()
+    project.finish(controller)
+    assert project.scores() == [1, 2]
+    assert [len(state.earlier_attempts) for state in project.states()] == [1, 0]
 
 
 @pytest.mark.soak
@@ -108,6 +134,7 @@ def test_a_hundred_kills_change_neither_the_choice_nor_the_stop(project, cluster
             assert first_results.setdefault(path, path.read_bytes()) == path.read_bytes()
 
     controller.communicate(timeout=900)
-    project.finish(project.start("run", "--retry-failed"))
+    last = project.start("run", "--retry-failed")
+    assert "Traceback" not in last.communicate(timeout=900)[0] and last.returncode == 0
     assert settled_at(project) == adaptive.settling(0.04, rate=2)
     assert first_results and all(path.read_bytes() == was for path, was in first_results.items())

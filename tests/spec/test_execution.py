@@ -11,6 +11,7 @@ from support.spec import assert_one_error, load, write
         ({"slurm": {"options": ["--gres=gpu:1"]}}, "slurm.options[0]", "held to the CPU"),
         ({"slurm": {"options": ["--gpus-per-node=1"]}}, "slurm.options[0]", "held to the CPU"),
         ({"slurm": {"gpus": "a100"}}, "slurm.gpus", "with a type, a100:1"),
+        ({"slurm": {"gpus": "a100:1", "options": ["--gres=gpu:1"]}}, "slurm.options[0]", "ignored"),
         ({"slurm": {"memory_mib": "8G"}}, "slurm.memory_mib", "none"),
         (
             {"slurm": {"memory_mib": 8000, "options": ["--mem-per-cpu=2G"]}},

@@ -21,6 +21,7 @@ EXIT_WRONG_CODE = os.EX_CONFIG
 # The log says the same after this mark, since a scheduler soon forgets a job's exit status.
 STOP_MARK = "studyctl stopped: "
 DISK_FULL = "the disk is full"
+OUT_OF_TIME = "The job's time would not suffice for another profile."
 
 
 class WrongCode(BaseException):
@@ -32,6 +33,10 @@ class WrongCode(BaseException):
 
 class RejectedError(InputError):
     """The executor definitely refused a job, as opposed to not answering."""
+
+
+class HopelessError(InputError):
+    """Jobs cannot start their items, for a reason that no check on the login node shows."""
 
 
 class RefusedForNowError(Exception):

@@ -14,7 +14,15 @@ from ....spec.phrases import listed
 from ....spec.records.ledger import ItemBatch
 from ....spec.records.paths import StudyPaths
 from ..work_queue import Slot
-from .executor import JobSpec, JobState, RefusedForNowError, RejectedError, stopped_job
+from .executor import (
+    OUT_OF_TIME,
+    HopelessError,
+    JobSpec,
+    JobState,
+    RefusedForNowError,
+    RejectedError,
+    stopped_job,
+)
 from .slurm_replies import FIELDS, NOT_THE_JOBS_FAULT, Row, read_rows, refusal, state_in_log
 from .slurm_script import JobTemplate, job_prefix
 
@@ -174,7 +182,9 @@ class SlurmExecutor:
         if row.fix and time.time() - batch.since >= self.grace_seconds:
             self._cancel(row)
             ending = f"Slurm job {row.id} can never start ({row.reason}), so it was cancelled."
-            return JobState(row.id, ending, blameless=True, fatal=InputError(f"{ending} {row.fix}"))
+            return JobState(
+                row.id, ending, blameless=True, fatal=HopelessError(f"{ending} {row.fix}")
+            )
         return JobState(row.id, running_seconds=row.running_seconds)
 
     def _ended(self, batch: ItemBatch, row: Row | None) -> JobState:
@@ -193,7 +203,8 @@ class SlurmExecutor:
         ending += f" with no result: {last_words}" if last_words else " with no result"
         # A node that fails leaves no word.
         lost = state in NOT_THE_JOBS_FAULT or (state is None and status is None)
-        return JobState(job, ending, blameless=lost, lost=lost, out_of_time=state == "TIMEOUT")
+        out_of_time = state == "TIMEOUT" or last_words == OUT_OF_TIME
+        return JobState(job, ending, blameless=lost, lost=lost, out_of_time=out_of_time)
 
     def _remark(self, remarks: list[str]) -> None:
         """Print those remarks that the last pass did not print."""

@@ -22,7 +22,7 @@ _HOPELESS = {
     r"MaxMem(ory)?Per(Job|Node|Limit)": "Lower execution.slurm.memory_mib, or set it to none.",
     r"MaxCpuPer(Job|Node)": "Lower execution.slurm.cores.",
     r"MaxGRESPer(Job|Node)": "Lower execution.slurm.gpus.",
-    r"QOSMin|MaxBillingPerJob": "Fit cores, memory_mib and gpus in execution.slurm to the qos.",
+    r"QOSMin|MaxBillingPer(Job|Node)": "Fit cores, memory_mib and gpus to what the qos allows.",
     # A job that is too long for its partition first shows this reason too.
     r"PartitionConfig|BadConstraints": (
         "Fit walltime, cores, memory_mib, gpus and options in execution.slurm to the partition; "
@@ -31,20 +31,22 @@ _HOPELESS = {
     r"(Account|QOS)NotAllowed|InvalidQOS|not permitted to use this partition": (
         "Choose a partition, account and qos in execution.slurm that go together."
     ),
-    r"DependencyNeverSatisfied": "Remove --dependency from execution.slurm.options.",
+    r"DependencyNeverSatisfied|ReservationDeleted": "Remove that from execution.slurm.options.",
 }
 
 # After these, sbatch's job may exist all the same.
 _NO_ANSWER = re.compile(
     r"timed out|unable to contact|\bconnect(ion|ed)?\b|socket (error|no longer)|zero bytes"
-    r"|communication|message (send|receive)|standby",
+    r"|communication|message (send|receive)|standby mode",
     re.IGNORECASE,
 )
 _FOR_NOW = re.compile(
     r"partition not available|partition in down state|submissions disabled|nodes are busy"
-    r"|GrpSubmitJobs|MaxSubmit|MaxJobCount|queue full|temporarily|try again",
+    r"|MaxJobCount|temporarily|try again|retry later",
     re.IGNORECASE,
 )
+# Slurm names the limit on a line before its verdict, which is the same for all of accounting's.
+_TOO_MANY_JOBS = re.compile(r"error: \w*(GrpSubmitJobs|MaxSubmitJob)")
 
 # What slurmstepd writes in the log of a job that it ends, by that job's state.
 _LAST_WORDS = {
@@ -105,9 +107,11 @@ def read_rows(output: str) -> list[Row]:
 
 def refusal(status: int, complaint: str) -> Literal["unknown", "for now", "for good"]:
     """What became of a job for which sbatch printed no id."""
-    if status <= 0 or not complaint or _NO_ANSWER.search(complaint):
+    # What comes before the verdict may quote the user's names, or be a site's own text.
+    verdict = complaint.rpartition("Batch job submission failed:")[2]
+    if status <= 0 or not verdict or _NO_ANSWER.search(verdict):
         return "unknown"
-    return "for now" if _FOR_NOW.search(complaint) else "for good"
+    return "for now" if _FOR_NOW.search(verdict) or _TOO_MANY_JOBS.search(complaint) else "for good"
 
 
 def state_in_log(log: str) -> str | None:

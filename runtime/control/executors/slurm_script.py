@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ....spec.errors import InputError
@@ -96,7 +96,7 @@ changes=$({shlex.join(self.pin.status_command(untracked=False))})
 # The worker checks these digests before it claims anything, and its code before it trains.
 status=0
 {shlex.join((*self.launch, *WORKER_ARGUMENTS))} <<'ORDER' || status=$?
-{replace(spec, commit=self.pin.commit).to_line()}ORDER
+{spec.to_line()}ORDER
 echo "$status" >{shlex.quote(str(self.paths.job(spec.token).exit_status))} || true
 exit "$status"
 """

@@ -26,6 +26,7 @@ from .artifacts import Artifacts
 from .provenance_guard import ProvenanceGuard
 from .recorder import Recorder
 from .supervision import log_line
+from .termination import end_if_terminated
 
 _WRITERS = 8  # threads that compress a batch's files, and wait for the disk
 
@@ -94,6 +95,7 @@ class TrainingWork:
                     outcome = kind.prepare(work.need.name, work.profile, artifacts)
                 else:
                     outcome = kind.run(work, artifacts)
+            end_if_terminated()
             artifacts.publish(outcome)
         except (Exception, SystemExit) as error:
             _fail(artifacts, error)
@@ -127,6 +129,7 @@ class TrainingWork:
                 for first in islice(going.values(), 1):
                     first.note(f"Its batch failed ({cause}), so the seeds went on one at a time.")
             outcomes = for_each(lambda item, artifacts: kind.run(self._profile(item), artifacts))
+        end_if_terminated()
         for_each(lambda item, artifacts: artifacts.publish(outcomes[item]))
 
     def _artifacts(self, spec: JobSpec, item: str, writers: Executor | None = None) -> Artifacts:
@@ -147,6 +150,7 @@ class TrainingWork:
 
 
 def _fail(artifacts: Artifacts, error: BaseException) -> None:
+    end_if_terminated()
     if is_disk_full(error):  # which stops the run, and fails no profile
         raise error
     log_line(artifacts.attempt, "".join(traceback.format_exception(error)).rstrip())

@@ -18,6 +18,7 @@ from typing import NoReturn, Protocol
 import psutil
 
 from ....spec.errors import InputError
+from ....spec.files import read_lines
 from ....spec.records.paths import AttemptPaths, StudyPaths
 from ....spec.records.states import (
     all_failed_alike,
@@ -32,6 +33,7 @@ from ..executors.executor import (
     DISK_FULL,
     EXIT_DISK_FULL,
     EXIT_WRONG_CODE,
+    OUT_OF_TIME,
     STOP_MARK,
     WORKER_ARGUMENTS,
     JobSpec,
@@ -41,6 +43,7 @@ from ..lock import locked
 from .children import guard_children, memory_mib
 from .claims import claim
 from .supervision import log_line, supervised
+from .termination import notice_termination
 from .training_work import TrainingWork
 from .watchdog import watched
 
@@ -77,18 +80,19 @@ class Worker:
 
     def carry_out(self, spec: JobSpec) -> JobSpec | None:
         """Attempt the job's items in turn. Returns the rest, if that needs a fresh process."""
-        self._work.check(spec)
-        left = dict(spec.items)
+        withdrawn = self._withdrawn(spec)
+        left = {item: digests for item, digests in spec.items.items() if item not in withdrawn}
+        self._work.check(replace(spec, items=left))
         failures: dict[str, list[str | None]] = defaultdict(list)
         longest = 0.0
         for item in spec.items:
-            if item not in left:  # it was in an earlier item's batch
+            if item not in left:  # it was withdrawn, or was in an earlier item's batch
                 continue
-            if self._paths.item(item).attempt(spec.token).claim.exists():  # taken back
+            if self._is_taken(spec, item):
                 del left[item]
                 continue
             if longest and not _has_time(spec, _TIME_MARGIN * longest):
-                print("The job's time would not suffice for another profile.", file=sys.stderr)
+                print(OUT_OF_TIME, file=sys.stderr)
                 break
             key = self._work.isolation_key(item)
             if self._isolation_key is None:
@@ -106,6 +110,14 @@ class Worker:
                 failures[arm_of(each)].append(failure["reason"] if failure else None)
                 del left[each]
         return None
+
+    def _withdrawn(self, spec: JobSpec) -> set[str]:
+        lines = read_lines(self._paths.job(spec.token).withdrawn)
+        return {item for line in lines for item in line["items"]}
+
+    def _is_taken(self, spec: JobSpec, item: str) -> bool:
+        claim = self._paths.item(item).attempt(spec.token).claim
+        return claim.exists() or item in self._withdrawn(spec)
 
     def _attempt(self, spec: JobSpec, waiting: Collection[str]) -> list[str]:
         """Attempt the first item, with any that can train in one batch with it. Returns those."""
@@ -140,6 +152,8 @@ class Worker:
 
     def _claim(self, spec: JobSpec, item: str, locks: ExitStack) -> AttemptPaths | None:
         """The item's attempt, unless that is taken or not needed."""
+        if self._is_taken(spec, item):  # another job may hold its lock for hours
+            return None
         files = self._paths.item(item)
         files.root.mkdir(parents=True, exist_ok=True)
         attempt = files.attempt(spec.token)
@@ -180,6 +194,7 @@ def serve() -> int:
     """
     environment, folder = dict(os.environ), Path.cwd()
     end_children = guard_children()
+    notice_termination()
     # Keep the controller's channel away from whatever users' code reads and prints.
     jobs, replies = os.fdopen(os.dup(0)), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

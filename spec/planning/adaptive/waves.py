@@ -16,6 +16,7 @@ from ..designs import Design, designs
 from .choice import Scores
 
 _SEEDS_PER_SEED_AHEAD = 8  # a wave grows with the seeds so far, which keeps long studies quick
+_SEEDS_PER_QUEUED_SEED = 2  # and faster where each wave waits in a cluster's queue
 
 
 @dataclass
@@ -73,7 +74,9 @@ class Waves:
         self._scores[item] = score
         self._moved.add(item.partition("/")[2].rpartition("/")[0])
 
-    def due(self, capacity: int, batch_size: Callable[[str], int] = lambda _: 1) -> list[str]:
+    def due(
+        self, capacity: int, batch_size: Callable[[str], int] = lambda _: 1, *, queued: bool = False
+    ) -> list[str]:
         """The next wave: the profiles to have under way, if `capacity` can run at once.
 
         `batch_size` says how many seeds of an arm train together. A wave ends with a whole batch.
@@ -82,11 +85,12 @@ class Waves:
         unsettled = [each for each in self._sequences if each.end is None]
         arms = {arm for each in unsettled for arm in each.arms}
         ahead = 1 + math.ceil(capacity / max(len(arms), 1))
+        per_seed_ahead = _SEEDS_PER_QUEUED_SEED if queued else _SEEDS_PER_SEED_AHEAD
         wave: list[str] = []
         for each in self._sequences:
             read, stop = len(each.differences), each.end
             if stop is None:
-                stop = read + max(ahead, read // _SEEDS_PER_SEED_AHEAD)
+                stop = read + max(ahead, read // per_seed_ahead)
                 stop += -stop % min(batch_size(f"full/{arm}") for arm in each.arms)
             wave += each.items(read, stop)
         return [item for item in dict.fromkeys(wave) if item not in self._scores]
