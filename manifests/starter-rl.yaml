@@ -6,6 +6,7 @@ tasks:
     env: gymnasium:make  # or module:factory for your own
     env_args: {id: CartPole-v1}
     budget: 20000
+    range: [0, 500]  # of the return, which lets the means be compared
 variants:
   base: {}
   fast: {training: {lr: 3e-3}}  # the default is 1e-3
