@@ -19,7 +19,7 @@ from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
 from .judging import Judge
 from .kinds.reporter import Reporter, VerificationReport
-from .results import ArmResults, ProfileResult, TaskResults
+from .results import ArmResults, ProfileResult, TaskResults, labels_of
 from .review import reviewed, tuning_of
 from .sections.caveats import shared_caveats
 from .statistics.comparisons import PairedComparison, compare
@@ -168,14 +168,10 @@ def _environment(folder: StudyFolder, results: list[ProfileResult]) -> dict[str,
 
 
 def _arms(results: list[ProfileResult]) -> dict[ArmId, ArmResults]:
-    one_learner = len({result.profile.learner for result in results}) == 1
     by_arm: dict[ArmId, dict[int, ProfileResult]] = defaultdict(dict)
     for result in results:
         by_arm[ArmId(result.profile.learner, result.profile.variant)][result.profile.seed] = result
-    return {
-        arm: ArmResults(arm, arm.variant if one_learner else "/".join(arm), by_seed)
-        for arm, by_seed in by_arm.items()
-    }
+    return {arm: ArmResults(arm, label, by_arm[arm]) for arm, label in labels_of(by_arm).items()}
 
 
 def _controls(arms: dict[ArmId, ArmResults], manifest: Manifest) -> dict[ArmId, ArmResults]:

@@ -72,7 +72,9 @@ def episode_means(sums: Callable[[Curve], Sequence[float]]) -> Callable[[Outcome
         curve = outcome["curve"]
         if not any(curve["episodes"]):
             return None
-        return Series(curve["steps"], per_episode(curve, sums(curve), curve["steps"]).tolist())
+        # Nothing is known of the steps before the first episode ended.
+        steps = curve["steps"][np.flatnonzero(curve["episodes"])[0] :]
+        return Series(steps, per_episode(curve, sums(curve), steps).tolist())
 
     return series
 

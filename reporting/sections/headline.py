@@ -1,13 +1,13 @@
-"""The one table for a paper: a row for each arm, with its difference from its control."""
+"""The one table for a paper: a row for each arm, with its differences from others."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
 
 from ...spec.phrases import joined
-from ...spec.study import ArmId
 from ..analysis import Analysis
 from ..formats.cells import (
     MISSING,
@@ -71,13 +71,13 @@ def results_table(analysis: Analysis) -> list[Element]:
 
 
 def _lines(analysis: Analysis, task: TaskResults) -> Iterator[_Line]:
-    """Each arm, with its comparison against its control or else the first that is planned."""
-    chosen: dict[ArmId, PairedComparison] = {}
+    """Each arm, once for each of its comparisons. That against its control comes first."""
+    by_arm = defaultdict(list)
     for comparison in analysis.comparisons_of[task.name]:
-        arm = comparison.arm.id
-        if arm not in chosen or task.controls.get(arm) is comparison.against:
-            chosen[arm] = comparison
-    return ((task, arm, chosen.get(arm.id)) for arm in task.arms.values())
+        own = by_arm[comparison.arm.id]
+        is_control = task.controls.get(comparison.arm.id) is comparison.against
+        own.insert(0 if is_control else len(own), comparison)
+    return ((task, arm, each) for arm in task.arms.values() for each in by_arm[arm.id] or [None])
 
 
 def _metrics(analysis: Analysis, task: TaskResults) -> list[str]:
@@ -181,7 +181,7 @@ def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> I
     if subject and any(arm.verdicts("corrected")["refuted"] for _, arm, _ in lines):
         yield f"‡: the arm is shown to break {subject} on at least one seed."
     if shown:
-        other = next(iter(against)) if len(against) == 1 else "the arm that it is against"
+        other = next(iter(against)) if len(against) == 1 else "the arm under Against"
         kind = "a betting" if any(each.mean_interval for each in shown) else "an"
         yield (
             f"Difference: the arm's mean {joined(task.metric.label for task in tasks)} minus that "
@@ -191,16 +191,15 @@ def _caption(analysis: Analysis, lines: Sequence[_Line], against: set[str]) -> I
         yield from _key(shown)
         if any(comparison.settled_at for comparison in shown):
             yield "A comparison that stopped early uses only the seeds that settled it."
-        if rest := len(analysis.comparisons) - len(shown):
-            yield f"Further comparisons ({rest:,}) are in the full report."
     for mark in ("adjusted", "exploratory"):
         if names := joined(task.name for task in tasks if mark_of(analysis, task.name) == mark):
             yield f"{'Verdicts' if mark == 'adjusted' else 'Results'} on {names} are {mark}."
     yield from (
         f"{task.name} was run{clause[1:]}." for task in tasks if (clause := cap_clause(task))
     )
-    yield from (
-        f"{task.name} was evaluated{clause[1:]}."
-        for task in tasks
-        if (clause := greedy_clause(task))
-    )
+    greedy = defaultdict(list)
+    for task in tasks:
+        if clause := greedy_clause(task):
+            greedy[clause].append(task.name)
+    for clause, alike in greedy.items():
+        yield f"{joined(alike)} {'were' if len(alike) > 1 else 'was'} evaluated{clause[1:]}."

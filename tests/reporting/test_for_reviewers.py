@@ -72,6 +72,38 @@ def test_the_table_for_a_paper_stands_alone(tmp_path):
         assert b"Overfull" not in ended.stdout
 
 
+def two_baselines(root):
+    """pr2_ippo against iql and against the control, on two tasks and with no variants."""
+    pole = {"env": "my_game:make_env", "budget": 1024, "range": [0, 100]}
+    folder = Folder(
+        root,
+        kind="rl",
+        tasks={"pole": pole, "cart": pole},
+        learners={"ippo": {}, "iql": {}, "pr2_ippo": {}},
+        variants=None,
+        control={"learner": "ippo"},
+        contrasts=[{"arm": {"learner": "pr2_ippo"}, "against": {"learner": "iql"}}],
+    )
+    means = {"ippo": 20, "iql": 10, "pr2_ippo": 50}
+    return folder.complete(lambda profile: rl_outcome(means[profile.learner] + profile.seed))
+
+
+def test_the_table_for_a_paper_has_every_comparison(tmp_path):
+    rows = two_baselines(tmp_path).tables()["results"]
+    assert [(row["Arm"], row["Against"]) for row in rows if row["Task"] == "pole"] == [
+        ("ippo", ""),
+        ("pr2_ippo", "ippo"),
+        ("pr2_ippo", "iql"),
+        ("iql", "ippo"),
+    ]
+
+
+def test_a_study_without_variants_names_its_arms_by_their_learners(tmp_path):
+    markdown = two_baselines(tmp_path).report()[1]
+    assert "pr2_ippo against iql" in markdown and "/default" not in markdown
+    assert markdown.count("pole and cart were evaluated with greedy actions for iql.") == 1
+
+
 def test_tidy_tables_concatenate_across_kinds_and_keep_missing_profiles(tmp_path):
     for name in "abc":
         (tmp_path / name).mkdir()
@@ -153,3 +185,14 @@ def test_the_band_is_a_t_interval_and_the_axis_fits_it(tmp_path):
     low, high = axes.get_ylim()
     assert 0.04 < low < heights.min() and heights.max() < high < 0.13
     assert [text.get_text() for text in axes.texts] == ["↑ threshold 0.5"]
+
+
+def test_a_curve_starts_once_every_seed_has_ended_an_episode(tmp_path):
+    def late(profile):
+        episodes = [0, profile.seed % 2, 1, 1]
+        return rl_outcome(
+            5, curve={"steps": [1, 2, 3, 4], "episodes": episodes, "returns": episodes}
+        )
+
+    axes, _ = curve_axes(Folder(tmp_path, **RL).complete(late))
+    assert {tuple(line.get_xdata()) for line in axes.lines} == {(3, 4)}

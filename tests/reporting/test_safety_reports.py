@@ -62,9 +62,7 @@ def test_a_cost_limit_alone_is_judged_by_the_mean_cost(tmp_path):
     ]
     oracle = DescrStatsW(costs).tconfint_mean(0.025)
     assert summary["profiles"][1]["mean_cost"]["corrected"] == pytest.approx(oracle)
-    assert (
-        "icpo/default − ippo/default" in markdown and "All costs in this report are raw" in markdown
-    )
+    assert "icpo − ippo" in markdown and "All costs in this report are raw" in markdown
 
 
 def test_a_shields_assumption_and_its_lapses_are_shown(tmp_path):
