@@ -11,7 +11,7 @@ from ..spec.kinds import KINDS
 from ..spec.manifest import Families, Manifest
 from ..spec.planning.adaptive.choice import Search
 from ..spec.planning.contrasts import select
-from ..spec.planning.designs import designs
+from ..spec.planning.designs import designs, labels_of
 from ..spec.records import StudyFolder
 from ..spec.records.location import manifest_notice
 from ..spec.records.paths import StudyPaths
@@ -19,7 +19,7 @@ from ..spec.records.states import ProfileState
 from ..spec.study import ArmId
 from .judging import Judge
 from .kinds.reporter import Reporter, VerificationReport
-from .results import ArmResults, ProfileResult, TaskResults, labels_of
+from .results import ArmResults, ProfileResult, TaskResults
 from .review import reviewed, tuning_of
 from .sections.caveats import shared_caveats
 from .statistics.comparisons import PairedComparison, compare

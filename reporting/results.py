@@ -1,7 +1,7 @@
 """A study's profiles with their judged outcomes, grouped by task and arm."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -65,14 +65,6 @@ class ProfileResult:
         values = [collapse.get(metric) for collapse in self.state.collapses]
         values += [self.judgement.value(metric)] if self.judgement else []
         return [value for value in values if value is not None]
-
-
-def labels_of(arms: Collection[ArmId]) -> dict[ArmId, str]:
-    """Each arm's variant, with its learner if there are several. With no variants, the learner."""
-    if len({arm.learner for arm in arms}) == 1:
-        return {arm: arm.variant for arm in arms}
-    has_variants = any(arm.variant != "default" for arm in arms)
-    return {arm: "/".join(arm) if has_variants else arm.learner for arm in arms}
 
 
 @dataclass(frozen=True)

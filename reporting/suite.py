@@ -17,7 +17,7 @@ from ..spec.planning.designs import (
 )
 from ..spec.records import StudyFolder
 from ..spec.study import ArmId
-from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults, labels_of
+from .results import ArmResults, Judgement, Metric, ProfileResult, TaskResults
 from .statistics.aggregates import Bootstrap, Estimate
 from .statistics.comparisons import PairedComparison, compare
 
@@ -61,7 +61,7 @@ def over_tasks(
 ) -> Suite:
     if len(tasks) < 2:
         return Suite()
-    study, labels = folder.study, labels_of(arm_labels(folder.study))
+    study, labels = folder.study, arm_labels(folder.study)
     families, scaled = study.manifest.families, [t for t in tasks.values() if t.measure.range]
     pairs = pairs_over_tasks(by_task)
 

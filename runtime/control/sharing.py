@@ -6,6 +6,7 @@ has not started can be taken back: when it proves needless, or for a job that wo
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ...spec.execution import MOST_PER_JOB
@@ -42,9 +43,11 @@ def take_job(
             break
         if (place + place // hands) % hands == 0:  # each round starts one hand earlier
             taken += batch
+    by_arm = defaultdict(list)  # since a change of arm may cost a new process and its compilation
     for item in taken:
         queue.remove(item)
-    return taken
+        by_arm[item.group].append(item)
+    return [item for seeds in by_arm.values() for item in seeds]
 
 
 def surplus(batch: ItemBatch, job: JobState, under_way: int, jobs: int) -> Sequence[str]:

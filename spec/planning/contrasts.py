@@ -55,6 +55,11 @@ def _names_are_known(manifest: Manifest, findings: Findings) -> bool:
             place = (*path, "task")
             known.append(is_known(comparison.task, manifest.tasks, "task", place, findings))
     for path, selector in selectors.items():
+        if (name := selector.variant) in manifest.all_learners and name not in manifest.variants:
+            cause = f"{name} is a learner, not a variant"
+            findings.error((*path, "variant"), cause, f"Write {{learner: {name}}}.")
+            known.append(False)
+            continue
         for noun, choices in (("variant", manifest.variants), ("learner", manifest.all_learners)):
             if (name := getattr(selector, noun)) is not None:
                 known.append(is_known(name, choices, noun, (*path, noun), findings))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -114,11 +114,17 @@ def pairs_over_tasks(by_task: Sequence[Design]) -> dict[tuple[ArmId, ArmId], lis
     return {pair: members for pair, members in pairs.items() if len(members) > 1}
 
 
+def labels_of(arms: Collection[ArmId]) -> dict[ArmId, str]:
+    """Each arm's variant, with its learner if there are several. With no variants, the learner."""
+    if len({arm.learner for arm in arms}) == 1:
+        return {arm: arm.variant for arm in arms}
+    has_variants = any(arm.variant != "default" for arm in arms)
+    return {arm: "/".join(arm) if has_variants else arm.learner for arm in arms}
+
+
 def arm_labels(study: Study) -> Mapping[ArmId, str]:
-    """Each arm's variant, with its learner if the study has several."""
-    arms = dict.fromkeys(ArmId(a.learner, a.variant) for a in study.arms if a.stage == "full")
-    one_learner = len({arm.learner for arm in arms}) == 1
-    return {arm: arm.variant if one_learner else "/".join(arm) for arm in arms}
+    arms = (ArmId(arm.learner, arm.variant) for arm in study.arms if arm.stage == "full")
+    return labels_of(dict.fromkeys(arms))
 
 
 def pooling_sentences(named: Sequence[tuple[str, Design]]) -> list[str]:

@@ -38,8 +38,8 @@ def test_each_job_gets_a_like_mix_of_arms():
     assert deal("ab", 4, 2, batch=2) == [["a0", "a1", "b2", "b3"], ["a2", "a3", "b0", "b1"]]
 
 
-def test_seeds_that_may_stop_early_come_in_their_order():
-    assert deal("ab", 4, 2, optional=True) == [["a0", "b1", "a2", "b3"], ["b0", "a1", "b2", "a3"]]
+def test_a_share_of_seeds_that_may_stop_early_has_the_first_of_each_arm():
+    assert deal("ab", 4, 2, free=1, optional=True) == [["a0", "a1", "b0", "b1"]]
 
 
 def test_a_lone_job_leaves_work_for_the_next():

@@ -133,6 +133,7 @@ def test_defaults_and_settings_that_act_are_legal(tmp_path, changes):
         (blocks({}, {"name": "b0", "seeds": [9]}), "blocks[1]", "repeated block"),
         ({"control": DROP}, "variants", "no control"),
         ({"control": {"variant": "x"}}, "control.variant", "unknown variant"),
+        ({"control": {"variant": "ippo"}}, "control.variant", "is a learner"),
         ({"control": {}}, None, "names no arm"),
         (blocks({}, {"variants": ["cer"], "seeds": [9]}), "control", "ippo/plain on seeds 9"),
         ({"control": {"learner": "pr2_ippo", "variant": "plain"}}, None, "missing control"),
